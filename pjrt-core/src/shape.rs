@@ -37,7 +37,11 @@ impl Shape {
     pub fn new(element: ElementType, dims: impl AsRef<[usize]>) -> Result<Self> {
         let dims = dims.as_ref();
         if dims.len() > Self::MAX_RANK {
-            return Err(Error::invalid_argument(format!("rank {} is over the limit of {}", dims.len(), Self::MAX_RANK)));
+            return Err(Error::invalid_argument(format!(
+                "rank {} is over the limit of {}",
+                dims.len(),
+                Self::MAX_RANK
+            )));
         }
         if element == ElementType::Token && !dims.is_empty() {
             return Err(Error::invalid_argument(format!("a token has no dimensions, but got {dims:?}")));

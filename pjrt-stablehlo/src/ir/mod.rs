@@ -1,0 +1,159 @@
+//! The in-memory form of a StableHLO program.
+//!
+//! Operands and regions keep the order of the specification. Optional attributes are stored with their defaults
+//! filled in, so a reader of the IR never needs to know them.
+
+mod attribute;
+mod literal;
+mod op;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use attribute::{Attribute, Attributes};
+pub use literal::Literal;
+pub use op::*;
+use pjrt_core::Shape;
+
+/// A whole program.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Module {
+    /// The name after `module @`, if any.
+    pub name: Option<String>,
+    /// Such as `mhlo.num_replicas`.
+    pub attributes: Attributes,
+    /// In source order.
+    pub functions: Vec<Function>,
+}
+
+impl Module {
+    /// The function with this name.
+    pub fn function(&self, name: &str) -> Option<&Function> {
+        self.functions.iter().find(|function| function.name == name)
+    }
+
+    /// The function called `main`, or else the only public one.
+    pub fn entry(&self) -> Option<&Function> {
+        let mut public = self.functions.iter().filter(|function| function.public);
+        self.function("main").or_else(|| public.next().filter(|_| public.next().is_none()))
+    }
+}
+
+/// A named region, with the types of all values in it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Function {
+    /// The symbol, without its `@`.
+    pub name: String,
+    /// Whether it is visible outside the module.
+    pub public: bool,
+    /// Its parameters, ops and results.
+    pub body: Region,
+    /// One entry per parameter, such as `tf.aliasing_output`.
+    pub parameter_attributes: Vec<Attributes>,
+    /// One entry per result, such as `mhlo.memory_kind`.
+    pub result_attributes: Vec<Attributes>,
+    /// The type of every value, those of nested regions included, indexed by [`ValueId`].
+    pub types: Vec<Type>,
+    /// Where it was written.
+    pub location: Location,
+}
+
+impl Function {
+    /// The type of one of this function's values.
+    pub fn type_of(&self, value: ValueId) -> &Type {
+        &self.types[value.index()]
+    }
+
+    /// Declares a new value.
+    pub fn add_value(&mut self, value_type: Type) -> ValueId {
+        self.types.push(value_type);
+        ValueId(self.types.len() as u32 - 1)
+    }
+}
+
+/// A list of ops. It may use the values of the regions around it.
+#[derive(Clone, Debug, Default)]
+pub struct Region {
+    /// The values that it receives.
+    pub parameters: Vec<ValueId>,
+    /// Each op follows the definitions of its operands.
+    pub ops: Vec<Op>,
+    /// The operands of its `return`.
+    pub results: Vec<ValueId>,
+}
+
+/// One operation.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Op {
+    /// Which op this is, with its attributes.
+    pub kind: OpKind,
+    /// Its inputs.
+    pub operands: Vec<ValueId>,
+    /// The values that it defines.
+    pub results: Vec<ValueId>,
+    /// Its bodies, comparators or branches.
+    pub regions: Vec<Region>,
+    /// Where it was written.
+    pub location: Location,
+}
+
+/// A value of a [`Function`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ValueId(pub(crate) u32);
+
+impl ValueId {
+    /// The position in [`Function::types`], for side tables.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The type of a value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Type {
+    /// An array of known size, or a token.
+    Tensor(Shape),
+    /// Several values as one.
+    Tuple(Arc<[Type]>),
+}
+
+impl Type {
+    /// The shape, unless this is a tuple.
+    pub fn shape(&self) -> Option<&Shape> {
+        match self {
+            Self::Tensor(shape) => Some(shape),
+            Self::Tuple(_) => None,
+        }
+    }
+
+    /// The shapes of all arrays in it, with tuples flattened depth first.
+    pub fn leaves(&self) -> Vec<&Shape> {
+        match self {
+            Self::Tensor(shape) => vec![shape],
+            Self::Tuple(parts) => parts.iter().flat_map(Self::leaves).collect(),
+        }
+    }
+}
+
+/// A place in a source file. It prints as `file:line:column`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Location {
+    /// The file's name, if known.
+    pub file: Option<Arc<str>>,
+    /// From 1, or 0 if unknown.
+    pub line: u32,
+    /// From 1, or 0 if unknown.
+    pub column: u32,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.file.as_deref().unwrap_or("<program>"))?;
+        if self.line > 0 { write!(f, ":{}:{}", self.line, self.column) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,5 @@
+//! StableHLO programs: the IR, readers, a printer, a verifier, a typed builder and a reference evaluator.
+
+#![forbid(unsafe_code)]
+
+pub mod ir;
