@@ -3,3 +3,6 @@
 #![forbid(unsafe_code)]
 
 pub mod ir;
+mod read;
+
+pub use read::read;
