@@ -6,3 +6,5 @@ pub mod ir;
 mod read;
 
 pub use read::read;
+#[doc(hidden)]
+pub mod number;
