@@ -1,0 +1,116 @@
+//! The steps that are not loop nests over independent elements. None of them is empty, and apart from a scatter's
+//! targets, what they write shares no memory with what they read.
+
+use super::{BufferId, Function, Scalar};
+
+/// A dense row-major array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Array {
+    /// Where it is.
+    pub buffer: BufferId,
+    /// The type of its elements.
+    pub scalar: Scalar,
+}
+
+/// `out[batch, m, n] = Σ lhs[batch, m, k] × rhs[batch, k, n]` over `k`, where each index may be several axes.
+///
+/// A convolution is a product whose `lhs` axes overlap. With [`Target::plain_products`](crate::Target) each list has
+/// at most one axis, `out` is dense in the order above, and each operand is a matrix that BLAS takes: one of its two
+/// strides is 1 and the other at least that axis's extent. An index with no axis has extent 1.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Product {
+    /// A float type, the same as `rhs`'s. Narrow only with [`Target::narrow_products`](crate::Target).
+    pub lhs: Array,
+    /// See `lhs`.
+    pub rhs: Array,
+    /// Has the operands' wide type, in which the sum is formed.
+    pub out: Array,
+    /// The element of `lhs` and of `rhs` at position zero.
+    pub offsets: [usize; 2],
+    /// Axes of all three arrays.
+    pub batch: Vec<ProductAxis>,
+    /// Axes that `rhs` lacks.
+    pub m: Vec<ProductAxis>,
+    /// Axes that `lhs` lacks.
+    pub n: Vec<ProductAxis>,
+    /// Axes that `out` lacks.
+    pub k: Vec<ProductAxis>,
+    /// Whether the program's precision forbids rounding `F32` operands to fewer bits.
+    pub full_precision: bool,
+}
+
+/// An axis of a [`Product`], with its stride in elements in each array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct ProductAxis {
+    pub extent: usize,
+    pub lhs: i64,
+    pub rhs: i64,
+    pub out: i64,
+}
+
+impl ProductAxis {
+    /// The product of the extents.
+    pub fn count(axes: &[Self]) -> usize {
+        axes.iter().map(|axis| axis.extent).product()
+    }
+}
+
+/// Runs `state = combine(state…, element…)` along the middle dimension of `[outer, length, inner]` arrays.
+///
+/// `combine` may be taken as associative, but not as commutative.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scan {
+    /// One per part of the state.
+    pub inputs: Vec<Array>,
+    /// The first state: one element per input.
+    pub initial: Vec<BufferId>,
+    /// Every state, laid out as the inputs; or with `only_last`, the last one, as `[outer, inner]`.
+    pub outputs: Vec<BufferId>,
+    /// `[outer, length, inner]`.
+    pub extents: [usize; 3],
+    /// Whether this is a reduction.
+    pub only_last: bool,
+    /// From the state and an element to the next state.
+    pub combine: Function,
+}
+
+/// For each of `count` windows: `target = combine(target…, update…)`, in place. Windows may coincide, but they do
+/// not overlap otherwise. Backends apply them in order, so that results repeat.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scatter {
+    /// They already hold the old values.
+    pub targets: Vec<Array>,
+    /// The number of elements in each target.
+    pub target_elements: usize,
+    /// `[count]`, `I32` or `I64`: the element at which each window starts, or a negative number to skip it.
+    pub starts: Array,
+    /// One per target: `[count, window…]`.
+    pub updates: Vec<BufferId>,
+    /// The number of windows.
+    pub count: usize,
+    /// The extent of each window axis, and its stride in the targets.
+    pub window: Vec<(usize, usize)>,
+    /// Whether the program promises that no two windows coincide.
+    pub unique: bool,
+    /// From the old values and the updates to the new values.
+    pub combine: Function,
+}
+
+/// The positions that put each row of `[rows, length]` arrays in order. Equal elements keep their order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Order {
+    /// Without a comparator: one `U32` or `U64` array, to be put in ascending order.
+    pub keys: Vec<Array>,
+    /// Whether `a` goes before `b`, given `a` and `b` of the first key, then of the second, and so on. It may be
+    /// inconsistent; the output is a permutation all the same.
+    pub comparator: Option<Function>,
+    /// `[rows, keep]`, `I32`.
+    pub positions: BufferId,
+    /// The number of rows.
+    pub rows: usize,
+    /// The length of a row, at most `i32::MAX`.
+    pub length: usize,
+    /// How many positions are wanted, from the start.
+    pub keep: usize,
+}

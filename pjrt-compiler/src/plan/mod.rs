@@ -1,0 +1,143 @@
+//! What the compiler gives a backend: steps to run in order, and where every buffer lies.
+
+mod kernel;
+mod library;
+mod scalar;
+
+use std::sync::Arc;
+
+pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, Store};
+pub use library::{Array, Order, Product, ProductAxis, Scan, Scatter};
+use pjrt_core::Shape;
+use pjrt_stablehlo::ir::Location;
+pub use scalar::{Op, Scalar};
+
+/// A compiled program. Its `Display` is the text that `pjrt explain` prints.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The module's name.
+    pub name: String,
+    /// With tuples flattened.
+    pub parameters: Vec<Shape>,
+    /// With tuples flattened.
+    pub results: Vec<Shape>,
+    /// The memory kind that the program asks for each result, if any.
+    pub result_memory_kinds: Vec<Option<String>>,
+    /// Pairs of a parameter and a result that must be given the same memory.
+    pub aliases: Vec<(usize, usize)>,
+    /// The contents of [`Place::Constant`]. They are not aligned.
+    pub constants: Vec<Arc<Vec<u8>>>,
+    /// The size of the one block of temporary memory that a launch needs.
+    pub arena_bytes: usize,
+    /// Indexed by [`BufferId`].
+    pub buffers: Vec<Buffer>,
+    /// To be run in order.
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    /// Where a buffer lies.
+    pub fn place(&self, buffer: BufferId) -> Place {
+        self.buffers[buffer.index()].place
+    }
+}
+
+/// A position in [`Plan::buffers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BufferId(pub u32);
+
+impl BufferId {
+    /// The position.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A range of memory. Two buffers of one step overlap only if their places are equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffer {
+    /// Where it starts.
+    pub place: Place,
+    /// Its size.
+    pub bytes: usize,
+}
+
+/// Where a buffer starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    /// An argument, which is never written. An aliased argument is always called by its result's name.
+    Argument(usize),
+    /// A result.
+    Result(usize),
+    /// One of [`Plan::constants`], which is never written.
+    Constant(usize),
+    /// This many bytes into the arena, a multiple of [`Target::alignment`](crate::Target).
+    Arena(usize),
+    /// Two `U32`s that the backend supplies: the replica id, then the partition id.
+    Ids,
+}
+
+/// An action, and the ops of the program that it stands for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// What to do.
+    pub action: Action,
+    /// In program order.
+    pub origins: Vec<Arc<Origin>>,
+}
+
+/// An op of the source program.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Origin {
+    /// Such as `stablehlo.add`.
+    pub name: String,
+    /// Where it was written.
+    pub location: Location,
+}
+
+/// What a step does.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Action {
+    Kernel(Kernel),
+    Product(Product),
+    Scan(Scan),
+    Scatter(Scatter),
+    Order(Order),
+    /// Copies all of a buffer to another that it does not overlap.
+    Copy {
+        from: BufferId,
+        to: BufferId,
+        bytes: usize,
+    },
+    /// Runs `body` this many times.
+    Repeat {
+        count: u64,
+        body: Vec<Step>,
+    },
+    /// Runs `condition`, and while that leaves the `Pred` in `flag` true, `body` and `condition` again.
+    While {
+        condition: Vec<Step>,
+        flag: BufferId,
+        body: Vec<Step>,
+    },
+    /// Runs the branch named by the `I32` in `selector`, or the last if that is out of range.
+    Case {
+        selector: BufferId,
+        branches: Vec<Vec<Step>>,
+    },
+}
+
+impl Action {
+    /// The lists of steps inside this one.
+    pub fn blocks(&self) -> Vec<&[Step]> {
+        match self {
+            Self::Repeat { body, .. } => vec![body],
+            Self::While { condition, body, .. } => vec![condition, body],
+            Self::Case { branches, .. } => branches.iter().map(Vec::as_slice).collect(),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The little that the compiler needs to know of a device.
+
+/// What a backend's steps can do, and how it wants work cut up.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Target {
+    /// The alignment of buffers in the arena: a power of two, at least 16.
+    pub alignment: usize,
+    /// Whether products must be strided batches of plain matrices, as BLAS takes them.
+    pub plain_products: bool,
+    /// Whether products take `F16` and `BF16` operands.
+    pub narrow_products: bool,
+    /// A long reduction with few results is first reduced in up to this many parts, which can run in parallel.
+    pub reduction_parts: usize,
+    /// Whether to fuse. Without it every element-wise op is a kernel, which helps to isolate a fault.
+    pub fuse: bool,
+}
+
+impl Default for Target {
+    fn default() -> Self {
+        Self { alignment: 64, plain_products: false, narrow_products: false, reduction_parts: 64, fuse: true }
+    }
+}
