@@ -57,6 +57,11 @@ impl Error {
         Self::new(ErrorCode::ResourceExhausted, message)
     }
 
+    /// The request is valid, but not in the present state.
+    pub fn failed_precondition(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::FailedPrecondition, message)
+    }
+
     /// A device or the runtime itself failed.
     pub fn internal(message: impl Into<String>) -> Self {
         Self::new(ErrorCode::Internal, message)

@@ -1,0 +1,201 @@
+//! What a backend implements: allocate, copy, compile and launch. [`create_client`] does the rest.
+//!
+//! If the device's memory is host memory, implement [`HostCompiler`] and [`HostProgram`] and use [`HostBackend`].
+//! Otherwise implement [`Backend`] and [`CompiledProgram`].
+//!
+//! # What core guarantees
+//! Devices and memory spaces are named by their ids. Every array is dense and row-major, with sub-byte elements packed,
+//! at a multiple of [`ALIGNMENT`](crate::ALIGNMENT). Nothing of zero bytes is allocated or copied. Arguments have been
+//! checked and are not poisoned. Calls come from any thread, several at once, with no lock held, and a panic becomes an
+//! INTERNAL error. In a forked child an inherited backend is neither called nor dropped.
+//!
+//! # Reporting progress
+//! [`Backend::copy`] and [`CompiledProgram::launch`] return an [`Event`]. A backend that works synchronously returns
+//! [`Event::done`]. One with streams does this instead:
+//!
+//! 1. It makes its stream wait for each fence in `after`, and enqueues the work.
+//! 2. It makes an [`Event::pending`], calls [`Promise::sequence`](crate::Promise::sequence) with a [`Fence`] recorded
+//!    behind the work, and returns the event. Core starts dependent work at once, with that fence in its `after`.
+//! 3. When the device has finished or failed, it resolves the promise from any thread. No user's code runs there.
+//!
+//! Core keeps the memory and the compiled program alive until then. An error, whether returned or resolved, and a
+//! dropped promise both mean that the device will not touch the memory again.
+//!
+//! Freed memory goes to core's pool at step 2, and a launch that reuses it gets the fences of its earlier users. So
+//! [`Backend::free`] needs no ordering, and the backend needs no pool.
+
+mod host;
+pub(crate) mod host_memory;
+
+use std::sync::Arc;
+
+pub use host::{HostBackend, HostCompiler, HostProgram};
+
+pub use crate::event::Fence;
+use crate::{
+    Alias, Client, ClientOptions, CompileOptions, Cost, DevicePtr, Error, Event, MemoryKind, Platform, Program, Result,
+    Shape, Stream,
+};
+
+/// Makes a client that obeys the whole contract out of a backend.
+pub fn create_client(backend: Arc<dyn Backend>, options: &ClientOptions) -> Result<Arc<dyn Client>> {
+    crate::runtime::create_client(backend, options)
+}
+
+/// A device's memory and compiler. See the [module](self) for what core guarantees and expects.
+///
+/// It is dropped after the last buffer, executable and pending work of its client, on any thread.
+///
+/// # Safety
+/// Safe code relies on it: allocations must be distinct and as large as asked, memory described as host-accessible
+/// must be, and a copy must write its whole destination and touch nothing once it is reported as ended.
+pub unsafe trait Backend: Send + Sync {
+    /// The devices and memory spaces. The id of each must be its index.
+    fn platform(&self) -> &Platform;
+
+    /// Allocates uninitialised memory, aligned to [`ALIGNMENT`](crate::ALIGNMENT) and usable on any stream at once.
+    ///
+    /// After RESOURCE_EXHAUSTED, core frees what its pool holds and asks again.
+    fn allocate(&self, memory: usize, bytes: usize) -> Result<DevicePtr>;
+
+    /// Frees an allocation.
+    ///
+    /// # Safety
+    /// The arguments are those of one earlier [`allocate`](Self::allocate), and all work that used it has ended.
+    unsafe fn free(&self, memory: usize, address: DevicePtr, bytes: usize);
+
+    /// Copies bytes, or starts to.
+    ///
+    /// # Safety
+    /// Both ranges are valid, apart, and not otherwise written, from the fences in `after` until the event resolves.
+    unsafe fn copy(&self, transfer: &Transfer) -> Result<Event>;
+
+    /// Compiles a program for every device. Rejects an unknown format, and names an unsupported op.
+    fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn CompiledProgram>>;
+
+    /// An event for the work that is now on another library's `stream`, reported like that of a copy.
+    fn record_stream(&self, device: usize, stream: Stream) -> Result<Event> {
+        let _ = (device, stream);
+        Err(Error::unimplemented(format!("`{}` has no streams", self.platform().name())))
+    }
+
+    /// Makes another library's `stream` wait for `after`, which may be empty.
+    fn make_stream_wait(&self, device: usize, stream: Stream, after: &[Fence]) -> Result<()> {
+        let _ = (device, stream, after);
+        Err(Error::unimplemented(format!("`{}` has no streams", self.platform().name())))
+    }
+}
+
+/// One end of a [`Transfer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// The id of the memory space, or `None` for the caller's own pageable host memory.
+    pub memory: Option<usize>,
+    /// The first byte, at any alignment. It may be inside an allocation or a view.
+    pub address: DevicePtr,
+}
+
+/// A copy of contiguous bytes, at least one end of which is in a memory space.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Transfer {
+    /// What is read.
+    pub source: Place,
+    /// What is written.
+    pub destination: Place,
+    /// How many bytes; never zero.
+    pub bytes: usize,
+    /// Whether the source is host memory that is valid only until [`Backend::copy`] returns. Then `after` is empty.
+    pub source_is_borrowed: bool,
+    /// Work that must end first. Always empty for a backend that makes no fences.
+    pub after: Vec<Fence>,
+}
+
+/// What a compiler made of a program. It is dropped after its last launch has ended.
+///
+/// # Safety
+/// A launch must stay within the sizes in its [`ProgramInfo`], which must not change; write no argument that is not
+/// aliased; initialise every byte of every result if it succeeds; and touch nothing once it is reported as ended.
+pub unsafe trait CompiledProgram: Send + Sync {
+    /// What core needs to know in order to launch it.
+    fn info(&self) -> &ProgramInfo;
+
+    /// Runs the program on one device, or starts to.
+    ///
+    /// # Safety
+    /// The addresses are valid as [`Launch`] describes them, from the fences in `after` until the event resolves.
+    unsafe fn launch(&self, launch: &Launch) -> Result<Event>;
+
+    /// The optimised plan, as text for people.
+    fn plan_text(&self) -> String {
+        String::new()
+    }
+}
+
+/// The signature and needs of a compiled program, on one device.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ProgramInfo {
+    /// The program's name.
+    pub name: String,
+    /// The shapes of the parameters.
+    pub parameters: Vec<Shape>,
+    /// The shapes of the results.
+    pub results: Vec<Shape>,
+    /// The memory kind of each result; `None`, or none at all, for the device's default.
+    pub result_memory_kinds: Vec<Option<MemoryKind>>,
+    /// Results that are written over parameters. No parameter or result appears twice.
+    pub aliases: Vec<Alias>,
+    /// The size of [`Launch::arena`].
+    pub temporary_bytes: usize,
+    /// The size of the machine code, if known.
+    pub generated_code_bytes: usize,
+    /// Decides whether the first launch runs on the calling thread; later ones go by the time that the last took.
+    pub cost: Cost,
+    /// The number of replicas that the program declares. With 1, the options may ask for any number.
+    pub replicas: usize,
+    /// The number of partitions that the program declares. With 1, the options may ask for any number.
+    pub partitions: usize,
+    /// Whether a launch may wait for the host or for another device, and so must never run on the calling thread.
+    pub may_block: bool,
+}
+
+impl ProgramInfo {
+    /// A program for one device, with no aliases or temporaries.
+    pub fn new(name: impl Into<String>, parameters: Vec<Shape>, results: Vec<Shape>) -> Self {
+        Self {
+            name: name.into(),
+            parameters,
+            results,
+            result_memory_kinds: Vec::new(),
+            aliases: Vec::new(),
+            temporary_bytes: 0,
+            generated_code_bytes: 0,
+            cost: Cost::default(),
+            replicas: 1,
+            partitions: 1,
+            may_block: false,
+        }
+    }
+}
+
+/// One run of a program on one device. An empty array, a token or an empty arena is at [`DevicePtr::EMPTY`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The id of the device.
+    pub device: usize,
+    /// Which replica this is.
+    pub replica: usize,
+    /// Which partition this is.
+    pub partition: usize,
+    /// One address per parameter, in any memory space of the device. Those that are not aliased may repeat.
+    pub arguments: Vec<DevicePtr>,
+    /// One address per result, uninitialised; but an aliased result has its parameter's, which nobody else uses.
+    pub results: Vec<DevicePtr>,
+    /// [`ProgramInfo::temporary_bytes`] of the device's default memory, uninitialised.
+    pub arena: DevicePtr,
+    /// Work that must end first. Always empty for a backend that makes no fences.
+    pub after: Vec<Fence>,
+}

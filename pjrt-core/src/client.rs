@@ -1,0 +1,154 @@
+//! The client: a backend's devices, and the way to put data and programs on them.
+
+use std::fmt;
+
+use crate::{
+    Buffer, CompileOptions, Device, DeviceAssignment, Error, HostData, Layout, LoadedExecutable, MemorySpace, Platform,
+    Program, Result, Shape, View,
+};
+
+/// A backend's devices, and the way to put data and programs on them.
+///
+/// Whatever a client hands out keeps alive what it needs, so things may be dropped in any order, the client first.
+/// Typed shortcuts such as [`upload`](#method.upload) are methods of `dyn Client`.
+pub trait Client: Send + Sync {
+    /// The backend's name and version, devices and memory spaces.
+    fn platform(&self) -> &Platform;
+
+    /// The devices. There is at least one.
+    fn devices(&self) -> &[Device] {
+        self.platform().devices()
+    }
+
+    /// Makes a buffer from host data. It blocks only to copy [borrowed](HostData::borrowed) data.
+    ///
+    /// `layout` is the layout on the device; one that the backend cannot honour gives UNIMPLEMENTED.
+    fn buffer_from_host(
+        &self,
+        data: HostData<'_>,
+        shape: &Shape,
+        memory: &MemorySpace,
+        layout: Option<&Layout>,
+    ) -> Result<Box<dyn Buffer>>;
+
+    /// Compiles a program and loads it. Blocks.
+    fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn LoadedExecutable>>;
+
+    /// Loads what [`LoadedExecutable::serialize`] wrote, with `options` in place of the stored ones if given. Blocks.
+    fn deserialize_executable(
+        &self,
+        bytes: &[u8],
+        options: Option<&CompileOptions>,
+    ) -> Result<Box<dyn LoadedExecutable>> {
+        let _ = (bytes, options);
+        Err(Error::unimplemented("this client cannot load serialised executables"))
+    }
+
+    /// Makes a buffer that holds `error` and no memory.
+    fn create_error_buffer(&self, error: Error, shape: &Shape, memory: &MemorySpace) -> Result<Box<dyn Buffer>> {
+        let _ = (error, shape, memory);
+        Err(Error::unimplemented("this client has no error buffers"))
+    }
+
+    /// Makes a buffer of memory that somebody else owns, without copying. A misaligned address is rejected.
+    fn create_view(&self, view: View) -> Result<Box<dyn Buffer>> {
+        let _ = view;
+        Err(Error::unimplemented("this client has no views of foreign memory"))
+    }
+
+    /// Allocates one buffer per shape, to be used at once and filled later.
+    fn create_transfer_manager(&self, shapes: &[Shape], memory: &MemorySpace) -> Result<Box<dyn TransferManager>> {
+        let _ = (shapes, memory);
+        Err(Error::unimplemented("this client has no transfer manager"))
+    }
+
+    /// The devices that are used when the options name none: the first ones, in order.
+    fn default_device_assignment(&self, replicas: usize, partitions: usize) -> Result<DeviceAssignment> {
+        let Some(devices) = self.devices().get(..replicas.saturating_mul(partitions)) else {
+            let (name, count) = (self.platform().name(), self.devices().len());
+            return Err(Error::invalid_argument(format!(
+                "{replicas} replicas of {partitions} partitions need more devices than the {count} of `{name}`"
+            )));
+        };
+        DeviceAssignment::new(replicas, partitions, devices.iter().map(Device::id).collect::<Vec<_>>())
+    }
+
+    /// Fails the outputs of the unfinished launches on `device` that have this
+    /// [`launch_id`](crate::ExecuteOptions::launch_id), at once. Reports whether there was one.
+    fn poison_launch(&self, device: &Device, launch_id: u64, error: Error) -> Result<bool> {
+        let _ = (device, launch_id, error);
+        Err(Error::unimplemented("this client cannot poison a launch"))
+    }
+
+    /// How much of a memory space is in use. A device's statistics are those of its default memory.
+    fn memory_stats(&self, memory: &MemorySpace) -> Result<MemoryStats> {
+        let _ = memory;
+        Err(Error::unimplemented("this client keeps no memory statistics"))
+    }
+
+    /// Gives the freed memory that is kept for reuse back to the system.
+    fn release_pooled_memory(&self) {}
+}
+
+impl fmt::Debug for dyn Client + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Client({:?})", self.platform())
+    }
+}
+
+/// The use of one memory space. Sizes are rounded up to [`ALIGNMENT`](crate::ALIGNMENT); views count for nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// What buffers, pending work and external references hold now.
+    pub bytes_in_use: usize,
+    /// The most that `bytes_in_use` has been.
+    pub peak_bytes_in_use: usize,
+    /// The number of allocations that make up `bytes_in_use`.
+    pub live_allocations: usize,
+    /// The number of allocations so far, whether served by the pool or by the backend.
+    pub allocation_count: u64,
+    /// The largest allocation so far.
+    pub largest_allocation: usize,
+    /// What is taken from the system but not in use.
+    pub bytes_pooled: usize,
+    /// The most that may be taken from the system, if known.
+    pub bytes_limit: Option<usize>,
+}
+
+/// Buffers that can be used at once, and become ready as they are filled. No method waits for a transfer.
+///
+/// Dropping the manager poisons every buffer that has not had its last chunk.
+pub trait TransferManager: Send + Sync {
+    /// Where the buffers are.
+    fn memory(&self) -> &MemorySpace;
+
+    /// The number of buffers.
+    fn buffer_count(&self) -> usize;
+
+    /// The on-device size of a buffer, in bytes.
+    fn buffer_size(&self, index: usize) -> Result<usize>;
+
+    /// Hands a buffer over. Each can be retrieved once.
+    fn retrieve_buffer(&self, index: usize) -> Result<Box<dyn Buffer>>;
+
+    /// Writes on-device bytes at `offset`. The buffer is ready once the last chunk and all earlier ones have landed.
+    ///
+    /// The zero-copy semantics copy here. Bytes that no chunk covers are zero.
+    fn transfer_chunk(&self, index: usize, offset: usize, data: HostData<'_>, is_last: bool) -> Result<()>;
+
+    /// Fills a whole buffer from a host array, as [`Client::buffer_from_host`] would.
+    fn transfer_array(&self, index: usize, data: HostData<'_>) -> Result<()> {
+        let _ = (index, data);
+        Err(Error::unimplemented("this transfer manager takes only chunks"))
+    }
+
+    /// Poisons one buffer that has not had its last chunk.
+    fn set_error(&self, index: usize, error: Error) -> Result<()>;
+}
+
+impl fmt::Debug for dyn TransferManager + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TransferManager({} buffers in {})", self.buffer_count(), self.memory())
+    }
+}

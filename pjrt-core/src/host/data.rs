@@ -1,0 +1,233 @@
+//! The source of an upload, and who may touch it until when.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::{NoUninit, Pod};
+
+use super::Anchor;
+use crate::sync::Mutex;
+use crate::{DevicePtr, Error, Result, Shape, guard};
+
+/// How long the runtime may use the source of an upload, numbered as in the C API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HostBufferSemantics {
+    /// Until the call returns.
+    ImmutableOnlyDuringCall = 0,
+    /// Until the transfer ends, which is before the buffer is ready.
+    ImmutableUntilTransferCompletes = 1,
+    /// Until the last user of the buffer's memory ends. The buffer may alias the source, but never writes to it.
+    ImmutableZeroCopy = 2,
+    /// Likewise, but a launch that the buffer is donated to may write its result there.
+    MutableZeroCopy = 3,
+}
+
+/// Host bytes to upload, held in the way that their [`HostBufferSemantics`] need.
+///
+/// An *owner* is anything that dereferences to a slice: a `Vec<T>`, an `Arc<[T]>`, an `Arc<Vec<T>>`, a mapped file.
+/// It is dropped when the runtime lets go; wrap it with [`lend`](crate::lend) to get it back instead.
+///
+/// The zero-copy kinds alias only on a CPU, and only dense row-major data of whole-byte elements that starts at a
+/// multiple of [`ALIGNMENT`](crate::ALIGNMENT). Otherwise they copy, and let go when the transfer ends.
+pub struct HostData<'a> {
+    start: DevicePtr,
+    /// `None` if the caller vouches for whatever is addressed.
+    len: Option<usize>,
+    /// The offset of element (0, …, 0).
+    origin: usize,
+    byte_strides: Vec<isize>,
+    semantics: HostBufferSemantics,
+    release: Release,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+type Callback = Box<dyn FnOnce() + Send>;
+
+#[derive(Default)]
+struct Release {
+    owner: Option<Anchor>,
+    /// The mutex is never locked; it makes the callback `Sync`.
+    on_done: Mutex<Option<Callback>>,
+    accepted: bool,
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        self.owner = None;
+        if let Some(on_done) = self.on_done.get_mut().take().filter(|_| self.accepted) {
+            guard::user_code(on_done);
+        }
+    }
+}
+
+impl<'a> HostData<'a> {
+    /// `ImmutableOnlyDuringCall`: the values are copied before the call returns.
+    pub fn borrowed<T: NoUninit>(values: &'a [T]) -> Self {
+        Self::new(bytes_of(values), HostBufferSemantics::ImmutableOnlyDuringCall, None)
+    }
+
+    fn new(bytes: *mut [u8], semantics: HostBufferSemantics, owner: Option<Anchor>) -> Self {
+        let mut release = Release::default();
+        release.owner = owner;
+        let (start, len) = (DevicePtr::new(bytes.cast()), Some(bytes.len()));
+        Self { start, len, origin: 0, byte_strides: Vec::new(), semantics, release, borrow: PhantomData }
+    }
+
+    /// Sets the distance in bytes between neighbours along each dimension. None at all means dense row-major.
+    ///
+    /// Strides may be negative, zero, overlapping or unaligned.
+    #[must_use]
+    pub fn with_strides(self, byte_strides: impl Into<Vec<isize>>) -> Self {
+        Self { byte_strides: byte_strides.into(), ..self }
+    }
+
+    /// Says that element (0, …, 0) is `byte_offset` bytes into the source.
+    #[must_use]
+    pub fn starting_at(self, byte_offset: usize) -> Self {
+        Self { origin: byte_offset, ..self }
+    }
+
+    /// Runs `callback` once when the runtime has let go, just after the owner is dropped.
+    ///
+    /// If the call that takes this data returns an error, the callback is dropped without being run.
+    #[must_use]
+    pub fn on_done(mut self, callback: impl FnOnce() + Send + 'static) -> Self {
+        *self.release.on_done.get_mut() = Some(Box::new(callback));
+        self
+    }
+}
+
+impl HostData<'static> {
+    /// `ImmutableUntilTransferCompletes`: the copy may happen after the call returns.
+    pub fn until_transferred<T: NoUninit>(owner: impl Deref<Target: AsRef<[T]>> + Send + 'static) -> Self {
+        Self::shared(owner, HostBufferSemantics::ImmutableUntilTransferCompletes)
+    }
+
+    /// `ImmutableZeroCopy`: the buffer may be the owner's own memory, which is never written.
+    pub fn zero_copy<T: NoUninit>(owner: impl Deref<Target: AsRef<[T]>> + Send + 'static) -> Self {
+        Self::shared(owner, HostBufferSemantics::ImmutableZeroCopy)
+    }
+
+    /// `MutableZeroCopy`: the buffer may be the owner's own memory, which a donation may then write.
+    pub fn mutable_zero_copy<T: Pod>(owner: impl DerefMut<Target: AsMut<[T]>> + Send + 'static) -> Self {
+        let (anchor, bytes) = Anchor::new(owner, |owner| bytemuck::cast_slice_mut::<T, u8>((**owner).as_mut()));
+        Self::new(bytes, HostBufferSemantics::MutableZeroCopy, Some(anchor))
+    }
+
+    fn shared<T: NoUninit>(
+        owner: impl Deref<Target: AsRef<[T]>> + Send + 'static,
+        semantics: HostBufferSemantics,
+    ) -> Self {
+        let (anchor, bytes) = Anchor::new(owner, |owner| bytes_of((**owner).as_ref()));
+        Self::new(bytes, semantics, Some(anchor))
+    }
+
+    /// Memory that the caller keeps alive, as the C API passes it. `len` may be left out, except for a chunk.
+    ///
+    /// # Safety
+    /// `len` bytes from `pointer`, or without a `len` every byte that the upload addresses, must stay readable and
+    /// unchanged for as long as `semantics` says: until [`on_done`](Self::on_done) runs or the call returns an error.
+    /// Under `MutableZeroCopy` they must also be writable, and not be read by others meanwhile.
+    pub unsafe fn from_raw(pointer: *const u8, len: Option<usize>, semantics: HostBufferSemantics) -> Self {
+        Self { len, ..Self::new(std::ptr::slice_from_raw_parts_mut(pointer.cast_mut(), 0), semantics, None) }
+    }
+}
+
+/// For implementers of [`Client`](crate::Client) and [`TransferManager`](crate::TransferManager).
+impl<'a> HostData<'a> {
+    /// How long the bytes may be used. They stay valid until this value is dropped.
+    pub fn semantics(&self) -> HostBufferSemantics {
+        self.semantics
+    }
+
+    /// The address of element (0, …, 0). Use it only after [`check`](Self::check) or [`chunk_len`](Self::chunk_len).
+    pub fn as_ptr(&self) -> *const u8 {
+        self.start.byte_add(self.origin).as_ptr()
+    }
+
+    /// The strides in bytes; none means dense row-major.
+    pub fn byte_strides(&self) -> &[isize] {
+        &self.byte_strides
+    }
+
+    /// Rejects a source that does not cover every byte which an array of `shape` addresses.
+    pub fn check(&self, shape: &Shape) -> Result<()> {
+        let strides = &self.byte_strides;
+        if !strides.is_empty() && strides.len() != shape.rank() {
+            let (count, rank) = (strides.len(), shape.rank());
+            return Err(Error::invalid_argument(format!("got {count} byte strides for {shape}, of rank {rank}")));
+        }
+        if shape.host_bytes() == 0 {
+            return Ok(());
+        }
+        if self.start.as_ptr().is_null() {
+            return Err(Error::invalid_argument(format!("the source of {shape} is a null pointer")));
+        }
+        let Some((first, end)) = self.addressed(shape) else {
+            return Err(Error::invalid_argument(format!("byte strides {strides:?} overflow for {shape}")));
+        };
+        match self.len {
+            Some(len) if first < 0 || end.cast_unsigned() > len => Err(Error::invalid_argument(format!(
+                "{shape} addresses bytes {first}..{end} of its source, which has {len}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The first byte that a non-empty array addresses, and one past the last.
+    fn addressed(&self, shape: &Shape) -> Option<(isize, isize)> {
+        let run = if self.byte_strides.is_empty() { shape.host_bytes() } else { shape.element().host_bytes() };
+        let mut first = isize::try_from(self.origin).ok()?;
+        let mut end = first.checked_add_unsigned(run)?;
+        for (&dim, &stride) in shape.dims().iter().zip(&self.byte_strides) {
+            let reach = stride.checked_mul((dim - 1).cast_signed())?;
+            let bound = if reach < 0 { &mut first } else { &mut end };
+            *bound = bound.checked_add(reach)?;
+        }
+        end.checked_sub(first).map(|_| (first, end))
+    }
+
+    /// The number of bytes from [`as_ptr`](Self::as_ptr) to the end, for a source that is used as a plain chunk.
+    pub fn chunk_len(&self) -> Result<usize> {
+        match self.len.and_then(|len| len.checked_sub(self.origin)) {
+            _ if !self.byte_strides.is_empty() => Err(Error::invalid_argument("a chunk cannot have strides")),
+            Some(1..) if self.start.as_ptr().is_null() => Err(Error::invalid_argument("the chunk is a null pointer")),
+            Some(len) => Ok(len),
+            None => Err(Error::invalid_argument("a chunk needs a length, and must start within it")),
+        }
+    }
+
+    /// Marks the call as successful: from now on, dropping this value runs `on_done`.
+    pub fn accept(&mut self) {
+        self.release.accepted = true;
+    }
+
+    /// Lets the data outlive the call, or hands it back if it is `ImmutableOnlyDuringCall`.
+    #[allow(clippy::result_large_err)]
+    pub fn into_static(self) -> Result<HostData<'static>, Self> {
+        if self.semantics == HostBufferSemantics::ImmutableOnlyDuringCall {
+            return Err(self);
+        }
+        let Self { start, len, origin, byte_strides, semantics, release, borrow: _ } = self;
+        Ok(HostData { start, len, origin, byte_strides, semantics, release, borrow: PhantomData })
+    }
+
+    /// Takes the `on_done` callback, for a wrapper that runs it itself.
+    ///
+    /// # Safety
+    /// The callback may free raw memory, so it must not be run or dropped while the bytes may still be used.
+    pub unsafe fn take_on_done(&mut self) -> Option<Box<dyn FnOnce() + Send>> {
+        self.release.on_done.get_mut().take()
+    }
+}
+
+impl fmt::Debug for HostData<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "HostData({:?} at {:p})", self.semantics, self.as_ptr())
+    }
+}
+
+fn bytes_of<T: NoUninit>(values: &[T]) -> *mut [u8] {
+    std::ptr::from_ref::<[u8]>(bytemuck::cast_slice(values)).cast_mut()
+}

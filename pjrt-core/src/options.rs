@@ -1,0 +1,96 @@
+//! Settings of a client, each of which is also an environment variable.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+/// Settings for creating a client. A key that is not set here is read from the environment.
+///
+/// The key `cpu_devices` is the variable `PJRT_CPU_DEVICES`, and either spelling may be used. Core reads the keys
+/// below, and a backend reads its own through [`get`](Self::get).
+///
+/// | Key | Meaning | Default |
+/// |---|---|---|
+/// | `memory_limit` | The most bytes that each memory space may hold | its capacity |
+/// | `pool_limit` | The most freed bytes that each memory space keeps for reuse; 0 frees at once | see the manual |
+/// | `inline_micros` | Ready work expected to be shorter than this runs on the calling thread; 0 for none | 200 |
+/// | `worker_threads` | How many launches and copies may run at once | the number of cores, and more than of devices |
+#[derive(Clone, Debug, Default)]
+pub struct ClientOptions {
+    values: BTreeMap<String, String>,
+    ignores_environment: bool,
+}
+
+impl ClientOptions {
+    /// No settings beyond the environment's.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets `key`, overriding the environment.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Display) -> Self {
+        self.values.insert(normalise(key), value.to_string());
+        self
+    }
+
+    /// Stops keys that are not set here from being read from the environment.
+    #[must_use]
+    pub fn without_environment(self) -> Self {
+        Self { ignores_environment: true, ..self }
+    }
+
+    /// The keys set here, in lower case and without the prefix, and their values.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// The value of `key`, if it is set and not empty. A value that does not parse is rejected by name.
+    pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>> {
+        self.parse(key, |text| text.parse().map_err(|error: T::Err| error.to_string()))
+    }
+
+    /// As [`get`](Self::get), for a switch: `1`, `true`, `on` or `yes`; `0`, `false`, `off` or `no`.
+    pub fn get_flag(&self, key: &str) -> Result<Option<bool>> {
+        self.parse(key, |text| match text.to_ascii_lowercase().as_str() {
+            "1" | "true" | "on" | "yes" => Ok(true),
+            "0" | "false" | "off" | "no" => Ok(false),
+            _ => Err("expected 0 or 1".to_owned()),
+        })
+    }
+
+    /// As [`get`](Self::get), for a number of bytes such as `4096`, `512M` or `2GiB`. Units are powers of 1024.
+    pub fn get_bytes(&self, key: &str) -> Result<Option<usize>> {
+        self.parse(key, |text| parse_bytes(text).ok_or_else(|| "expected a size such as 4096, 512M or 2GiB".to_owned()))
+    }
+
+    fn parse<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<Option<T>> {
+        let key = normalise(key);
+        let variable = format!("PJRT_{}", key.to_ascii_uppercase());
+        let from_environment = || std::env::var_os(&variable).filter(|_| !self.ignores_environment);
+        let text = self.values.get(&key).cloned().or_else(|| Some(from_environment()?.to_string_lossy().into_owned()));
+        let Some(text) = text.as_deref().map(str::trim).filter(|text| !text.is_empty()) else { return Ok(None) };
+        let reject = |why| Error::invalid_argument(format!("option `{key}` ({variable}) cannot be `{text}`: {why}"));
+        parse(text).map(Some).map_err(reject)
+    }
+}
+
+fn normalise(key: &str) -> String {
+    let key = key.to_ascii_lowercase();
+    key.strip_prefix("pjrt_").unwrap_or(&key).to_owned()
+}
+
+fn parse_bytes(text: &str) -> Option<usize> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let power = match unit.trim().to_ascii_lowercase().as_str() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 1,
+        "m" | "mb" | "mib" => 2,
+        "g" | "gb" | "gib" => 3,
+        "t" | "tb" | "tib" => 4,
+        _ => return None,
+    };
+    number.parse::<usize>().ok()?.checked_mul(1024usize.checked_pow(power)?)
+}
