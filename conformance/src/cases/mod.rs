@@ -1,0 +1,3 @@
+pub fn all() -> Vec<crate::Case> {
+    Vec::new()
+}

@@ -1,0 +1,63 @@
+//! The cases' programs, as StableHLO text that any PJRT runtime accepts. Most work on vectors of [`LEN`] `i32`.
+
+use super::LEN;
+
+/// A module whose `main` takes vectors `%a0`, `%a1` and so on with these attributes, and returns the named vectors.
+/// In `body`, `VECTOR` stands for their type.
+pub fn module(name: &str, attributes: &[&str], body: &str, results: &[&str]) -> String {
+    let parameter = |(index, attribute): (usize, &&str)| match *attribute {
+        "" => format!("%a{index}: VECTOR"),
+        attribute => format!("%a{index}: VECTOR {{{attribute}}}"),
+    };
+    let parameters: Vec<_> = attributes.iter().enumerate().map(parameter).collect();
+    let types = vec!["VECTOR"; results.len()].join(", ");
+    let operands = if results.is_empty() { String::new() } else { format!(" {} : {types}", results.join(", ")) };
+    with_signature(name, &format!("({}) -> ({types})", parameters.join(", ")), &format!("{body}\n    return{operands}"))
+}
+
+pub fn with_signature(name: &str, signature: &str, body: &str) -> String {
+    let text = format!("module @{name} {{\n  func.func public @main{signature} {{\n    {body}\n  }}\n}}\n");
+    text.replace("VECTOR", &format!("tensor<{LEN}xi32>"))
+}
+
+pub const KEPT: &str = "";
+pub const INTO_FIRST: &str = "tf.aliasing_output = 0 : i32";
+pub const INTO_SECOND: &str = "tf.aliasing_output = 1 : i32";
+pub const SUM: &str = "%sum = stablehlo.add %a0, %a1 : VECTOR";
+
+/// `a + b`.
+pub fn add() -> String {
+    module("add", &[KEPT, KEPT], SUM, &["%sum"])
+}
+
+/// `a + b`, written over `a`.
+pub fn add_in_place() -> String {
+    module("add_in_place", &[INTO_FIRST, KEPT], SUM, &["%sum"])
+}
+
+/// `(a + b, a)`, written over `a` and `b`.
+pub fn step_in_place() -> String {
+    module("step_in_place", &[INTO_FIRST, INTO_SECOND], SUM, &["%sum", "%a0"])
+}
+
+/// `(a + b, b)`, written over `a` and into new memory.
+pub fn add_in_place_and_copy() -> String {
+    module("add_in_place_and_copy", &[INTO_FIRST, KEPT], SUM, &["%sum", "%a1"])
+}
+
+/// `(a + b, a)`.
+pub fn add_and_copy() -> String {
+    module("add_and_copy", &[KEPT, KEPT], SUM, &["%sum", "%a0"])
+}
+
+/// Returns its arguments, which have these types.
+pub fn identity(types: &[String]) -> String {
+    let names: Vec<_> = (0..types.len()).map(|index| format!("%a{index}")).collect();
+    let parameters: Vec<_> = names.iter().zip(types).map(|(name, of)| format!("{name}: {of}")).collect();
+    let (parameters, types) = (parameters.join(", "), types.join(", "));
+    with_signature(
+        "identity",
+        &format!("({parameters}) -> ({types})"),
+        &format!("return {} : {types}", names.join(", ")),
+    )
+}
