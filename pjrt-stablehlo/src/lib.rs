@@ -2,9 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod fault;
 pub mod ir;
+mod limits;
 mod read;
+mod verify;
 
 pub use read::read;
+pub use verify::verify;
 #[doc(hidden)]
 pub mod number;

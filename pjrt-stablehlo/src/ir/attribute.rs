@@ -24,8 +24,36 @@ pub enum Attribute {
     Array(Vec<Attribute>),
     /// `{…}`.
     Dictionary(Attributes),
+    /// A StableHLO attribute with named fields, such as `#stablehlo.channel_handle<handle = 1, type = 0>`.
+    Record {
+        /// What follows `#stablehlo.`.
+        name: String,
+        /// What is between the angle brackets.
+        fields: Attributes,
+    },
+    /// A case of a StableHLO enumeration, such as `#stablehlo<precision HIGH>`.
+    Enum {
+        /// The enumeration.
+        name: String,
+        /// The case.
+        case: String,
+    },
     /// Anything else, as its text.
     Opaque(String),
+}
+
+impl Attribute {
+    pub(crate) fn integers(values: impl IntoIterator<Item = i64>) -> Self {
+        Self::Array(values.into_iter().map(Self::Integer).collect())
+    }
+
+    pub(crate) fn record(name: &str, fields: Attributes) -> Self {
+        Self::Record { name: name.to_owned(), fields }
+    }
+
+    pub(crate) fn case(name: &str, case: &str) -> Self {
+        Self::Enum { name: name.to_owned(), case: case.to_owned() }
+    }
 }
 
 /// Named attributes, in source order.
@@ -36,5 +64,14 @@ impl Attributes {
     /// The attribute with this name.
     pub fn get(&self, name: &str) -> Option<&Attribute> {
         self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value)
+    }
+
+    pub(crate) fn push(&mut self, name: &str, value: Attribute) {
+        self.0.push((name.to_owned(), value));
+    }
+
+    pub(crate) fn take(&mut self, name: &str) -> Option<Attribute> {
+        let position = self.0.iter().position(|(key, _)| key == name)?;
+        Some(self.0.remove(position).1)
     }
 }

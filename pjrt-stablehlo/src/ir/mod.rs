@@ -5,6 +5,7 @@
 
 mod attribute;
 mod literal;
+mod name;
 mod op;
 
 use std::fmt;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 pub use attribute::{Attribute, Attributes};
 pub use literal::Literal;
 pub use op::*;
-use pjrt_core::Shape;
+use pjrt_core::{ElementType, Shape};
 
 /// A whole program.
 #[derive(Clone, Debug, Default)]
@@ -136,6 +137,25 @@ impl Type {
             Self::Tensor(shape) => vec![shape],
             Self::Tuple(parts) => parts.iter().flat_map(Self::leaves).collect(),
         }
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tensor(shape) if shape.element() == ElementType::Token => f.write_str("!stablehlo.token"),
+            Self::Tensor(shape) => write!(f, "tensor<{shape}>"),
+            Self::Tuple(parts) => write!(f, "tuple<{}>", Commas(parts.iter())),
+        }
+    }
+}
+
+/// Prints items with commas between them.
+pub(crate) struct Commas<I>(pub I);
+
+impl<I: Iterator<Item: fmt::Display> + Clone> fmt::Display for Commas<I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.clone().enumerate().try_for_each(|(i, item)| write!(f, "{}{item}", if i > 0 { ", " } else { "" }))
     }
 }
 

@@ -1,0 +1,40 @@
+//! The sizes beyond which a program is refused.
+
+use pjrt_core::{Error, Result};
+
+use crate::fault::ensure;
+use crate::ir::Type;
+
+pub(crate) const MAX_PROGRAM_BYTES: usize = 2 << 30;
+/// Counted as if every call were inlined.
+pub(crate) const MAX_OPS: usize = 5_000_000;
+/// Of regions and calls together, of tuples, and of attributes.
+pub(crate) const MAX_NESTING: usize = 200;
+/// Tuples share their parts, so a short program could otherwise spell an exponentially large one.
+const MAX_TUPLE_PARTS: usize = 100_000;
+
+pub(crate) fn too_deep() -> Error {
+    Error::invalid_argument(format!("the nesting is over the limit of {MAX_NESTING} levels"))
+}
+
+pub(crate) fn too_many_ops() -> Error {
+    Error::invalid_argument(format!("the program is over the limit of {MAX_OPS} ops after inlining"))
+}
+
+/// A tuple type, if it is within the limits.
+pub(crate) fn tuple(parts: Vec<Type>) -> Result<Type> {
+    count_parts(&parts, 1, &mut 0)?;
+    Ok(Type::Tuple(parts.into()))
+}
+
+fn count_parts(parts: &[Type], depth: usize, count: &mut usize) -> Result<()> {
+    if depth > MAX_NESTING {
+        return Err(too_deep());
+    }
+    *count += parts.len();
+    ensure!(*count <= MAX_TUPLE_PARTS, "a tuple is over the limit of {MAX_TUPLE_PARTS} parts");
+    parts.iter().try_for_each(|part| match part {
+        Type::Tensor(_) => Ok(()),
+        Type::Tuple(inner) => count_parts(inner, depth + 1, count),
+    })
+}
