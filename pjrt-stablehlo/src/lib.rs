@@ -2,12 +2,16 @@
 
 #![forbid(unsafe_code)]
 
+pub mod builder;
+mod evaluate;
 mod fault;
 pub mod ir;
 mod limits;
 mod read;
+pub mod selfcheck;
 mod verify;
 
+pub use evaluate::evaluate;
 pub use read::read;
 pub use verify::verify;
 #[doc(hidden)]

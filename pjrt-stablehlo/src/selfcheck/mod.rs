@@ -1,0 +1,188 @@
+//! Turns self-checking programs into tests of a backend.
+//!
+//! Such a program computes on constants and asserts with `check` ops, so a compiler could pass it by folding alone. A
+//! [`Case`] takes those constants as arguments and returns the checked values, to be judged outside the backend.
+
+mod judge;
+
+use std::collections::{HashMap, HashSet};
+
+pub use judge::compare;
+use pjrt_core::{Error, Result};
+
+use crate::ir::{Check, Function, Literal, Location, Module, Op, OpKind, Region, ValueId};
+
+/// One self-checking function, ready for a backend.
+#[derive(Clone, Debug)]
+pub struct Case {
+    name: String,
+    module: Module,
+    arguments: Vec<Literal>,
+    assertions: Vec<Assertion>,
+}
+
+#[derive(Clone, Debug)]
+struct Assertion {
+    check: Check,
+    location: Location,
+    /// The position of the actual value among the results.
+    actual: usize,
+    /// `None` if the program computes it, as the next result.
+    expected: Option<Literal>,
+}
+
+/// The programs of a file in which lines of `// -----` separate them, each with the number of its first line.
+///
+/// Blank lines stand in for what came before, so that diagnostics point into the file.
+pub fn split(file: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
+    let is_bytecode = file.starts_with(b"ML\xEFR");
+    let mut lines = file.split_inclusive(|&byte| byte == b'\n').enumerate().peekable();
+    std::iter::from_fn(move || {
+        let first = lines.peek()?.0;
+        let mut program = vec![b'\n'; first];
+        for (_, line) in lines.by_ref().take_while(|(_, line)| is_bytecode || line.trim_ascii() != b"// -----") {
+            program.extend(line);
+        }
+        Some((first + 1, program))
+    })
+}
+
+/// A case for each function of a verified module that has no parameters and makes checks.
+///
+/// A check that cannot be moved out of the program, because it is in a region or a function with parameters, is an
+/// error with the code `Unimplemented`.
+pub fn cases(module: &Module) -> Result<Vec<Case>> {
+    let mut cases = Vec::new();
+    for function in &module.functions {
+        let mut checks = Vec::new();
+        visit(&function.body, &mut |op| checks.extend(is_check(op).then_some(op)));
+        let movable = function.body.ops.iter().filter(|op| is_check(op) && function.body.parameters.is_empty());
+        if movable.count() < checks.len() {
+            let message = "a check in a region, or in a function with parameters, cannot be judged outside the program";
+            return Err(Error::unimplemented(message).context(&function.location));
+        }
+        if !checks.is_empty() {
+            cases.push(Case::lift(module, function));
+        }
+    }
+    Ok(cases)
+}
+
+impl Case {
+    /// The name of the function that it came from.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The program to compile. Its entry function is `main`.
+    pub fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// What to run it on.
+    pub fn arguments(&self) -> &[Literal] {
+        &self.arguments
+    }
+
+    /// Applies each check to the results of a run, as [`compare`] does.
+    pub fn judge(&self, results: &[Literal]) -> Result<()> {
+        let count = self.assertions.iter().map(|assertion| if assertion.expected.is_some() { 1 } else { 2 }).sum();
+        if results.len() != count {
+            return Err(Error::invalid_argument(format!("expected {count} results, but got {}", results.len())));
+        }
+        self.assertions.iter().try_for_each(|Assertion { check, location, actual, expected }| {
+            let expected = expected.as_ref().unwrap_or_else(|| &results[actual + 1]);
+            compare(*check, &results[*actual], expected).map_err(|error| error.context(location))
+        })
+    }
+
+    fn lift(module: &Module, function: &Function) -> Self {
+        let data: HashMap<ValueId, &Literal> = function.body.ops.iter().flat_map(|op| data_of(module, op)).collect();
+        let mut main = function.clone();
+        let assertions = return_checked_values(&mut main.body, &data);
+        let arguments = take_data_as_parameters(&mut main.body, &data);
+        main.parameter_attributes = vec![Default::default(); main.body.parameters.len()];
+        main.result_attributes = vec![Default::default(); main.body.results.len()];
+        (main.name, main.public) = ("main".to_owned(), true);
+        let module = Module { functions: with_callees(module, main), ..module_header(module) };
+        Self { name: function.name.clone(), module, arguments, assertions }
+    }
+}
+
+fn module_header(module: &Module) -> Module {
+    Module { name: module.name.clone(), attributes: module.attributes.clone(), ..Module::default() }
+}
+
+fn is_check(op: &Op) -> bool {
+    matches!(op.kind, OpKind::Check(_))
+}
+
+fn visit<'a>(region: &'a Region, visitor: &mut impl FnMut(&'a Op)) {
+    for op in &region.ops {
+        visitor(op);
+        op.regions.iter().for_each(|inner| visit(inner, visitor));
+    }
+}
+
+/// The values of a constant, or of a call to a function that only returns constants.
+fn data_of<'a>(module: &'a Module, op: &'a Op) -> Vec<(ValueId, &'a Literal)> {
+    let constant = |op: &'a Op| if let OpKind::Constant(literal) = &op.kind { Some(literal) } else { None };
+    let literals = match &op.kind {
+        OpKind::Call { callee } if op.operands.is_empty() => {
+            module.function(callee).and_then(|Function { body, .. }| {
+                let definition = |value: &ValueId| body.ops.iter().find(|op| op.results.contains(value));
+                body.results.iter().map(|value| definition(value).and_then(constant)).collect()
+            })
+        }
+        _ => constant(op).map(|literal| vec![literal]),
+    };
+    op.results.iter().copied().zip(literals.unwrap_or_default()).collect()
+}
+
+fn return_checked_values(body: &mut Region, data: &HashMap<ValueId, &Literal>) -> Vec<Assertion> {
+    let mut assertions = Vec::new();
+    body.results.clear();
+    for op in &body.ops {
+        let OpKind::Check(check) = op.kind else { continue };
+        let expected = data.get(&op.operands[1]).map(|&literal| literal.clone());
+        let (actual, returned) = (body.results.len(), if expected.is_some() { 1 } else { 2 });
+        body.results.extend(&op.operands[..returned]);
+        assertions.push(Assertion { check, location: op.location.clone(), actual, expected });
+    }
+    body.ops.retain(|op| !is_check(op));
+    assertions
+}
+
+/// A program that calls a function for its inputs keeps its other constants, which are part of the computation.
+fn take_data_as_parameters(body: &mut Region, data: &HashMap<ValueId, &Literal>) -> Vec<Literal> {
+    let mut used: HashSet<ValueId> = body.results.iter().copied().collect();
+    visit(body, &mut |op| used.extend(op.operands.iter().chain(op.regions.iter().flat_map(|region| &region.results))));
+    let is_data = |op: &Op| op.results.first().is_some_and(|result| data.contains_key(result));
+    let is_call = |op: &Op| matches!(op.kind, OpKind::Call { .. });
+    let calls_for_inputs =
+        body.ops.iter().any(|op| is_data(op) && is_call(op) && op.results.iter().any(|result| used.contains(result)));
+    let inputs = body.ops.extract_if(.., |op| is_data(op) && (is_call(op) || !calls_for_inputs));
+    body.parameters = inputs.flat_map(|op| op.results).filter(|value| used.contains(value)).collect();
+    body.parameters.iter().map(|value| data[value].clone()).collect()
+}
+
+/// `main` and every function that it reaches. Their own checks belong to their own cases.
+fn with_callees(module: &Module, main: Function) -> Vec<Function> {
+    let (mut functions, mut seen, mut next) = (vec![main], HashSet::new(), 0);
+    while next < functions.len() {
+        let mut names = Vec::new();
+        visit(&functions[next].body, &mut |op| match &op.kind {
+            OpKind::Call { callee } | OpKind::Composite { decomposition: callee, .. } => names.push(callee.clone()),
+            OpKind::CustomCall(custom) => names.extend(custom.called_computations.iter().cloned()),
+            _ => {}
+        });
+        for name in names.into_iter().filter(|name| seen.insert(name.clone())) {
+            functions.extend(module.function(&name).cloned().map(|mut callee| {
+                callee.body.ops.retain(|op| !is_check(op));
+                callee
+            }));
+        }
+        next += 1;
+    }
+    functions
+}
