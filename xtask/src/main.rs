@@ -1,0 +1,32 @@
+//! The project's own chores, run as `cargo xtask`.
+
+mod process;
+mod python;
+mod test;
+
+use std::process::ExitCode;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Takes the arguments after its name.
+type Task = fn(&[String]) -> Result<ExitCode>;
+
+/// Name, usage and implementation.
+const TASKS: &[(&str, &str, Task)] = &[
+    ("test", "[STEP...]  run every check, or only the named ones", test::run),
+    ("python", "ARGUMENT...  run the Python that has the pinned tools", python::run),
+];
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let Some((_, _, task)) = TASKS.iter().find(|(name, ..)| arguments.first().is_some_and(|first| first == name))
+    else {
+        eprintln!("usage:");
+        TASKS.iter().for_each(|(name, usage, _)| eprintln!("  cargo xtask {name} {usage}"));
+        return ExitCode::from(2);
+    };
+    task(&arguments[1..]).unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}

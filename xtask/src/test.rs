@@ -1,0 +1,74 @@
+//! `cargo xtask test`: everything that must pass before a change lands.
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use crate::Result;
+use crate::process::{self, cargo};
+use crate::python::python;
+
+type Step = (&'static str, fn() -> Result);
+
+const STEPS: &[Step] = &[
+    ("format", format),
+    ("clippy", clippy),
+    ("docs", docs),
+    ("ruff", ruff),
+    ("mypy", mypy),
+    ("rust", rust),
+    ("yardstick", yardstick),
+];
+
+/// A failure does not stop the later steps, so that one run shows everything that is wrong.
+pub fn run(names: &[String]) -> Result<ExitCode> {
+    let known: Vec<&str> = STEPS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        eprintln!("error: there is no step `{unknown}`; the steps are {}", known.join(", "));
+        return Ok(ExitCode::from(2));
+    }
+    let (mut summary, mut status) = (String::new(), ExitCode::SUCCESS);
+    for (name, step) in STEPS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|chosen| chosen == name)) {
+        eprintln!("\n== {name}");
+        let start = Instant::now();
+        let outcome = step().map_or_else(|error| format!("FAILED: {error}"), |()| "ok".to_owned());
+        summary += &format!("\n{name:12}{:5.0} s  {outcome}", start.elapsed().as_secs_f64());
+        if outcome != "ok" {
+            status = ExitCode::FAILURE;
+        }
+    }
+    eprintln!("{summary}");
+    Ok(status)
+}
+
+fn format() -> Result {
+    process::run(&mut cargo("fmt --all --check"))
+}
+
+fn clippy() -> Result {
+    process::run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))
+}
+
+/// The workspace's lints warn of missing docs.
+fn docs() -> Result {
+    process::run(cargo("doc --locked --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
+}
+
+fn ruff() -> Result {
+    process::run(python()?.args(["-m", "ruff", "check"]))
+}
+
+fn mypy() -> Result {
+    process::run(python()?.args(["-m", "mypy"]))
+}
+
+fn rust() -> Result {
+    process::run(&mut cargo("test --locked --workspace --no-fail-fast"))
+}
+
+/// Builds `pjrt` by building the tests: choosing only its package would change the features of its dependencies, and
+/// build them all again.
+fn yardstick() -> Result {
+    process::run(&mut cargo("test --locked --workspace --no-run --quiet"))?;
+    let pjrt = process::target().join("debug/pjrt");
+    process::run(python()?.args(["benchmarks/command.py", "--check-only", "--pjrt"]).arg(pjrt))
+}
