@@ -1,10 +1,43 @@
 //! Reading programs.
+//!
+//! [`text`] and [`bytecode`] only decode: both give a [`syntax::Program`] of generic ops with StableHLO's attribute
+//! names. [`lower`] alone knows what those mean, and turns them into the IR.
 
-use pjrt_core::{Error, Result};
+mod dense;
+mod lower;
+mod syntax;
+mod text;
+mod types;
 
+use pjrt_core::Result;
+
+use crate::fault::{Located, ensure};
 use crate::ir::Module;
+use crate::limits::MAX_PROGRAM_BYTES;
+use crate::verify::verify_located;
 
-/// Reads and verifies a program. `source_name` names the file in error messages.
-pub fn read(_bytes: &[u8], _source_name: Option<&str>) -> Result<Module> {
-    Err(Error::unimplemented("reading programs is not built yet"))
+/// Reads and verifies a program: StableHLO text, or MLIR bytecode with VHLO.
+///
+/// `source_name` names the file in locations and errors. A malformed or ill-typed program gives INVALID_ARGUMENT, and
+/// a valid one with types that the IR cannot hold gives UNIMPLEMENTED.
+///
+/// ```
+/// let text = "func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+///   %y = stablehlo.negate %x : tensor<2xf32>
+///   return %y : tensor<2xf32>
+/// }";
+/// let module = pjrt_stablehlo::read(text.as_bytes(), Some("negate.mlir"))?;
+/// assert_eq!(module.functions[0].body.ops[0].location.to_string(), "negate.mlir:2:8");
+/// # Ok::<(), pjrt_core::Error>(())
+/// ```
+pub fn read(bytes: &[u8], source_name: Option<&str>) -> Result<Module> {
+    ensure!(bytes.len() <= MAX_PROGRAM_BYTES, "a program of {} bytes is over the limit of 2 GiB", bytes.len());
+    let source = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    text::parse(source, source_name).and_then(finish).map_err(|fault| fault.with_excerpt(source))
+}
+
+fn finish(program: syntax::Program) -> Located<Module> {
+    let module = lower::lower(program)?;
+    verify_located(&module)?;
+    Ok(module)
 }

@@ -1,0 +1,97 @@
+//! The `dynamic_*` ops, which take as operands what their static twins take as attributes.
+
+use pjrt_core::{Result, Shape};
+
+use super::fields::{Fields, all_non_negative};
+use super::{Draft, Lowering, dimensions};
+use crate::fault::{ensure, invalid};
+use crate::ir::{Literal, OpKind};
+use crate::read::dense;
+use crate::verify::infer;
+
+pub(super) fn could_be_shape(literal: &Literal) -> bool {
+    let shape = literal.shape();
+    shape.element().is_integer() && shape.rank() > 0 && shape.element_count() <= 2 * Shape::MAX_RANK
+}
+
+impl Lowering<'_> {
+    /// The static op, if this is a dynamic one whose shape operands are known.
+    pub(super) fn made_static(&self, op: &mut Draft) -> Result<Option<OpKind>> {
+        let (data, shapes) = match op.name {
+            "dynamic_iota" => (0, 1),
+            "dynamic_reshape" | "dynamic_broadcast_in_dim" => (1, 1),
+            "dynamic_gather" | "dynamic_conv" => (2, 1),
+            "dynamic_pad" => (2, 3),
+            "real_dynamic_slice" => (1, 3),
+            _ => return Ok(None),
+        };
+        ensure!(
+            op.operands.len() == data + shapes,
+            "expected {} operands, but got {}",
+            data + shapes,
+            op.operands.len()
+        );
+        let kind = self.static_kind(op, data)?;
+        if kind.is_some() {
+            op.operands.truncate(data);
+        }
+        Ok(kind)
+    }
+
+    fn static_kind(&self, op: &Draft, first: usize) -> Result<Option<OpKind>> {
+        let fields = Fields(&op.attributes);
+        if op.name == "dynamic_conv" {
+            return self.static_convolution(op);
+        }
+        let lists = (first..op.operands.len()).map(|index| self.known_list(op, index)).collect::<Result<Vec<_>>>()?;
+        let lists: Option<Vec<Vec<i64>>> = lists.into_iter().collect();
+        let sizes = |list: &Vec<i64>| all_non_negative("the shape operand", list.clone());
+        Ok(Some(match (op.name, lists.as_deref()) {
+            ("dynamic_gather", Some([slice_sizes])) => dimensions::gather(fields, sizes(slice_sizes)?)?,
+            ("dynamic_pad", Some([low, high, interior])) => {
+                OpKind::Pad { low: low.clone(), high: high.clone(), interior: sizes(interior)? }
+            }
+            ("real_dynamic_slice", Some([start, limit, strides])) => {
+                OpKind::Slice { start: sizes(start)?, limit: sizes(limit)?, strides: sizes(strides)? }
+            }
+            ("dynamic_gather" | "dynamic_pad" | "real_dynamic_slice", _) => return Ok(None),
+            // These operands can only repeat the result's type, so they need not be constants.
+            (name, shape) => {
+                let result = self.result(op)?;
+                let agrees = shape.map_or(Ok(true), |shape| sizes(&shape[0]).map(|shape| shape == result.dims()))?;
+                ensure!(
+                    agrees && self.operand(op, first)?.dims() == [result.rank()],
+                    "the shape operand does not match {result}"
+                );
+                match name {
+                    "dynamic_iota" => OpKind::Iota { dimension: fields.size("iota_dimension")? },
+                    "dynamic_reshape" => OpKind::Reshape,
+                    _ => OpKind::BroadcastInDim { dimensions: fields.sizes("broadcast_dimensions")? },
+                }
+            }
+        }))
+    }
+
+    /// The values of a shape operand, if it is a constant.
+    fn known_list(&self, op: &Draft, index: usize) -> Result<Option<Vec<i64>>> {
+        let shape = self.operand(op, index)?;
+        ensure!(
+            shape.rank() == 1 && shape.element().is_integer(),
+            "operand {index} must list integers, but is {shape}"
+        );
+        let values =
+            |literal| dense::integers(literal, Shape::MAX_RANK).ok_or_else(|| invalid!("operand {index} is too large"));
+        self.shape_constants.get(&op.operands[index]).map(values).transpose()
+    }
+
+    fn static_convolution(&self, op: &Draft) -> Result<Option<OpKind>> {
+        let (table, known) = (self.operand(op, 2)?, self.shape_constants.get(&op.operands[2]));
+        let unpadded = Literal::splat(table.clone(), vec![0; table.element().host_bytes()])?;
+        let kind = dimensions::convolution(Fields(&op.attributes), self.operand(op, 1)?, known.or(Some(&unpadded)))?;
+        if known.is_some() {
+            return Ok(Some(kind));
+        }
+        // The verifier will not see this as a convolution, and few of its constraints depend on the padding.
+        infer(&self.function.types, &kind, &op.operands[..2], &op.regions, &[]).map(|_| None)
+    }
+}

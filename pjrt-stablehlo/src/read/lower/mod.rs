@@ -1,0 +1,240 @@
+//! From generic ops to the IR: the one step that both formats share.
+
+mod dimensions;
+mod dynamic;
+mod fields;
+mod kinds;
+mod legacy;
+mod open_attributes;
+mod widen;
+
+use std::ops::Range;
+
+use pjrt_core::{Result, Shape};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::syntax;
+use super::types::{TypeId, Types};
+use crate::fault::{Fault, Located, ensure, invalid};
+use crate::ir::{
+    Attribute, Attributes, Commas, Function, Literal, Location, Module, Op, OpKind, Region, Type, ValueId,
+};
+use open_attributes::without_shardings;
+
+pub(super) fn lower(mut program: syntax::Program) -> Located<Module> {
+    let functions = std::mem::take(&mut program.functions);
+    let declared = functions.iter().filter(|function| function.body.ops.is_empty());
+    let meshes = declared.map(|function| function.name.clone()).chain(program.meshes).collect();
+    let mut lowering = Lowering {
+        types: &program.types,
+        value_types: &program.values,
+        meshes,
+        one_partition: !matches!(program.attributes.get("mhlo.num_partitions"), Some(Attribute::Integer(2..))),
+        values: vec![None; program.values.len()],
+        function: Function::default(),
+        ops: Vec::new(),
+        shape_constants: FxHashMap::default(),
+    };
+    let defined = functions.into_iter().filter(|function| !function.body.ops.is_empty());
+    let functions = defined.map(|function| lowering.function(function)).collect::<Located<_>>()?;
+    Ok(Module { name: program.name, attributes: without_shardings(program.attributes), functions })
+}
+
+struct Lowering<'a> {
+    types: &'a Types,
+    value_types: &'a [TypeId],
+    /// The symbols that replica groups may name.
+    meshes: FxHashSet<String>,
+    one_partition: bool,
+    /// What each of the program's values has become in its function.
+    values: Vec<Option<ValueId>>,
+    function: Function,
+    /// The ops of the region being built.
+    ops: Vec<Op>,
+    /// The small constants that could be the shape operand of a `dynamic_*` op.
+    shape_constants: FxHashMap<ValueId, Literal>,
+}
+
+/// An op on its way into the IR, with its values and regions already there.
+struct Draft<'a> {
+    dialect: &'a str,
+    name: &'a str,
+    attributes: Attributes,
+    operands: Vec<ValueId>,
+    results: Vec<ValueId>,
+    regions: Vec<Region>,
+    location: Location,
+}
+
+impl Lowering<'_> {
+    fn function(&mut self, source: syntax::Function) -> Located<Function> {
+        let syntax::Function { name, public, signature, parameter_attributes, result_attributes, body, location } =
+            source;
+        let returned_at = body.ops.last().map_or(&location, |op| &op.location).clone();
+        self.shape_constants = FxHashMap::default();
+        let body = self.region(body, &location)?;
+        self.check_declared("the body's parameters", &body.parameters, &signature.parameters)
+            .map_err(|error| Fault::new(error, &location))?;
+        self.check_declared("the returned values", &body.results, &signature.results)
+            .map_err(|error| Fault::new(error, &returned_at))?;
+        Ok(Function {
+            name,
+            public,
+            body,
+            parameter_attributes: parameter_attributes.into_iter().map(without_shardings).collect(),
+            result_attributes: result_attributes.into_iter().map(without_shardings).collect(),
+            types: std::mem::take(&mut self.function.types),
+            location,
+        })
+    }
+
+    fn check_declared(&self, what: &str, values: &[ValueId], declared: &[TypeId]) -> Result<()> {
+        let declared = declared.iter().map(|&id| self.types.resolve(id)).collect::<Result<Vec<_>>>()?;
+        let actual = values.iter().map(|&value| self.function.type_of(value));
+        ensure!(
+            actual.clone().eq(declared.iter().copied()),
+            "{what} are ({}), but the function declares ({})",
+            Commas(actual),
+            Commas(declared.iter())
+        );
+        Ok(())
+    }
+
+    fn region(&mut self, source: syntax::Region, owner: &Location) -> Located<Region> {
+        let parameters = self.define(source.parameters).map_err(|error| Fault::new(error, owner))?;
+        let outer = std::mem::replace(&mut self.ops, Vec::with_capacity(source.ops.len().saturating_sub(1)));
+        let results = self.block(source.ops, owner)?;
+        Ok(Region { parameters, ops: std::mem::replace(&mut self.ops, outer), results })
+    }
+
+    /// Appends the ops to the region being built, and gives the operands of their `return`.
+    fn block(&mut self, mut ops: Vec<syntax::Op>, owner: &Location) -> Located<Vec<ValueId>> {
+        let last = ops.last().map(|op| op.location.clone());
+        let terminator = ops.pop_if(|op| op.is_return() && op.results.is_empty() && op.regions.is_empty());
+        for op in ops {
+            self.op(op)?;
+        }
+        let fault = |error| Fault::new(error, last.as_ref().unwrap_or(owner));
+        let mut results = terminator.ok_or_else(|| fault(invalid!("a region must end with a return")))?.operands;
+        self.renumber(&mut results).map_err(fault)?;
+        Ok(results)
+    }
+
+    fn op(&mut self, mut op: syntax::Op) -> Located<()> {
+        let (dialect, name, location) = (op.dialect, op.name, op.location.clone());
+        let fault = |error: pjrt_core::Error| Fault::new(error.context(format_args!("{dialect}.{name}")), &location);
+        self.renumber(&mut op.operands).map_err(fault)?;
+        if self.is_inlined(&op) {
+            let body = op.regions.remove(0);
+            self.alias(body.parameters, &op.operands).map_err(fault)?;
+            let results = self.block(body.ops, &location)?;
+            return self.alias(op.results, &results).map_err(fault);
+        }
+        let mut regions = Vec::with_capacity(op.regions.len());
+        for region in std::mem::take(&mut op.regions) {
+            regions.push(self.region(region, &location)?);
+        }
+        self.place(op, regions).map_err(fault)
+    }
+
+    /// Whether the op only runs its one region on its operands.
+    fn is_inlined(&self, op: &syntax::Op) -> bool {
+        let ("sdy", [body]) = (op.dialect, &op.regions[..]) else { return false };
+        // Where the body sees only a shard, there are several devices whatever the module says.
+        let sees_all = || self.have_types(&op.operands, body.parameters.clone());
+        op.name == "named_computation" || op.name == "manual_computation" && self.one_partition && sees_all()
+    }
+
+    /// Whether the op's results are its operands.
+    fn is_identity(&self, op: &syntax::Op) -> bool {
+        match (op.dialect, op.name) {
+            ("builtin", "unrealized_conversion_cast") | ("tensor", "cast") => true,
+            ("sdy", "sharding_constraint" | "reshard" | "propagation_barrier" | "data_flow_edge") => true,
+            ("sdy", "all_gather" | "all_reduce" | "all_slice" | "all_to_all" | "collective_permute")
+            | ("sdy", "reduce_scatter" | "replicated_to_unreduced" | "sharded_to_unreduced") => self.one_partition,
+            _ => false,
+        }
+    }
+
+    /// Not inlined, to keep its locals out of the frames of the recursion over regions.
+    #[inline(never)]
+    fn place(&mut self, op: syntax::Op, regions: Vec<Region>) -> Result<()> {
+        ensure!(!op.is_return(), "a return must be the last op of its region, and has no results");
+        if self.is_identity(&op) {
+            return self.alias(op.results, &op.operands);
+        }
+        if (op.dialect, op.name) == ("sdy", "sharding_group") && op.results.is_empty() {
+            return Ok(());
+        }
+        let syntax::Op { dialect, name, operands, attributes, location, .. } = op;
+        let results = self.define(op.results)?;
+        let mut draft = Draft { dialect, name, attributes, operands, results, regions, location };
+        let kind = self.kind(&mut draft)?;
+        self.widen_operands(&kind, &mut draft)?;
+        if let (OpKind::Constant(literal), &[result]) = (&kind, &draft.results[..])
+            && dynamic::could_be_shape(literal)
+        {
+            self.shape_constants.insert(result, literal.clone());
+        }
+        let Draft { operands, results, regions, location, .. } = draft;
+        self.ops.push(Op { kind, operands, results, regions, location });
+        Ok(())
+    }
+
+    fn define(&mut self, values: Range<u32>) -> Result<Vec<ValueId>> {
+        let mut defined = Vec::with_capacity(values.len());
+        for value in values.map(|value| value as usize) {
+            let id = self.function.add_value(self.types.resolve(self.value_types[value])?.clone());
+            self.values[value] = Some(id);
+            defined.push(id);
+        }
+        Ok(defined)
+    }
+
+    fn have_types(&self, values: &[ValueId], like: Range<u32>) -> bool {
+        let expected = like.map(|value| self.types.resolve(self.value_types[value as usize]).ok());
+        values.iter().map(|&value| Some(self.function.type_of(value))).eq(expected)
+    }
+
+    /// Makes `values` other names for `targets`.
+    fn alias(&mut self, values: Range<u32>, targets: &[ValueId]) -> Result<()> {
+        values.clone().try_for_each(|value| self.types.resolve(self.value_types[value as usize]).map(drop))?;
+        ensure!(self.have_types(targets, values.clone()), "the values that it passes on must keep their types");
+        values.zip(targets).for_each(|(value, &target)| self.values[value as usize] = Some(target));
+        Ok(())
+    }
+
+    fn renumber(&self, operands: &mut [ValueId]) -> Result<()> {
+        for operand in operands {
+            *operand = self.values[operand.index()].ok_or_else(|| invalid!("a value is used before its definition"))?;
+        }
+        Ok(())
+    }
+
+    /// The shape of one of `values`, which have not been verified yet. `role` names them in errors.
+    fn shape(&self, role: &str, values: &[ValueId], index: usize) -> Result<&Shape> {
+        let value = values.get(index).ok_or_else(|| invalid!("{role} {index} is missing"))?;
+        self.function.type_of(*value).shape().ok_or_else(|| invalid!("{role} {index} must be a tensor"))
+    }
+
+    fn operand(&self, op: &Draft, index: usize) -> Result<&Shape> {
+        self.shape("operand", &op.operands, index)
+    }
+
+    fn result(&self, op: &Draft) -> Result<&Shape> {
+        self.shape("result", &op.results, 0)
+    }
+
+    /// Appends an op that `for_op` needs before it.
+    fn emit(&mut self, for_op: &Draft, kind: OpKind, operands: Vec<ValueId>, result: Shape) -> ValueId {
+        let result = self.function.add_value(Type::Tensor(result));
+        self.ops.push(Op {
+            kind,
+            operands,
+            results: vec![result],
+            regions: Vec::new(),
+            location: for_op.location.clone(),
+        });
+        result
+    }
+}

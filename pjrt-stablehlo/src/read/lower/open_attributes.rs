@@ -1,0 +1,80 @@
+//! Attributes that the IR keeps by name, in one form whichever format they came in.
+
+use crate::ir::{Attribute, Attributes};
+
+/// Shardy's attributes refer to meshes, which the IR does not keep.
+pub(super) fn without_shardings(mut attributes: Attributes) -> Attributes {
+    attributes.0.retain(|(name, value)| {
+        !name.starts_with("sdy.") && !matches!(value, Attribute::Opaque(text) if text.starts_with("#sdy"))
+    });
+    attributes
+}
+
+/// Sorts an op's attributes by name and drops those of StableHLO's that have their default value, which bytecode
+/// always spells out and text seldom does.
+pub(super) fn canonical(dialect: &str, attributes: Attributes) -> Attributes {
+    let mut attributes = without_shardings(attributes);
+    if dialect == "stablehlo" {
+        attributes.0.retain_mut(|(name, value)| {
+            normalise(name, value);
+            !is_default(name, value)
+        });
+        // Layouts come for both operands and results or for neither, even if one list is empty.
+        let layouts = ["operand_layouts", "result_layouts"];
+        if layouts.iter().all(|name| attributes.get(name).is_none_or(is_empty)) {
+            attributes.0.retain(|(name, _)| !layouts.contains(&name.as_str()));
+        }
+    }
+    attributes.0.sort_by(|a, b| a.0.cmp(&b.0));
+    attributes
+}
+
+fn normalise(name: &str, value: &mut Attribute) {
+    match value {
+        Attribute::Bool(true) if matches!(name, "use_global_device_ids" | "has_dynamic_root") => {
+            *value = Attribute::Unit
+        }
+        Attribute::Record { fields, .. } => {
+            fields.0.sort_by(|a, b| a.0.cmp(&b.0));
+            if name == "dimension_numbers" {
+                fields.0.retain(|(_, field)| !is_empty(field));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn is_default(name: &str, value: &Attribute) -> bool {
+    match name {
+        "use_global_device_ids" | "has_dynamic_root" | "is_host_transfer" | "indices_are_sorted" => {
+            *value == Attribute::Bool(false)
+        }
+        "api_version" => *value == Attribute::Integer(1),
+        "backend_config"
+        | "infeed_config"
+        | "outfeed_config"
+        | "layout"
+        | "output_operand_aliases"
+        | "result_tilings"
+        | "known_expanding_dimensions"
+        | "known_nonexpanding_dimensions"
+        | "source_target_pairs" => is_empty(value),
+        "window_strides" | "lhs_dilation" | "rhs_dilation" => all_are(value, &Attribute::Integer(1)),
+        "window_reversal" => all_are(value, &Attribute::Bool(false)),
+        "precision_config" => all_are(value, &Attribute::case("precision", "DEFAULT")),
+        _ => false,
+    }
+}
+
+fn is_empty(value: &Attribute) -> bool {
+    match value {
+        Attribute::String(bytes) => bytes.is_empty(),
+        Attribute::Array(items) => items.is_empty(),
+        Attribute::Dense(literal) => literal.shape().element_count() == 0,
+        _ => false,
+    }
+}
+
+fn all_are(value: &Attribute, default: &Attribute) -> bool {
+    matches!(value, Attribute::Array(items) if items.iter().all(|item| item == default))
+}

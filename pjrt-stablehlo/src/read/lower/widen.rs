@@ -1,0 +1,64 @@
+//! Conversions that ops leave implicit, made into ops of their own so that backends see one element type.
+
+use pjrt_core::{ElementType, Result, Shape};
+
+use super::{Draft, Lowering};
+use crate::ir::{OpKind, ValueId};
+use crate::verify::is_promotable;
+
+impl Lowering<'_> {
+    /// Anything ill-typed is left as it is, for the verifier to describe.
+    pub(super) fn widen_operands(&mut self, kind: &OpKind, op: &mut Draft) -> Result<()> {
+        match kind {
+            OpKind::Reduce { .. } | OpKind::ReduceWindow { .. } => self.promote(op, 0),
+            OpKind::Scatter { .. } => self.promote(op, 1),
+            OpKind::DotGeneral(_) => self.unify_factors(op, true),
+            OpKind::Convolution(_) => self.unify_factors(op, false),
+            _ => Ok(()),
+        }
+    }
+
+    fn element(&self, value: Option<&ValueId>) -> Option<ElementType> {
+        Some(self.function.type_of(*value?).shape()?.element()).filter(|&element| element != ElementType::Token)
+    }
+
+    /// Converts two lists of operands, with `gap` others between them, to the types that the body works in.
+    fn promote(&mut self, op: &mut Draft, gap: usize) -> Result<()> {
+        let count = op.operands.len() / 2;
+        for first in 0..count {
+            let working = self.element(op.regions.first().and_then(|body| body.results.get(first)));
+            for index in [first, count + gap + first] {
+                if let (Some(from), Some(to)) = (self.element(op.operands.get(index)), working)
+                    && is_promotable(from, to)
+                {
+                    self.convert_operand(op, index, to)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// MLIR accepts products of different floats, and for `dot_general` of any two types, though the specification
+    /// does not. JAX relies on that for 8-bit floats.
+    fn unify_factors(&mut self, op: &mut Draft, any_kinds: bool) -> Result<()> {
+        let elements = [op.operands.first(), op.operands.get(1), op.results.first()].map(|value| self.element(value));
+        let [Some(lhs), Some(rhs), Some(result)] = elements else { return Ok(()) };
+        let common = match (lhs, rhs) {
+            _ if lhs == rhs => return Ok(()),
+            (ElementType::F64, other) | (other, ElementType::F64) if other.is_float() => ElementType::F64,
+            _ if lhs.is_float() && rhs.is_float() => ElementType::F32,
+            _ if any_kinds => result,
+            _ => return Ok(()),
+        };
+        (0..2).try_for_each(|index| self.convert_operand(op, index, common))
+    }
+
+    pub(super) fn convert_operand(&mut self, op: &mut Draft, index: usize, element: ElementType) -> Result<()> {
+        let shape = self.operand(op, index)?;
+        if shape.element() != element {
+            let converted = Shape::new(element, shape.dims())?;
+            op.operands[index] = self.emit(op, OpKind::Convert, vec![op.operands[index]], converted);
+        }
+        Ok(())
+    }
+}
