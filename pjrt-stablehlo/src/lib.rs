@@ -7,6 +7,7 @@ mod evaluate;
 mod fault;
 pub mod ir;
 mod limits;
+mod print;
 mod read;
 pub mod selfcheck;
 mod verify;

@@ -10,6 +10,8 @@ pub(crate) const MAX_PROGRAM_BYTES: usize = 2 << 30;
 pub(crate) const MAX_OPS: usize = 5_000_000;
 /// Of regions and calls together, of tuples, and of attributes.
 pub(crate) const MAX_NESTING: usize = 200;
+/// A function's body is not nested in anything, and the innermost op may still have attributes and types.
+pub(crate) const MAX_SYNTAX_DEPTH: usize = MAX_NESTING + 4;
 /// Tuples share their parts, so a short program could otherwise spell an exponentially large one.
 const MAX_TUPLE_PARTS: usize = 100_000;
 

@@ -66,6 +66,12 @@ impl Attributes {
         self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
+    /// The mesh whose axes are a collective's replica groups.
+    pub(crate) fn replica_mesh(&self) -> Option<&str> {
+        let Attribute::Record { fields, .. } = self.get("replica_groups")? else { return None };
+        if let Attribute::Symbol(mesh) = fields.get("mesh")? { Some(mesh) } else { None }
+    }
+
     pub(crate) fn push(&mut self, name: &str, value: Attribute) {
         self.0.push((name.to_owned(), value));
     }

@@ -13,10 +13,11 @@ use std::sync::Arc;
 
 pub use attribute::{Attribute, Attributes};
 pub use literal::Literal;
+pub(crate) use name::INTEGER_LISTS;
 pub use op::*;
 use pjrt_core::{ElementType, Shape};
 
-/// A whole program.
+/// A whole program. It prints as StableHLO text that [`read`](crate::read) accepts.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Module {

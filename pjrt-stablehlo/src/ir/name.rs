@@ -101,3 +101,28 @@ impl Convolution {
         ["output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions"],
     ];
 }
+
+/// The attributes that list one number or flag per dimension, written `array<…>` now and `dense<…>` formerly.
+pub(crate) const INTEGER_LISTS: [&str; 21] = [
+    "base_dilations",
+    "broadcast_dimensions",
+    "broadcast_sizes",
+    "dimensions",
+    "edge_padding_high",
+    "edge_padding_low",
+    "fft_length",
+    "interior_padding",
+    "known_expanding_dimensions",
+    "known_nonexpanding_dimensions",
+    "lhs_dilation",
+    "limit_indices",
+    "permutation",
+    "rhs_dilation",
+    "slice_sizes",
+    "start_indices",
+    "strides",
+    "window_dilations",
+    "window_dimensions",
+    "window_reversal",
+    "window_strides",
+];

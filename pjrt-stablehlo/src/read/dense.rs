@@ -10,7 +10,8 @@ use crate::number::float_from_bits;
 pub(super) fn from_raw(shape: &Shape, mut bytes: Vec<u8>) -> Result<Literal> {
     let (element, count) = (shape.element(), shape.element_count());
     if element == ElementType::Pred {
-        if bytes.len() != count && bytes.len() == count.div_ceil(8) {
+        // A byte of all ones is a splat, however many elements there are.
+        if bytes != [0xff] && bytes.len() != count && bytes.len() == count.div_ceil(8) {
             bytes = (0..count).map(|i| bytes[i / 8] >> (i % 8) & 1).collect();
         }
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
@@ -47,7 +48,7 @@ pub(super) fn integers(literal: &Literal, limit: usize) -> Option<Vec<i64>> {
         return None;
     }
     let value = |index| {
-        let bits = literal.element_bytes(index).iter().rev().fold(0u64, |bits, &byte| bits << 8 | u64::from(byte));
+        let bits = little_endian(literal.element_bytes(index));
         match element.kind() {
             ElementKind::Signed => Some(sign_extend(bits, element.bits())),
             _ => i64::try_from(bits).ok(),
@@ -66,12 +67,17 @@ pub(super) fn scalar_attribute(element: ElementType, bits: u64) -> Attribute {
     }
 }
 
-fn sign_extend(bits: u64, width: usize) -> i64 {
+/// At most eight bytes as a number.
+pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+}
+
+pub(crate) fn sign_extend(bits: u64, width: usize) -> i64 {
     (bits << (64 - width)) as i64 >> (64 - width)
 }
 
 /// The `padding` attribute with these rows.
-pub(super) fn padding_table(pairs: &[Vec<i64>]) -> Result<Attribute> {
+pub(crate) fn padding_table(pairs: &[Vec<i64>]) -> Result<Attribute> {
     ensure!(pairs.iter().all(|pair| pair.len() == 2), "each dimension's padding must be a low and a high amount");
     let bytes = pairs.iter().flatten().flat_map(|amount| amount.to_le_bytes()).collect();
     from_elements(&Shape::new(ElementType::S64, [pairs.len(), 2])?, bytes).map(Attribute::Dense)

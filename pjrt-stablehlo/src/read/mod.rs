@@ -3,7 +3,8 @@
 //! [`text`] and [`bytecode`] only decode: both give a [`syntax::Program`] of generic ops with StableHLO's attribute
 //! names. [`lower`] alone knows what those mean, and turns them into the IR.
 
-mod dense;
+mod bytecode;
+pub(crate) mod dense;
 mod lower;
 mod syntax;
 mod text;
@@ -32,6 +33,9 @@ use crate::verify::verify_located;
 /// ```
 pub fn read(bytes: &[u8], source_name: Option<&str>) -> Result<Module> {
     ensure!(bytes.len() <= MAX_PROGRAM_BYTES, "a program of {} bytes is over the limit of 2 GiB", bytes.len());
+    if let Some(bytecode) = bytecode::find(bytes) {
+        return bytecode::parse(bytecode, source_name).and_then(finish).map_err(|fault| fault.into_error());
+    }
     let source = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     text::parse(source, source_name).and_then(finish).map_err(|fault| fault.with_excerpt(source))
 }

@@ -37,7 +37,7 @@ impl Program<'_> {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Signature {
     pub parameters: Vec<TypeId>,
     pub results: Vec<TypeId>,
@@ -153,6 +153,10 @@ pub(super) struct Budget(usize);
 impl Budget {
     pub fn new(bytes: usize) -> Self {
         Self(bytes)
+    }
+
+    pub fn grant(&mut self, bytes: usize) {
+        self.0 = self.0.saturating_add(bytes);
     }
 
     pub fn spend(&mut self, bytes: usize) -> Result<()> {

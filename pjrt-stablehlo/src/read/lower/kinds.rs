@@ -3,7 +3,7 @@
 use pjrt_core::{ElementKind, Result};
 
 use super::fields::{Fields, missing};
-use super::open_attributes::canonical;
+use super::open_attributes::{canonical, without_shardings};
 use super::{Draft, Lowering, dimensions};
 use crate::fault::{ensure, invalid};
 use crate::ir::{
@@ -144,12 +144,12 @@ impl Lowering<'_> {
             None => "NOTYPE",
         };
         let lhs = self.operand(op, 0)?;
-        let natural = match lhs.element().kind() {
-            ElementKind::Signed => "SIGNED",
-            ElementKind::Unsigned | ElementKind::Boolean => "UNSIGNED",
-            _ => "FLOAT",
-        };
-        ensure!([natural, "NOTYPE", "TOTALORDER"].contains(&order), "{lhs} cannot be compared as {order}");
+        // StableHLO's own tests compare floats as SIGNED, so only a type that would change the answer is refused.
+        let contradicts = matches!(
+            (lhs.element().kind(), order),
+            (ElementKind::Signed, "UNSIGNED" | "FLOAT") | (ElementKind::Unsigned, "SIGNED" | "FLOAT")
+        );
+        ensure!(!contradicts, "{lhs} cannot be compared as {order}");
         Ok(OpKind::Compare { direction, total_order: order == "TOTALORDER" })
     }
 
@@ -173,12 +173,10 @@ impl Lowering<'_> {
     }
 
     fn other(&self, op: &mut Draft) -> Result<OpKind> {
-        if let Some(Attribute::Record { fields, .. }) = op.attributes.get("replica_groups")
-            && let Some(Attribute::Symbol(mesh)) = fields.get("mesh")
-        {
+        if let Some(mesh) = op.attributes.replica_mesh() {
             ensure!(self.meshes.contains(mesh), "the replica groups name @{mesh}, but there is no such mesh");
         }
-        let attributes = canonical(op.dialect, std::mem::take(&mut op.attributes));
+        let attributes = canonical(op.dialect, op.name, std::mem::take(&mut op.attributes));
         Ok(OpKind::Other { name: format!("{}.{}", op.dialect, op.name), attributes })
     }
 }
@@ -220,7 +218,7 @@ fn custom_call(op: &mut Draft) -> Result<OpKind> {
     attributes
         .0
         .retain(|(name, _)| !["call_target_name", "has_side_effect", "called_computations"].contains(&name.as_str()));
-    let attributes = canonical(op.dialect, attributes);
+    let attributes = canonical(op.dialect, op.name, attributes);
     Ok(OpKind::CustomCall(Box::new(CustomCall { target, has_side_effect, called_computations, attributes })))
 }
 
@@ -229,7 +227,7 @@ fn composite(op: &mut Draft) -> Result<OpKind> {
     let (name, decomposition) = (fields.text("name")?.to_owned(), fields.symbol("decomposition")?);
     ensure!(name.contains('.'), "the name `{name}` must have a namespace, as in `my.{name}`");
     let attributes = match op.attributes.take("composite_attributes") {
-        Some(Attribute::Dictionary(attributes)) => attributes,
+        Some(Attribute::Dictionary(attributes)) => without_shardings(attributes),
         Some(_) => return Err(invalid!("`composite_attributes` must be a dictionary")),
         None => Attributes::default(),
     };

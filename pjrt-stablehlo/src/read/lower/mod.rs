@@ -149,7 +149,8 @@ impl Lowering<'_> {
     fn is_identity(&self, op: &syntax::Op) -> bool {
         match (op.dialect, op.name) {
             ("builtin", "unrealized_conversion_cast") | ("tensor", "cast") => true,
-            ("sdy", "sharding_constraint" | "reshard" | "propagation_barrier" | "data_flow_edge") => true,
+            ("sdy", "sharding_constraint" | "reshard" | "propagation_barrier") => true,
+            ("sdy", "data_flow_edge" | "func_data_flow_edge") => true,
             ("sdy", "all_gather" | "all_reduce" | "all_slice" | "all_to_all" | "collective_permute")
             | ("sdy", "reduce_scatter" | "replicated_to_unreduced" | "sharded_to_unreduced") => self.one_partition,
             _ => false,

@@ -1,24 +1,33 @@
 //! Attributes that the IR keeps by name, in one form whichever format they came in.
 
-use crate::ir::{Attribute, Attributes};
+use pjrt_core::{ElementType, Shape};
 
-/// Shardy's attributes refer to meshes, which the IR does not keep.
+use crate::ir::{Attribute, Attributes, INTEGER_LISTS};
+use crate::read::dense;
+
+/// Shardy's attributes refer to meshes, which the IR does not keep. The rest are sorted, as in bytecode.
 pub(super) fn without_shardings(mut attributes: Attributes) -> Attributes {
     attributes.0.retain(|(name, value)| {
         !name.starts_with("sdy.") && !matches!(value, Attribute::Opaque(text) if text.starts_with("#sdy"))
     });
+    attributes.0.sort_by(|a, b| a.0.cmp(&b.0));
     attributes
 }
 
 /// Sorts an op's attributes by name and drops those of StableHLO's that have their default value, which bytecode
 /// always spells out and text seldom does.
-pub(super) fn canonical(dialect: &str, attributes: Attributes) -> Attributes {
+pub(super) fn canonical(dialect: &str, op: &str, attributes: Attributes) -> Attributes {
     let mut attributes = without_shardings(attributes);
     if dialect == "stablehlo" {
         attributes.0.retain_mut(|(name, value)| {
             normalise(name, value);
             !is_default(name, value)
         });
+        if !matches!(op, "send" | "recv") {
+            forget_channel_type(&mut attributes);
+        }
+        // The oldest `dynamic_conv` has this beside the operand that overrides it.
+        attributes.0.retain(|(name, _)| (op, name.as_str()) != ("dynamic_conv", "padding"));
         // Layouts come for both operands and results or for neither, even if one list is empty.
         let layouts = ["operand_layouts", "result_layouts"];
         if layouts.iter().all(|name| attributes.get(name).is_none_or(is_empty)) {
@@ -36,11 +45,37 @@ fn normalise(name: &str, value: &mut Attribute) {
         }
         Attribute::Record { fields, .. } => {
             fields.0.sort_by(|a, b| a.0.cmp(&b.0));
+            fields.0.iter_mut().for_each(|(_, field)| as_list(field));
             if name == "dimension_numbers" {
                 fields.0.retain(|(_, field)| !is_empty(field));
             }
         }
+        _ if INTEGER_LISTS.contains(&name) => as_list(value),
         _ => {}
+    }
+}
+
+/// Turns a short `dense<…>` vector into an array.
+fn as_list(value: &mut Attribute) {
+    if let Attribute::Dense(literal) = value
+        && literal.shape().rank() == 1
+        && let Some(items) = dense::integers(literal, Shape::MAX_RANK)
+    {
+        *value = match literal.shape().element() {
+            ElementType::Pred => Attribute::Array(items.iter().map(|&item| Attribute::Bool(item != 0)).collect()),
+            _ => Attribute::integers(items),
+        };
+    }
+}
+
+/// Of a collective's channel only the handle has a meaning, and 0 is no channel.
+fn forget_channel_type(attributes: &mut Attributes) {
+    let Some(Attribute::Record { fields, .. }) = attributes.get("channel_handle") else { return };
+    let handle = fields.get("handle").filter(|&handle| *handle != Attribute::Integer(0)).cloned();
+    attributes.take("channel_handle");
+    if let Some(handle) = handle {
+        let fields = vec![("handle".to_owned(), handle), ("type".to_owned(), Attribute::Integer(0))];
+        attributes.push("channel_handle", Attribute::record("channel_handle", Attributes(fields)));
     }
 }
 

@@ -12,6 +12,8 @@ use crate::ir::Location;
 pub(super) struct Cursor<'a> {
     text: &'a str,
     offset: usize,
+    /// Where the last token ended, before any space and comments.
+    last_end: usize,
     line: u32,
     line_start: usize,
 }
@@ -22,7 +24,7 @@ fn continues_word(byte: u8) -> bool {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Self {
-        let mut cursor = Self { text, offset: 0, line: 1, line_start: 0 };
+        let mut cursor = Self { text, offset: 0, last_end: 0, line: 1, line_start: 0 };
         cursor.advance(0);
         cursor
     }
@@ -43,6 +45,7 @@ impl<'a> Cursor<'a> {
     /// Moves over `length` bytes without a line break, then over space and comments.
     pub fn advance(&mut self, length: usize) {
         self.offset += length;
+        self.last_end = self.offset;
         loop {
             match self.peek() {
                 b' ' | b'\t' | b'\r' => self.offset += 1,
@@ -70,9 +73,9 @@ impl<'a> Cursor<'a> {
         token
     }
 
-    /// The text from `start` to here.
+    /// The tokens from `start` to here, of which there must be one.
     pub fn since(&self, start: &Self) -> &'a str {
-        self.text[start.offset..self.offset].trim_ascii_end()
+        &self.text[start.offset..self.last_end]
     }
 
     #[inline]

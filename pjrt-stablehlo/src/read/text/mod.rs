@@ -20,7 +20,7 @@ use super::syntax::{Budget, Program};
 use super::types::TypeId;
 use crate::fault::{Fault, Located, invalid};
 use crate::ir::Location;
-use crate::limits::{self, MAX_NESTING};
+use crate::limits::{self, MAX_SYNTAX_DEPTH};
 use cursor::Cursor;
 
 pub(super) fn parse<'a>(source: &'a [u8], source_name: Option<&str>) -> Located<Program<'a>> {
@@ -87,8 +87,7 @@ impl<'a> Parser<'a> {
 
     /// Every recursion goes through here, which bounds the stack.
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Located<T>) -> Located<T> {
-        // A function's body is not nested in anything, and the innermost op may still have attributes and types.
-        if self.depth > MAX_NESTING + 4 {
+        if self.depth > MAX_SYNTAX_DEPTH {
             return Err(self.at.fault(limits::too_deep()));
         }
         self.depth += 1;

@@ -1,0 +1,67 @@
+//! Source locations, reduced to the innermost place that has a file and a line.
+
+use std::sync::Arc;
+
+use pjrt_core::Result;
+
+use super::Decoder;
+use super::bytes::Bytes;
+use super::tables::Code::Builtin;
+use crate::ir::Location;
+
+/// A traceback nests as deep as the stack that it describes, but its useful end is near the top.
+const SEARCH_DEPTH: usize = 32;
+
+impl Decoder<'_, '_> {
+    pub(super) fn location(&mut self, bytes: &mut Bytes) -> Result<Option<Location>> {
+        self.place(bytes, 0)
+    }
+
+    fn place(&mut self, bytes: &mut Bytes, depth: usize) -> Result<Option<Location>> {
+        let index = self.tables.attribute_index(bytes)?;
+        if let Some(place) = self.places.get(&index) {
+            return Ok(place.clone());
+        }
+        if depth > SEARCH_DEPTH {
+            return Ok(None);
+        }
+        // A location that refers to itself finds this.
+        self.places.insert(index, None);
+        let (code, mut bytes) = self.tables.attributes[index].open()?;
+        let bytes = &mut bytes;
+        let place = match code {
+            // A call site: the callee, then the caller.
+            Builtin(10) => self.first_place(bytes, 2, depth)?,
+            Builtin(11) => Some(self.file_place(bytes, |_| Ok(2))?),
+            // Several locations fused.
+            Builtin(12 | 13) => bytes.count().and_then(|count| self.first_place(bytes, count, depth))?,
+            // A name for another location.
+            Builtin(14) => bytes.number().and_then(|_| self.first_place(bytes, 1, depth))?,
+            // A range, which starts like a single place but says how many numbers it has.
+            Builtin(22) => Some(self.file_place(bytes, Bytes::number)?),
+            _ => None,
+        };
+        let place = place.filter(|place| place.line > 0);
+        self.places.insert(index, place.clone());
+        Ok(place)
+    }
+
+    fn first_place(&mut self, bytes: &mut Bytes, count: usize, depth: usize) -> Result<Option<Location>> {
+        (0..count).find_map(|_| self.place(bytes, depth + 1).transpose()).transpose()
+    }
+
+    fn file_place<'b>(
+        &mut self,
+        bytes: &mut Bytes<'b>,
+        number_count: impl FnOnce(&mut Bytes<'b>) -> Result<u64>,
+    ) -> Result<Location> {
+        let name = self.tables.attribute_index(bytes)?;
+        if !self.file_names.contains_key(&name) {
+            let file = Arc::from(String::from_utf8_lossy(self.string_at(name)?));
+            self.file_names.insert(name, file);
+        }
+        let count = number_count(bytes)?;
+        let mut next = |position| if position < count { bytes.number().map(|number| number as u32) } else { Ok(0) };
+        Ok(Location { file: self.file_names.get(&name).cloned(), line: next(0)?, column: next(1)? })
+    }
+}
