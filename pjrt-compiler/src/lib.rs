@@ -1,10 +1,63 @@
-//! Turns a StableHLO program into a [`Plan`](plan::Plan) of fused kernels and planned memory, for any device.
+//! Turns a StableHLO program into a [`Plan`] of fused kernels and planned memory, for any device.
 //!
 //! This crate serves the backends of this workspace, and changes with them: it is not a stable interface.
 
 #![forbid(unsafe_code)]
 
+mod emit;
+mod fuse;
+mod graph;
+mod lower;
+mod memory;
 pub mod plan;
+mod signature;
 mod target;
 
+use pjrt_core::{Error, Program, Result};
+use pjrt_stablehlo::ir::Module;
+use plan::{Place, Plan};
+use signature::Signature;
 pub use target::Target;
+
+/// Reads, verifies and compiles a program.
+pub fn compile_program(program: Program<'_>, target: &Target) -> Result<Plan> {
+    if program.format != Program::MLIR {
+        let (format, known) = (program.format, Program::MLIR);
+        return Err(Error::invalid_argument(format!("unknown program format `{format}`: expected `{known}`")));
+    }
+    compile(&pjrt_stablehlo::read(program.code, program.source_name)?, target)
+}
+
+/// Compiles a module that has been verified.
+pub fn compile(module: &Module, target: &Target) -> Result<Plan> {
+    let entry = module.entry().ok_or_else(|| Error::invalid_argument("the program has no function `@main`"))?;
+    let signature = Signature::of(module, entry)?;
+    let program = lower::lower(module, entry, target)?;
+
+    let mut emitter = emit::Emitter::new(&program, target);
+    let results = signature.results.iter().enumerate();
+    let results: Vec<_> =
+        results.map(|(i, shape)| emitter.buffers.add(shape.device_bytes(), Some(Place::Result(i)))).collect();
+    let parameters = signature.parameters.iter().enumerate();
+    let mut parameters: Vec<_> =
+        parameters.map(|(i, shape)| emitter.buffers.add(shape.device_bytes(), Some(Place::Argument(i)))).collect();
+    signature.aliases.iter().for_each(|&(parameter, result)| parameters[parameter] = results[result]);
+    let (steps, _) = emitter.graph(&program.graph, &parameters, &results);
+    let (buffers, arena_bytes) = memory::lay_out(emitter.buffers, &steps, target.alignment)?;
+
+    let Signature { name, parameters, results, result_memory_kinds, aliases, replicas, partitions } = signature;
+    let constants = emitter.constants;
+    Ok(Plan {
+        name,
+        parameters,
+        results,
+        result_memory_kinds,
+        aliases,
+        replicas,
+        partitions,
+        constants,
+        arena_bytes,
+        buffers,
+        steps,
+    })
+}

@@ -1,5 +1,7 @@
 //! The little that the compiler needs to know of a device.
 
+use pjrt_core::{ClientOptions, Result};
+
 /// What a backend's steps can do, and how it wants work cut up.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -19,5 +21,12 @@ pub struct Target {
 impl Default for Target {
     fn default() -> Self {
         Self { alignment: 64, plain_products: false, narrow_products: false, reduction_parts: 64, fuse: true }
+    }
+}
+
+impl Target {
+    /// The default, with the `fusion` switch that every backend has.
+    pub fn from_options(options: &ClientOptions) -> Result<Self> {
+        Ok(Self { fuse: options.get_flag("fusion")?.unwrap_or(true), ..Self::default() })
     }
 }

@@ -1,14 +1,18 @@
 //! What the compiler gives a backend: steps to run in order, and where every buffer lies.
 
+mod cost;
+mod explain;
 mod kernel;
 mod library;
 mod scalar;
 
 use std::sync::Arc;
 
+pub use cost::Work;
 pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, Store};
 pub use library::{Array, Order, Product, ProductAxis, Scan, Scatter};
-use pjrt_core::Shape;
+use pjrt_core::backend::ProgramInfo;
+use pjrt_core::{Alias, Cost, MemoryKind, Shape};
 use pjrt_stablehlo::ir::Location;
 pub use scalar::{Op, Scalar};
 
@@ -26,6 +30,10 @@ pub struct Plan {
     pub result_memory_kinds: Vec<Option<String>>,
     /// Pairs of a parameter and a result that must be given the same memory.
     pub aliases: Vec<(usize, usize)>,
+    /// The number of replicas that the program declares.
+    pub replicas: usize,
+    /// The number of partitions that the program declares.
+    pub partitions: usize,
     /// The contents of [`Place::Constant`]. They are not aligned.
     pub constants: Vec<Arc<Vec<u8>>>,
     /// The size of the one block of temporary memory that a launch needs.
@@ -40,6 +48,19 @@ impl Plan {
     /// Where a buffer lies.
     pub fn place(&self, buffer: BufferId) -> Place {
         self.buffers[buffer.index()].place
+    }
+
+    /// What core needs to know in order to launch it.
+    pub fn info(&self) -> ProgramInfo {
+        let mut info = ProgramInfo::new(&self.name, self.parameters.clone(), self.results.clone());
+        info.result_memory_kinds =
+            self.result_memory_kinds.iter().map(|kind| kind.as_ref().map(MemoryKind::new)).collect();
+        info.aliases = self.aliases.iter().map(|&(parameter, result)| Alias { parameter, result }).collect();
+        info.temporary_bytes = self.arena_bytes;
+        let work = self.work_of_all(&self.steps);
+        info.cost = Cost::new(work.operations as _, work.bytes as _);
+        (info.replicas, info.partitions) = (self.replicas, self.partitions);
+        info
     }
 }
 
@@ -138,6 +159,31 @@ impl Action {
             Self::While { condition, body, .. } => vec![condition, body],
             Self::Case { branches, .. } => branches.iter().map(Vec::as_slice).collect(),
             _ => Vec::new(),
+        }
+    }
+
+    /// Visits the buffers that this action names itself, leaving out those of the steps inside it.
+    pub fn for_each_buffer(&self, mut visit: impl FnMut(BufferId)) {
+        let buffers = |arrays: &[Array]| arrays.iter().map(|array| array.buffer).collect::<Vec<_>>();
+        match self {
+            Self::Kernel(kernel) => {
+                kernel.loads().for_each(|(access, _)| visit(access.buffer));
+                kernel.stores.iter().for_each(|store| visit(store.access.buffer));
+            }
+            Self::Product(product) => {
+                [product.lhs, product.rhs, product.out].iter().for_each(|array| visit(array.buffer))
+            }
+            Self::Scan(scan) => {
+                buffers(&scan.inputs).iter().chain(&scan.initial).chain(&scan.outputs).copied().for_each(visit)
+            }
+            Self::Scatter(scatter) => {
+                visit(scatter.starts.buffer);
+                buffers(&scatter.targets).iter().chain(&scatter.updates).copied().for_each(visit);
+            }
+            Self::Order(order) => buffers(&order.keys).into_iter().chain([order.positions]).for_each(visit),
+            Self::Copy { from, to, .. } => [*from, *to].into_iter().for_each(visit),
+            Self::Repeat { .. } => {}
+            Self::While { flag: buffer, .. } | Self::Case { selector: buffer, .. } => visit(*buffer),
         }
     }
 }

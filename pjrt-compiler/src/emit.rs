@@ -1,0 +1,252 @@
+//! Turns fused graphs into steps over buffers.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::Target;
+use crate::fuse::{self, Fused, Fusion, strided_source};
+use crate::graph::{Block, Compound, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips, dense_strides, size_of};
+use crate::memory::{self, Buffers, Pending};
+use crate::plan::{Action, Array, BufferId, ExprKind, Order, Place, Product, ProductAxis, Scan, Scatter, Step};
+
+pub struct Emitter<'a> {
+    program: &'a Program,
+    target: &'a Target,
+    pub buffers: Buffers,
+    /// The constants that steps use, in the order of [`Place::Constant`].
+    pub constants: Vec<Arc<Vec<u8>>>,
+    constant_buffers: FxHashMap<usize, BufferId>,
+}
+
+/// The buffers of one graph's nodes.
+struct Homes<'a> {
+    graph: &'a Graph,
+    buffers: Vec<Option<BufferId>>,
+    compound_results: FxHashMap<NodeId, Vec<BufferId>>,
+}
+
+impl Homes<'_> {
+    fn of(&self, id: NodeId) -> BufferId {
+        self.buffers[id.index()].expect("what is read from memory is stored")
+    }
+
+    fn array(&self, id: NodeId) -> Array {
+        Array { buffer: self.of(id), scalar: self.graph[id].scalar }
+    }
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(program: &'a Program, target: &'a Target) -> Self {
+        Self {
+            program,
+            target,
+            buffers: Buffers::default(),
+            constants: Vec::new(),
+            constant_buffers: FxHashMap::default(),
+        }
+    }
+
+    /// The steps of a graph, and the buffers of its results. Those that have a destination end in it.
+    pub fn graph(
+        &mut self,
+        graph: &Graph,
+        parameters: &[BufferId],
+        destinations: &[BufferId],
+    ) -> (Vec<Step>, Vec<BufferId>) {
+        let mut fusion = fuse::fuse(graph, self.program, self.target);
+        let homes = self.homes(graph, &fusion, parameters);
+        let mut pending = Vec::new();
+        for id in graph.ids() {
+            if let Some(fused) = fusion.kernels[id.index()].take() {
+                pending.push(self.kernel(&homes, id, fused));
+            }
+            match graph[id].kind {
+                Kind::Product { full_precision } => {
+                    pending.push(self.product(&homes, id, fusion.written_through.get(&id).copied(), full_precision));
+                }
+                Kind::Compound(index) => pending.push(self.compound(&homes, id, &self.program.compounds[index])),
+                _ => {}
+            }
+        }
+        let results: Vec<BufferId> = graph.results.iter().map(|&result| homes.of(result)).collect();
+        let placed: Vec<_> =
+            results.iter().enumerate().map(|(i, &result)| (result, destinations.get(i).copied())).collect();
+        (memory::bind(&mut self.buffers, pending, &placed), results)
+    }
+
+    fn homes<'g>(&mut self, graph: &'g Graph, fusion: &Fusion, parameters: &[BufferId]) -> Homes<'g> {
+        let mut homes =
+            Homes { graph, buffers: Vec::with_capacity(graph.nodes.len()), compound_results: FxHashMap::default() };
+        for id in graph.ids() {
+            let node = &graph[id];
+            let is_transposed_product =
+                node.operands.first().is_some_and(|source| fusion.written_through.get(source) == Some(&id));
+            let buffer = match node.kind {
+                Kind::Compound(index) => {
+                    let results = self.program.compounds[index].results.iter();
+                    let results = results
+                        .map(|(scalar, dims)| self.buffers.add(size_of(dims).saturating_mul(scalar.bytes()), None));
+                    homes.compound_results.insert(id, results.collect());
+                    None
+                }
+                Kind::Product { .. } | Kind::Update(_) | Kind::Copy => Some(self.buffers.add(node.bytes(), None)),
+                _ if !fusion.stored[id.index()] => None,
+                _ if fusion.shares_operand[id.index()] || is_transposed_product => Some(homes.of(node.operands[0])),
+                Kind::Parameter(index) => Some(parameters[index]),
+                Kind::Ids => Some(self.buffers.add(node.bytes(), Some(Place::Ids))),
+                Kind::Constant(index) => Some(self.constant(index)),
+                Kind::Result(index) => Some(homes.compound_results[&node.operands[0]][index]),
+                _ => Some(self.buffers.add(node.bytes(), None)),
+            };
+            homes.buffers.push(buffer);
+        }
+        homes
+    }
+
+    fn constant(&mut self, index: usize) -> BufferId {
+        *self.constant_buffers.entry(index).or_insert_with(|| {
+            let bytes = &self.program.constants[index];
+            self.constants.push(bytes.clone());
+            self.buffers.add(bytes.len(), Some(Place::Constant(self.constants.len() - 1)))
+        })
+    }
+
+    fn step(&self, action: Action, origins: &[u32]) -> Step {
+        Step { action, origins: origins.iter().map(|&origin| self.program.origins[origin as usize].clone()).collect() }
+    }
+
+    fn kernel(&self, homes: &Homes, root: NodeId, Fused { mut kernel, origins }: Fused) -> Pending {
+        let (mut reads, mut writes) = (Vec::new(), Vec::new());
+        let rename = |buffer: &mut BufferId, list: &mut Vec<BufferId>| {
+            *buffer = homes.of(NodeId(buffer.0));
+            list.push(*buffer);
+        };
+        for expr in &mut kernel.exprs {
+            if let ExprKind::Load(access) = &mut expr.kind {
+                rename(&mut access.buffer, &mut reads);
+            }
+        }
+        kernel.stores.iter_mut().for_each(|store| rename(&mut store.access.buffer, &mut writes));
+        let node = &homes.graph[root];
+        let ties = match node.kind {
+            Kind::Update(_) if homes.graph[node.operands[0]].kind != Kind::Uninit => {
+                vec![(homes.of(node.operands[0]), homes.of(root))]
+            }
+            _ => Vec::new(),
+        };
+        Pending { step: self.step(Action::Kernel(kernel), &origins), reads, writes, ties }
+    }
+
+    fn product(&self, homes: &Homes, id: NodeId, transposed: Option<NodeId>, full_precision: bool) -> Pending {
+        let (graph, node) = (homes.graph, &homes.graph[id]);
+        let [(lhs, lhs_index), (rhs, rhs_index)] = [0, 1].map(|i| strided_source(graph, node.operands[i]));
+        let mut product = Product {
+            lhs: homes.array(lhs),
+            rhs: homes.array(rhs),
+            out: homes.array(id),
+            offsets: [lhs_index.offset as usize, rhs_index.offset as usize],
+            batch: Vec::new(),
+            m: Vec::new(),
+            n: Vec::new(),
+            k: Vec::new(),
+            full_precision,
+        };
+        let out_strides =
+            transposed.map_or_else(|| dense_strides(&node.dims).to_vec(), |view| strides_through(&graph[view]));
+        for (d, (&in_lhs, &in_rhs)) in
+            graph[node.operands[0]].dims.iter().zip(&graph[node.operands[1]].dims).enumerate()
+        {
+            let axes = match (in_lhs > 1, in_rhs > 1) {
+                (false, false) => continue,
+                _ if d >= node.dims.len() => &mut product.k,
+                (true, true) => &mut product.batch,
+                (true, false) => &mut product.m,
+                (false, true) => &mut product.n,
+            };
+            let out = out_strides.get(d).copied().unwrap_or(0);
+            axes.push(ProductAxis {
+                extent: in_lhs.max(in_rhs),
+                lhs: lhs_index.stride(d),
+                rhs: rhs_index.stride(d),
+                out,
+            });
+        }
+        let (reads, writes) = (vec![product.lhs.buffer, product.rhs.buffer], vec![product.out.buffer]);
+        Pending {
+            step: self.step(Action::Product(product), &[graph.origins[id.index()]]),
+            reads,
+            writes,
+            ties: Vec::new(),
+        }
+    }
+
+    fn compound(&mut self, homes: &Homes, id: NodeId, compound: &Compound) -> Pending {
+        let (graph, ids) = (homes.graph, &homes.graph[id].operands);
+        let arrays: Vec<Array> = ids.iter().map(|&operand| homes.array(operand)).collect();
+        let operands: Vec<BufferId> = arrays.iter().map(|array| array.buffer).collect();
+        let results = homes.compound_results[&id].clone();
+        let count = results.len();
+        let mut block = |block: &Block, carried: &[BufferId], destinations: &[BufferId]| {
+            self.graph(&block.graph, &[carried, &operands[block.captures.clone()]].concat(), destinations)
+        };
+        let action = match &compound.kind {
+            CompoundKind::Scan { extents, only_last, combine } => Action::Scan(Scan {
+                inputs: arrays[..count].to_vec(),
+                initial: operands[count..].to_vec(),
+                outputs: results.clone(),
+                extents: *extents,
+                only_last: *only_last,
+                combine: combine.clone(),
+            }),
+            CompoundKind::Scatter { window, unique, combine } => Action::Scatter(Scatter {
+                targets: arrays.iter().zip(&results).map(|(old, &buffer)| Array { buffer, ..*old }).collect(),
+                target_elements: graph[ids[0]].size(),
+                starts: arrays[count],
+                updates: operands[count + 1..].to_vec(),
+                count: graph[ids[count]].size(),
+                window: window.clone(),
+                unique: *unique,
+                combine: combine.clone(),
+            }),
+            CompoundKind::Order { comparator } => {
+                let (&length, rows) = graph[ids[0]].dims.split_last().expect("a dimension to order");
+                let (keep, rows) = (compound.results[0].1[rows.len()], size_of(rows));
+                Action::Order(Order {
+                    keys: arrays,
+                    comparator: comparator.clone(),
+                    positions: results[0],
+                    rows,
+                    length,
+                    keep,
+                })
+            }
+            CompoundKind::Loop { trips: Trips::Known(count), body } => {
+                Action::Repeat { count: *count, body: block(body, &results, &results).0 }
+            }
+            CompoundKind::Loop { trips: Trips::While(condition), body } => {
+                let (condition, flag) = block(condition, &results, &[]);
+                Action::While { condition, flag: flag[0], body: block(body, &results, &results).0 }
+            }
+            CompoundKind::Case { branches } => Action::Case {
+                selector: operands[0],
+                branches: branches.iter().map(|branch| block(branch, &[], &results).0).collect(),
+            },
+        };
+        let (updated, read) = operands.split_at(compound.updated_operands());
+        let ties = updated
+            .iter()
+            .copied()
+            .zip(results.iter().copied())
+            .filter(|&(_, new)| self.buffers.bytes(new) > 0)
+            .collect();
+        Pending { step: self.step(action, &[graph.origins[id.index()]]), reads: read.to_vec(), writes: results, ties }
+    }
+}
+
+/// The stride in `view`, a transposition, of each dimension of its source.
+fn strides_through(view: &Node) -> Vec<i64> {
+    let Kind::View(map) = &view.kind else { unreachable!("a product writes through views only") };
+    let strides = dense_strides(&view.dims);
+    map.0.iter().map(|coordinate| coordinate.axes.first().map_or(0, |&(axis, _)| strides[axis])).collect()
+}

@@ -1,0 +1,278 @@
+//! Decides which nodes are stored, and builds the kernels that compute the rest on the fly.
+//!
+//! One pass runs from the last node to the first. A kernel *requests* each operand at an index made of its own axes.
+//! By the time a node is reached all its requests are in, and it is either inlined into them all, or stored and loaded.
+//! A stored node becomes a further output of its first user where that visits each element once, and otherwise the
+//! root of a new kernel.
+
+mod analysis;
+mod draft;
+mod finish;
+
+use analysis::Analysis;
+pub use analysis::strided_source;
+use draft::{Definition, Draft, Slot};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::Target;
+use crate::graph::{Coordinate, Graph, IndexMap, Kind, NodeId, Program};
+use crate::plan::Kernel;
+
+/// Bounds the code that one node can give rise to.
+const MAX_REQUESTS: usize = 32;
+/// Bounds the size of a kernel, for backends whose compilers are slower than linear.
+const MAX_SLOTS: usize = 4096;
+/// The cost of starting a kernel, in additions.
+const KERNEL_COST: f32 = 4096.0;
+/// Below this many elements an expression costs as much as if it had them.
+const MIN_EVALUATIONS: f32 = 64.0;
+
+/// A kernel whose buffers are still numbered as the nodes that they hold.
+pub struct Fused {
+    pub kernel: Kernel,
+    pub origins: Vec<u32>,
+}
+
+/// What to do at each node, in the order of the graph.
+pub struct Fusion {
+    /// Whether the node is in memory.
+    pub stored: Vec<bool>,
+    /// The kernel that runs at this node.
+    pub kernels: Vec<Option<Fused>>,
+    /// For a stored node that only shares its operand's memory.
+    pub shares_operand: Vec<bool>,
+    /// For a product that writes straight into its only user, a transposition.
+    pub written_through: FxHashMap<NodeId, NodeId>,
+}
+
+struct Request {
+    draft: usize,
+    slot: Slot,
+    index: IndexMap,
+}
+
+struct Fuser<'a> {
+    graph: &'a Graph,
+    analysis: Analysis,
+    enabled: bool,
+    drafts: Vec<Draft>,
+    requests: Vec<Vec<Request>>,
+    requested: FxHashMap<(NodeId, usize, IndexMap), Slot>,
+}
+
+pub fn fuse(graph: &Graph, program: &Program, target: &Target) -> Fusion {
+    let mut fuser = Fuser {
+        graph,
+        analysis: Analysis::of(graph, program, target),
+        enabled: target.fuse,
+        drafts: Vec::new(),
+        requests: graph.ids().map(|_| Vec::new()).collect(),
+        requested: FxHashMap::default(),
+    };
+    graph.ids().rev().for_each(|id| fuser.visit(id));
+    let mut kernels: Vec<_> = graph.ids().map(|_| None).collect();
+    for draft in fuser.drafts {
+        let root = draft.root;
+        kernels[root.index()] = Some(finish::finish(draft));
+    }
+    let Analysis { needed_at, shares_operand, written_through, .. } = fuser.analysis;
+    Fusion { stored: needed_at.iter().map(Option::is_some).collect(), kernels, shares_operand, written_through }
+}
+
+impl Fuser<'_> {
+    fn visit(&mut self, id: NodeId) {
+        let node = &self.graph[id];
+        let requests = std::mem::take(&mut self.requests[id.index()]);
+        match &node.kind {
+            _ if node.size() == 0 => {}
+            Kind::Splat(_) | Kind::Iota(_) | Kind::View(_) | Kind::Reshape => self.visit_movement(id, &requests),
+            Kind::Apply(_) | Kind::Reduce(_) => self.visit_arithmetic(id, &requests),
+            kind => {
+                requests.iter().for_each(|request| self.load(id, request));
+                match kind {
+                    Kind::Copy => self.add_copy(id),
+                    Kind::Update(map) => self.add_update(id, map),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    fn visit_movement(&mut self, id: NodeId, requests: &[Request]) {
+        let moved_on =
+            |request: &Request| self.analysis.is_overwritten_before(self.graph, id, self.drafts[request.draft].root);
+        if self.analysis.is_written_through(self.graph, id) {
+            return requests.iter().for_each(|request| self.load(id, request));
+        }
+        if requests.iter().any(moved_on) {
+            requests.iter().for_each(|request| self.load(id, request));
+        } else {
+            requests.iter().for_each(|request| self.inline(id, request));
+        }
+        match self.analysis.needed_at[id.index()] {
+            Some(at) if self.analysis.shares_operand[id.index()] => self.analysis.need(self.graph[id].operands[0], at),
+            Some(_) => self.add_root(id),
+            None => {}
+        }
+    }
+
+    fn visit_arithmetic(&mut self, id: NodeId, requests: &[Request]) {
+        let needed = self.analysis.needed_at[id.index()];
+        if needed.is_none() && self.should_inline(id, requests) {
+            return requests.iter().for_each(|request| self.inline(id, request));
+        }
+        let host = self.host(id, requests);
+        for (i, request) in requests.iter().enumerate() {
+            if host == Some(i) { self.compute_and_store(id, request) } else { self.load(id, request) }
+        }
+        if host.is_none() {
+            self.add_root(id);
+        }
+    }
+
+    fn has_room(&self, request: &Request) -> bool {
+        self.enabled && self.drafts[request.draft].slots.len() < MAX_SLOTS
+    }
+
+    fn should_inline(&self, id: NodeId, requests: &[Request]) -> bool {
+        if requests.len() > MAX_REQUESTS || !requests.iter().all(|request| self.has_room(request)) {
+            return false;
+        }
+        if let Kind::Reduce(_) = self.graph[id].kind {
+            return match requests {
+                [] => true,
+                [only] => self.can_compute_once(id, only),
+                _ => false,
+            };
+        }
+        let size = self.graph[id].size() as f32;
+        let evaluations = |request: &Request| self.drafts[request.draft].evaluations(&request.index) as f32;
+        if requests.iter().map(evaluations).sum::<f32>() <= size {
+            return true;
+        }
+        let evaluations: f32 = requests.iter().map(|request| evaluations(request).max(MIN_EVALUATIONS)).sum();
+        let (cost, size) = (self.analysis.cost[id.index()], size.max(MIN_EVALUATIONS));
+        evaluations * cost <= size * cost + (size + evaluations) * analysis::MEMORY_COST + KERNEL_COST
+    }
+
+    /// Whether the request's kernel could compute each element of the node exactly once.
+    fn can_compute_once(&self, id: NodeId, request: &Request) -> bool {
+        let (node, draft) = (&self.graph[id], &self.drafts[request.draft]);
+        let linear = request.index.linear(&node.dims);
+        linear.covers_once(&draft.extents, node.size())
+            && match node.kind {
+                Kind::Reduce(_) => draft.can_reduce(&linear, &self.graph[node.operands[0]].dims[node.dims.len()..]),
+                _ => draft.can_store(&linear),
+            }
+    }
+
+    /// The request whose kernel can store the node before anything else needs it.
+    fn host(&self, id: NodeId, requests: &[Request]) -> Option<usize> {
+        let (first, request) =
+            requests.iter().enumerate().min_by_key(|(_, request)| self.drafts[request.draft].root)?;
+        let is_first = self.analysis.needed_at[id.index()].is_none_or(|at| self.drafts[request.draft].root < at);
+        let is_alone = requests.iter().filter(|other| other.draft == request.draft).count() == 1;
+        (is_first && is_alone && self.has_room(request) && self.can_compute_once(id, request)).then_some(first)
+    }
+
+    fn new_draft(&mut self, root: NodeId, dims: &[usize]) -> (usize, IndexMap) {
+        let (draft, index) = Draft::new(root, dims);
+        self.drafts.push(draft);
+        (self.drafts.len() - 1, index)
+    }
+
+    fn add_root(&mut self, id: NodeId) {
+        let (draft, index) = self.new_draft(id, &self.graph[id].dims);
+        let slot = self.drafts[draft].add_slot(self.graph[id].scalar, &index);
+        self.compute_and_store(id, &Request { draft, slot, index });
+    }
+
+    fn compute_and_store(&mut self, id: NodeId, request: &Request) {
+        self.inline(id, request);
+        self.store(request.draft, id, &request.index, request.slot);
+    }
+
+    fn add_copy(&mut self, id: NodeId) {
+        let (draft, index) = self.new_draft(id, &self.graph[id].dims);
+        let value = self.request(self.graph[id].operands[0], draft, index.clone());
+        self.store(draft, id, &index, value);
+    }
+
+    fn add_update(&mut self, id: NodeId, map: &IndexMap) {
+        let operands = &self.graph[id].operands;
+        let (draft, index) = self.new_draft(id, &self.graph[operands[1]].dims);
+        let value = self.request(operands[1], draft, index.clone());
+        let target = map.after(&index, |operand| self.request(operands[operand], draft, index.clone()));
+        self.store(draft, id, &target, value);
+    }
+
+    fn store(&mut self, draft: usize, id: NodeId, index: &IndexMap, value: Slot) {
+        let draft = &mut self.drafts[draft];
+        draft.stores.push((id, index.linear(&self.graph[id].dims), value));
+        draft.origins.push(self.graph.origins[id.index()]);
+        self.analysis.need(id, draft.root);
+    }
+
+    fn request(&mut self, id: NodeId, draft: usize, index: IndexMap) -> Slot {
+        let node = &self.graph[id];
+        if let Kind::Splat(bits) = node.kind {
+            return self.drafts[draft].add_defined(node.scalar, Definition::Constant(bits));
+        }
+        *self.requested.entry((id, draft, index)).or_insert_with_key(|(_, _, index)| {
+            let slot = self.drafts[draft].add_slot(node.scalar, index);
+            self.requests[id.index()].push(Request { draft, slot, index: index.clone() });
+            slot
+        })
+    }
+
+    fn load(&mut self, id: NodeId, request: &Request) {
+        self.load_at(id, request, request.index.linear(&self.graph[id].dims));
+    }
+
+    fn load_at(&mut self, id: NodeId, request: &Request, linear: Coordinate) {
+        let draft = &mut self.drafts[request.draft];
+        draft.define(request.slot, Definition::Load(id, linear));
+        self.analysis.need(id, draft.root);
+    }
+
+    /// Defines the request's slot in terms of the node's operands.
+    fn inline(&mut self, id: NodeId, request: &Request) {
+        let (node, draft, index) = (&self.graph[id], request.draft, &request.index);
+        let definition = match &node.kind {
+            Kind::Splat(bits) => Definition::Constant(*bits),
+            Kind::Iota(dimension) => self.drafts[draft].position(node.scalar, &index.0[*dimension]),
+            Kind::Apply(op) => {
+                let operands: SmallVec<_> =
+                    node.operands.iter().map(|&operand| self.request(operand, draft, index.clone())).collect();
+                Definition::Apply(*op, operands)
+            }
+            Kind::View(map) => {
+                let source = map.after(index, |operand| self.request(node.operands[operand], draft, index.clone()));
+                Definition::Same(self.request(node.operands[0], draft, source))
+            }
+            Kind::Reshape => {
+                let (source, linear) = (&self.graph[node.operands[0]], index.linear(&node.dims));
+                match IndexMap::from_linear(&linear, &source.dims, &self.drafts[draft].extents) {
+                    Some(split) if source.scalar == node.scalar => {
+                        Definition::Same(self.request(node.operands[0], draft, split))
+                    }
+                    _ => return self.load_at(id, request, linear),
+                }
+            }
+            Kind::Reduce(op) => {
+                let reduced = &self.graph[node.operands[0]].dims[node.dims.len()..];
+                let along = self.drafts[draft].reduce_over(&index.linear(&node.dims), reduced);
+                Definition::Reduce(
+                    *op,
+                    self.request(node.operands[0], draft, index.0.iter().cloned().chain(along).collect()),
+                )
+            }
+            other => unreachable!("{other:?} is always stored"),
+        };
+        self.drafts[draft].define(request.slot, definition);
+        if !matches!(node.kind, Kind::Splat(_)) {
+            self.drafts[draft].origins.push(self.graph.origins[id.index()]);
+        }
+    }
+}

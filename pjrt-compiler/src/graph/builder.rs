@@ -1,0 +1,186 @@
+//! The arena that nodes are added to, with common subexpressions shared.
+
+use std::cell::{Ref, RefCell};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Compound, CompoundKind, Dims, Kind, Node, NodeId, Program};
+use crate::Target;
+use crate::plan::{Origin, Scalar};
+
+/// Holds the nodes of the graph being built and of all graphs around it, so simplification sees through scopes.
+pub struct Builder {
+    pub target: Target,
+    pub(super) state: RefCell<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub nodes: Vec<Node>,
+    pub origins: Vec<u32>,
+    pub shared: FxHashMap<Node, NodeId>,
+    pub program: Program,
+    constant_by_address: FxHashMap<*const Vec<u8>, usize>,
+    origin: u32,
+}
+
+/// A node, with the means to build on it.
+#[derive(Clone, Copy)]
+pub struct Value<'g> {
+    pub graph: &'g Builder,
+    pub id: NodeId,
+}
+
+impl Value<'_> {
+    /// Whether the two are one node, and so certainly equal.
+    pub fn is(self, other: Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Builder {
+    pub fn new(target: Target) -> Self {
+        Self { target, state: RefCell::default() }
+    }
+
+    /// Credits the nodes that follow to a new origin. Returns the previous one, for [`resume`](Self::resume).
+    pub fn begin(&self, origin: Origin) -> u32 {
+        let mut state = self.state.borrow_mut();
+        state.program.origins.push(Arc::new(origin));
+        let next = state.program.origins.len() as u32 - 1;
+        std::mem::replace(&mut state.origin, next)
+    }
+
+    pub fn resume(&self, origin: u32) {
+        self.state.borrow_mut().origin = origin;
+    }
+
+    pub(super) fn value(&self, id: NodeId) -> Value<'_> {
+        Value { graph: self, id }
+    }
+
+    pub(super) fn add(&self, kind: Kind, operands: &[Value], scalar: Scalar, dims: &[usize]) -> Value<'_> {
+        let (kind, operands) = if dims.contains(&0) { (Kind::Splat(0), &[][..]) } else { (kind, operands) };
+        let shareable = !matches!(kind, Kind::Parameter(_) | Kind::Uninit | Kind::Copy | Kind::Compound(_));
+        let node =
+            Node { kind, operands: operands.iter().map(|operand| operand.id).collect(), scalar, dims: dims.into() };
+        let state = &mut *self.state.borrow_mut();
+        let id = NodeId(state.nodes.len() as u32);
+        if shareable {
+            if let Some(&known) = state.shared.get(&node) {
+                return self.value(known);
+            }
+            state.shared.insert(node.clone(), id);
+        }
+        state.nodes.push(node);
+        state.origins.push(state.origin);
+        self.value(id)
+    }
+
+    pub(super) fn compound(
+        &self,
+        kind: CompoundKind,
+        operands: &[Value],
+        results: Vec<(Scalar, Dims)>,
+    ) -> Vec<Value<'_>> {
+        let index = self.state.borrow().program.compounds.len();
+        let node = self.add(Kind::Compound(index), operands, Scalar::U8, &[]);
+        let project = |(i, (scalar, dims)): (usize, &(Scalar, Dims))| self.add(Kind::Result(i), &[node], *scalar, dims);
+        let values = results.iter().enumerate().map(project).collect();
+        self.state.borrow_mut().program.compounds.push(Compound { kind, results });
+        values
+    }
+
+    pub fn parameter(&self, index: usize, scalar: Scalar, dims: &[usize]) -> Value<'_> {
+        self.add(Kind::Parameter(index), &[], scalar, dims)
+    }
+
+    pub fn ids(&self) -> Value<'_> {
+        self.add(Kind::Ids, &[], Scalar::U32, &[2])
+    }
+
+    pub fn splat(&self, scalar: Scalar, bits: u64, dims: &[usize]) -> Value<'_> {
+        self.add(Kind::Splat(bits & scalar.mask()), &[], scalar, dims)
+    }
+
+    /// A constant from the bytes of all its elements, which are shared and not read.
+    pub fn constant(&self, scalar: Scalar, bytes: &Arc<Vec<u8>>, dims: &[usize]) -> Value<'_> {
+        if bytes.len() <= scalar.bytes() {
+            return self.splat(scalar, little_endian(bytes), dims);
+        }
+        let index = {
+            let state = &mut *self.state.borrow_mut();
+            *state.constant_by_address.entry(Arc::as_ptr(bytes)).or_insert_with(|| {
+                state.program.constants.push(bytes.clone());
+                state.program.constants.len() - 1
+            })
+        };
+        self.add(Kind::Constant(index), &[], scalar, dims)
+    }
+
+    pub(super) fn constant_element(&self, constant: usize, scalar: Scalar, position: usize) -> u64 {
+        little_endian(&self.state.borrow().program.constants[constant][position * scalar.bytes()..][..scalar.bytes()])
+    }
+
+    /// The position along `dimension`, as an `I32` or `I64`.
+    pub fn iota(&self, scalar: Scalar, dims: &[usize], dimension: usize) -> Value<'_> {
+        if dims[dimension] == 1 {
+            self.splat(scalar, 0, dims)
+        } else {
+            self.add(Kind::Iota(dimension), &[], scalar, dims)
+        }
+    }
+}
+
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+}
+
+impl<'g> Value<'g> {
+    /// The node. Nothing can be built while it is borrowed.
+    pub(super) fn node(self) -> Ref<'g, Node> {
+        Ref::map(self.graph.state.borrow(), |state| &state.nodes[self.id.index()])
+    }
+
+    pub(super) fn kind(self) -> Kind {
+        self.node().kind.clone()
+    }
+
+    pub(super) fn operand(self, index: usize) -> Self {
+        self.graph.value(self.node().operands[index])
+    }
+
+    pub fn scalar(self) -> Scalar {
+        self.node().scalar
+    }
+
+    pub fn dims(self) -> Dims {
+        self.node().dims.clone()
+    }
+
+    pub fn rank(self) -> usize {
+        self.node().dims.len()
+    }
+
+    pub fn size(self) -> usize {
+        self.node().size()
+    }
+
+    /// The bits of every element, if they are known and the same.
+    pub fn as_splat(self) -> Option<u64> {
+        if let Kind::Splat(bits) = self.node().kind { Some(bits) } else { None }
+    }
+
+    /// Whether this is the position along `dimension`, perhaps broadcast.
+    pub fn is_iota(self, dimension: usize) -> bool {
+        match self.kind() {
+            Kind::Iota(along) => along == dimension,
+            Kind::View(map) => match self.operand(0).kind() {
+                Kind::Iota(along) => map.0[along] == super::Coordinate::axis(dimension),
+                _ => false,
+            },
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Nested graphs: loops, branches and scalar functions.
+
+use pjrt_core::{Error, Result};
+
+use super::{Block, Builder, CompoundKind, Dims, Graph, Kind, NodeId, Program, Trips, Value};
+use crate::plan::{Axes, Expr, ExprId, ExprKind, Function, Op, Scalar};
+
+impl Builder {
+    /// Builds a nested graph with parameters like `examples`. Returns it with the outer values that it captures.
+    fn scope<'g>(
+        &'g self,
+        examples: &[(Scalar, Dims)],
+        build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
+    ) -> Result<(Graph, Vec<NodeId>)> {
+        let start = self.state.borrow().nodes.len();
+        let parameters: Vec<_> =
+            examples.iter().enumerate().map(|(i, (scalar, dims))| self.parameter(i, *scalar, dims)).collect();
+        let results: Vec<NodeId> = build(&parameters)?.iter().map(|result| result.id).collect();
+        Ok(self.state.borrow_mut().extract(start, examples.len(), &results))
+    }
+
+    /// Builds a nested graph, and appends what it captures to its compound's `operands`.
+    fn block<'g>(
+        &'g self,
+        examples: &[(Scalar, Dims)],
+        operands: &mut Vec<Value<'g>>,
+        build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
+    ) -> Result<Block> {
+        let (graph, captured) = self.scope(examples, build)?;
+        let first = operands.len();
+        operands.extend(captured.into_iter().map(|id| self.value(id)));
+        Ok(Block { graph, captures: first..operands.len() })
+    }
+
+    pub fn while_loop<'g>(
+        &'g self,
+        initial: &[Value<'g>],
+        condition: impl FnOnce(&[Value<'g>]) -> Result<Value<'g>>,
+        body: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
+    ) -> Result<Vec<Value<'g>>> {
+        let carried: Vec<_> = initial.iter().map(|value| (value.scalar(), value.dims())).collect();
+        let mut operands: Vec<_> = initial.iter().map(|value| value.writable()).collect();
+        let body = self.block(&carried, &mut operands, body)?;
+        let condition = self.block(&carried, &mut operands, |values| Ok(vec![condition(values)?]))?;
+        let trips = match trip_count(&condition.graph, &body.graph, initial) {
+            Some(0) => return Ok(initial.to_vec()),
+            Some(count) => Trips::Known(count),
+            None => Trips::While(condition),
+        };
+        Ok(self.compound(CompoundKind::Loop { trips, body }, &operands, carried))
+    }
+
+    /// Runs `body` on a counter from 0 to `count` and the carried values.
+    pub fn counted_loop<'g>(
+        &'g self,
+        count: usize,
+        initial: &[Value<'g>],
+        body: impl FnOnce(Value<'g>, &[Value<'g>]) -> Result<Vec<Value<'g>>>,
+    ) -> Result<Vec<Value<'g>>> {
+        let initial = [&[self.splat(super::position_type(count), 0, &[])], initial].concat();
+        let step = |values: &[Value<'g>]| Ok([vec![values[0] + 1], body(values[0], &values[1..])?].concat());
+        Ok(self.while_loop(&initial, |values| Ok(values[0].lt(count as i64)), step)?.split_off(1))
+    }
+
+    /// Runs the branch that the `I32` `selector` names, or the last if it names none.
+    pub fn case<'g>(
+        &'g self,
+        selector: Value<'g>,
+        count: usize,
+        mut branch: impl FnMut(usize) -> Result<Vec<Value<'g>>>,
+    ) -> Result<Vec<Value<'g>>> {
+        if let Some(index) = selector.as_splat() {
+            return branch((index as usize).min(count - 1));
+        }
+        let mut operands = vec![selector];
+        let branches = (0..count).map(|i| self.block(&[], &mut operands, |_| branch(i))).collect::<Result<Vec<_>>>()?;
+        let first = &branches[0].graph;
+        let results = first.results.iter().map(|&result| (first[result].scalar, first[result].dims.clone())).collect();
+        Ok(self.compound(CompoundKind::Case { branches }, &operands, results))
+    }
+
+    /// Builds a function of scalars.
+    pub fn function<'g>(
+        &'g self,
+        parameters: impl IntoIterator<Item = Scalar>,
+        build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
+    ) -> Result<Function> {
+        let parameters: Vec<_> = parameters.into_iter().map(|scalar| (scalar, Dims::new())).collect();
+        let (graph, captured) = self.scope(&parameters, build)?;
+        if !captured.is_empty() {
+            return Err(Error::unimplemented("its region uses a value from outside that is not a constant"));
+        }
+        scalar_function(&graph).ok_or_else(|| Error::unimplemented("its region has ops that are not element-wise"))
+    }
+
+    pub fn finish(&self, parameters: usize, results: &[Value]) -> Program {
+        let state = &mut *self.state.borrow_mut();
+        let (graph, _) = state.extract(0, parameters, &results.iter().map(|result| result.id).collect::<Vec<_>>());
+        Program { graph, ..std::mem::take(&mut state.program) }
+    }
+}
+
+fn scalar_function(graph: &Graph) -> Option<Function> {
+    let (mut exprs, mut ids) = (Vec::new(), Vec::<ExprId>::new());
+    for node in &graph.nodes {
+        let kind = match node.kind {
+            _ if node.size() != 1 => return None,
+            Kind::Parameter(index) => ExprKind::Parameter(index),
+            Kind::Splat(bits) => ExprKind::Constant(bits),
+            Kind::Apply(op) => ExprKind::Apply(op, node.operands.iter().map(|operand| ids[operand.index()]).collect()),
+            Kind::View(_) => {
+                ids.push(ids[node.operands[0].index()]);
+                continue;
+            }
+            _ => return None,
+        };
+        ids.push(ExprId(exprs.len() as u32));
+        exprs.push(Expr { kind, scalar: node.scalar, axes: Axes::default() });
+    }
+    Some(Function { exprs, results: graph.results.iter().map(|result| ids[result.index()]).collect() })
+}
+
+/// The number of trips of `for (i = a; i < b; i += c)` with constant `a`, `b` and `c`.
+fn trip_count(condition: &Graph, body: &Graph, initial: &[Value]) -> Option<u64> {
+    let with_constant = |graph: &Graph, id: NodeId, op: Op| {
+        let &[a, b] = &graph[id].operands[..] else { return None };
+        match (&graph[id].kind, &graph[a].kind, &graph[b].kind) {
+            (&Kind::Apply(found), &Kind::Parameter(index), &Kind::Splat(bits)) if found == op => Some((index, bits)),
+            _ => None,
+        }
+    };
+    let (counter, limit) = with_constant(condition, condition.results[0], Op::Lt)?;
+    let (stepped, step) = with_constant(body, *body.results.get(counter)?, Op::Add)?;
+    let scalar = initial[counter].scalar();
+    let [start, limit, step] = [initial[counter].as_splat()?, limit, step].map(|bits| scalar.integer(bits));
+    if stepped != counter || scalar.is_float() || step <= 0 {
+        return None;
+    }
+    let trips = ((limit - start).max(0) + step - 1) / step;
+    let end = start + trips * step;
+    (scalar.integer(end as u64 & scalar.mask()) == end).then_some(trips as u64)
+}

@@ -1,0 +1,172 @@
+//! The compiler's own IR: a dataflow graph of a few primitives over real arrays.
+//!
+//! It is simplified as it is built, so no pass has to find a fixed point.
+
+mod builder;
+mod control;
+mod elementwise;
+mod extract;
+mod fold;
+mod index;
+mod movement;
+mod reduction;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use builder::{Builder, Value};
+pub use index::{Coordinate, IndexMap, dense_strides};
+pub use reduction::ProductOptions;
+use smallvec::SmallVec;
+
+use crate::plan::{Function, Op, Origin, Scalar};
+
+pub type Dims = SmallVec<[usize; 4]>;
+
+/// The number of elements. It saturates, since a broadcast that is never stored may be of any size.
+pub fn size_of(dims: &[usize]) -> usize {
+    dims.iter().fold(1, |size, &dim| size.saturating_mul(dim))
+}
+
+/// The type that can count `size` elements, with room to add two such counts.
+pub fn position_type(size: usize) -> Scalar {
+    if size < 1 << 30 { Scalar::I32 } else { Scalar::I64 }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(pub u32);
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub kind: Kind,
+    pub operands: SmallVec<[NodeId; 3]>,
+    pub scalar: Scalar,
+    pub dims: Dims,
+}
+
+impl Node {
+    pub fn size(&self) -> usize {
+        size_of(&self.dims)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.size().saturating_mul(self.scalar.bytes())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Parameter(usize),
+    /// The replica id and the partition id.
+    Ids,
+    /// One of [`Program::constants`].
+    Constant(usize),
+    /// These bits everywhere. Every empty array is a splat.
+    Splat(u64),
+    /// The position along a dimension.
+    Iota(usize),
+    /// Memory that updates are about to fill.
+    Uninit,
+    /// The operand in memory of its own.
+    Copy,
+    Apply(Op),
+    /// Reads operand 0 through a map. The other operands are the map's dynamic values, and have the view's dimensions.
+    View(IndexMap),
+    /// The same bytes with other dimensions, or another type.
+    Reshape,
+    /// Reduces the operand's trailing dimensions.
+    Reduce(Op),
+    /// Operand 0 with operand 1 written into it through a map. Dynamic values have operand 1's dimensions.
+    Update(IndexMap),
+    /// Sums the product of two operands of one rank over their trailing dimensions. An operand lacks the dimensions
+    /// in which its extent is 1.
+    Product {
+        full_precision: bool,
+    },
+    /// One of [`Program::compounds`]. It is used only through `Result`s.
+    Compound(usize),
+    Result(usize),
+}
+
+/// A primitive with a function or graphs inside, and any number of results.
+#[derive(Debug)]
+pub struct Compound {
+    pub kind: CompoundKind,
+    pub results: Vec<(Scalar, Dims)>,
+}
+
+impl Compound {
+    /// How many leading operands become the results of the same positions, in place.
+    pub fn updated_operands(&self) -> usize {
+        match self.kind {
+            CompoundKind::Scatter { .. } | CompoundKind::Loop { .. } => self.results.len(),
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum CompoundKind {
+    /// Operands: the inputs, then the first state.
+    Scan { extents: [usize; 3], only_last: bool, combine: Function },
+    /// Operands: the targets, the starts, then the updates.
+    Scatter { window: Vec<(usize, usize)>, unique: bool, combine: Function },
+    /// Operands: the keys, to be ordered along their last dimension.
+    Order { comparator: Option<Function> },
+    /// Operands: the carried values, then the blocks' captures.
+    Loop { trips: Trips, body: Block },
+    /// Operands: the selector, then the blocks' captures.
+    Case { branches: Vec<Block> },
+}
+
+#[derive(Debug)]
+pub enum Trips {
+    Known(u64),
+    While(Block),
+}
+
+/// A nested graph, whose parameters are the carried values, if any, and then the values that it captures.
+#[derive(Debug)]
+pub struct Block {
+    pub graph: Graph,
+    /// The compound's operands that it captures.
+    pub captures: Range<usize>,
+}
+
+/// Nodes in the order in which they run, all of them live.
+#[derive(Debug, Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    /// Per node, a position in [`Program::origins`].
+    pub origins: Vec<u32>,
+    pub results: Vec<NodeId>,
+}
+
+impl Graph {
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
+        (0..self.nodes.len() as u32).map(NodeId)
+    }
+}
+
+impl std::ops::Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+}
+
+/// The entry graph, and the tables that its nodes and those of nested graphs refer to.
+#[derive(Debug, Default)]
+pub struct Program {
+    pub graph: Graph,
+    pub compounds: Vec<Compound>,
+    pub constants: Vec<Arc<Vec<u8>>>,
+    pub origins: Vec<Arc<Origin>>,
+}

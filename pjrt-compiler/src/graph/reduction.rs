@@ -1,0 +1,184 @@
+//! Nodes that combine many elements: reductions, products, scans, scatters and orders.
+
+use super::{CompoundKind, Coordinate, Dims, IndexMap, Kind, Value, dense_strides, size_of};
+use crate::plan::{Function, Op, Scalar};
+
+/// A reduction this short is written out, so that it fuses as an element-wise op.
+const UNROLLED_LENGTH: usize = 4;
+/// The least work in one part of a reduction that is split.
+const PART_SIZE: usize = 1 << 14;
+/// A product with no more multiplications than this per batch element is a fused kernel.
+const TINY_PRODUCT: usize = 512;
+
+/// What a caller knows of a product beyond its operands.
+#[derive(Clone, Copy)]
+pub struct ProductOptions {
+    pub full_precision: bool,
+    /// Set when the operands are contiguous along the batch, as in a depthwise convolution.
+    pub as_kernel: bool,
+}
+
+impl<'g> Value<'g> {
+    /// Combines all dimensions after the first `kept` with an op that has an identity.
+    pub fn reduce(self, op: Op, kept: usize) -> Self {
+        let dims = self.dims();
+        let (results, reduced) = dims.split_at(kept);
+        let length = size_of(reduced);
+        if self.size() == 0 {
+            return self.graph.splat(self.scalar(), op.identity(self.scalar()).expect("an op that reduces"), results);
+        }
+        if length <= UNROLLED_LENGTH {
+            return (1..length)
+                .fold(self.trailing_element(kept, 0), |sum, i| sum.binary(op, self.trailing_element(kept, i)));
+        }
+        let Some((dimension, parts)) = self.split_for_threads(kept) else {
+            return self.graph.add(Kind::Reduce(op), &[self], self.scalar(), results);
+        };
+        let mut split: Dims = [parts].into_iter().chain(dims.iter().copied()).collect();
+        split[dimension + 1] /= parts;
+        let mut map: IndexMap = (1..split.len()).map(Coordinate::axis).collect();
+        map.0[dimension] = Coordinate::axis(dimension + 1).plus_axis(0, split[dimension + 1] as i64);
+        let partial = self.graph.add(Kind::Reduce(op), &[self.view(&split, map)], self.scalar(), &split[..=kept]);
+        // The copy keeps the two stages in kernels of their own.
+        self.graph.add(Kind::Reduce(op), &[partial.copied_and_moved()], self.scalar(), results)
+    }
+
+    /// A stored copy with its first dimension last.
+    fn copied_and_moved(self) -> Self {
+        let dims = self.dims();
+        let moved: Dims = dims[1..].iter().chain(&dims[..1]).copied().collect();
+        let map: IndexMap = [dims.len() - 1].into_iter().chain(0..dims.len() - 1).map(Coordinate::axis).collect();
+        self.graph.add(Kind::View(map.without_unit_axes(&moved)), &[self.copied()], self.scalar(), &moved)
+    }
+
+    /// The dimension to cut and into how many parts, if the results alone give threads too little to share.
+    fn split_for_threads(self, kept: usize) -> Option<(usize, usize)> {
+        let dims = self.dims();
+        let along_memory = self.layout().1.stride(dims.iter().rposition(|&dim| dim > 1)?) == 1;
+        let enough_results = if along_memory { 8 } else { 256 };
+        if size_of(&dims[..kept]) >= enough_results || self.size() < 8 * PART_SIZE {
+            return None;
+        }
+        let most = self.graph.target.reduction_parts.min(self.size() / PART_SIZE).min(size_of(&dims[kept..]) / 8);
+        let parts = |d: usize| (1..=most).rev().find(|&parts| dims[d].is_multiple_of(parts)).unwrap_or(1);
+        (kept..dims.len()).map(|d| (d, parts(d))).find(|&(_, parts)| parts >= 4)
+    }
+
+    /// The array under any static view, and this one's position in it.
+    fn layout(self) -> (Self, Coordinate) {
+        match self.kind() {
+            Kind::View(map) if map.is_static() => (self.operand(0), map.linear(&self.operand(0).dims())),
+            _ => (self, IndexMap::identity(self.rank()).without_unit_axes(&self.dims()).linear(&self.dims())),
+        }
+    }
+
+    /// The elements at one row-major position of the dimensions after the first `kept`.
+    pub fn trailing_element(self, kept: usize, position: usize) -> Self {
+        let dims = self.dims();
+        let trailing = dims[kept..].iter().zip(dense_strides(&dims[kept..]));
+        let trailing = trailing.map(|(&dim, stride)| Coordinate::constant(position as i64 / stride % dim as i64));
+        self.view(&dims[..kept], (0..kept).map(Coordinate::axis).chain(trailing).collect())
+    }
+
+    /// Sums `self × other` over the dimensions after the first `kept`, in the operands' wide type. The operands have
+    /// one type and rank, and extent 1 in the dimensions that they lack.
+    pub fn product(self, other: Self, kept: usize, options: ProductOptions) -> Self {
+        let (lhs, rhs, wide) = (self.dims(), other.dims(), self.scalar().wide());
+        let dims: Dims = lhs.iter().zip(&rhs).map(|(&a, &b)| if a == 1 { b } else { a }).collect();
+        let group =
+            |has_lhs, has_rhs| (0..kept).filter(|&d| (lhs[d] > 1, rhs[d] > 1) == (has_lhs, has_rhs)).collect::<Dims>();
+        let groups = [group(true, true), group(true, false), group(false, true), (kept..dims.len()).collect()];
+        let [_, m, n, k] = groups.each_ref().map(|group| size_of(&group.iter().map(|&d| dims[d]).collect::<Dims>()));
+        let small = k <= 1 || (m, n) == (1, 1) || size_of(&[m, n, k]) <= TINY_PRODUCT || dims.contains(&0);
+        if options.as_kernel || small || !wide.is_float() {
+            let (multiply, add) = if wide == Scalar::Pred { (Op::And, Op::Or) } else { (Op::Mul, Op::Add) };
+            let sum =
+                self.convert(wide).spread(&dims).binary(multiply, other.convert(wide).spread(&dims)).reduce(add, kept);
+            return sum.binary(add, 0);
+        }
+        let target = &self.graph.target;
+        let [lhs, rhs] = [self, other].map(|operand| if target.narrow_products { operand } else { operand.widened() });
+        let kind = Kind::Product { full_precision: options.full_precision };
+        if !target.plain_products {
+            return self.graph.add(kind, &[lhs, rhs], wide, &dims[..kept]);
+        }
+        let [batch, m_dims, n_dims, k_dims] = &groups;
+        let operands = [lhs.as_matrices([batch, m_dims, &[], k_dims]), rhs.as_matrices([batch, &[], n_dims, k_dims])];
+        let order: Dims = batch.iter().chain(m_dims).chain(n_dims).copied().collect();
+        let product = self.graph.add(kind, &operands, wide, &[operands[0].dims()[0], m, n]);
+        product.reshape(&order.iter().map(|&d| dims[d]).collect::<Dims>()).broadcast(&dims[..kept], &order)
+    }
+
+    /// Converts to the wide type beneath any view, which may repeat elements many times.
+    fn widened(self) -> Self {
+        let wide = self.scalar().wide();
+        match self.kind() {
+            Kind::View(map) if map.is_static() && self.operand(0).size() <= self.size() => {
+                self.operand(0).convert(wide).view(&self.dims(), map)
+            }
+            _ => self.convert(wide),
+        }
+    }
+
+    /// Merges each group of dimensions into one, as `[batch, m, n, k]`, copying unless BLAS can read it in place.
+    fn as_matrices(self, groups: [&[usize]; 4]) -> Self {
+        let (dims, (base, linear)) = (self.dims(), self.layout());
+        let merged = groups.map(|group| group.iter().map(|&d| dims[d]).product::<usize>());
+        let stride = |group: &[usize]| {
+            let axes: Dims = group.iter().copied().filter(|&d| dims[d] > 1).collect();
+            let merges =
+                axes.windows(2).all(|pair| linear.stride(pair[0]) == linear.stride(pair[1]) * dims[pair[1]] as i64);
+            merges.then(|| axes.last().map_or(0, |&d| linear.stride(d)))
+        };
+        if let [Some(batch), Some(m), Some(n), Some(k)] = groups.map(stride) {
+            let (free, free_extent) = (m + n, (merged[1] * merged[2]) as i64);
+            let k_minor = k == 1 && (free_extent == 1 || free >= merged[3] as i64);
+            if batch >= 0 && (k_minor || ((free == 1 || free_extent == 1) && k >= free_extent)) {
+                let linear =
+                    (0..4).fold(Coordinate::constant(linear.offset), |sum, d| sum.plus_axis(d, [batch, m, n, k][d]));
+                let flat = self.graph.add(Kind::Reshape, &[base], base.scalar(), &[base.size()]);
+                return self.graph.add(Kind::View(IndexMap(vec![linear])), &[flat], base.scalar(), &merged);
+            }
+        }
+        let order: Dims = groups.concat().into();
+        let ordered = self.move_to_end(&order).copied();
+        self.graph.add(Kind::Reshape, &[ordered], self.scalar(), &merged)
+    }
+
+    /// Runs `combine` along `dimension`, from the scalars `initial`. With `only_last` the dimension is dropped.
+    pub fn scan(inputs: &[Self], initial: &[Self], dimension: usize, only_last: bool, combine: Function) -> Vec<Self> {
+        let mut dims = inputs[0].dims();
+        let extents = [size_of(&dims[..dimension]), dims[dimension], size_of(&dims[dimension + 1..])];
+        if only_last {
+            dims.remove(dimension);
+        }
+        let results = inputs.iter().map(|input| (input.scalar(), dims.clone())).collect();
+        inputs[0].graph.compound(
+            CompoundKind::Scan { extents, only_last, combine },
+            &[inputs, initial].concat(),
+            results,
+        )
+    }
+
+    /// See [`Scatter`](crate::plan::Scatter).
+    pub fn scatter(
+        targets: &[Self],
+        starts: Self,
+        updates: &[Self],
+        window: Vec<(usize, usize)>,
+        unique: bool,
+        combine: Function,
+    ) -> Vec<Self> {
+        let results = targets.iter().map(|target| (target.scalar(), target.dims())).collect();
+        let operands: Vec<Self> =
+            targets.iter().map(|target| target.writable()).chain([starts]).chain(updates.iter().copied()).collect();
+        starts.graph.compound(CompoundKind::Scatter { window, unique, combine }, &operands, results)
+    }
+
+    /// The first `keep` positions that order the last dimension; see [`Order`](crate::plan::Order).
+    pub fn order(keys: &[Self], comparator: Option<Function>, keep: usize) -> Self {
+        let mut dims = keys[0].dims();
+        *dims.last_mut().expect("a dimension to order") = keep;
+        keys[0].graph.compound(CompoundKind::Order { comparator }, keys, vec![(Scalar::I32, dims)])[0]
+    }
+}

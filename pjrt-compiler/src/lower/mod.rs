@@ -1,0 +1,168 @@
+//! Rewrites StableHLO as the graph's few primitives, inlining calls and flattening tuples on the way.
+
+mod control;
+mod convert;
+mod elementwise;
+mod indexing;
+mod minifloat;
+mod movement;
+mod packing;
+mod product;
+mod reduction;
+mod sort;
+mod tensor;
+mod window;
+
+use pjrt_core::{Error, Result, Shape};
+use pjrt_stablehlo::ir::{self, Module, OpKind, Region, ValueId};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tensor::Tensor;
+
+use crate::Target;
+use crate::graph::{Builder, Program};
+use crate::plan::{Function, Origin};
+
+pub fn lower(module: &Module, entry: &ir::Function, target: &Target) -> Result<Program> {
+    let graph = Builder::new(target.clone());
+    let functions = module.functions.iter().map(|function| (function.name.as_str(), function)).collect();
+    graph.begin(Origin { name: "func.func".to_owned(), location: entry.location.clone() });
+    let shapes = entry.body.parameters.iter().flat_map(|&parameter| entry.type_of(parameter).leaves());
+    let arguments: Vec<Tensor> = shapes.enumerate().map(|(i, shape)| packing::parameter(&graph, i, shape)).collect();
+    let results = Frame::new(&graph, &functions, entry).region(&entry.body, &arguments)?;
+    Ok(graph.finish(arguments.len(), &results.into_iter().map(packing::result).collect::<Vec<_>>()))
+}
+
+/// One inlined call of a function.
+struct Frame<'g> {
+    graph: &'g Builder,
+    functions: &'g FxHashMap<&'g str, &'g ir::Function>,
+    function: &'g ir::Function,
+    /// The arrays of each value: one, or the leaves of a tuple.
+    values: Vec<SmallVec<[Tensor<'g>; 1]>>,
+}
+
+impl<'g> Frame<'g> {
+    fn new(
+        graph: &'g Builder,
+        functions: &'g FxHashMap<&'g str, &'g ir::Function>,
+        function: &'g ir::Function,
+    ) -> Self {
+        Self { graph, functions, function, values: vec![SmallVec::new(); function.types.len()] }
+    }
+
+    fn region(&mut self, region: &Region, arguments: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
+        self.bind(&region.parameters, arguments);
+        for op in &region.ops {
+            let outer = self.graph.begin(Origin { name: op.kind.name().to_owned(), location: op.location.clone() });
+            let operands = self.leaves(&op.operands);
+            let results = match self.structural(op, &operands) {
+                Some(results) => results?,
+                None => self
+                    .computation(op, &operands)
+                    .map_err(|error| error.context(format!("{}: {}", op.location, op.kind.name())))?,
+            };
+            self.bind(&op.results, &results);
+            self.graph.resume(outer);
+        }
+        Ok(self.leaves(&region.results))
+    }
+
+    fn bind(&mut self, values: &[ValueId], mut tensors: &[Tensor<'g>]) {
+        for &value in values {
+            let own;
+            (own, tensors) = tensors.split_at(leaf_count(self.function.type_of(value)));
+            self.values[value.index()] = own.into();
+        }
+    }
+
+    fn leaves(&self, values: &[ValueId]) -> Vec<Tensor<'g>> {
+        values.iter().flat_map(|value| self.values[value.index()].iter().copied()).collect()
+    }
+
+    fn shapes(&self, values: &[ValueId]) -> Vec<&'g Shape> {
+        values.iter().flat_map(|&value| self.function.type_of(value).leaves()).collect()
+    }
+
+    /// A region of scalars as a function of the parts of its parameters.
+    fn scalar_function(&mut self, region: &Region) -> Result<Function> {
+        let elements: Vec<_> = self.shapes(&region.parameters).iter().map(|shape| shape.element()).collect();
+        self.graph.function(elements.iter().flat_map(|&element| tensor::part_scalars(element)), |parts| {
+            Ok(tensor::parts(&self.region(region, &tensor::assemble(elements.iter().copied(), parts))?))
+        })
+    }
+
+    /// Lowers an op that computes arrays from arrays.
+    fn computation(&mut self, op: &ir::Op, operands: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
+        let results = self.shapes(&op.results);
+        match &op.kind {
+            OpKind::Map => self.map(&op.regions[0], operands, results[0]),
+            OpKind::Reduce { dimensions } => self.reduce(&op.regions[0], operands, dimensions),
+            OpKind::ReduceWindow { window } => self.reduce_window(&op.regions[0], operands, window, results[0].dims()),
+            OpKind::SelectAndScatter { window } => self.select_and_scatter(&op.regions, operands, window),
+            OpKind::Scatter { dimensions, unique_indices, .. } => {
+                self.scatter(&op.regions[0], operands, dimensions, *unique_indices)
+            }
+            OpKind::Sort { dimension, .. } => self.sort(&op.regions[0], operands, *dimension),
+            OpKind::TopK => sort::top_k(operands[0], results[0].dims()[results[0].rank() - 1]),
+            kind => match results[..] {
+                [result] => Ok(vec![single_result(self.graph, kind, operands, result)?]),
+                _ => Err(unsupported(kind)),
+            },
+        }
+    }
+}
+
+/// Lowers an op that has one result and no regions.
+fn single_result<'g>(graph: &'g Builder, kind: &OpKind, operands: &[Tensor<'g>], result: &Shape) -> Result<Tensor<'g>> {
+    let dims = result.dims();
+    Ok(match (kind, operands) {
+        (OpKind::Constant(literal), _) => packing::constant(graph, literal),
+        (OpKind::Iota { dimension }, _) => movement::iota(graph, result, *dimension),
+        (OpKind::ReplicaId, _) => Tensor::real(result.element(), graph.ids().pick(0, 0)),
+        (OpKind::PartitionId, _) => Tensor::real(result.element(), graph.ids().pick(0, 1)),
+        (OpKind::GetDimensionSize { dimension }, &[x]) => {
+            Tensor::zero(graph, result).map(|zero| zero.filled(x.dims()[*dimension] as u64))
+        }
+
+        (OpKind::Unary(op), &[x]) => elementwise::unary(*op, x)?,
+        (OpKind::Binary(op), &[x, y]) => elementwise::binary(*op, x, y)?,
+        (OpKind::Compare { direction, total_order }, &[x, y]) => elementwise::compare(*direction, *total_order, x, y),
+        (OpKind::Select, &[condition, yes, no]) => yes.zip(no, |yes, no| condition.re.select(yes, no)),
+        (OpKind::Clamp, &[low, x, high]) => elementwise::clamp(low, x, high)?,
+        (OpKind::Fma, &[x, y, z]) => elementwise::fma(x, y, z)?,
+        (OpKind::Convert, &[x]) => x.convert(result.element()),
+        (OpKind::BitcastConvert, &[x]) => packing::bitcast(x, result)?,
+
+        (OpKind::BroadcastInDim { dimensions }, &[x]) => x.map(|part| part.broadcast(dims, dimensions)),
+        (OpKind::Reshape, &[x]) => x.map(|part| part.reshape(dims)),
+        (OpKind::Transpose { permutation }, &[x]) => x.map(|part| part.transpose(permutation)),
+        (OpKind::Reverse { dimensions }, &[x]) => x.map(|part| part.reverse(dimensions)),
+        (OpKind::Slice { start, strides, .. }, &[x]) => movement::slice(x, start, strides, dims),
+        (OpKind::Concatenate { dimension }, _) => movement::concatenate(operands, *dimension),
+        (OpKind::Pad { low, interior, .. }, &[x, fill]) => movement::pad(x, fill, low, interior, dims),
+        (OpKind::DynamicSlice, [x, starts @ ..]) => indexing::dynamic_slice(*x, starts, dims),
+        (OpKind::DynamicUpdateSlice, [x, piece, starts @ ..]) => indexing::dynamic_update_slice(*x, *piece, starts),
+        (OpKind::Gather { dimensions, slice_sizes, .. }, &[x, indices]) => {
+            indexing::gather(x, indices, dimensions, slice_sizes, dims)
+        }
+
+        (OpKind::DotGeneral(dot), &[lhs, rhs]) => product::dot_general(lhs, rhs, dot, result),
+        (OpKind::Convolution(convolution), &[input, kernel]) => {
+            product::convolution(input, kernel, convolution, result)
+        }
+        _ => return Err(unsupported(kind)),
+    })
+}
+
+fn unsupported(kind: &OpKind) -> Error {
+    Error::unimplemented(match kind {
+        OpKind::CustomCall(call) => format!("the target `{}` is not supported", call.target),
+        OpKind::Check(_) => "assertions run only under `pjrt check`".to_owned(),
+        _ => "this op is not supported".to_owned(),
+    })
+}
+
+fn leaf_count(value_type: &ir::Type) -> usize {
+    if value_type.shape().is_some() { 1 } else { value_type.leaves().len() }
+}

@@ -1,0 +1,93 @@
+//! Arrays as bytes: parameters, results, constants and bitcasts.
+
+use pjrt_core::{ElementType, Error, Result, Shape};
+use pjrt_stablehlo::ir::Literal;
+
+use super::tensor::{Tensor, storage};
+use crate::graph::{Builder, Dims, Value};
+use crate::plan::Scalar;
+
+pub fn parameter<'g>(graph: &'g Builder, index: usize, shape: &Shape) -> Tensor<'g> {
+    let element = shape.element();
+    if element == ElementType::Token {
+        Tensor::token(graph)
+    } else if element.is_sub_byte() {
+        let bytes = graph.parameter(index, Scalar::U8, &[shape.device_bytes()]);
+        Tensor::real(element, regroup(bytes, 8, element.bits(), shape.element_count()).reshape(shape.dims()))
+    } else {
+        split(element, graph.parameter(index, storage(element), &interleaved_dims(shape)))
+    }
+}
+
+/// The array as it lies in device memory.
+pub fn result(tensor: Tensor<'_>) -> Value<'_> {
+    let (bits, count) = (tensor.element.bits(), tensor.re.size());
+    match tensor.im {
+        Some(im) => Value::stack(&[tensor.re, im]),
+        None if tensor.element.is_sub_byte() => {
+            regroup(tensor.re.reshape(&[count]), bits, 8, (count * bits).div_ceil(8))
+        }
+        None => tensor.re,
+    }
+}
+
+pub fn constant<'g>(graph: &'g Builder, literal: &Literal) -> Tensor<'g> {
+    let (shape, bytes) = (literal.shape(), literal.stored_bytes());
+    let (element, scalar) = (shape.element(), storage(shape.element()));
+    if element.is_complex() && literal.is_splat() {
+        return split(element, graph.constant(scalar, bytes, &[2])).map(|part| part.spread(shape.dims()));
+    }
+    split(element, graph.constant(scalar, bytes, &interleaved_dims(shape)))
+}
+
+pub fn bitcast<'g>(tensor: Tensor<'g>, to: &Shape) -> Result<Tensor<'g>> {
+    // The specification gives a boolean one bit.
+    let width = |element: ElementType| if element == ElementType::Pred { 1 } else { element.bits() };
+    let (from, element) = (tensor.element, to.element());
+    if from == element {
+        return Ok(tensor);
+    }
+    if width(from).is_multiple_of(8) && width(element).is_multiple_of(8) {
+        return Ok(split(element, result(tensor).reinterpret(storage(element), &interleaved_dims(to))));
+    }
+    if from.is_complex() || element.is_complex() {
+        return Err(Error::unimplemented(format!("a bitcast from {from} to {element} is not supported")));
+    }
+    let count = tensor.re.size();
+    let units = if from == ElementType::Pred { tensor.re.convert(Scalar::U8) } else { tensor.re.bits() };
+    let units = regroup(units.reshape(&[count]), width(from), width(element), to.element_count()).reshape(to.dims());
+    Ok(Tensor::real(
+        element,
+        if element == ElementType::Pred { units.convert(Scalar::Pred) } else { units.bitcast(storage(element)) },
+    ))
+}
+
+fn interleaved_dims(shape: &Shape) -> Dims {
+    shape.dims().iter().copied().chain(shape.element().is_complex().then_some(2)).collect()
+}
+
+fn split(element: ElementType, stored: Value<'_>) -> Tensor<'_> {
+    if !element.is_complex() {
+        return Tensor::real(element, stored);
+    }
+    let last = stored.rank() - 1;
+    Tensor::complex(stored.pick(last, 0), stored.pick(last, 1))
+}
+
+/// Reads a row of unsigned units of `from` bits, low bits first, as `count` units of `to` bits.
+fn regroup(units: Value<'_>, from: usize, to: usize, count: usize) -> Value<'_> {
+    let word_bits = (1..).map(|n| n * from).find(|bits| bits.is_multiple_of(to)).expect("a common multiple");
+    let word_type = if word_bits > 32 { Scalar::U64 } else { Scalar::U32 };
+    let (inputs, outputs, graph) = (word_bits / from, word_bits / to, units.graph);
+    let words = units.size().div_ceil(inputs);
+    let units = units.pad(graph.splat(units.scalar(), 0, &[]), &[words * inputs], &[0], &[1]).reshape(&[words, inputs]);
+    let shifted = |i: usize| units.pick(1, i).convert(word_type) << (i * from) as i64;
+    let word = (1..inputs).fold(shifted(0), |word, i| word | shifted(i));
+    let shifts = graph.iota(Scalar::I32, &[words, outputs], 1).convert(word_type) * to as i64;
+    let pieces = (word.broadcast(&[words, outputs], &[0]) >> shifts) & (u64::MAX >> (64 - to)) as i64;
+    let unit_type = [Scalar::U8, Scalar::U16, Scalar::U32]
+        .into_iter()
+        .find(|unit| unit.bits() as usize >= to)
+        .unwrap_or(Scalar::U64);
+    pieces.convert(unit_type).reshape(&[words * outputs]).slice(0, 0, count)
+}

@@ -1,0 +1,140 @@
+//! Lets updates, loop carries and results use the memory that they replace, and adds copies where they cannot.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Buffers;
+use crate::plan::{Action, BufferId, Step};
+
+/// A step before its buffers are bound.
+pub struct Pending {
+    pub step: Step,
+    pub reads: Vec<BufferId>,
+    /// The buffers that come to life at this step.
+    pub writes: Vec<BufferId>,
+    /// Pairs of an old buffer, and the one in `writes` that must hold its contents when the step starts.
+    pub ties: Vec<(BufferId, BufferId)>,
+}
+
+/// The life of a class of buffers within one block, in steps.
+#[derive(Clone, Copy, Default)]
+struct Life {
+    /// `None` for what comes from outside.
+    born: Option<usize>,
+    /// `None` if it is never used, `usize::MAX` if it is a result.
+    last_use: Option<usize>,
+    writable: bool,
+}
+
+struct Binder<'a> {
+    buffers: &'a mut Buffers,
+    lives: FxHashMap<BufferId, Life>,
+}
+
+/// Orders a block's steps with the copies that they need, so that each result ends in its destination.
+///
+/// `results` pairs each result with its destination, if it has one. Of the buffers from outside, only destinations
+/// are written.
+pub fn bind(buffers: &mut Buffers, pending: Vec<Pending>, results: &[(BufferId, Option<BufferId>)]) -> Vec<Step> {
+    let mut binder = Binder { buffers, lives: FxHashMap::default() };
+    for (at, step) in pending.iter().enumerate() {
+        step.reads
+            .iter()
+            .chain(step.ties.iter().map(|tie| &tie.0))
+            .for_each(|&read| binder.life(read).last_use = Some(at));
+        step.writes
+            .iter()
+            .for_each(|&written| *binder.life(written) = Life { born: Some(at), last_use: Some(at), writable: true });
+    }
+    for &(result, destination) in results {
+        binder.life(result).last_use = Some(usize::MAX);
+        destination.into_iter().for_each(|destination| binder.life(destination).writable = true);
+    }
+
+    let copies: Vec<Vec<Step>> = pending.iter().enumerate().map(|(at, step)| binder.tie(at, step)).collect();
+    let moves: Vec<_> = results.iter().filter_map(|&(result, destination)| Some((result, destination?))).collect();
+    moves.iter().for_each(|&(result, destination)| binder.try_to_place(result, destination, &pending));
+    let mut steps: Vec<Step> =
+        copies.into_iter().zip(pending).flat_map(|(copies, own)| copies.into_iter().chain([own.step])).collect();
+    steps.extend(binder.final_copies(&moves));
+    steps
+}
+
+impl Binder<'_> {
+    fn life(&mut self, buffer: BufferId) -> &mut Life {
+        self.lives.entry(self.buffers.root(buffer)).or_default()
+    }
+
+    fn join(&mut self, buffer: BufferId, host: BufferId) {
+        let last_use = self.life(buffer).last_use;
+        let (buffer, host) = (self.buffers.root(buffer), self.buffers.root(host));
+        self.buffers.move_into(buffer, host);
+        self.life(host).last_use = last_use;
+    }
+
+    fn copy(&self, from: BufferId, to: BufferId) -> Step {
+        Step { action: Action::Copy { from, to, bytes: self.buffers.bytes(to) }, origins: Vec::new() }
+    }
+
+    /// Settles a step's ties, and returns the copies to run before it.
+    fn tie(&mut self, at: usize, step: &Pending) -> Vec<Step> {
+        let mut ties_per_class = FxHashMap::<BufferId, usize>::default();
+        step.ties.iter().for_each(|&(old, _)| *ties_per_class.entry(self.buffers.root(old)).or_default() += 1);
+        let read: FxHashSet<BufferId> = step.reads.iter().map(|&read| self.buffers.root(read)).collect();
+        let mut copies = Vec::new();
+        for &(old, new) in &step.ties {
+            let (life, class) = (*self.life(old), self.buffers.root(old));
+            let ties_left = ties_per_class.get_mut(&class).expect("counted above");
+            *ties_left -= 1;
+            let is_free = life.writable && life.last_use == Some(at) && *ties_left == 0;
+            if is_free && (!read.contains(&class) || self.overwrites_in_step(&step.step.action, new, class)) {
+                self.join(new, old);
+            } else {
+                copies.push(self.copy(old, new));
+            }
+        }
+        copies
+    }
+
+    /// Makes a result be computed right in its destination, if what was there is dead by then.
+    fn try_to_place(&mut self, result: BufferId, destination: BufferId, pending: &[Pending]) {
+        let Some(born) = self.life(result).born else { return };
+        let (first, old) = (self.buffers.root(result), self.buffers.root(destination));
+        let fits = match self.life(destination).last_use {
+            Some(last) if last == born => {
+                pending[born].ties.is_empty() && self.overwrites_in_step(&pending[born].step.action, first, old)
+            }
+            last => last < Some(born),
+        };
+        if fits {
+            self.join(result, destination);
+        }
+    }
+
+    /// Whether `action` is a kernel that reads the class `old` only at the element of `new` that it is writing.
+    fn overwrites_in_step(&mut self, action: &Action, new: BufferId, old: BufferId) -> bool {
+        let Action::Kernel(kernel) = action else { return false };
+        let Some(store) = kernel.stores.iter().find(|store| store.access.buffer == new) else { return false };
+        let size = kernel.exprs[store.value.index()].scalar.bytes();
+        store.access.index.strides.iter().all(|&stride| stride != 0)
+            && kernel.stores.iter().all(|other| self.buffers.root(other.access.buffer) != old)
+            && kernel.loads().all(|(load, scalar)| {
+                self.buffers.root(load.buffer) != old || (load.index == store.access.index && scalar.bytes() == size)
+            })
+    }
+
+    /// Moves the remaining results. One that lies in another's destination goes through a temporary.
+    fn final_copies(&mut self, moves: &[(BufferId, BufferId)]) -> Vec<Step> {
+        let mut moves: Vec<_> =
+            moves.iter().map(|&(from, to)| (self.buffers.root(from), self.buffers.root(to))).collect();
+        moves.retain(|&(from, to)| from != to && self.buffers.bytes(to) > 0);
+        let overwritten: FxHashSet<BufferId> = moves.iter().map(|&(_, to)| to).collect();
+        let mut steps = Vec::new();
+        for (from, _) in moves.iter_mut().filter(|(from, _)| overwritten.contains(from)) {
+            let staged = self.buffers.add(self.buffers.bytes(*from), None);
+            steps.push(self.copy(*from, staged));
+            *from = staged;
+        }
+        steps.extend(moves.iter().map(|&(from, to)| self.copy(from, to)));
+        steps
+    }
+}

@@ -1,0 +1,92 @@
+//! Estimates of the work in a plan.
+
+use rustc_hash::FxHashMap;
+
+use super::{Action, Axes, BufferId, ExprKind, Kernel, Plan, ProductAxis, Step};
+
+/// What a loop is taken to run when only the data knows.
+const ASSUMED_TRIPS: f64 = 100.0;
+
+/// Arithmetic and memory traffic.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Work {
+    /// Scalar operations.
+    pub operations: f64,
+    /// Bytes read and written, each once per step.
+    pub bytes: f64,
+}
+
+impl Work {
+    fn times(self, factor: f64) -> Self {
+        Self { operations: self.operations * factor, bytes: self.bytes * factor }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self { operations: self.operations + other.operations, bytes: self.bytes + other.bytes }
+    }
+}
+
+impl Plan {
+    pub(super) fn work_of_all(&self, steps: &[Step]) -> Work {
+        steps.iter().map(|step| self.work(&step.action)).fold(Work::default(), Work::plus)
+    }
+
+    /// The work of one run of an action.
+    pub fn work(&self, action: &Action) -> Work {
+        let operations = match action {
+            Action::Kernel(kernel) => return self.kernel_work(kernel),
+            Action::Repeat { count, body } => return self.work_of_all(body).times(*count as f64),
+            Action::While { condition, body, .. } => {
+                return self.work_of_all(condition).plus(self.work_of_all(body)).times(ASSUMED_TRIPS);
+            }
+            Action::Case { branches, .. } => {
+                let works = branches.iter().map(|branch| self.work_of_all(branch));
+                return works
+                    .max_by(|a, b| (a.operations + a.bytes).total_cmp(&(b.operations + b.bytes)))
+                    .unwrap_or_default();
+            }
+            Action::Product(product) => {
+                let groups = [&product.batch, &product.m, &product.n, &product.k];
+                2.0 * groups.iter().map(|axes| ProductAxis::count(axes) as f64).product::<f64>()
+            }
+            Action::Scan(scan) => scan.extents.iter().map(|&extent| extent as f64).product(),
+            Action::Scatter(scatter) => {
+                scatter.window.iter().fold(scatter.count as f64, |count, axis| count * axis.0 as f64)
+            }
+            Action::Order(order) => order.rows as f64 * order.length as f64 * (order.length as f64).log2(),
+            Action::Copy { .. } => 0.0,
+        };
+        let mut bytes = 0.0;
+        action.for_each_buffer(|buffer| bytes += self.buffers[buffer.index()].bytes as f64);
+        Work { operations, bytes }
+    }
+
+    fn kernel_work(&self, kernel: &Kernel) -> Work {
+        let points = |axes: Axes| {
+            kernel
+                .extents
+                .iter()
+                .enumerate()
+                .filter(|&(axis, _)| axes.contains(axis))
+                .map(|(_, &n)| n as f64)
+                .product::<f64>()
+        };
+        let (mut work, mut read) = (Work::default(), FxHashMap::<BufferId, f64>::default());
+        for expr in &kernel.exprs {
+            match &expr.kind {
+                ExprKind::Load(access) => {
+                    *read.entry(access.buffer).or_default() += points(expr.axes) * expr.scalar.bytes() as f64
+                }
+                ExprKind::Apply(op, _) if op.cost() > 0 => work.operations += points(expr.axes),
+                ExprKind::Reduce(..) => work.operations += points(expr.axes | kernel.inner_axes()),
+                _ => {}
+            }
+        }
+        work.bytes = read.iter().map(|(buffer, &bytes)| bytes.min(self.buffers[buffer.index()].bytes as f64)).sum();
+        for store in &kernel.stores {
+            work.bytes +=
+                points(kernel.axes_of(&store.access.index)) * kernel.exprs[store.value.index()].scalar.bytes() as f64;
+        }
+        work
+    }
+}

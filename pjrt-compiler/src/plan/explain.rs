@@ -1,0 +1,129 @@
+//! A plan as text for people.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{Action, BufferId, Place, Plan, ProductAxis, Step};
+
+impl Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "plan {}", self.name)?;
+        for (i, shape) in self.parameters.iter().enumerate() {
+            writeln!(f, "  argument{i}: {shape}")?;
+        }
+        for (i, shape) in self.results.iter().enumerate() {
+            write!(f, "  result{i}: {shape}")?;
+            match self.aliases.iter().find(|alias| alias.1 == i) {
+                Some((parameter, _)) => writeln!(f, ", in the memory of argument{parameter}")?,
+                None => writeln!(f)?,
+            }
+        }
+        let constant_bytes: usize = self.constants.iter().map(|constant| constant.len()).sum();
+        writeln!(f, "memory\n  arena: {} bytes\n  constants: {constant_bytes} bytes\nsteps", self.arena_bytes)?;
+        self.write_steps(f, &self.steps, 1)
+    }
+}
+
+impl Plan {
+    fn write_steps(&self, f: &mut Formatter<'_>, steps: &[Step], depth: usize) -> fmt::Result {
+        let indent = "  ".repeat(depth);
+        for step in steps {
+            writeln!(f, "{indent}{}", step.action.title())?;
+            if let Some(first) = step.origins.first() {
+                writeln!(f, "{indent}  ops: {} (from {})", step.fused_ops(), first.location)?;
+            }
+            let (reads, writes) = reads_and_writes(&step.action);
+            for (label, buffers) in [("reads", reads), ("writes", writes)] {
+                let mut names: Vec<String> = buffers.into_iter().map(|buffer| self.buffer_name(buffer)).collect();
+                names.sort();
+                names.dedup();
+                if !names.is_empty() {
+                    writeln!(f, "{indent}  {label}: {}", names.join(", "))?;
+                }
+            }
+            for (i, block) in step.action.blocks().into_iter().enumerate() {
+                match step.action {
+                    Action::While { .. } if i == 0 => writeln!(f, "{indent}  condition")?,
+                    Action::Case { .. } => writeln!(f, "{indent}  branch {i}")?,
+                    _ => writeln!(f, "{indent}  body")?,
+                }
+                self.write_steps(f, block, depth + 2)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn buffer_name(&self, buffer: BufferId) -> String {
+        match self.place(buffer) {
+            Place::Argument(i) => format!("argument{i}"),
+            Place::Result(i) => format!("result{i}"),
+            Place::Constant(i) => format!("constant{i}"),
+            Place::Arena(start) => format!("arena[{start}..{}]", start + self.buffers[buffer.index()].bytes),
+            Place::Ids => "ids".to_owned(),
+        }
+    }
+}
+
+fn reads_and_writes(action: &Action) -> (Vec<BufferId>, Vec<BufferId>) {
+    let writes = match action {
+        Action::Kernel(kernel) => kernel.stores.iter().map(|store| store.access.buffer).collect(),
+        Action::Product(product) => vec![product.out.buffer],
+        Action::Scan(scan) => scan.outputs.clone(),
+        Action::Scatter(scatter) => scatter.targets.iter().map(|target| target.buffer).collect(),
+        Action::Order(order) => vec![order.positions],
+        Action::Copy { to, .. } => vec![*to],
+        _ => Vec::new(),
+    };
+    let mut reads = Vec::new();
+    action.for_each_buffer(|buffer| reads.extend(Some(buffer).filter(|buffer| !writes.contains(buffer))));
+    (reads, writes)
+}
+
+impl Step {
+    /// The ops that the step stands for, without their dialects, each with its count.
+    pub fn fused_ops(&self) -> String {
+        let mut counts = Vec::<(&str, usize)>::new();
+        for origin in &self.origins {
+            let name = origin.name.split_once('.').map_or(&*origin.name, |(_, name)| name);
+            match counts.iter_mut().find(|known| known.0 == name) {
+                Some(known) => known.1 += 1,
+                None => counts.push((name, 1)),
+            }
+        }
+        let label =
+            |&(name, count): &(&str, usize)| if count == 1 { name.to_owned() } else { format!("{name} x{count}") };
+        counts.iter().map(label).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Action {
+    /// The kind of action and its size, in one line.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Kernel(kernel) => match kernel.extents.split_at(kernel.outer) {
+                (outer, []) => format!("kernel {outer:?}"),
+                (outer, inner) => format!("kernel {outer:?} reducing {inner:?}"),
+            },
+            Self::Product(product) => {
+                let [batch, m, n, k] =
+                    [&product.batch, &product.m, &product.n, &product.k].map(|axes| ProductAxis::count(axes));
+                format!("product {} batch={batch} m={m} n={n} k={k}", product.lhs.scalar)
+            }
+            Self::Scan(scan) => format!("{} {:?}", if scan.only_last { "fold" } else { "scan" }, scan.extents),
+            Self::Scatter(scatter) => {
+                format!(
+                    "scatter {} windows of {:?}",
+                    scatter.count,
+                    scatter.window.iter().map(|axis| axis.0).collect::<Vec<_>>()
+                )
+            }
+            Self::Order(order) => {
+                let by = if order.comparator.is_some() { "comparator" } else { "key" };
+                format!("order {} rows of {} by {by}, keeping {}", order.rows, order.length, order.keep)
+            }
+            Self::Copy { bytes, .. } => format!("copy {bytes} bytes"),
+            Self::Repeat { count, .. } => format!("repeat {count} times"),
+            Self::While { .. } => "while".to_owned(),
+            Self::Case { .. } => "case".to_owned(),
+        }
+    }
+}
