@@ -253,6 +253,11 @@ impl<'b> Tensor<'b> {
         self.builder
     }
 
+    /// The value that it is in the finished program's entry function. `None` after a mistake.
+    pub fn id(self) -> Option<ValueId> {
+        self.id
+    }
+
     /// Its element type and dimensions, or the builder's first mistake.
     pub fn shape(self) -> Result<Shape> {
         self.builder.state.borrow().error.clone().map_or(Ok(()), Err)?;

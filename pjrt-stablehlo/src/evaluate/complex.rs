@@ -104,9 +104,6 @@ pub(super) fn divide(x: C, y: C) -> C {
 }
 
 fn exp(z: C) -> C {
-    if z.re == f64::NEG_INFINITY && !z.im.is_finite() {
-        return C::ZERO;
-    }
     let scale = |factor: f64| match libm::exp(z.re) {
         f64::INFINITY => times(libm::exp(z.re / 2.0), times(libm::exp(z.re / 2.0), factor)),
         size => times(size, factor),

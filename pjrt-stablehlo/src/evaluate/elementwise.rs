@@ -212,6 +212,10 @@ pub(super) fn fma(x: Scalar, y: Scalar, z: Scalar) -> Scalar {
 
 pub(super) fn reduce_precision(x: Scalar, exponent_bits: u32, mantissa_bits: u32) -> Scalar {
     let format = x.format();
+    if x.float().is_nan() && mantissa_bits == 0 {
+        // Without a mantissa, nothing tells NaN from infinity.
+        return Scalar::from_float(x.element, f64::INFINITY);
+    }
     if !x.float().is_finite() {
         return x;
     }

@@ -4,11 +4,13 @@
 //! [`Case`] takes those constants as arguments and returns the checked values, to be judged outside the backend.
 
 mod judge;
+mod run;
 
 use std::collections::{HashMap, HashSet};
 
 pub use judge::compare;
-use pjrt_core::{Error, Result};
+use pjrt_core::{Client, CompileOptions, Error, Result};
+pub use run::run;
 
 use crate::ir::{Check, Function, Literal, Location, Module, Op, OpKind, Region, ValueId};
 
@@ -82,6 +84,11 @@ impl Case {
     /// What to run it on.
     pub fn arguments(&self) -> &[Literal] {
         &self.arguments
+    }
+
+    /// [Runs](run()) the program and [judges](Self::judge) its results. Blocks.
+    pub fn run(&self, client: &dyn Client, options: &CompileOptions) -> Result<()> {
+        self.judge(&run(client, options, &self.module, &self.arguments)?)
     }
 
     /// Applies each check to the results of a run, as [`compare`] does.
