@@ -1,0 +1,60 @@
+//! Choosing a client and a device.
+
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use pjrt_core::{Client, ClientOptions, CompileOptions, Error, ErrorCode, Result};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Backend {
+    Cpu,
+    Cuda,
+}
+
+impl Backend {
+    fn name(self) -> String {
+        self.to_possible_value().map_or_else(String::new, |value| value.get_name().to_owned())
+    }
+
+    fn open(self) -> Result<Arc<dyn Client>> {
+        let options = ClientOptions::new();
+        let client = match self {
+            Self::Cpu => Err(Error::unimplemented("this build has no CPU backend")),
+            Self::Cuda => pjrt_cuda::client(&options),
+        };
+        client.map_err(|error| match error.code() {
+            ErrorCode::InvalidArgument => error,
+            _ => Error::new(ErrorCode::Unavailable, error.message()),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct BackendOptions {
+    /// The backend to use [default: cpu]
+    #[arg(long, global = true, value_enum)]
+    backend: Option<Backend>,
+    /// The id of the device to use [default: the first]
+    #[arg(long, global = true, value_name = "ID")]
+    device: Option<usize>,
+}
+
+impl BackendOptions {
+    /// A new client of the chosen backend.
+    pub fn open(&self) -> Result<Arc<dyn Client>> {
+        self.backend.unwrap_or(Backend::Cpu).open()
+    }
+
+    /// The chosen backend, or every backend if none was chosen, each with its name.
+    pub fn open_all(&self) -> Vec<(String, Result<Arc<dyn Client>>)> {
+        let backends = if self.backend.is_some() { self.backend.as_slice() } else { Backend::value_variants() };
+        backends.iter().map(|backend| (backend.name(), backend.open())).collect()
+    }
+
+    /// Options that place a program on the chosen device.
+    pub fn compile_options(&self, client: &dyn Client) -> Result<CompileOptions> {
+        let Some(id) = self.device else { return Ok(CompileOptions::default()) };
+        let device = client.platform().device(id).map_err(|error| Error::new(ErrorCode::NotFound, error.message()))?;
+        Ok(CompileOptions::for_device(device))
+    }
+}

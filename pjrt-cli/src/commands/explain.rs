@@ -1,0 +1,34 @@
+//! `pjrt explain`.
+
+use pjrt_core::Result;
+use serde_json::json;
+
+use crate::output::bytes;
+use crate::program::ProgramFile;
+use crate::{Context, Status};
+
+/// Show a program's kernels, what was fused into each, and its memory plan
+#[derive(clap::Args)]
+pub(crate) struct Explain {
+    #[command(flatten)]
+    program: ProgramFile,
+}
+
+impl Explain {
+    pub fn run(&self, context: &Context) -> Result<Status> {
+        let executable = self.program.compile(context)?.executable;
+        let (plan, memory, cost) = (executable.plan_text()?, executable.memory_stats().ok(), executable.cost().ok());
+        let mut lines = vec![plan.trim_end().to_owned(), String::new()];
+        lines.extend(memory.map(|memory| {
+            let [arguments, results, donated, temporaries] =
+                [memory.argument_bytes, memory.output_bytes, memory.alias_bytes, memory.temporary_bytes].map(bytes);
+            format!("memory: arguments {arguments}, results {results} ({donated} donated), temporaries {temporaries}")
+        }));
+        lines.extend(cost.map(|cost| {
+            format!("estimate: {} operations, {} read and written", cost.flops, bytes(cost.bytes_accessed as usize))
+        }));
+        let report = json!({"name": executable.name(), "plan": plan, "memory": memory, "cost": cost});
+        context.output.report(lines.join("\n"), report)?;
+        Ok(Status::Success)
+    }
+}

@@ -1,0 +1,141 @@
+//! NumPy's `.npy` files.
+//!
+//! The `npyz` crate is not used because it trusts the lengths in a header, and refuses the `<f1` that JAX writes.
+
+mod header;
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+
+use pjrt_core::{ElementKind, ElementType, Error, ErrorCode, Result, Shape};
+use pjrt_stablehlo::ir::Literal;
+
+use self::header::Header;
+use crate::input::{HostArray, check_shape};
+
+/// NumPy's code for a type, without the byte order. The types that it lacks are saved as opaque bytes, such as `V2`.
+fn type_code(element: ElementType) -> String {
+    let letter = match element.kind() {
+        _ if element.is_sub_byte() => 'V',
+        ElementKind::Boolean => 'b',
+        ElementKind::Signed => 'i',
+        ElementKind::Unsigned => 'u',
+        ElementKind::Float if matches!(element, ElementType::F16 | ElementType::F32 | ElementType::F64) => 'f',
+        ElementKind::Complex => 'c',
+        _ => 'V',
+    };
+    format!("{letter}{}", element.host_bytes())
+}
+
+/// Opaque bytes are taken to be of the `expected` type, if that is one which NumPy saves so.
+fn element_of(descr: &str, expected: ElementType) -> Result<ElementType> {
+    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+    let native = ElementType::ALL.iter().copied().find(|&element| type_code(element) == code && !code.starts_with('V'));
+    match code {
+        "f1" => Ok(ElementType::F8E5M2),
+        _ if type_code(expected) == code => Ok(expected),
+        _ => {
+            native.ok_or_else(|| Error::invalid_argument(format!("expected elements of {expected}, but got `{descr}`")))
+        }
+    }
+}
+
+/// Memory grows with what is really there, whatever `length` claims.
+fn read_up_to(file: &mut impl Read, length: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(length as u64).read_to_end(&mut bytes).map_err(|error| Error::invalid_argument(error.to_string()))?;
+    Ok(bytes)
+}
+
+/// Reads an array that must have the `expected` shape. As in NumPy, whatever follows it is ignored.
+pub(crate) fn read(mut file: impl Read, expected: &Shape) -> Result<HostArray> {
+    let header = Header::read(&mut file)?;
+    let element = element_of(&header.descr, expected.element())?;
+    let shape = Shape::new(element, &header.dims)?;
+    check_shape(expected, &shape)?;
+    let mut bytes = read_up_to(&mut file, shape.host_bytes())?;
+    let (needed, present) = (shape.host_bytes(), bytes.len());
+    if present < needed {
+        return Err(Error::invalid_argument(format!(
+            "{shape} needs {needed} bytes of data, but the file has {present}"
+        )));
+    }
+    if header.descr.starts_with('>') {
+        bytes.chunks_mut(element.real().host_bytes()).for_each(<[u8]>::reverse);
+    }
+    if element == ElementType::Pred {
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+    let strides = if header.fortran_order { column_major_strides(&shape) } else { Vec::new() };
+    Ok(HostArray { shape, bytes, strides })
+}
+
+fn column_major_strides(shape: &Shape) -> Vec<isize> {
+    let stride = |d: usize| shape.dims()[..d].iter().product::<usize>() * shape.element().host_bytes();
+    (0..shape.rank()).map(|d| stride(d).cast_signed()).collect()
+}
+
+/// Writes an array to a file such as `FOLDER/out_000.npy`, and gives its name.
+pub(crate) fn save(array: &Literal, folder: &Path, prefix: &str, index: usize) -> Result<String> {
+    let path = folder.join(format!("{prefix}_{index:03}.npy"));
+    let name = path.display().to_string();
+    match write(&path, array) {
+        Ok(()) => Ok(name),
+        Err(error) => Err(Error::new(ErrorCode::DataLoss, format!("cannot write {name}: {error}"))),
+    }
+}
+
+fn write(path: &Path, array: &Literal) -> io::Result<()> {
+    let shape = array.shape();
+    let order = if shape.element().host_bytes() == 1 { '|' } else { '<' };
+    let descr = format!("{order}{}", type_code(shape.element()));
+    let mut file = BufWriter::new(File::create(path)?);
+    file.write_all(&Header { descr, fortran_order: false, dims: shape.dims().to_vec() }.encode())?;
+    let repeats = if array.is_splat() { shape.element_count() } else { 1 };
+    (0..repeats).try_for_each(|_| file.write_all(array.stored_bytes()))?;
+    file.flush()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(version: u8, header: &str, data: &[u8]) -> Vec<u8> {
+        let length = (header.len() as u32).to_le_bytes();
+        [header::MAGIC, &[version, 0], &length[..if version == 1 { 2 } else { 4 }], header.as_bytes(), data].concat()
+    }
+
+    fn decode(file: Vec<u8>, element: ElementType, dims: &[usize]) -> Result<HostArray> {
+        read(&*file, &Shape::new(element, dims).unwrap())
+    }
+
+    #[test]
+    fn any_version_byte_order_and_spelling() {
+        let header = "{\"shape\": (2L, 1L), 'fortran_order':True, 'descr': '>i2'}\n";
+        for version in 1..=3 {
+            let array = decode(file(version, header, &[0, 1, 2, 3]), ElementType::S16, &[2, 1]).unwrap();
+            assert_eq!((array.shape.dims(), array.bytes, array.strides), (&[2, 1][..], vec![1, 0, 3, 2], vec![2, 4]));
+        }
+    }
+
+    #[test]
+    fn damage_is_named() {
+        let plain =
+            |descr: &str, shape: &str| format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}");
+        for (header, message) in [
+            (plain("'<f4'", "(1000000000000,)"), "but the file has 4"),
+            (plain("'<f4'", "(99999999999, 99999999999)"), "overflows"),
+            (plain("'<f4'", "(-1,)"), "plain array"),
+            (plain("[('a', '<f4')]", "()"), "plain array"),
+            (plain("'|O'", "()"), "but got `|O`"),
+            (plain("'<V4'", "()"), "but got `<V4`"),
+        ] {
+            let error = decode(file(1, &header, &[0; 4]), ElementType::F32, &[1_000_000_000_000]).unwrap_err();
+            assert!(error.message().contains(message), "{error}");
+        }
+        let whole = file(2, &plain("'<f4'", "()"), &[0; 4]);
+        assert!(decode(whole.clone(), ElementType::F32, &[]).is_ok());
+        assert!((0..whole.len()).all(|length| decode(whole[..length].to_vec(), ElementType::F32, &[]).is_err()));
+    }
+}
