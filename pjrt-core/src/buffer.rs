@@ -79,7 +79,7 @@ pub trait Buffer: Send + Sync {
 
     /// Deletes the handle, and gives a buffer of the same contents that is ready once `dependency` is too.
     fn donate_with_control_dependency(&self, dependency: Event) -> Result<Box<dyn Buffer>> {
-        let _ = dependency;
+        drop(dependency);
         Err(Error::unimplemented("this buffer takes no control dependency"))
     }
 

@@ -64,13 +64,7 @@ pub trait Client: Send + Sync {
 
     /// The devices that are used when the options name none: the first ones, in order.
     fn default_device_assignment(&self, replicas: usize, partitions: usize) -> Result<DeviceAssignment> {
-        let Some(devices) = self.devices().get(..replicas.saturating_mul(partitions)) else {
-            let (name, count) = (self.platform().name(), self.devices().len());
-            return Err(Error::invalid_argument(format!(
-                "{replicas} replicas of {partitions} partitions need more devices than the {count} of `{name}`"
-            )));
-        };
-        DeviceAssignment::new(replicas, partitions, devices.iter().map(Device::id).collect::<Vec<_>>())
+        self.platform().default_assignment(replicas, partitions)
     }
 
     /// Fails the outputs of the unfinished launches on `device` that have this

@@ -100,15 +100,9 @@ pub struct Event {
 impl Event {
     /// An event that is not resolved, and the promise that resolves it.
     pub fn pending() -> (Promise, Self) {
-        let shared = Shared {
-            stage: AtomicU8::new(0),
-            error: OnceLock::new(),
-            waiting: Mutex::default(),
-            advanced: Condvar::default(),
-            process: Process::current(),
-        };
-        let event = Self { shared: Some(Arc::new(shared)), waker_slot: None };
-        (Promise(event.clone()), event)
+        let promise = Promise::new();
+        let event = promise.event().clone();
+        (promise, event)
     }
 
     /// An event that has already succeeded.
@@ -165,6 +159,10 @@ impl Event {
     /// The fence of work that is on a device stream and has not ended. See [`Promise::sequence`].
     pub fn fence(&self) -> Option<Fence> {
         self.short_of(Stage::Complete)?.waiting.lock().fence.clone()
+    }
+
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.shared.as_ref().is_none_or(|shared| shared.has_reached(Stage::Complete) && shared.error.get().is_none())
     }
 
     pub(crate) fn has_reached(&self, stage: Stage) -> bool {
@@ -309,6 +307,17 @@ impl fmt::Debug for Event {
 pub struct Promise(Event);
 
 impl Promise {
+    pub(crate) fn new() -> Self {
+        let shared = Shared {
+            stage: AtomicU8::new(0),
+            error: OnceLock::new(),
+            waiting: Mutex::default(),
+            advanced: Condvar::default(),
+            process: Process::current(),
+        };
+        Self(Event { shared: Some(Arc::new(shared)), waker_slot: None })
+    }
+
     /// The event that this resolves.
     pub fn event(&self) -> &Event {
         &self.0

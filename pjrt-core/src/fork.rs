@@ -3,6 +3,8 @@
 //! A child has none of the parent's threads, and a lock that one of them held stays locked. So whatever was inherited
 //! refuses work, takes no lock and frees nothing.
 
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::{Error, Result};
@@ -31,6 +33,35 @@ impl Process {
             ));
         }
         Ok(())
+    }
+}
+
+/// A value that is dropped only in the process that made it.
+pub(crate) struct Inherited<T> {
+    value: ManuallyDrop<T>,
+    process: Process,
+}
+
+impl<T> Inherited<T> {
+    pub fn new(value: T) -> Self {
+        Self { value: ManuallyDrop::new(value), process: Process::current() }
+    }
+}
+
+impl<T> Deref for Inherited<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> Drop for Inherited<T> {
+    fn drop(&mut self) {
+        if !self.process.has_forked() {
+            // SAFETY: the value is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.value) }
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::{Error, Result};
+use crate::{DeviceAssignment, Error, Result};
 
 /// The value of a named attribute. The cases are those of the C API's `PJRT_NamedValue`.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -202,6 +202,16 @@ impl Platform {
             let (name, count) = (self.name(), self.devices.len());
             Error::invalid_argument(format!("`{name}` has no device with id {id} among its {count}"))
         })
+    }
+
+    pub(crate) fn default_assignment(&self, replicas: usize, partitions: usize) -> Result<DeviceAssignment> {
+        let Some(devices) = self.devices().get(..replicas.saturating_mul(partitions)) else {
+            let (name, count) = (self.name(), self.devices().len());
+            return Err(Error::invalid_argument(format!(
+                "{replicas} replicas of {partitions} partitions need more devices than the {count} of `{name}`"
+            )));
+        };
+        DeviceAssignment::new(replicas, partitions, devices.iter().map(Device::id).collect::<Vec<_>>())
     }
 
     /// Rejects a device of another client.

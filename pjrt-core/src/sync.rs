@@ -6,13 +6,22 @@ use std::sync::PoisonError;
 use std::time::Duration;
 
 pub(crate) use imp::MutexGuard;
-pub(crate) use imp::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
+pub(crate) use imp::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 #[cfg(loom)]
 use loom::sync as imp;
 #[cfg(loom)]
-pub(crate) use loom::{thread, thread_local};
+pub(crate) use loom::thread_local;
 #[cfg(not(loom))]
-pub(crate) use std::{thread, thread_local};
+pub(crate) use std::thread_local;
+
+/// Starts a thread that nobody joins. Users' callbacks run on it, so it has as much stack as a main thread.
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    #[cfg(loom)]
+    let builder = loom::thread::Builder::new().stack_size(1 << 15);
+    #[cfg(not(loom))]
+    let builder = std::thread::Builder::new().stack_size(8 << 20);
+    builder.name(name.to_owned()).spawn(body).map(drop)
+}
 
 /// A mutex that ignores poisoning: no foreign code runs under one, so a panic cannot leave half an update.
 #[derive(Default)]

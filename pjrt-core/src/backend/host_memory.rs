@@ -44,6 +44,12 @@ pub(crate) fn zeroed_vec<T>(count: usize) -> Result<Vec<MaybeUninit<T>>> {
     Ok(unsafe { Vec::from_raw_parts(start.cast(), count, count) })
 }
 
+pub(crate) fn zeroed_bytes(count: usize) -> Result<Vec<u8>> {
+    let mut bytes = std::mem::ManuallyDrop::new(zeroed_vec::<u8>(count)?);
+    // SAFETY: the same allocation, whose bytes are all zero.
+    Ok(unsafe { Vec::from_raw_parts(bytes.as_mut_ptr().cast(), bytes.len(), bytes.capacity()) })
+}
+
 /// Faulting in small pages takes several times as long as filling them.
 #[cfg(all(target_os = "linux", not(miri)))]
 fn prefer_huge_pages(start: *mut u8, bytes: usize) {

@@ -4,11 +4,14 @@ mod aligned;
 mod data;
 mod destination;
 mod loan;
+pub(crate) mod packing;
+mod strided;
 
 pub use aligned::AlignedVec;
 pub use data::{HostBufferSemantics, HostData};
 pub use destination::{DestinationPromise, HostDestination, LaterDestination};
 pub use loan::{Lent, Returned, lend};
+pub(crate) use strided::Strided;
 
 use std::ptr::NonNull;
 

@@ -1,17 +1,141 @@
 //! The contract, implemented once above [`Backend`].
-#![allow(dead_code)]
+//!
+//! | Module | Its rule |
+//! |---|---|
+//! | `allocation` | Memory has one owner, whose `Drop` is the only free; a `Hold` keeps it |
+//! | `pool` | Freed memory is reused, within limits |
+//! | `slot` | A handle gives its memory up once; a launch takes all of its arguments or none |
+//! | `work` | Work starts when its data allows, and its failure is the poison of its event |
+//! | `workers` | Code that blocks never keeps other work from running |
+//!
+//! No lock is held while a backend or a user's code runs. Slots are locked in the order of their addresses, and every
+//! other lock is a leaf.
 
-pub(crate) mod workers {
-    pub(crate) fn blocking<T>(call: impl FnOnce() -> T) -> T {
-        call()
-    }
-}
+mod allocation;
+mod archive;
+mod arguments;
+mod backlog;
+mod buffer;
+mod client;
+mod copy;
+mod download;
+mod executable;
+mod launch;
+mod placement;
+mod pool;
+mod slot;
+mod transfer_manager;
+mod upload;
+mod work;
+pub(crate) mod workers;
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
+
+use allocation::Hold;
+use backlog::Backlog;
+use pool::{Limits, Pool, Reuse};
+use work::Thread;
+use workers::Workers;
 
 use crate::backend::Backend;
-use crate::{Client, ClientOptions, Error, Result};
+use crate::fork::{Inherited, Process};
+use crate::{Client, ClientOptions, Error, ErrorCode, MemorySpace, Platform, Result};
 
-pub(crate) fn create_client(_: Arc<dyn Backend>, _: &ClientOptions) -> Result<Arc<dyn Client>> {
-    Err(Error::unimplemented("the runtime is not written yet"))
+const DEFAULT_INLINE_MICROS: u64 = 200;
+/// A cautious speed of `memcpy`.
+const COPIED_BYTES_PER_NANOSECOND: u64 = 5;
+/// Bounds the wait for memory when other threads keep the workers busy for ever.
+const MOST_ALLOCATION_ATTEMPTS: usize = 256;
+
+pub(crate) fn create_client(backend: Arc<dyn Backend>, options: &ClientOptions) -> Result<Arc<dyn Client>> {
+    Ok(Arc::new(client::RuntimeClient(Arc::new(Runtime::new(backend, options)?))))
+}
+
+/// What a client shares with its buffers, executables and pending work.
+pub(crate) struct Runtime {
+    platform: Platform,
+    process: Process,
+    inline_limit: Duration,
+    backlog: Inherited<Backlog>,
+    workers: Inherited<Workers>,
+    /// One per memory space.
+    pools: Inherited<Vec<Arc<Pool>>>,
+    backend: Inherited<Arc<dyn Backend>>,
+}
+
+impl Runtime {
+    fn new(backend: Arc<dyn Backend>, options: &ClientOptions) -> Result<Self> {
+        let platform = backend.platform().duplicate()?;
+        let (devices, memories) = (platform.devices(), platform.memory_spaces());
+        if !devices.iter().map(|device| device.id()).eq(0..devices.len())
+            || !memories.iter().map(MemorySpace::id).eq(0..memories.len())
+        {
+            let name = platform.name();
+            return Err(Error::invalid_argument(format!("the devices and memories of `{name}` must count from 0")));
+        }
+        let limits = Limits { memory: options.get_bytes("memory_limit")?, pool: options.get_bytes("pool_limit")? };
+        let pools = memories.iter().map(|memory| Arc::new(Pool::new(backend.clone(), memory, limits))).collect();
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let threads = options.get::<NonZeroUsize>("worker_threads")?;
+        let threads = threads.map_or_else(|| cores().max(devices.len() + 1), NonZeroUsize::get);
+        Ok(Self {
+            process: Process::current(),
+            inline_limit: Duration::from_micros(options.get("inline_micros")?.unwrap_or(DEFAULT_INLINE_MICROS)),
+            backlog: Inherited::new(Backlog::default()),
+            workers: Inherited::new(Workers::new(threads)),
+            pools: Inherited::new(pools),
+            backend: Inherited::new(backend),
+            platform,
+        })
+    }
+
+    fn memory(&self, id: usize) -> &MemorySpace {
+        &self.platform.memory_spaces()[id]
+    }
+
+    /// The id of a memory space that work may be asked of.
+    fn accept_memory(&self, memory: &MemorySpace) -> Result<usize> {
+        self.process.check()?;
+        self.platform.check_memory(memory).map(|()| memory.id())
+    }
+
+    fn is_host_accessible(&self, memory: usize) -> bool {
+        self.memory(memory).description().host_accessible
+    }
+
+    fn thread_for(&self, expected: Duration) -> Thread {
+        if expected < self.inline_limit { Thread::Caller } else { Thread::Worker }
+    }
+
+    fn thread_for_copy(&self, bytes: usize) -> Thread {
+        self.thread_for(Duration::from_nanos(bytes as u64 / COPIED_BYTES_PER_NANOSECOND))
+    }
+
+    /// Allocates, and reports exhaustion only when neither the pools nor running work have anything to give back.
+    fn allocate(&self, memory: usize, bytes: usize, reuse: Reuse) -> Result<Hold> {
+        if bytes == 0 {
+            return Ok(Hold::NOTHING);
+        }
+        let pool = &self.pools[memory];
+        let mut result = pool.allocate(bytes, reuse);
+        for _ in 1..MOST_ALLOCATION_ATTEMPTS {
+            if !result.as_ref().is_err_and(|error| error.code() == ErrorCode::ResourceExhausted && pool.may_fit(bytes))
+            {
+                break;
+            }
+            let has_changed = self.release_pooled_memory() || self.workers.wait_for_a_job() || pool.wait_for_device();
+            result = pool.allocate(bytes, reuse);
+            if !has_changed {
+                break;
+            }
+        }
+        result.map_err(|error| error.context(format_args!("cannot allocate {bytes} bytes in {}", self.memory(memory))))
+    }
+
+    /// Tells whether there was any. Memory spaces may draw on the same hardware, so all of them give theirs up.
+    fn release_pooled_memory(&self) -> bool {
+        self.pools.iter().map(|pool| pool.release_idle()).sum::<usize>() > 0
+    }
 }

@@ -1,0 +1,201 @@
+//! A compiled program with its devices.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::archive::Source;
+use super::placement::{self, Seat};
+use super::{Runtime, launch};
+use crate::backend::{CompiledProgram, ProgramInfo};
+use crate::fork::Inherited;
+use crate::{
+    Alias, Buffer, CompileOptions, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error, ExecuteOptions,
+    LoadedExecutable, MemoryKind, Outputs, Program, Result, Shape, guard,
+};
+
+/// Cautious speeds, for guessing how long a first launch takes.
+const FLOPS_PER_NANOSECOND: u64 = 10;
+const BYTES_PER_NANOSECOND: u64 = 10;
+
+/// What pending launches share with their executable.
+pub struct Compiled {
+    pub program: Inherited<Box<dyn CompiledProgram>>,
+    pub info: ProgramInfo,
+    /// For each parameter, the result that is written over it.
+    pub result_over: Vec<Option<usize>>,
+    /// For each result, whether it is written over a parameter.
+    pub is_aliased: Vec<bool>,
+    pub memory_stats: CompiledMemoryStats,
+    /// How long the backend took over the last two launches, in nanoseconds. One may have been preempted.
+    recent_times: [AtomicU64; 2],
+}
+
+impl Compiled {
+    fn new(program: Box<dyn CompiledProgram>) -> Result<Self> {
+        let info = program.info().clone();
+        let (mut result_over, mut is_aliased) = (vec![None; info.parameters.len()], vec![false; info.results.len()]);
+        for &Alias { parameter, result } in &info.aliases {
+            let sizes = info.parameters.get(parameter).zip(info.results.get(result));
+            if sizes.is_none_or(|(parameter, result)| parameter.device_bytes() != result.device_bytes())
+                || result_over[parameter].replace(result).is_some()
+                || std::mem::replace(&mut is_aliased[result], true)
+            {
+                return Err(Error::invalid_argument(format!("result {result} cannot alias parameter {parameter}")));
+            }
+        }
+        let memory_stats = CompiledMemoryStats {
+            argument_bytes: total_bytes(&info.parameters),
+            output_bytes: total_bytes(&info.results),
+            alias_bytes: total_bytes(info.aliases.iter().map(|alias| &info.results[alias.result])),
+            temporary_bytes: info.temporary_bytes,
+            generated_code_bytes: info.generated_code_bytes,
+        };
+        let guess = info.cost.flops / FLOPS_PER_NANOSECOND + info.cost.bytes_accessed / BYTES_PER_NANOSECOND;
+        let recent_times = [guess; 2].map(AtomicU64::new);
+        Ok(Self { program: Inherited::new(program), info, result_over, is_aliased, memory_stats, recent_times })
+    }
+
+    pub fn expected_time(&self) -> Duration {
+        let [last, before] = &self.recent_times;
+        Duration::from_nanos(last.load(Relaxed).min(before.load(Relaxed)))
+    }
+
+    pub fn record_time(&self, time: Duration) {
+        let [last, before] = &self.recent_times;
+        before.store(last.load(Relaxed), Relaxed);
+        last.store(time.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
+    }
+}
+
+fn total_bytes<'a>(shapes: impl IntoIterator<Item = &'a Shape>) -> usize {
+    shapes.into_iter().map(Shape::device_bytes).fold(0, usize::saturating_add)
+}
+
+pub struct RuntimeExecutable {
+    pub compiled: Arc<Compiled>,
+    /// Those of its devices in order; or, if it is portable, of all devices.
+    seats: Vec<Seat>,
+    devices: Vec<Device>,
+    assignment: Option<DeviceAssignment>,
+    result_memory_kinds: Vec<MemoryKind>,
+    source: Source<'static>,
+    fingerprint: OnceLock<String>,
+    is_deleted: AtomicBool,
+    /// Last, so that the backend outlives the program.
+    pub runtime: Arc<Runtime>,
+}
+
+impl RuntimeExecutable {
+    pub fn compile(runtime: &Arc<Runtime>, program: Program<'_>, options: &CompileOptions) -> Result<Self> {
+        runtime.process.check()?;
+        let platform = &runtime.platform;
+        let compiled = guard::catch("compilation", || Compiled::new(runtime.backend.compile(program, options)?))?;
+        let assignment = placement::assign(platform, options, &compiled.info)?;
+        let devices = placement::devices(platform, assignment.as_ref())?;
+        let seats: Vec<_> = match assignment.as_ref().map(DeviceAssignment::partitions) {
+            Some(partitions) => {
+                let seat = |(at, device)| Seat::new(device, at / partitions, at % partitions, &compiled.info);
+                devices.iter().enumerate().map(seat).collect::<Result<_>>()
+            }
+            None => platform.devices().iter().map(|device| Seat::new(device, 0, 0, &compiled.info)).collect(),
+        }?;
+        Ok(Self {
+            result_memory_kinds: seats[0].result_memories.iter().map(|&id| runtime.memory(id).kind().clone()).collect(),
+            compiled: Arc::new(compiled),
+            seats,
+            devices,
+            assignment,
+            source: Source::new(platform, program, options),
+            fingerprint: OnceLock::new(),
+            is_deleted: AtomicBool::new(false),
+            runtime: runtime.clone(),
+        })
+    }
+
+    /// Where this launch runs.
+    fn choose_seats(&self, arguments: &[&[&dyn Buffer]], options: &ExecuteOptions) -> Result<&[Seat]> {
+        let platform = &self.runtime.platform;
+        let device = match &options.device {
+            Some(device) => platform.check_device(device).map(|()| device.id())?,
+            None if self.assignment.is_some() => return Ok(&self.seats),
+            None => {
+                let first = arguments.first().and_then(|list| list.first()).map(|argument| argument.memory());
+                first.filter(|memory| platform.check_memory(memory).is_ok()).map_or(0, |own| own.description().device)
+            }
+        };
+        self.seats.iter().find(|seat| seat.device == device).map(std::slice::from_ref).ok_or_else(|| {
+            let (name, devices, asked) = (self.name(), &self.devices, &platform.devices()[device]);
+            Error::invalid_argument(format!("`{name}` was compiled for the devices {devices:?}, not for {asked}"))
+        })
+    }
+}
+
+impl LoadedExecutable for RuntimeExecutable {
+    fn name(&self) -> &str {
+        &self.compiled.info.name
+    }
+
+    fn result_shapes(&self) -> &[Shape] {
+        &self.compiled.info.results
+    }
+
+    fn result_memory_kinds(&self) -> &[MemoryKind] {
+        &self.result_memory_kinds
+    }
+
+    fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    fn device_assignment(&self) -> Option<&DeviceAssignment> {
+        self.assignment.as_ref()
+    }
+
+    fn execute(&self, arguments: &[&[&dyn Buffer]], options: &ExecuteOptions) -> Result<Vec<Outputs>> {
+        self.runtime.process.check()?;
+        if self.is_deleted() {
+            return Err(Error::invalid_argument(format!("the executable `{}` has been deleted", self.name())));
+        }
+        launch::execute(self, self.choose_seats(arguments, options)?, arguments, options)
+    }
+
+    fn delete(&self) {
+        self.is_deleted.store(true, Relaxed);
+    }
+
+    fn is_deleted(&self) -> bool {
+        self.is_deleted.load(Relaxed)
+    }
+
+    fn parameter_shapes(&self) -> Result<&[Shape]> {
+        Ok(&self.compiled.info.parameters)
+    }
+
+    fn aliases(&self) -> Result<&[Alias]> {
+        Ok(&self.compiled.info.aliases)
+    }
+
+    fn fingerprint(&self) -> Result<String> {
+        // Hashing outside the cell leaves it no lock to hold across a fork.
+        let fingerprint = self.fingerprint.get().cloned().unwrap_or_else(|| self.source.fingerprint());
+        Ok(self.fingerprint.get_or_init(|| fingerprint).clone())
+    }
+
+    fn serialize(&self) -> Result<Vec<u8>> {
+        Ok(self.source.write())
+    }
+
+    fn memory_stats(&self) -> Result<CompiledMemoryStats> {
+        Ok(self.compiled.memory_stats)
+    }
+
+    fn cost(&self) -> Result<Cost> {
+        Ok(self.compiled.info.cost)
+    }
+
+    fn plan_text(&self) -> Result<String> {
+        self.runtime.process.check()?;
+        guard::catch("the printing of a plan", || Ok(self.compiled.program.plan_text()))
+    }
+}

@@ -1,0 +1,175 @@
+//! A call of `execute`: check, allocate, take the arguments, and only then start.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use super::allocation::Hold;
+use super::arguments::{Aftermath, Arguments};
+use super::backlog::Queued;
+use super::buffer::RuntimeBuffer;
+use super::executable::{Compiled, RuntimeExecutable};
+use super::placement::Seat;
+use super::pool::Reuse;
+use super::slot::Contents;
+use super::work::{Events, Task, Thread, Work};
+use super::workers;
+use crate::backend::Launch;
+use crate::{Buffer, DevicePtr, Event, ExecuteOptions, ExecutionMode, Outputs, Result};
+
+pub fn execute<'a>(
+    executable: &'a RuntimeExecutable,
+    seats: &'a [Seat],
+    lists: &[&[&'a dyn Buffer]],
+    options: &ExecuteOptions,
+) -> Result<Vec<Outputs>> {
+    let RuntimeExecutable { runtime, compiled, .. } = executable;
+    let mut arguments = Arguments::check(executable, seats, lists, options)?;
+    let mut prepared = SmallVec::<[Prepared; 1]>::new();
+    // Each unfinished launch has a reference.
+    let is_behind_others = Arc::strong_count(compiled) > 1;
+    for seat in seats {
+        prepared.push(Prepared::allocate(executable, seat, is_behind_others)?);
+    }
+
+    let mut aftermath = Aftermath::default();
+    let mut transaction = arguments.reserve()?;
+    let count = compiled.info.parameters.len();
+    for (list, Prepared { work, results, run, .. }) in prepared.iter_mut().enumerate() {
+        let commit = |position| arguments.commit(&mut transaction, position, work, results, &mut aftermath);
+        run.launch.arguments = (list * count..(list + 1) * count).map(commit).collect();
+    }
+    drop(transaction);
+
+    let thread_for = |automatic| match options.mode {
+        ExecutionMode::Automatic => automatic,
+        ExecutionMode::Synchronous => Thread::Caller,
+        ExecutionMode::Asynchronous => Thread::Worker,
+    };
+    for (work, copy, bytes) in aftermath.copies {
+        work.submit(copy, thread_for(runtime.thread_for_copy(bytes)));
+    }
+    let thread = match compiled.info.may_block {
+        true => Thread::Worker,
+        false => thread_for(runtime.thread_for(compiled.expected_time())),
+    };
+    let mut is_queued = false;
+    let mut outputs = Vec::with_capacity(seats.len());
+    for mut prepared in prepared {
+        if !prepared.work.starts_at_once(thread) {
+            let stats = &compiled.memory_stats;
+            prepared.run.queued = Some(runtime.backlog.enter(stats.output_bytes - stats.alias_bytes));
+            is_queued = true;
+        }
+        outputs.push(prepared.submit(executable, options.launch_id, thread));
+    }
+    drop(aftermath.given_up);
+    if is_queued {
+        runtime.backlog.keep_pace(&runtime.workers, seats.len());
+    }
+    Ok(outputs)
+}
+
+/// The launch on one device, with its memory. Dropping it undoes everything.
+struct Prepared<'a> {
+    seat: &'a Seat,
+    results: SmallVec<[Hold; 2]>,
+    run: Run,
+    work: Work,
+}
+
+impl<'a> Prepared<'a> {
+    fn allocate(executable: &RuntimeExecutable, seat: &'a Seat, is_behind_others: bool) -> Result<Self> {
+        let RuntimeExecutable { runtime, compiled, .. } = executable;
+        let mut work = Work::new(runtime);
+        let mut results = SmallVec::with_capacity(compiled.info.results.len());
+        for ((shape, &memory), &is_aliased) in
+            compiled.info.results.iter().zip(&seat.result_memories).zip(&compiled.is_aliased)
+        {
+            let bytes = if is_aliased { 0 } else { shape.device_bytes() };
+            let hold = runtime.allocate(memory, bytes, Reuse::BehindFences)?;
+            if !hold.is_nothing() {
+                work.keep_to_write(hold.clone());
+            }
+            results.push(hold);
+        }
+        let launch = Launch {
+            device: seat.device,
+            replica: seat.replica,
+            partition: seat.partition,
+            arguments: Vec::new(),
+            results: Vec::new(),
+            arena: DevicePtr::EMPTY,
+            after: Vec::new(),
+        };
+        // The first of several launches shows that an arena fits while that still costs no donation. The others take
+        // theirs when they start, which is as a rule the same one.
+        let mut run = Run { launch, arena_to_take: Some(seat.arena_memory), queued: None, compiled: compiled.clone() };
+        if !is_behind_others {
+            run.take_arena(&mut work)?;
+        }
+        Ok(Self { seat, results, run, work })
+    }
+
+    fn submit(self, executable: &RuntimeExecutable, launch_id: Option<u64>, thread: Thread) -> Outputs {
+        let RuntimeExecutable { runtime, compiled, .. } = executable;
+        let Self { seat, results, mut run, mut work } = self;
+        let mut users = Events::new();
+        if let Some(launch_id) = launch_id {
+            runtime.backlog.name(seat.device, launch_id, work.make_cancellable());
+            // Poisoned results are ready while the launch may still be writing them.
+            users.push(work.event().clone());
+        }
+        let mut done = work.result().clone();
+        run.launch.results = results.iter().map(Hold::address).collect();
+        work.submit(run, thread);
+        if done.has_succeeded() {
+            (done, users) = (Event::done(), Events::new());
+        }
+        let buffer = |((hold, shape), &memory)| {
+            RuntimeBuffer::boxed(runtime, shape, memory, Contents { hold, users: users.clone() }, done.clone())
+        };
+        let buffers = results.into_iter().zip(&compiled.info.results).zip(&seat.result_memories).map(buffer).collect();
+        Outputs::new(buffers, done)
+    }
+}
+
+struct Run {
+    launch: Launch,
+    /// The memory space of the arena, until that is allocated.
+    arena_to_take: Option<usize>,
+    queued: Option<Queued>,
+    compiled: Arc<Compiled>,
+}
+
+impl Run {
+    fn take_arena(&mut self, work: &mut Work) -> Result<()> {
+        if let (Some(memory), bytes @ 1..) = (self.arena_to_take.take(), self.compiled.info.temporary_bytes) {
+            let arena = work.runtime().allocate(memory, bytes, Reuse::BehindFences)?;
+            self.launch.arena = work.keep_to_write(arena);
+        }
+        Ok(())
+    }
+}
+
+impl Task for Run {
+    const NAME: &'static str = "a launch";
+
+    fn start(&mut self, work: &mut Work) -> Result<Event> {
+        let _queued = self.queued.take();
+        self.take_arena(work)?;
+        self.launch.after = work.fences()?;
+        let Self { launch, compiled, .. } = self;
+        // SAFETY: the work keeps every address. It follows the producer of each argument, and every other user of
+        // what it writes; and the results' handles wait for its event.
+        let run = || unsafe { compiled.program.launch(launch) };
+        if compiled.info.may_block {
+            return workers::blocking(run);
+        }
+        let started_at = Instant::now();
+        let started = run();
+        compiled.record_time(started_at.elapsed());
+        started
+    }
+}
