@@ -93,7 +93,7 @@ impl Case {
 
     /// Applies each check to the results of a run, as [`compare`] does.
     pub fn judge(&self, results: &[Literal]) -> Result<()> {
-        let count = self.assertions.iter().map(|assertion| if assertion.expected.is_some() { 1 } else { 2 }).sum();
+        let count: usize = self.assertions.iter().map(|each| if each.expected.is_some() { 1 } else { 2 }).sum();
         if results.len() != count {
             return Err(Error::invalid_argument(format!("expected {count} results, but got {}", results.len())));
         }
