@@ -3,6 +3,7 @@
 pub mod backend;
 mod buffer;
 mod client;
+mod dlpack;
 mod element;
 mod error;
 mod event;
@@ -18,10 +19,13 @@ mod program;
 mod runtime;
 mod shape;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod typed;
 
 pub use buffer::Buffer;
 pub use client::{Client, MemoryStats, TransferManager};
+pub use dlpack::DlpackTensor;
 pub use element::{Element, ElementKind, ElementType};
 pub use error::{Error, ErrorCode, Result};
 pub use event::{Event, Promise};

@@ -1,24 +1,24 @@
-//! The locks, atomics and threads of the runtime: the standard ones, or loom's under `--cfg loom`.
+//! The locks, atomics and threads of the runtime: the standard ones, or loom's in the tests with its feature.
 
-#[cfg(not(loom))]
+#[cfg(not(all(test, feature = "loom")))]
 use std::sync as imp;
 use std::sync::PoisonError;
 use std::time::Duration;
 
 pub(crate) use imp::MutexGuard;
 pub(crate) use imp::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
-#[cfg(loom)]
+#[cfg(all(test, feature = "loom"))]
 use loom::sync as imp;
-#[cfg(loom)]
+#[cfg(all(test, feature = "loom"))]
 pub(crate) use loom::thread_local;
-#[cfg(not(loom))]
+#[cfg(not(all(test, feature = "loom")))]
 pub(crate) use std::thread_local;
 
 /// Starts a thread that nobody joins. Users' callbacks run on it, so it has as much stack as a main thread.
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    #[cfg(loom)]
-    let builder = loom::thread::Builder::new().stack_size(1 << 15);
-    #[cfg(not(loom))]
+    #[cfg(all(test, feature = "loom"))]
+    let builder = loom::thread::Builder::new().stack_size(1 << 16);
+    #[cfg(not(all(test, feature = "loom")))]
     let builder = std::thread::Builder::new().stack_size(8 << 20);
     builder.name(name.to_owned()).spawn(body).map(drop)
 }

@@ -30,6 +30,95 @@ pub enum HostBufferSemantics {
 ///
 /// The zero-copy kinds alias only on a CPU, and only dense row-major data of whole-byte elements that starts at a
 /// multiple of [`ALIGNMENT`](crate::ALIGNMENT). Otherwise they copy, and let go when the transfer ends.
+///
+/// # Safe code cannot change or free a source too early
+/// A borrowed source may be changed once the call has returned, and an owner once it has come back:
+///
+/// ```
+/// # use pjrt_core::{HostData, lend};
+/// # fn upload(_: HostData<'_>) {}
+/// let mut values = vec![1f32, 2.];
+/// upload(HostData::borrowed(&values));
+/// values[0] = 3.;
+/// let (lent, returned) = lend(values);
+/// upload(HostData::zero_copy(lent));
+/// returned.wait().unwrap()[0] = 4.;
+/// ```
+///
+/// Until then a borrowed source can be neither changed nor freed:
+///
+/// ```compile_fail,E0502
+/// # use pjrt_core::HostData;
+/// # fn upload(_: HostData<'_>) {}
+/// let mut values = vec![1f32, 2.];
+/// let data = HostData::borrowed(&values);
+/// values[0] = 3.;
+/// upload(data);
+/// ```
+///
+/// ```compile_fail,E0505
+/// # use pjrt_core::HostData;
+/// # fn upload(_: HostData<'_>) {}
+/// let values = vec![1f32, 2.];
+/// let data = HostData::borrowed(&values);
+/// drop(values);
+/// upload(data);
+/// ```
+///
+/// The semantics that outlive the call take no borrow, so that even `mem::forget` cannot end one too soon:
+///
+/// ```compile_fail,E0597
+/// # use pjrt_core::HostData;
+/// let values = vec![1f32, 2.];
+/// HostData::until_transferred(&values[..]);
+/// ```
+///
+/// ```compile_fail,E0597
+/// # use pjrt_core::HostData;
+/// let values = vec![1f32, 2.];
+/// HostData::zero_copy(&values[..]);
+/// ```
+///
+/// ```compile_fail,E0597
+/// # use pjrt_core::HostData;
+/// let mut values = vec![1f32, 2.];
+/// HostData::mutable_zero_copy(&mut values[..]);
+/// ```
+///
+/// An owner that was given away is gone, and a shared one can be changed by neither side:
+///
+/// ```compile_fail,E0382
+/// # use pjrt_core::HostData;
+/// let mut values = vec![1f32, 2.];
+/// let data = HostData::until_transferred(values);
+/// values[0] = 3.;
+/// ```
+///
+/// ```compile_fail,E0596
+/// # use {pjrt_core::HostData, std::sync::Arc};
+/// let mut values = Arc::new(vec![1f32, 2.]);
+/// let data = HostData::zero_copy(values.clone());
+/// values.clear();
+/// ```
+///
+/// ```compile_fail,E0277
+/// # use {pjrt_core::HostData, std::sync::Arc};
+/// let values = Arc::new(vec![1f32, 2.]);
+/// HostData::mutable_zero_copy(values.clone());
+/// ```
+///
+/// Nor can elements be changed through a shared reference, and a raw pointer needs `unsafe`:
+///
+/// ```compile_fail,E0277
+/// # use {pjrt_core::HostData, std::sync::{Arc, atomic::AtomicU32}};
+/// HostData::zero_copy(Arc::new(vec![AtomicU32::new(1)]));
+/// ```
+///
+/// ```compile_fail,E0133
+/// # use pjrt_core::{HostBufferSemantics, HostData};
+/// let values = vec![1u8, 2];
+/// HostData::from_raw(values.as_ptr(), Some(2), HostBufferSemantics::ImmutableZeroCopy);
+/// ```
 pub struct HostData<'a> {
     start: DevicePtr,
     /// `None` if the caller vouches for whatever is addressed.
