@@ -13,6 +13,8 @@ pub mod selfcheck;
 mod verify;
 
 pub use evaluate::evaluate;
+#[doc(hidden)]
+pub use read::outline;
 pub use read::read;
 pub use verify::verify;
 #[doc(hidden)]

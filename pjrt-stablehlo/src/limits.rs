@@ -29,6 +29,22 @@ pub(crate) fn tuple(parts: Vec<Type>) -> Result<Type> {
     Ok(Type::Tuple(parts.into()))
 }
 
+/// The parts of all the tuples that a program mentions, since each mention costs that much work.
+#[derive(Default)]
+pub(crate) struct TupleParts(usize);
+
+impl TupleParts {
+    pub fn add(&mut self, value_type: &Type) -> Result<()> {
+        if let Type::Tuple(parts) = value_type {
+            let mut count = 0;
+            count_parts(parts, 1, &mut count)?;
+            self.0 += count;
+            ensure!(self.0 <= MAX_OPS, "the program's tuples are over the limit of {MAX_OPS} parts in all");
+        }
+        Ok(())
+    }
+}
+
 fn count_parts(parts: &[Type], depth: usize, count: &mut usize) -> Result<()> {
     if depth > MAX_NESTING {
         return Err(too_deep());

@@ -6,10 +6,12 @@
 mod bytecode;
 pub(crate) mod dense;
 mod lower;
+mod outline;
 mod syntax;
 mod text;
 mod types;
 
+pub use outline::outline;
 use pjrt_core::Result;
 
 use crate::fault::{Located, ensure};
@@ -33,15 +35,20 @@ use crate::verify::verify_located;
 /// ```
 pub fn read(bytes: &[u8], source_name: Option<&str>) -> Result<Module> {
     ensure!(bytes.len() <= MAX_PROGRAM_BYTES, "a program of {} bytes is over the limit of 2 GiB", bytes.len());
-    if let Some(bytecode) = bytecode::find(bytes) {
-        return bytecode::parse(bytecode, source_name).and_then(finish).map_err(|fault| fault.into_error());
-    }
-    let source = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    text::parse(source, source_name).and_then(finish).map_err(|fault| fault.with_excerpt(source))
+    let module = decode(bytes, source_name).and_then(lower::lower);
+    module.and_then(|module| verify_located(&module).map(|()| module)).map_err(|fault| match bytecode::find(bytes) {
+        Some(_) => fault.into_error(),
+        None => fault.with_excerpt(without_byte_order_mark(bytes)),
+    })
 }
 
-fn finish(program: syntax::Program) -> Located<Module> {
-    let module = lower::lower(program)?;
-    verify_located(&module)?;
-    Ok(module)
+fn decode<'a>(bytes: &'a [u8], source_name: Option<&str>) -> Located<syntax::Program<'a>> {
+    match bytecode::find(bytes) {
+        Some(bytecode) => bytecode::parse(bytecode, source_name),
+        None => text::parse(without_byte_order_mark(bytes), source_name),
+    }
+}
+
+fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

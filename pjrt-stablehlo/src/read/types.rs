@@ -85,6 +85,7 @@ pub(super) type Extent = Option<usize>;
 pub(super) struct Types {
     pub entries: Vec<Entry>,
     ids: FxHashMap<Entry, TypeId>,
+    tuple_parts: limits::TupleParts,
 }
 
 impl Types {
@@ -172,6 +173,7 @@ impl Types {
             let Entry::Supported(value_type) = self.entry(part) else { return Ok(part) };
             resolved.push(value_type.clone());
         }
-        Ok(self.supported(limits::tuple(resolved)?))
+        let tuple = limits::tuple(resolved)?;
+        self.tuple_parts.add(&tuple).map(|()| self.supported(tuple))
     }
 }

@@ -1,6 +1,6 @@
 //! Ops that treat each element alone.
 
-use pjrt_core::{ElementType, Result, Shape};
+use pjrt_core::{ElementType, Error, Result, Shape};
 
 use super::inputs::{Accepted, Inputs, array_type, same_dims, same_element, same_type, scalar, with_element};
 use crate::fault::{ensure, invalid};
@@ -143,15 +143,15 @@ pub(super) fn map(op: &Inputs) -> Result<Shape> {
 
 pub(super) fn rng_bit_generator(op: &Inputs, algorithm: RngAlgorithm) -> Result<Vec<Type>> {
     let [state] = op.arrays()?;
+    // MLIR accepts any state, and StableHLO's own tests use others.
+    if state.element() != ElementType::U64 {
+        return Err(Error::unimplemented(format!("a state of type {state} is not supported: it must be ui64")));
+    }
     let (fits, sizes) = match algorithm {
         RngAlgorithm::ThreeFry => (state.dims() == [2], "2"),
         RngAlgorithm::Default | RngAlgorithm::Philox => (matches!(state.dims(), [2 | 3]), "2 or 3"),
     };
-    ensure!(
-        fits && state.element() == ElementType::U64,
-        "the state of {} must be {sizes} ui64 elements, but is {state}",
-        algorithm.name()
-    );
+    ensure!(fits, "the state of {} must be {sizes} ui64 elements, but is {state}", algorithm.name());
     let output = op.wanted(1)?;
     Accepted::REAL.check("the output", output)?;
     Ok(vec![Type::Tensor(state.clone()), Type::Tensor(output.clone())])

@@ -28,12 +28,15 @@ pub fn verify(module: &Module) -> Result<()> {
 }
 
 pub(crate) fn verify_located(module: &Module) -> Located<()> {
-    for function in &module.functions {
-        check_attribute_counts(function).map_err(|error| Fault::new(error, &function.location))?;
-        let mut walk = Walk { function, states: vec![State::Undefined; function.types.len()], declared: Vec::new() };
-        walk.region(&function.body, &function.location, 0)?;
-    }
+    module.functions.iter().try_for_each(verify_function)?;
     calls::check(module)
+}
+
+/// Checks everything about a function but what it calls.
+pub(crate) fn verify_function(function: &Function) -> Located<()> {
+    check_attribute_counts(function).map_err(|error| Fault::new(error, &function.location))?;
+    let mut walk = Walk { function, states: vec![State::Undefined; function.types.len()], declared: Vec::new() };
+    walk.region(&function.body, &function.location, 0)
 }
 
 /// Checks an op's constraints and gives its result types.

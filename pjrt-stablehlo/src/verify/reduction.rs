@@ -1,6 +1,6 @@
 //! Ops that combine or order the elements along dimensions or within windows.
 
-use pjrt_core::{ElementType, Result, Shape};
+use pjrt_core::{ElementType, Error, Result, Shape};
 
 use super::inputs::{
     Accepted, DimensionSet, Inputs, array_type, check_dimension, check_length, padded_size, same_dims, same_element,
@@ -50,6 +50,13 @@ fn reduction<'a>(op: &Inputs<'a>) -> Result<(&'a Shape, Vec<ElementType>)> {
     ensure!(operands.len().is_multiple_of(2), "expected as many initial values as inputs");
     let (inputs, initial) = operands.split_at(operands.len() / 2);
     same_dims("the inputs", inputs)?;
+    // The specification wants scalars, but MLIR accepts a body that works on the type of each initial value.
+    let works_on_initial = op.types_of(&op.regions[0].results).map(Type::shape).eq(initial.iter().copied().map(Some));
+    if let Some(array) = initial.iter().find(|initial| initial.rank() > 0).filter(|_| works_on_initial) {
+        return Err(Error::unimplemented(format!(
+            "a body that works on {array}, and not on scalars, is not supported"
+        )));
+    }
     inputs.iter().zip(initial).try_for_each(|(input, initial)| check_initial_value(input, initial))?;
     Ok((inputs[0], reducer(op, 0, inputs)?))
 }

@@ -9,11 +9,6 @@ use crate::ir::{Literal, OpKind};
 use crate::read::dense;
 use crate::verify::infer;
 
-pub(super) fn could_be_shape(literal: &Literal) -> bool {
-    let shape = literal.shape();
-    shape.element().is_integer() && shape.rank() > 0 && shape.element_count() <= 2 * Shape::MAX_RANK
-}
-
 impl Lowering<'_> {
     /// The static op, if this is a dynamic one whose shape operands are known.
     pub(super) fn made_static(&self, op: &mut Draft) -> Result<Option<OpKind>> {
@@ -56,13 +51,8 @@ impl Lowering<'_> {
             }
             ("dynamic_gather" | "dynamic_pad" | "real_dynamic_slice", _) => return Ok(None),
             // These operands can only repeat the result's type, so they need not be constants.
-            (name, shape) => {
-                let result = self.result(op)?;
-                let agrees = shape.map_or(Ok(true), |shape| sizes(&shape[0]).map(|shape| shape == result.dims()))?;
-                ensure!(
-                    agrees && self.operand(op, first)?.dims() == [result.rank()],
-                    "the shape operand does not match {result}"
-                );
+            (name, _) => {
+                self.check_shape_operand(op, first)?;
                 match name {
                     "dynamic_iota" => OpKind::Iota { dimension: fields.size("iota_dimension")? },
                     "dynamic_reshape" => OpKind::Reshape,
@@ -70,6 +60,17 @@ impl Lowering<'_> {
                 }
             }
         }))
+    }
+
+    /// Checks an operand that gives the result's shape, as far as it is known.
+    pub(super) fn check_shape_operand(&self, op: &Draft, index: usize) -> Result<()> {
+        let result = self.result(op)?;
+        let repeats = |list: Vec<i64>| list.into_iter().eq(result.dims().iter().map(|&size| size as i64));
+        ensure!(
+            self.known_list(op, index)?.is_none_or(repeats) && self.operand(op, index)?.dims() == [result.rank()],
+            "the shape operand does not match {result}"
+        );
+        Ok(())
     }
 
     /// The values of a shape operand, if it is a constant.
@@ -81,11 +82,11 @@ impl Lowering<'_> {
         );
         let values =
             |literal| dense::integers(literal, Shape::MAX_RANK).ok_or_else(|| invalid!("operand {index} is too large"));
-        self.shape_constants.get(&op.operands[index]).map(values).transpose()
+        self.known(op.operands[index]).map(values).transpose()
     }
 
     fn static_convolution(&self, op: &Draft) -> Result<Option<OpKind>> {
-        let (table, known) = (self.operand(op, 2)?, self.shape_constants.get(&op.operands[2]));
+        let (table, known) = (self.operand(op, 2)?, self.known(op.operands[2]));
         let unpadded = Literal::splat(table.clone(), vec![0; table.element().host_bytes()])?;
         let kind = dimensions::convolution(Fields(&op.attributes), self.operand(op, 1)?, known.or(Some(&unpadded)))?;
         if known.is_some() {

@@ -18,14 +18,13 @@ impl Lowering<'_> {
             ("stablehlo" | "chlo" | "arith" | "sdy", "constant") => Some(OpKind::Constant(fields.literal("value")?)),
             ("stablehlo", "custom_call") => Some(custom_call(op)?),
             ("stablehlo", "composite") => Some(composite(op)?),
+            ("stablehlo", "rng") => Some(self.rng(op)?),
             ("stablehlo", _) => match self.specified(op)? {
                 None => self.made_static(op).transpose().or_else(|| self.legacy(op).transpose()).transpose()?,
                 kind => kind,
             },
             ("func", "call") => Some(OpKind::Call { callee: fields.symbol("callee")? }),
-            ("chlo", "top_k") => Some(self.top_k(op)?),
-            ("chlo", "tan") => Some(OpKind::Unary(UnaryOp::Tan)),
-            ("chlo", _) => elementwise(op),
+            ("chlo", _) => self.chlo(op)?,
             ("check", _) => self.check(op)?,
             _ => None,
         };
@@ -130,11 +129,11 @@ impl Lowering<'_> {
             "after_all" | "create_token" => OpKind::AfterAll,
             "replica_id" => OpKind::ReplicaId,
             "partition_id" => OpKind::PartitionId,
-            _ => return Ok(elementwise(op)),
+            _ => return Ok(elementwise(op.dialect, op.name)),
         }))
     }
 
-    fn compare(&self, op: &Draft) -> Result<OpKind> {
+    pub(super) fn compare(&self, op: &Draft) -> Result<OpKind> {
         let fields = Fields(&op.attributes);
         let direction = fields.case("comparison_direction", Direction::ALL, Direction::name)?;
         let order = match fields.0.get("compare_type") {
@@ -153,26 +152,21 @@ impl Lowering<'_> {
         Ok(OpKind::Compare { direction, total_order: order == "TOTALORDER" })
     }
 
-    fn top_k(&self, op: &Draft) -> Result<OpKind> {
-        let (k, values) = (Fields(&op.attributes).size("k")?, self.result(op)?);
-        ensure!(values.dims().last() == Some(&k), "k is {k}, but the result is {values}");
-        Ok(OpKind::TopK)
-    }
-
     fn check(&mut self, op: &mut Draft) -> Result<Option<OpKind>> {
         let fields = Fields(&op.attributes);
         let without_constant = op.name.strip_suffix("_const");
         let Some(check) = check_named(without_constant.unwrap_or(op.name), fields, 1e-4, 1)? else { return Ok(None) };
         if without_constant.is_some() {
-            let expected = fields.literal("value")?;
-            let shape = expected.shape().clone();
-            let expected = self.emit(op, OpKind::Constant(expected), Vec::new(), shape);
+            let expected = self.emit_constant(op, fields.literal("value")?);
             op.operands.push(expected);
         }
         Ok(Some(OpKind::Check(check)))
     }
 
     fn other(&self, op: &mut Draft) -> Result<OpKind> {
+        let is_word = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.$-".contains(&byte));
+        let has_dialect = !op.dialect.is_empty() && !op.dialect.contains('.');
+        ensure!(has_dialect && is_word(op.dialect) && is_word(op.name), "this is not the name of an op");
         if let Some(mesh) = op.attributes.replica_mesh() {
             ensure!(self.meshes.contains(mesh), "the replica groups name @{mesh}, but there is no such mesh");
         }
@@ -181,9 +175,9 @@ impl Lowering<'_> {
     }
 }
 
-fn elementwise(op: &Draft) -> Option<OpKind> {
-    let length = op.dialect.len() + 1 + op.name.len();
-    let is_named = |name: &str| name.len() == length && name.ends_with(op.name) && name.starts_with(op.dialect);
+pub(super) fn elementwise(dialect: &str, op: &str) -> Option<OpKind> {
+    let length = dialect.len() + 1 + op.len();
+    let is_named = |name: &str| name.len() == length && name.ends_with(op) && name.starts_with(dialect);
     let binary = BinaryOp::ALL.iter().find(|binary| is_named(binary.name())).map(|&binary| OpKind::Binary(binary));
     binary.or_else(|| UnaryOp::ALL.iter().find(|unary| is_named(unary.name())).map(|&unary| OpKind::Unary(unary)))
 }

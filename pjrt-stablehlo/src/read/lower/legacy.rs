@@ -2,10 +2,11 @@
 
 use pjrt_core::{Result, Shape};
 
+use super::emit::filled;
 use super::fields::Fields;
 use super::{Draft, Lowering, dimensions};
 use crate::fault::{ensure, invalid};
-use crate::ir::{BinaryOp, DotGeneral, IndexDimensions, Literal, Op, OpKind, Precision, Region, Type};
+use crate::ir::{BinaryOp, DotGeneral, IndexDimensions, Op, OpKind, Precision, Region, Type};
 
 impl Lowering<'_> {
     pub(super) fn legacy(&mut self, op: &mut Draft) -> Result<Option<OpKind>> {
@@ -101,8 +102,7 @@ impl Lowering<'_> {
         let operand = self.operand(op, index)?;
         let sum = Shape::new(operand.element(), kept.iter().map(|&d| operand.dims()[d]).collect::<Vec<_>>())?;
         let scalar = Shape::scalar(sum.element());
-        let zero = Literal::new(scalar.clone(), vec![0; scalar.host_bytes()])?;
-        let zero = self.emit(op, OpKind::Constant(zero), Vec::new(), scalar.clone());
+        let zero = self.emit_constant(op, filled(&scalar, 0)?);
         let [a, b, total] = [(); 3].map(|()| self.function.add_value(Type::Tensor(scalar.clone())));
         let (kind, location) = (OpKind::Binary(BinaryOp::Add), op.location.clone());
         let add = Op { kind, operands: vec![a, b], results: vec![total], regions: Vec::new(), location };

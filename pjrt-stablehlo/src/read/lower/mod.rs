@@ -1,11 +1,15 @@
 //! From generic ops to the IR: the one step that both formats share.
 
+mod chlo;
 mod dimensions;
 mod dynamic;
+mod emit;
 mod fields;
 mod kinds;
 mod legacy;
 mod open_attributes;
+mod rng;
+mod shapes;
 mod widen;
 
 use std::ops::Range;
@@ -16,28 +20,33 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::syntax;
 use super::types::{TypeId, Types};
 use crate::fault::{Fault, Located, ensure, invalid};
-use crate::ir::{
-    Attribute, Attributes, Commas, Function, Literal, Location, Module, Op, OpKind, Region, Type, ValueId,
-};
+use crate::ir::{Attribute, Attributes, Commas, Function, Literal, Location, Module, Op, Region, ValueId};
+use crate::limits::TupleParts;
 use open_attributes::without_shardings;
 
 pub(super) fn lower(mut program: syntax::Program) -> Located<Module> {
-    let functions = std::mem::take(&mut program.functions);
+    let functions = functions(&mut program).collect::<Located<_>>()?;
+    Ok(Module { name: program.name, attributes: without_shardings(program.attributes), functions })
+}
+
+/// Takes the functions that have bodies out of the program, and lowers them one by one.
+pub(super) fn functions<'a>(program: &'a mut syntax::Program) -> impl Iterator<Item = Located<Function>> + 'a {
+    let functions: Vec<syntax::Function<'a>> = std::mem::take(&mut program.functions);
     let declared = functions.iter().filter(|function| function.body.ops.is_empty());
-    let meshes = declared.map(|function| function.name.clone()).chain(program.meshes).collect();
     let mut lowering = Lowering {
         types: &program.types,
         value_types: &program.values,
-        meshes,
+        meshes: declared.map(|function| &function.name).chain(&program.meshes).cloned().collect(),
         one_partition: !matches!(program.attributes.get("mhlo.num_partitions"), Some(Attribute::Integer(2..))),
         values: vec![None; program.values.len()],
         function: Function::default(),
         ops: Vec::new(),
-        shape_constants: FxHashMap::default(),
+        known_values: None,
+        generators: 0,
+        tuple_parts: TupleParts::default(),
     };
     let defined = functions.into_iter().filter(|function| !function.body.ops.is_empty());
-    let functions = defined.map(|function| lowering.function(function)).collect::<Located<_>>()?;
-    Ok(Module { name: program.name, attributes: without_shardings(program.attributes), functions })
+    defined.map(move |function| lowering.function(function))
 }
 
 struct Lowering<'a> {
@@ -51,8 +60,11 @@ struct Lowering<'a> {
     function: Function,
     /// The ops of the region being built.
     ops: Vec<Op>,
-    /// The small constants that could be the shape operand of a `dynamic_*` op.
-    shape_constants: FxHashMap<ValueId, Literal>,
+    /// The values that could be the shape operand of an op, if the function has such an op.
+    known_values: Option<FxHashMap<ValueId, Literal>>,
+    /// How many `rng` ops there have been.
+    generators: u64,
+    tuple_parts: TupleParts,
 }
 
 /// An op on its way into the IR, with its values and regions already there.
@@ -71,7 +83,8 @@ impl Lowering<'_> {
         let syntax::Function { name, public, signature, parameter_attributes, result_attributes, body, location } =
             source;
         let returned_at = body.ops.last().map_or(&location, |op| &op.location).clone();
-        self.shape_constants = FxHashMap::default();
+        self.known_values = shapes::has_shape_operands(&body).then(FxHashMap::default);
+        self.function.types.clear();
         let body = self.region(body, &location)?;
         self.check_declared("the body's parameters", &body.parameters, &signature.parameters)
             .map_err(|error| Fault::new(error, &location))?;
@@ -172,13 +185,13 @@ impl Lowering<'_> {
         let mut draft = Draft { dialect, name, attributes, operands, results, regions, location };
         let kind = self.kind(&mut draft)?;
         self.widen_operands(&kind, &mut draft)?;
-        if let (OpKind::Constant(literal), &[result]) = (&kind, &draft.results[..])
-            && dynamic::could_be_shape(literal)
-        {
-            self.shape_constants.insert(result, literal.clone());
-        }
         let Draft { operands, results, regions, location, .. } = draft;
-        self.ops.push(Op { kind, operands, results, regions, location });
+        let op = Op { kind, operands, results, regions, location };
+        let literal = self.known_values.as_ref().and_then(|_| self.known_result(&op));
+        if let (Some(known), Some(literal)) = (&mut self.known_values, literal) {
+            known.insert(op.results[0], literal);
+        }
+        self.ops.push(op);
         Ok(())
     }
 
@@ -186,6 +199,7 @@ impl Lowering<'_> {
         let mut defined = Vec::with_capacity(values.len());
         for value in values.map(|value| value as usize) {
             let id = self.function.add_value(self.types.resolve(self.value_types[value])?.clone());
+            self.tuple_parts.add(self.function.type_of(id))?;
             self.values[value] = Some(id);
             defined.push(id);
         }
@@ -205,9 +219,10 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn renumber(&self, operands: &mut [ValueId]) -> Result<()> {
+    fn renumber(&mut self, operands: &mut [ValueId]) -> Result<()> {
         for operand in operands {
             *operand = self.values[operand.index()].ok_or_else(|| invalid!("a value is used before its definition"))?;
+            self.tuple_parts.add(self.function.type_of(*operand))?;
         }
         Ok(())
     }
@@ -224,18 +239,5 @@ impl Lowering<'_> {
 
     fn result(&self, op: &Draft) -> Result<&Shape> {
         self.shape("result", &op.results, 0)
-    }
-
-    /// Appends an op that `for_op` needs before it.
-    fn emit(&mut self, for_op: &Draft, kind: OpKind, operands: Vec<ValueId>, result: Shape) -> ValueId {
-        let result = self.function.add_value(Type::Tensor(result));
-        self.ops.push(Op {
-            kind,
-            operands,
-            results: vec![result],
-            regions: Vec::new(),
-            location: for_op.location.clone(),
-        });
-        result
     }
 }

@@ -105,6 +105,7 @@ fn is_empty(value: &Attribute) -> bool {
     match value {
         Attribute::String(bytes) => bytes.is_empty(),
         Attribute::Array(items) => items.is_empty(),
+        Attribute::Dictionary(entries) => entries.0.is_empty(),
         Attribute::Dense(literal) => literal.shape().element_count() == 0,
         _ => false,
     }

@@ -1,6 +1,6 @@
 //! Conversions that ops leave implicit, made into ops of their own so that backends see one element type.
 
-use pjrt_core::{ElementType, Result, Shape};
+use pjrt_core::{ElementType, Result};
 
 use super::{Draft, Lowering};
 use crate::ir::{OpKind, ValueId};
@@ -51,14 +51,5 @@ impl Lowering<'_> {
             _ => return Ok(()),
         };
         (0..2).try_for_each(|index| self.convert_operand(op, index, common))
-    }
-
-    pub(super) fn convert_operand(&mut self, op: &mut Draft, index: usize, element: ElementType) -> Result<()> {
-        let shape = self.operand(op, index)?;
-        if shape.element() != element {
-            let converted = Shape::new(element, shape.dims())?;
-            op.operands[index] = self.emit(op, OpKind::Convert, vec![op.operands[index]], converted);
-        }
-        Ok(())
     }
 }

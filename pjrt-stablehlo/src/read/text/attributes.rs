@@ -149,6 +149,7 @@ impl<'a> Parser<'a> {
         let name = self.at.prefixed(b'#', "an attribute")?;
         match name.strip_prefix("#stablehlo") {
             Some("") => self.enumeration(),
+            None if name == "#chlo" && self.at.rest().starts_with(b"<comparison_") => self.enumeration(),
             Some(".conv") => self.convolution_attribute(),
             Some(
                 record @ (".dot"

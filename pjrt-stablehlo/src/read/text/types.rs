@@ -75,7 +75,7 @@ impl Parser<'_> {
         if self.at.eat(",") {
             bounds = self.bounds()?;
             if bounds.is_none() {
-                self.attribute()?;
+                self.nested(Self::attribute)?;
                 return self.at.expect(">").map(|()| self.program.types.encoded_tensor());
             }
         }

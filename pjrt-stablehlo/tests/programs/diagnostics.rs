@@ -1,0 +1,63 @@
+//! What a bad program is told.
+
+use pjrt_core::ErrorCode::{InvalidArgument, Unimplemented};
+use pjrt_stablehlo::read;
+
+use crate::with_ops;
+
+crate::trials!(
+    an_error_shows_the_file_line_column_and_text,
+    an_invalid_op_is_told_which_constraint_failed,
+    unsupported_things_are_named,
+    a_long_line_is_shown_only_around_the_error,
+);
+
+const PARAMETERS: &str = "%x: tensor<2x3xf32>, %i: tensor<i32>";
+
+fn an_error_shows_the_file_line_column_and_text() {
+    let program = with_ops(PARAMETERS, "  %y = stablehlo.add %x, %z : tensor<2x3xf32>").replace('\n', "\r\n");
+    let error = read(program.as_bytes(), Some("a.mlir")).unwrap_err();
+    let expected = "a.mlir:2:26: %z is not defined\n  %y = stablehlo.add %x, %z : tensor<2x3xf32>\n";
+    assert_eq!(error.message(), format!("{expected}{}^", " ".repeat(25)));
+}
+
+fn an_invalid_op_is_told_which_constraint_failed() {
+    for (op, expected) in [
+        ("%y = stablehlo.add %x, %i : tensor<2x3xf32>", "2:6: stablehlo.add: operand 1 is tensor<i32>, but is used as"),
+        ("%y = stablehlo.not %x : tensor<2x3xf32>", "must have boolean or integer elements, but is 2x3xf32"),
+        ("%y = stablehlo.reshape %x : (tensor<2x3xf32>) -> tensor<7xf32>", "2x3xf32 has 6 elements, but 7xf32 has 7"),
+        ("%y = stablehlo.reverse %x, dims = [1, 1] : tensor<2x3xf32>", "names dimension 1 twice"),
+        ("%y = stablehlo.transpose %x, dims = [1, 0] : tensor<2x3xf32>", "the result must be (tensor<3x2xf32>)"),
+        ("%y = stablehlo.slice %x [0:3, 0:3] : tensor<2x3xf32>", "0:3 is not within dimension 0 of 2x3xf32"),
+        ("%y = \"stablehlo.iota\"() : () -> tensor<2xf32>", "the attribute `iota_dimension` is missing"),
+        ("%y = stablehlo.compare LT, %i, %i, UNSIGNED : (tensor<i32>, tensor<i32>) -> tensor<i1>", "as UNSIGNED"),
+        ("%y = stablehlo.constant dense<[1, 2]> : tensor<3xi32>", "has 3 elements, but this list has 2"),
+        ("%y = stablehlo.constant dense<256> : tensor<ui8>", "2:31: `256` is out of range for ui8"),
+        ("%y = stablehlo.constant dense<1> : tensor<2xf33>", "expected an element type, but found `f33`"),
+        ("%x = stablehlo.negate %i : tensor<i32>", "2:1: %x is already defined"),
+        ("call @absent() : () -> ()", "there is no function @absent"),
+        ("call @main(%x, %i) : (tensor<2x3xf32>, tensor<i32>) -> ()", "@main is called recursively"),
+        ("stablehlo.custom_call @f() {a = \"b} : () -> ()", "2:33: the string has no closing quote"),
+    ] {
+        let error = read(with_ops(PARAMETERS, op).as_bytes(), None).unwrap_err();
+        assert!(error.code() == InvalidArgument && error.message().contains(expected), "{op}: {error:?}");
+    }
+}
+
+fn unsupported_things_are_named() {
+    for (parameters, op, expected) in [
+        ("%x: tensor<?x3xf32>", "", "dynamic shapes are not supported: tensor<?x3xf32>"),
+        ("%x: tensor<2x!quant.uniform<i8:f32, 0.5:-3>>", "", "quantized types are not supported"),
+        ("%x: tensor<2xi7>", "", "elements of this type are not supported: tensor<2xi7>"),
+        ("%x: tensor<2xf32>", "%y = linalg.exp ins(%x : tensor<2xf32>)", "2:6: linalg.exp is not supported"),
+    ] {
+        let error = read(with_ops(parameters, op).as_bytes(), None).unwrap_err();
+        assert!(error.code() == Unimplemented && error.message().contains(expected), "{error:?}");
+    }
+}
+
+fn a_long_line_is_shown_only_around_the_error() {
+    let op = format!("%y = stablehlo.constant dense<[{0}oops, {0}1]> : tensor<20001xi8>", "1, ".repeat(10_000));
+    let error = read(with_ops("", &op).as_bytes(), None).unwrap_err();
+    assert!(error.message().contains("1, oops, 1") && error.message().len() < 500, "{error}");
+}

@@ -1,0 +1,79 @@
+!m = tensor<2x3xi32>
+
+func.func @chlo_broadcasts() {
+  %m = stablehlo.constant dense<[[1, 2, 3], [4, 5, 6]]> : !m
+  %row = stablehlo.constant dense<[1, 5, 3]> : tensor<3xi32>
+  %column = stablehlo.constant dense<[10, 20]> : tensor<2xi32>
+  %0 = chlo.broadcast_subtract %row, %m : (tensor<3xi32>, !m) -> !m
+  check.expect_eq_const %0, dense<[[0, 3, 0], [-3, 0, -3]]> : !m
+  %1 = chlo.broadcast_add %m, %column {broadcast_dimensions = array<i64: 0>} : (!m, tensor<2xi32>) -> !m
+  check.expect_eq_const %1, dense<[[11, 12, 13], [24, 25, 26]]> : !m
+  %2 = chlo.broadcast_compare %m, %row {comparison_direction = #chlo<comparison_direction GT>} : (!m, tensor<3xi32>) -> tensor<2x3xi1>
+  %3 = "chlo.constant_like"(%row) {value = -7 : i32} : (tensor<3xi32>) -> tensor<3xi32>
+  %4 = chlo.broadcast_select %2, %3, %m : (tensor<2x3xi1>, tensor<3xi32>, !m) -> !m
+  check.expect_eq_const %4, dense<[[1, 2, 3], [-7, 5, -7]]> : !m
+  return
+}
+
+func.func @chlo_infinities() {
+  %x = stablehlo.constant dense<[0x7C00, 0xFC00, 0x7E00, 1.0]> : tensor<4xf16>
+  %0 = chlo.is_inf %x : tensor<4xf16> -> tensor<4xi1>
+  check.expect_eq_const %0, dense<[true, true, false, false]> : tensor<4xi1>
+  %1 = chlo.is_pos_inf %x : tensor<4xf16> -> tensor<4xi1>
+  check.expect_eq_const %1, dense<[true, false, false, false]> : tensor<4xi1>
+  %2 = chlo.is_neg_inf %x : tensor<4xf16> -> tensor<4xi1>
+  check.expect_eq_const %2, dense<[false, true, false, false]> : tensor<4xi1>
+  %largest = stablehlo.constant dense<6.0> : tensor<f4E2M1FN>
+  %3 = chlo.is_inf %largest : tensor<f4E2M1FN> -> tensor<i1>
+  check.expect_eq_const %3, dense<false> : tensor<i1>
+  return
+}
+
+func.func @computed_shapes() {
+  %m = stablehlo.constant dense<[[1, 2, 3], [4, 5, 6]]> : !m
+  %columns = stablehlo.get_dimension_size %m, dim = 1 : (!m) -> tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<1xi32>
+  %0 = stablehlo.reshape %columns : (tensor<i32>) -> tensor<1xi32>
+  %1 = stablehlo.subtract %0, %one : tensor<1xi32>
+  %limit = stablehlo.concatenate %1, %0, dim = 0 : (tensor<1xi32>, tensor<1xi32>) -> tensor<2xi32>
+  %ones = stablehlo.constant dense<1> : tensor<2xi32>
+  %part = stablehlo.real_dynamic_slice %m, %ones, %limit, %ones : (!m, tensor<2xi32>, tensor<2xi32>, tensor<2xi32>) -> tensor<1x2xi32>
+  check.expect_eq_const %part, dense<[[5, 6]]> : tensor<1x2xi32>
+  return
+}
+
+func.func @dropped_ops() {
+  %m = stablehlo.constant dense<[[1, 2, 3], [4, 5, 6]]> : !m
+  %v = stablehlo.constant dense<[2, 0, 1]> : tensor<3xi32>
+  %0 = stablehlo.dot %m, %v : (!m, tensor<3xi32>) -> tensor<2xi32>
+  check.expect_eq_const %0, dense<[5, 14]> : tensor<2xi32>
+  %1 = stablehlo.broadcast %v, sizes = [2] : (tensor<3xi32>) -> !m
+  check.expect_eq_const %1, dense<[[2, 0, 1], [2, 0, 1]]> : !m
+  %2 = stablehlo.einsum %m, %v, config = "ab,c->ca" : (!m, tensor<3xi32>) -> tensor<3x2xi32>
+  check.expect_eq_const %2, dense<[[12, 30], [0, 0], [6, 15]]> : tensor<3x2xi32>
+  %3 = "stablehlo.torch_index_select"(%m, %v) {dim = 1 : i64, batch_dims = 0 : i64} : (!m, tensor<3xi32>) -> !m
+  check.expect_eq_const %3, dense<[[3, 1, 2], [6, 4, 5]]> : !m
+  return
+}
+
+func.func @a_reduction_in_a_wider_type() {
+  %x = stablehlo.constant dense<100> : tensor<3xi8>
+  %zero = stablehlo.constant dense<0> : tensor<i8>
+  %0 = stablehlo.reduce(%x init: %zero) across dimensions = [0] : (tensor<3xi8>, tensor<i8>) -> tensor<i32>
+  reducer(%a: tensor<i32>, %b: tensor<i32>) {
+    %sum = stablehlo.add %a, %b : tensor<i32>
+    stablehlo.return %sum : tensor<i32>
+  }
+  check.expect_eq_const %0, dense<300> : tensor<i32>
+  return
+}
+
+func.func @a_manual_computation_on_one_device() {
+  %x = stablehlo.constant dense<[1, 2]> : tensor<2xi32>
+  %0 = sdy.manual_computation(%x) in_shardings=[<@mesh, [{"i"}]>] out_shardings=[<@mesh, [{"i"}]>] manual_axes={"i"} (%shard: tensor<2xi32>) {
+    %negated = stablehlo.negate %shard : tensor<2xi32>
+    sdy.return %negated : tensor<2xi32>
+  } : (tensor<2xi32>) -> tensor<2xi32>
+  check.expect_eq_const %0, dense<[-1, -2]> : tensor<2xi32>
+  return
+}
