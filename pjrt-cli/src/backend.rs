@@ -1,8 +1,10 @@
 //! Choosing a client and a device.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::ValueEnum;
+use pjrt_capi::Plugin;
 use pjrt_core::{Client, ClientOptions, CompileOptions, Error, ErrorCode, Result};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -22,11 +24,20 @@ impl Backend {
             Self::Cpu => Err(Error::unimplemented("this build has no CPU backend")),
             Self::Cuda => pjrt_cuda::client(&options),
         };
-        client.map_err(|error| match error.code() {
-            ErrorCode::InvalidArgument => error,
-            _ => Error::new(ErrorCode::Unavailable, error.message()),
-        })
+        client.map_err(unavailable)
     }
+}
+
+fn unavailable(error: Error) -> Error {
+    match error.code() {
+        ErrorCode::InvalidArgument => error,
+        _ => Error::new(ErrorCode::Unavailable, error.message()),
+    }
+}
+
+fn load_plugin(library: &Path) -> Result<Plugin> {
+    // SAFETY: the user has asked us to run this library.
+    unsafe { Plugin::load(library) }
 }
 
 #[derive(clap::Args)]
@@ -34,6 +45,9 @@ pub(crate) struct BackendOptions {
     /// The backend to use [default: cpu]
     #[arg(long, global = true, value_enum)]
     backend: Option<Backend>,
+    /// A PJRT plugin to use in place of a backend, such as one of XLA's
+    #[arg(long, global = true, value_name = "LIBRARY", conflicts_with = "backend")]
+    plugin: Option<PathBuf>,
     /// The id of the device to use [default: the first]
     #[arg(long, global = true, value_name = "ID")]
     device: Option<usize>,
@@ -42,11 +56,22 @@ pub(crate) struct BackendOptions {
 impl BackendOptions {
     /// A new client of the chosen backend.
     pub fn open(&self) -> Result<Arc<dyn Client>> {
-        self.backend.unwrap_or(Backend::Cpu).open()
+        match self.plugin()? {
+            Some(plugin) => plugin.client(&ClientOptions::new()).map_err(unavailable),
+            None => self.backend.unwrap_or(Backend::Cpu).open(),
+        }
+    }
+
+    /// The chosen plugin, if there is one.
+    pub fn plugin(&self) -> Result<Option<Plugin>> {
+        self.plugin.as_deref().map(load_plugin).transpose()
     }
 
     /// The chosen backend, or every backend if none was chosen, each with its name.
     pub fn open_all(&self) -> Vec<(String, Result<Arc<dyn Client>>)> {
+        if let Some(library) = &self.plugin {
+            return vec![(library.display().to_string(), self.open())];
+        }
         let backends = if self.backend.is_some() { self.backend.as_slice() } else { Backend::value_variants() };
         backends.iter().map(|backend| (backend.name(), backend.open())).collect()
     }

@@ -1,0 +1,206 @@
+//! `PJRT_Buffer`.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use pjrt_core::{
+    Buffer, DestinationPromise, DevicePtr, Error, Event, ExternalReference, HostDestination, MemorySpace, Promise,
+    Result, Stream,
+};
+
+use super::client::ClientHandle;
+use super::entry::{CallerHandle, Serve, boxed, enter, getters, lent, opaque, read_layout, read_outcome};
+use super::memory::MemoryHandle;
+use super::{error, event};
+use crate::convert::{self, LayoutArrays, natural};
+use crate::sys::{self, Span};
+
+pub struct BufferHandle {
+    pub buffer: Box<dyn Buffer>,
+    /// The C API counts references, where core has one value for each.
+    references: Mutex<Vec<ExternalReference>>,
+    layout: OnceLock<Box<LayoutArrays>>,
+    owner: Arc<ClientHandle>,
+}
+
+opaque!(Buffer = BufferHandle);
+
+pub fn export(owner: &Arc<ClientHandle>, buffer: Box<dyn Buffer>) -> *mut sys::Buffer {
+    boxed(BufferHandle { buffer, references: Mutex::default(), layout: OnceLock::new(), owner: owner.clone() })
+}
+
+impl BufferHandle {
+    fn memory(&self) -> Result<&MemoryHandle> {
+        self.owner.memory(self.buffer.memory())
+    }
+
+    fn references(&self) -> MutexGuard<'_, Vec<ExternalReference>> {
+        self.references.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A reference keeps it known after the buffer is deleted.
+    fn address(&self) -> Result<DevicePtr> {
+        let held = self.references().last().map(ExternalReference::address);
+        held.map_or_else(|| Ok(self.buffer.external_reference()?.address()), Ok)
+    }
+
+    fn copy_to(&self, memory: &MemorySpace) -> Result<*mut sys::Buffer> {
+        self.owner.client.platform().check_memory(memory)?;
+        Ok(export(&self.owner, self.buffer.copy_to_memory(memory)?))
+    }
+}
+
+getters! {
+    Buffer_ElementType { r#type } = |buffer| convert::element_number(buffer.buffer.shape().element());
+    Buffer_Dimensions { dims } = |buffer| convert::sizes(buffer.buffer.shape().dims());
+    Buffer_UnpaddedDimensions { unpadded_dims } = |buffer| convert::sizes(buffer.buffer.shape().dims());
+    Buffer_DynamicDimensionIndices { dynamic_dim_indices } = |buffer| Span::EMPTY;
+    Buffer_GetMemoryLayout { layout } =
+        |buffer| buffer.layout.get_or_init(|| Box::new(LayoutArrays::new(buffer.buffer.layout()))).to_c();
+    Buffer_OnDeviceSizeInBytes { on_device_size_in_bytes } = |buffer| buffer.buffer.on_device_size();
+    Buffer_IsDeleted { is_deleted } = |buffer| buffer.buffer.is_deleted().into();
+    Buffer_IsOnCpu { is_on_cpu } = |buffer| buffer.memory()?.is_on_cpu.into();
+    Buffer_Device { device } = |buffer| buffer.memory()?.devices()[0];
+    Buffer_Memory { memory } = |buffer| lent(buffer.memory()?);
+    Buffer_ReadyEvent { event } = |buffer| event::export(buffer.buffer.ready_event());
+    Buffer_UnsafePointer { buffer_pointer } = |buffer| buffer.address()?.addr();
+    Buffer_OpaqueDeviceMemoryDataPointer { device_memory_ptr } = |buffer| buffer.address()?.as_ptr().cast();
+}
+
+impl Serve for sys::Buffer_Destroy {
+    fn serve(&mut self) -> Result<()> {
+        self.buffer.destroy()
+    }
+}
+
+impl Serve for sys::Buffer_Delete {
+    fn serve(&mut self) -> Result<()> {
+        self.buffer.handle()?.buffer.delete();
+        Ok(())
+    }
+}
+
+impl Serve for sys::Buffer_ToHostBuffer {
+    fn serve(&mut self) -> Result<()> {
+        let buffer = &self.src.handle()?.buffer;
+        let layout = read_layout(self.host_layout, buffer.shape())?;
+        if self.dst.is_null() {
+            (self.dst_size, self.event) = (buffer.shape().host_bytes(), std::ptr::null_mut());
+            return Ok(());
+        }
+        // SAFETY: the caller keeps the destination until the event resolves.
+        let destination = unsafe { HostDestination::from_raw(self.dst.cast(), self.dst_size) };
+        self.event = event::export(buffer.copy_to_host(destination, layout.as_ref())?);
+        Ok(())
+    }
+}
+
+impl Serve for sys::Buffer_CopyRawToHost {
+    fn serve(&mut self) -> Result<()> {
+        let buffer = &self.buffer.handle()?.buffer;
+        let (offset, size) = (natural(self.offset, "offset")?, natural(self.transfer_size, "transfer_size")?);
+        // SAFETY: the caller keeps the destination until the event resolves.
+        let destination = unsafe { HostDestination::from_raw(self.dst.cast(), size) };
+        self.event = event::export(buffer.copy_raw_to_host(offset, destination)?);
+        Ok(())
+    }
+}
+
+/// Takes back the state of a callback that the caller calls once.
+fn take_callback_data<T>(data: *mut std::ffi::c_void) -> Result<T> {
+    if data.is_null() {
+        return Err(super::entry::null("`callback_data`"));
+    }
+    // SAFETY: the caller passes back what it got together with this callback.
+    Ok(*unsafe { Box::from_raw(data.cast()) })
+}
+
+impl Serve for sys::Buffer_CopyRawToHostFuture {
+    fn serve(&mut self) -> Result<()> {
+        unsafe extern "C" fn give_destination(args: *mut sys::Buffer_CopyRawToHostFuture_Callback) {
+            let give = |args: &mut sys::Buffer_CopyRawToHostFuture_Callback| {
+                let (promise, size): (DestinationPromise, usize) = take_callback_data(args.callback_data)?;
+                let outcome = read_outcome(args.error_code, args.error_message).flatten();
+                // SAFETY: the caller keeps the destination until the download's event resolves.
+                promise.resolve(outcome.map(|()| unsafe { HostDestination::from_raw(args.dst.cast(), size) }));
+                Ok(())
+            };
+            // SAFETY: the caller's arguments. The callback has no way to return an error.
+            unsafe { error::destroy(enter(args, give)) }
+        }
+        let buffer = &self.buffer.handle()?.buffer;
+        let (offset, size) = (natural(self.offset, "offset")?, natural(self.transfer_size, "transfer_size")?);
+        let (promise, destination) = HostDestination::later();
+        self.event = event::export(buffer.copy_raw_to_host_later(offset, size, destination)?);
+        self.callback_data = Box::into_raw(Box::new((promise, size))).cast();
+        self.future_ready_callback = Some(give_destination);
+        Ok(())
+    }
+}
+
+impl Serve for sys::Buffer_DonateWithControlDependency {
+    fn serve(&mut self) -> Result<()> {
+        unsafe extern "C" fn resolve_dependency(args: *mut sys::Buffer_DonateWithControlDependency_Callback) {
+            let resolve = |args: &mut sys::Buffer_DonateWithControlDependency_Callback| {
+                let promise: Promise = take_callback_data(args.callback_data)?;
+                promise.resolve(read_outcome(args.error_code, args.error_message).flatten());
+                Ok(())
+            };
+            // SAFETY: the caller's arguments. The callback has no way to return an error.
+            unsafe { error::destroy(enter(args, resolve)) }
+        }
+        let handle = self.buffer.handle()?;
+        let (promise, dependency) = Event::pending();
+        self.out_buffer = export(&handle.owner, handle.buffer.donate_with_control_dependency(dependency)?);
+        self.callback_data = Box::into_raw(Box::new(promise)).cast();
+        self.dependency_ready_callback = Some(resolve_dependency);
+        Ok(())
+    }
+}
+
+impl Serve for sys::Buffer_CopyToDevice {
+    fn serve(&mut self) -> Result<()> {
+        self.dst_buffer = self.buffer.handle()?.copy_to(&self.dst_device.handle()?.device.default_memory())?;
+        Ok(())
+    }
+}
+
+impl Serve for sys::Buffer_CopyToMemory {
+    fn serve(&mut self) -> Result<()> {
+        self.dst_buffer = self.buffer.handle()?.copy_to(&self.dst_memory.handle()?.memory)?;
+        Ok(())
+    }
+}
+
+impl Serve for sys::Buffer_IncreaseExternalReferenceCount {
+    fn serve(&mut self) -> Result<()> {
+        let handle = self.buffer.handle()?;
+        let reference = handle.buffer.external_reference()?;
+        handle.references().push(reference);
+        Ok(())
+    }
+}
+
+impl Serve for sys::Buffer_DecreaseExternalReferenceCount {
+    fn serve(&mut self) -> Result<()> {
+        // It is dropped outside the lock, because that may run the caller's release callback.
+        let reference = self.buffer.handle()?.references().pop();
+        reference.map(drop).ok_or_else(|| Error::invalid_argument("the buffer has no external reference to release"))
+    }
+}
+
+/// The memory then counts as one external reference.
+impl Serve for sys::Rust_Buffer_ReleaseOwnership {
+    fn serve(&mut self) -> Result<()> {
+        let handle = self.buffer.handle()?;
+        let reference = handle.buffer.release_ownership(self.wait != 0)?;
+        handle.references().push(reference);
+        Ok(())
+    }
+}
+
+impl Serve for sys::Wait_Until_Buffer_Ready_On_Stream {
+    fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's stream, on the buffer's device.
+        self.buffer.handle()?.buffer.make_stream_wait(unsafe { Stream::from_raw(self.stream) })
+    }
+}

@@ -1,0 +1,296 @@
+//! `PJRT_LoadedExecutable` and `PJRT_Executable`, which share one object here.
+
+use std::sync::{Arc, OnceLock};
+
+use pjrt_core::{Attribute, CompileOptions, DeviceAssignment, Error, LoadedExecutable, Program, Result};
+
+use super::client::ClientHandle;
+use super::entry::{CallerArray, CallerHandle, CallerStruct, Serve, boxed, getters, give_bytes, lent, opaque};
+use super::layouts::LayoutList;
+use super::opaque_program;
+use crate::convert::{self, Addresses, NamedValues};
+use crate::proto;
+use crate::sys::{self, Span};
+
+/// It keeps the answers that must live as long as the executable.
+pub struct ExecutableHandle {
+    pub executable: Box<dyn LoadedExecutable>,
+    pub owner: Arc<ClientHandle>,
+    /// Those that it was compiled or loaded with, if any were given.
+    options: Option<CompileOptions>,
+    devices: Addresses<Vec<*mut sys::Device>>,
+    logical_ids: Vec<sys::LogicalDeviceIds>,
+    results: Results,
+    parameters: OnceLock<Addresses<Vec<sys::ShapeSpec>>>,
+    aliases: OnceLock<Vec<[usize; 2]>>,
+    fingerprint: OnceLock<String>,
+    cost: OnceLock<NamedValues>,
+    plan_text: OnceLock<String>,
+    program: OnceLock<String>,
+    pub parameter_layouts: OnceLock<LayoutList>,
+    pub result_layouts: OnceLock<LayoutList>,
+}
+
+opaque!(LoadedExecutable = Arc<ExecutableHandle>);
+opaque!(Executable = Arc<ExecutableHandle>);
+
+struct Results {
+    element_types: Vec<i32>,
+    ranks: Vec<usize>,
+    dims: Vec<usize>,
+    memory_kinds: Addresses<Vec<*const u8>>,
+    memory_kind_sizes: Vec<usize>,
+}
+
+impl Results {
+    /// It points into `executable`.
+    fn of(executable: &dyn LoadedExecutable) -> Self {
+        let (shapes, kinds) = (executable.result_shapes(), executable.result_memory_kinds());
+        Self {
+            element_types: shapes.iter().map(|shape| convert::element_number(shape.element())).collect(),
+            ranks: shapes.iter().map(|shape| shape.rank()).collect(),
+            dims: shapes.iter().flat_map(|shape| shape.dims()).copied().collect(),
+            memory_kinds: Addresses(kinds.iter().map(|kind| kind.as_str().as_ptr()).collect()),
+            memory_kind_sizes: kinds.iter().map(|kind| kind.as_str().len()).collect(),
+        }
+    }
+}
+
+fn export(
+    owner: &Arc<ClientHandle>,
+    executable: Box<dyn LoadedExecutable>,
+    options: Option<CompileOptions>,
+) -> Result<*mut sys::LoadedExecutable> {
+    let devices = executable.devices().iter().map(|device| owner.device(device).map(lent));
+    let partitions = executable.device_assignment().map_or(1, DeviceAssignment::partitions);
+    let logical_id =
+        |index| sys::LogicalDeviceIds { replica: (index / partitions) as i32, partition: (index % partitions) as i32 };
+    Ok(boxed(Arc::new(ExecutableHandle {
+        owner: owner.clone(),
+        options,
+        devices: Addresses(devices.collect::<Result<_>>()?),
+        logical_ids: (0..executable.devices().len()).map(logical_id).collect(),
+        results: Results::of(&*executable),
+        executable,
+        parameters: OnceLock::new(),
+        aliases: OnceLock::new(),
+        fingerprint: OnceLock::new(),
+        cost: OnceLock::new(),
+        plan_text: OnceLock::new(),
+        program: OnceLock::new(),
+        parameter_layouts: OnceLock::new(),
+        result_layouts: OnceLock::new(),
+    })))
+}
+
+pub fn kept<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}
+
+impl ExecutableHandle {
+    fn count(&self, of: fn(&DeviceAssignment) -> usize) -> usize {
+        self.executable.device_assignment().map_or(1, of)
+    }
+
+    fn fingerprint(&self) -> Result<Span<u8>> {
+        kept(&self.fingerprint, || self.executable.fingerprint()).map(Span::of)
+    }
+
+    fn cost(&self) -> Result<Span<sys::NamedValue>> {
+        let properties = kept(&self.cost, || {
+            let cost = self.executable.cost()?;
+            let properties = [("flops", cost.flops), ("bytes accessed", cost.bytes_accessed)];
+            Ok(NamedValues::new(properties.map(|(name, count)| (name, Attribute::Float(count as f32)))))
+        });
+        properties.map(NamedValues::span)
+    }
+
+    fn parameters(&self) -> Result<Span<sys::ShapeSpec>> {
+        let specs = || Ok(Addresses(self.executable.parameter_shapes()?.iter().map(convert::shape_spec).collect()));
+        Ok(Span::of(&kept(&self.parameters, specs)?.0))
+    }
+
+    fn aliases(&self) -> Result<Span<[usize; 2]>> {
+        let pairs = || Ok(self.executable.aliases()?.iter().map(|alias| [alias.parameter, alias.result]).collect());
+        kept(&self.aliases, pairs).map(Span::of)
+    }
+
+    /// The given options, with the devices that were chosen.
+    fn effective_options(&self) -> CompileOptions {
+        let mut options = self.options.clone().unwrap_or_default();
+        options.device_assignment = self.executable.device_assignment().cloned();
+        options.portable = options.device_assignment.is_none();
+        options.replicas = Some(self.count(DeviceAssignment::replicas));
+        options.partitions = Some(self.count(DeviceAssignment::partitions));
+        options
+    }
+}
+
+getters! {
+    LoadedExecutable_GetExecutable { executable } = |loaded_executable as handle| boxed(handle.clone());
+    LoadedExecutable_AddressableDevices { addressable_devices } = |executable as handle| Span::of(&*handle.devices);
+    LoadedExecutable_AddressableDeviceLogicalIds { addressable_device_logical_ids } =
+        |executable as handle| Span::of(&handle.logical_ids);
+    LoadedExecutable_GetDeviceAssignment {
+        serialized_bytes, serialized_device_assignment, serialized_device_assignment_deleter
+    } = |executable as handle| {
+        give_bytes(handle.executable.device_assignment().map(proto::encode_assignment).unwrap_or_default())
+    };
+    LoadedExecutable_IsDeleted { is_deleted } = |executable as handle| handle.executable.is_deleted().into();
+    LoadedExecutable_Fingerprint { executable_fingerprint } = |executable as handle| handle.fingerprint()?;
+    Executable_Fingerprint { executable_fingerprint } = |executable as handle| handle.fingerprint()?;
+    Executable_Name { executable_name } = |executable as handle| Span::of(handle.executable.name());
+    Executable_NumReplicas { num_replicas } = |executable as handle| handle.count(DeviceAssignment::replicas);
+    Executable_NumPartitions { num_partitions } = |executable as handle| handle.count(DeviceAssignment::partitions);
+    Executable_NumOutputs { num_outputs } = |executable as handle| handle.results.ranks.len();
+    // jaxlib aborts if this fails.
+    Executable_SizeOfGeneratedCodeInBytes { size_in_bytes } =
+        |executable as handle| handle.executable.memory_stats().map_or(0, |stats| stats.generated_code_bytes as i64);
+    Executable_GetCostAnalysis { properties, num_properties } =
+        |executable as handle| handle.cost().map(|properties| (properties.start, properties.len))?;
+    Executable_OutputElementTypes { output_types } = |executable as handle| Span::of(&handle.results.element_types);
+    Executable_OutputDimensions { num_outputs, dims, dim_sizes } = |executable as handle| {
+        let Results { ranks, dims, .. } = &handle.results;
+        (ranks.len(), convert::sizes(dims).start, ranks.as_ptr())
+    };
+    Executable_OutputMemoryKinds { num_outputs, memory_kinds, memory_kind_sizes } = |executable as handle| {
+        let Results { memory_kinds, memory_kind_sizes, .. } = &handle.results;
+        (memory_kinds.len(), memory_kinds.as_ptr(), memory_kind_sizes.as_ptr())
+    };
+    Executable_Serialize { serialized_bytes, serialized_executable, serialized_executable_deleter } =
+        |executable as handle| give_bytes(handle.executable.serialize()?);
+    Executable_GetCompileOptions { serialized_bytes, serialized_compile_options, serialized_compile_options_deleter } =
+        |executable as handle| give_bytes(proto::encode_options(&handle.effective_options()));
+    // Null says that there are none. Without this extension jaxlib would parse the optimised program to find that out.
+    Shardings_PJRT_Executable_ParameterShardings { num_parameters, shardings, sharding_sizes } =
+        |executable| (0, std::ptr::null(), std::ptr::null());
+    Shardings_PJRT_Executable_OutputShardings { num_outputs, shardings, sharding_sizes } =
+        |executable| (0, std::ptr::null(), std::ptr::null());
+    Rust_Executable_Parameters { shapes } = |executable as handle| handle.parameters()?;
+    Rust_Executable_Aliases { parameters_and_results } = |executable as handle| handle.aliases()?;
+    Rust_Executable_PlanText { text } =
+        |executable as handle| Span::of(kept(&handle.plan_text, || handle.executable.plan_text())?);
+}
+
+fn compile(args: &mut sys::Client_Compile, source_name: Option<&str>) -> Result<()> {
+    let (owner, given) = (args.client.handle()?, args.program.cast_mut().load()?);
+    let options = proto::decode_options(args.compile_options.read("compile_options")?)?;
+    let format = String::from_utf8_lossy(given.format.read("format")?);
+    let mut program = Program::new(given.code.read("code")?, &format);
+    program.source_name = source_name;
+    args.executable = export(owner, owner.client.compile(program, &options)?, Some(options))?;
+    Ok(())
+}
+
+impl Serve for sys::Client_Compile {
+    fn serve(&mut self) -> Result<()> {
+        compile(self, None)
+    }
+}
+
+impl Serve for sys::Rust_Client_Compile {
+    fn serve(&mut self) -> Result<()> {
+        let name = String::from_utf8_lossy(self.source_name.read("source_name")?);
+        self.standard.update(|standard| compile(standard, Some(&name)))
+    }
+}
+
+fn load(owner: &Arc<ClientHandle>, bytes: &[u8], options: Span<u8>) -> Result<*mut sys::LoadedExecutable> {
+    let given = Some(options.read("the compile options")?).filter(|options| !options.is_empty());
+    let options = given.map(proto::decode_options).transpose()?;
+    export(owner, owner.client.deserialize_executable(bytes, options.as_ref())?, options)
+}
+
+impl Serve for sys::Executable_DeserializeAndLoad {
+    fn serve(&mut self) -> Result<()> {
+        let bytes = self.serialized_executable.read("serialized_executable")?;
+        self.loaded_executable = load(self.client.handle()?, bytes, self.overridden_serialized_compile_options)?;
+        Ok(())
+    }
+}
+
+impl Serve for sys::Client_Load {
+    fn serve(&mut self) -> Result<()> {
+        let bytes = self.executable.handle()?.executable.serialize()?;
+        self.loaded_executable = load(self.client.handle()?, &bytes, self.compile_options)?;
+        Ok(())
+    }
+}
+
+impl Serve for sys::Executable_Destroy {
+    fn serve(&mut self) -> Result<()> {
+        self.executable.destroy()
+    }
+}
+
+impl Serve for sys::LoadedExecutable_Destroy {
+    fn serve(&mut self) -> Result<()> {
+        self.executable.destroy()
+    }
+}
+
+impl Serve for sys::LoadedExecutable_Delete {
+    fn serve(&mut self) -> Result<()> {
+        self.executable.handle()?.executable.delete();
+        Ok(())
+    }
+}
+
+impl Serve for sys::Executable_GetCompiledMemoryStats {
+    fn serve(&mut self) -> Result<()> {
+        let stats = self.executable.handle()?.executable.memory_stats()?;
+        let total =
+            (stats.argument_bytes + stats.output_bytes + stats.temporary_bytes).saturating_sub(stats.alias_bytes);
+        self.generated_code_size_in_bytes = stats.generated_code_bytes as i64;
+        self.argument_size_in_bytes = stats.argument_bytes as i64;
+        self.output_size_in_bytes = stats.output_bytes as i64;
+        self.alias_size_in_bytes = stats.alias_bytes as i64;
+        self.temp_size_in_bytes = stats.temporary_bytes as i64;
+        // Everything is allocated for the whole launch, so the peak is the total.
+        for size in [
+            &mut self.peak_memory_in_bytes,
+            &mut self.total_size_in_bytes,
+            &mut self.total_allocation_bytes,
+            &mut self.peak_unpadded_heap_bytes,
+        ] {
+            *size = total as i64;
+        }
+        for size in [
+            &mut self.host_generated_code_size_in_bytes,
+            &mut self.host_argument_size_in_bytes,
+            &mut self.host_output_size_in_bytes,
+            &mut self.host_alias_size_in_bytes,
+            &mut self.host_temp_size_in_bytes,
+            &mut self.indefinite_allocations,
+        ] {
+            *size = 0;
+        }
+        Ok(())
+    }
+}
+
+impl Serve for sys::Executable_OptimizedProgram {
+    fn serve(&mut self) -> Result<()> {
+        let handle = self.executable.handle()?;
+        let text =
+            kept(&handle.program, || opaque_program::write(&*handle.executable, handle.owner.client.platform()))?;
+        self.program.update(|program| {
+            program.format = Span::of(Program::MLIR);
+            if program.code.start.is_null() {
+                program.code.len = text.len();
+            } else if program.code.len < text.len() {
+                let (room, size) = (program.code.len, text.len());
+                return Err(Error::invalid_argument(format!(
+                    "`code` has room for {room} of the program's {size} bytes"
+                )));
+            } else {
+                // SAFETY: the caller's array has room, as just checked.
+                unsafe { std::ptr::copy_nonoverlapping(text.as_ptr(), program.code.start.cast_mut(), text.len()) };
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! `PJRT_AsyncHostToDeviceTransferManager`.
+
+use std::sync::Arc;
+
+use pjrt_core::HostBufferSemantics::ImmutableUntilTransferCompletes;
+use pjrt_core::{Error, HostData, Result, Shape, TransferManager};
+
+use super::client::ClientHandle;
+use super::entry::{
+    CallerArray, CallerHandle, Serve, boxed, getters, opaque, read_error, read_layout, read_shape,
+    require_default_layout,
+};
+use super::upload::watched;
+use super::{buffer, event};
+use crate::convert::natural;
+use crate::sys;
+
+pub struct ManagerHandle {
+    manager: Box<dyn TransferManager>,
+    shapes: Vec<Shape>,
+    owner: Arc<ClientHandle>,
+}
+
+opaque!(AsyncHostToDeviceTransferManager = ManagerHandle);
+
+impl Serve for sys::Client_CreateBuffersForAsyncHostToDevice {
+    fn serve(&mut self) -> Result<()> {
+        let owner = self.client.handle()?.clone();
+        let specs = self.shape_specs.read("shape_specs")?.iter();
+        let shapes: Vec<_> = specs.map(|spec| read_shape(spec.element_type, spec.dims)).collect::<Result<_>>()?;
+        let layouts = self.device_layouts.read("device_layouts")?;
+        if !layouts.is_empty() && layouts.len() != shapes.len() {
+            return Err(Error::invalid_argument(format!("got {} layouts for {} shapes", layouts.len(), shapes.len())));
+        }
+        layouts.iter().zip(&shapes).try_for_each(|(&layout, shape)| require_default_layout(layout, shape))?;
+        let manager = owner.client.create_transfer_manager(&shapes, &self.memory.handle()?.memory)?;
+        self.transfer_manager = boxed(ManagerHandle { manager, shapes, owner });
+        Ok(())
+    }
+}
+
+getters! {
+    AsyncHostToDeviceTransferManager_BufferCount { buffer_count } =
+        |transfer_manager as handle| handle.manager.buffer_count();
+    AsyncHostToDeviceTransferManager_Device { device_out } =
+        |transfer_manager as handle| handle.owner.memory(handle.manager.memory())?.devices()[0];
+}
+
+impl Serve for sys::AsyncHostToDeviceTransferManager_Destroy {
+    fn serve(&mut self) -> Result<()> {
+        self.transfer_manager.destroy()
+    }
+}
+
+impl Serve for sys::AsyncHostToDeviceTransferManager_BufferSize {
+    fn serve(&mut self) -> Result<()> {
+        let manager = &self.transfer_manager.handle()?.manager;
+        self.buffer_size = manager.buffer_size(natural(self.buffer_index, "buffer_index")?)?;
+        Ok(())
+    }
+}
+
+impl Serve for sys::AsyncHostToDeviceTransferManager_RetrieveBuffer {
+    fn serve(&mut self) -> Result<()> {
+        let handle = self.transfer_manager.handle()?;
+        let retrieved = handle.manager.retrieve_buffer(natural(self.buffer_index, "buffer_index")?)?;
+        self.buffer_out = buffer::export(&handle.owner, retrieved);
+        Ok(())
+    }
+}
+
+impl Serve for sys::AsyncHostToDeviceTransferManager_TransferData {
+    fn serve(&mut self) -> Result<()> {
+        let manager = &self.transfer_manager.handle()?.manager;
+        let index = natural(self.buffer_index, "buffer_index")?;
+        let (offset, size) = (natural(self.offset, "offset")?, natural(self.transfer_size, "transfer_size")?);
+        // SAFETY: the caller keeps the chunk until the event resolves.
+        let data = unsafe { HostData::from_raw(self.data.cast(), Some(size), ImmutableUntilTransferCompletes) };
+        let (data, released) = watched(data);
+        manager.transfer_chunk(index, offset, data, self.is_last_transfer != 0)?;
+        self.done_with_h2d_transfer = event::export(released);
+        Ok(())
+    }
+}
+
+impl Serve for sys::AsyncHostToDeviceTransferManager_TransferLiteral {
+    fn serve(&mut self) -> Result<()> {
+        let handle = self.transfer_manager.handle()?;
+        let index = natural(self.buffer_index, "buffer_index")?;
+        let shape = read_shape(self.shape_element_type, self.shape_dims)?;
+        if let Some(expected) = handle.shapes.get(index).filter(|expected| **expected != shape) {
+            return Err(Error::invalid_argument(format!("buffer {index} is {expected}, but the literal is {shape}")));
+        }
+        let strides = read_layout(self.shape_layout, &shape)?.map(|layout| layout.byte_strides(&shape)).transpose()?;
+        // SAFETY: the caller keeps the literal until the event resolves.
+        let data = unsafe { HostData::from_raw(self.data.cast(), None, ImmutableUntilTransferCompletes) };
+        let (data, released) = watched(data.with_strides(strides.unwrap_or_default()));
+        handle.manager.transfer_array(index, data)?;
+        self.done_with_h2d_transfer = event::export(released);
+        Ok(())
+    }
+}
+
+impl Serve for sys::AsyncHostToDeviceTransferManager_SetBufferError {
+    fn serve(&mut self) -> Result<()> {
+        let manager = &self.transfer_manager.handle()?.manager;
+        manager.set_error(natural(self.buffer_index, "buffer_index")?, read_error(self.error_code, self.error_message)?)
+    }
+}
+
+/// Metadata is only a hint for profilers.
+impl Serve for sys::AsyncHostToDeviceTransferManager_AddMetadata {
+    fn serve(&mut self) -> Result<()> {
+        self.transfer_manager.handle().map(drop)
+    }
+}

@@ -1,0 +1,105 @@
+//! The functions of a client that make a buffer.
+
+use pjrt_core::{DevicePtr, Error, Event, HostBufferSemantics, HostData, MemorySpace, Result, Stream, View};
+
+use super::entry::{
+    CallerArray, CallerHandle, CallerStruct, Serve, read_error, read_layout, read_shape, require_default_layout,
+};
+use super::{buffer, event};
+use crate::convert::Addresses;
+use crate::sys;
+
+/// `memory`, or else the default memory of `device`.
+fn place(device: *mut sys::Device, memory: *mut sys::Memory) -> Result<MemorySpace> {
+    match (memory.optional_handle(), device.optional_handle()) {
+        (Some(handle), _) => Ok(handle.memory.clone()),
+        (None, Some(handle)) => Ok(handle.device.default_memory()),
+        (None, None) => Err(Error::invalid_argument("`device` and `memory` are both null")),
+    }
+}
+
+fn semantics(number: i32) -> Result<HostBufferSemantics> {
+    use HostBufferSemantics::*;
+    let all = [ImmutableOnlyDuringCall, ImmutableUntilTransferCompletes, ImmutableZeroCopy, MutableZeroCopy];
+    let found = all.into_iter().find(|semantics| *semantics as i32 == number);
+    found.ok_or_else(|| Error::invalid_argument(format!("{number} is not a value of `host_buffer_semantics`")))
+}
+
+/// The same data, and an event for when the runtime has let go of it.
+pub fn watched(data: HostData<'_>) -> (HostData<'_>, Event) {
+    if data.semantics() == HostBufferSemantics::ImmutableOnlyDuringCall {
+        return (data, Event::done());
+    }
+    let (promise, released) = Event::pending();
+    (data.on_done(move || promise.resolve(Ok(()))), released)
+}
+
+impl Serve for sys::Client_BufferFromHostBuffer {
+    fn serve(&mut self) -> Result<()> {
+        let owner = self.client.handle()?;
+        let shape = read_shape(self.r#type, self.dims)?;
+        let (memory, layout) = (place(self.device, self.memory)?, read_layout(self.device_layout, &shape)?);
+        let strides: Vec<_> = self.byte_strides.read("byte_strides")?.iter().map(|&stride| stride as isize).collect();
+        // SAFETY: the caller keeps the addressed bytes for as long as its semantics say.
+        let data = unsafe { HostData::from_raw(self.data.cast(), None, semantics(self.host_buffer_semantics)?) };
+        let (data, released) = watched(data.with_strides(strides));
+        self.buffer = buffer::export(owner, owner.client.buffer_from_host(data, &shape, &memory, layout.as_ref())?);
+        self.done_with_host_buffer = event::export(released);
+        Ok(())
+    }
+}
+
+/// The contents are zeros, since the safe API may read them.
+impl Serve for sys::Client_CreateUninitializedBuffer {
+    fn serve(&mut self) -> Result<()> {
+        let owner = self.client.handle()?;
+        let shape = read_shape(self.shape_element_type, self.shape_dims)?;
+        require_default_layout(self.shape_layout, &shape)?;
+        self.buffer = buffer::export(owner, owner.client.zeros(&shape, &place(self.device, self.memory)?)?);
+        Ok(())
+    }
+}
+
+impl Serve for sys::Client_CreateErrorBuffer {
+    fn serve(&mut self) -> Result<()> {
+        let owner = self.client.handle()?;
+        let shape = read_shape(self.shape_element_type, self.shape_dims)?;
+        require_default_layout(self.shape_layout, &shape)?;
+        let (error, memory) = (read_error(self.error_code, self.error_message)?, &self.memory.handle()?.memory);
+        self.buffer = buffer::export(owner, owner.client.create_error_buffer(error, &shape, memory)?);
+        Ok(())
+    }
+}
+
+fn create_view(args: &mut sys::Client_CreateViewOfDeviceBuffer, is_mutable: bool) -> Result<()> {
+    let owner = args.client.handle()?;
+    let shape = read_shape(args.element_type, args.dims)?;
+    require_default_layout(args.layout, &shape)?;
+    let (address, memory) = (DevicePtr::new(args.device_buffer_ptr.cast()), place(args.device, args.memory)?);
+    let new_view = if is_mutable { View::mutable } else { View::read_only };
+    // SAFETY: the caller keeps the memory until its callback runs.
+    let mut view = unsafe { new_view(address, shape, memory) };
+    if args.stream != 0 {
+        // SAFETY: the caller's stream, on the view's device.
+        view = view.after_stream(unsafe { Stream::from_raw(args.stream) });
+    }
+    if let Some(callback) = args.on_delete_callback {
+        let user_arg = Addresses(args.on_delete_callback_arg);
+        // SAFETY: the caller's callback with its own arguments, called once.
+        view = view.on_release(move || unsafe { callback(address.as_ptr().cast(), *user_arg) });
+    }
+    args.buffer = buffer::export(owner, owner.client.create_view(view)?);
+    Ok(())
+}
+
+impl Serve for sys::Client_CreateViewOfDeviceBuffer {
+    fn serve(&mut self) -> Result<()> {
+        create_view(self, false)
+    }
+}
+
+impl Serve for sys::Rust_Client_CreateMutableView {
+    fn serve(&mut self) -> Result<()> {
+        self.standard.update(|standard| create_view(standard, true))
+    }
+}

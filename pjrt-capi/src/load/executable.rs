@@ -1,0 +1,310 @@
+//! A plugin's executable.
+
+use std::ptr::null_mut;
+use std::sync::{Arc, OnceLock};
+
+use pjrt_core::{
+    Alias, Attribute, Buffer, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error, ExecuteOptions,
+    ExecutionMode, LoadedExecutable, MemoryKind, Outputs, Result, Shape,
+};
+
+use super::buffer::PluginBuffer;
+use super::client::Connection;
+use super::{attributes, copied, optional, take_bytes, text};
+use crate::convert::{self, Addresses, EXECUTION_MODES, natural, signed};
+use crate::sys::{self, Span};
+use crate::{Plugin, proto};
+
+/// Owns the plugin's two handles.
+struct RawExecutable {
+    loaded: Addresses<*mut sys::LoadedExecutable>,
+    unloaded: Addresses<*mut sys::Executable>,
+    connection: Arc<Connection>,
+}
+
+impl Drop for RawExecutable {
+    fn drop(&mut self) {
+        let _ = call!(self.connection.plugin, Executable_Destroy { executable: *self.unloaded });
+        let _ = call!(self.connection.plugin, LoadedExecutable_Destroy { executable: *self.loaded });
+    }
+}
+
+pub struct PluginExecutable {
+    raw: RawExecutable,
+    name: String,
+    result_shapes: Vec<Shape>,
+    result_memory_kinds: Vec<MemoryKind>,
+    devices: Vec<Device>,
+    assignment: Option<DeviceAssignment>,
+    parameter_shapes: OnceLock<Result<Vec<Shape>>>,
+    aliases: OnceLock<Result<Vec<Alias>>>,
+}
+
+/// The id as the standard functions take it, if they can: they have 32 bits, and 0 means none.
+pub fn standard_launch_id(id: u64) -> Option<i32> {
+    u32::try_from(id).ok().filter(|&id| id != 0).map(u32::cast_signed)
+}
+
+fn result_shapes(plugin: Plugin, executable: *mut sys::Executable) -> Result<Vec<Shape>> {
+    if call!(plugin, Executable_NumOutputs { executable })?.num_outputs == 0 {
+        return Ok(Vec::new());
+    }
+    let elements = copied(call!(plugin, Executable_OutputElementTypes { executable })?.output_types)?;
+    let given = call!(plugin, Executable_OutputDimensions { executable })?;
+    let mut start = given.dims;
+    let shape = |(element, len)| {
+        let dims = copied(Span { start, len })?;
+        start = start.wrapping_add(len);
+        convert::shape(element, &dims)
+    };
+    elements.into_iter().zip(copied(Span { start: given.dim_sizes, len: given.num_outputs })?).map(shape).collect()
+}
+
+fn result_memory_kinds(plugin: Plugin, executable: *mut sys::Executable) -> Result<Vec<MemoryKind>> {
+    let given = call!(plugin, Executable_OutputMemoryKinds { executable })?;
+    let starts = copied(Span { start: given.memory_kinds, len: given.num_outputs })?;
+    let sizes = copied(Span { start: given.memory_kind_sizes, len: given.num_outputs })?;
+    starts.into_iter().zip(sizes).map(|(start, len)| text(Span { start, len }).map(MemoryKind::new)).collect()
+}
+
+fn assignment(plugin: Plugin, executable: *mut sys::LoadedExecutable) -> Result<Option<DeviceAssignment>> {
+    let given = call!(plugin, LoadedExecutable_GetDeviceAssignment { executable })?;
+    let deleter = given.serialized_device_assignment_deleter;
+    let bytes = take_bytes(given.serialized_bytes, given.serialized_device_assignment, deleter)?;
+    (!bytes.is_empty()).then(|| proto::decode_assignment(&bytes)).transpose()
+}
+
+impl PluginExecutable {
+    /// Takes over `loaded`, even if it fails.
+    pub fn new(connection: &Arc<Connection>, loaded: *mut sys::LoadedExecutable) -> Result<Self> {
+        let (plugin, topology) = (connection.plugin, &connection.topology);
+        let mut raw = RawExecutable {
+            loaded: Addresses(loaded),
+            unloaded: Addresses(null_mut()),
+            connection: connection.clone(),
+        };
+        let executable = call!(plugin, LoadedExecutable_GetExecutable { loaded_executable: loaded })?.executable;
+        raw.unloaded = Addresses(executable);
+        let devices = call!(plugin, LoadedExecutable_AddressableDevices { executable: loaded })?.addressable_devices;
+        let devices: Vec<_> =
+            copied(devices)?.into_iter().map(|device| topology.device(device).cloned()).collect::<Result<_>>()?;
+        let result_shapes = result_shapes(plugin, executable)?;
+        let default_kind = || topology.platform.devices()[0].default_memory().kind().clone();
+        let kinds =
+            optional(result_memory_kinds(plugin, executable))?.filter(|kinds| kinds.len() == result_shapes.len());
+        Ok(Self {
+            name: text(call!(plugin, Executable_Name { executable })?.executable_name)?,
+            result_memory_kinds: kinds.unwrap_or_else(|| vec![default_kind(); result_shapes.len()]),
+            result_shapes,
+            // XLA aborts when asked for the assignment of a portable executable.
+            assignment: if devices.is_empty() { None } else { assignment(plugin, loaded)? },
+            devices,
+            parameter_shapes: OnceLock::new(),
+            aliases: OnceLock::new(),
+            raw,
+        })
+    }
+
+    fn parts(&self) -> (Plugin, *mut sys::Executable) {
+        (self.raw.connection.plugin, *self.raw.unloaded)
+    }
+
+    /// The one device to launch on, or null for all of the executable's own.
+    fn execute_device(&self, arguments: &[&[&dyn Buffer]], options: &ExecuteOptions) -> Result<*mut sys::Device> {
+        let topology = &self.raw.connection.topology;
+        let chosen = options.device.clone().or_else(|| {
+            let first = arguments.first().and_then(|list| list.first());
+            self.devices
+                .is_empty()
+                .then(|| first.map_or(topology.platform.devices()[0].clone(), |first| first.device()))
+        });
+        let expected = if chosen.is_some() { 1 } else { self.devices.len() };
+        if arguments.len() != expected {
+            let (name, count) = (&self.name, arguments.len());
+            return Err(Error::invalid_argument(format!("`{name}` takes {expected} argument lists, but got {count}")));
+        }
+        chosen.map_or(Ok(null_mut()), |device| topology.raw_device(&device))
+    }
+
+    /// The plugin's handles of all arguments. Those that it must not write are added to `non_donatable`.
+    fn pointers(&self, arguments: &[&[&dyn Buffer]], non_donatable: &mut Vec<i64>) -> Result<Vec<*mut sys::Buffer>> {
+        let mut pointers = Vec::new();
+        for (device, list) in arguments.iter().enumerate() {
+            if list.len() != arguments[0].len() {
+                let (count, first) = (list.len(), arguments[0].len());
+                return Err(Error::invalid_argument(format!(
+                    "list {device} has {count} arguments, but list 0 has {first}"
+                )));
+            }
+            for (index, argument) in list.iter().enumerate() {
+                let foreign = || Error::invalid_argument(format!("argument {index} belongs to another client"));
+                let buffer = argument.as_any().downcast_ref::<PluginBuffer>().ok_or_else(foreign)?;
+                pointers.push(buffer.pointer_for(&self.raw.connection).ok_or_else(foreign)?);
+                if buffer.must_not_be_donated {
+                    non_donatable.push(signed(index, "index")?);
+                }
+            }
+        }
+        Ok(pointers)
+    }
+
+    /// Uses our extension only for what the standard function cannot say.
+    fn launch(
+        &self,
+        mut args: sys::LoadedExecutable_Execute,
+        non_donatable: &[i64],
+        options: &ExecuteOptions,
+    ) -> Result<()> {
+        let plugin = self.raw.connection.plugin;
+        let launch_id = options.launch_id.map_or(Some(0), standard_launch_id);
+        let mut given = sys::ExecuteOptions {
+            launch_id: launch_id.unwrap_or(0),
+            non_donatable_input_indices: Span::of(non_donatable),
+            ..Default::default()
+        };
+        args.options = &raw mut given;
+        if !plugin.is_ours() || (launch_id.is_some() && options.mode == ExecutionMode::Automatic) {
+            // SAFETY: `execute` made the lists, with the lengths that the arguments state.
+            return unsafe { plugin.call(&mut args) };
+        }
+        let mode = EXECUTION_MODES.iter().position(|mode| *mode == options.mode).unwrap_or(0);
+        let extended = call!(
+            plugin,
+            Rust_LoadedExecutable_Execute {
+                standard: &raw mut args,
+                launch_id: options.launch_id.unwrap_or(0),
+                has_launch_id: options.launch_id.is_some().into(),
+                mode: signed(mode, "mode")?,
+            }
+        );
+        extended.map(drop)
+    }
+}
+
+impl LoadedExecutable for PluginExecutable {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn result_shapes(&self) -> &[Shape] {
+        &self.result_shapes
+    }
+
+    fn result_memory_kinds(&self) -> &[MemoryKind] {
+        &self.result_memory_kinds
+    }
+
+    fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    fn device_assignment(&self) -> Option<&DeviceAssignment> {
+        self.assignment.as_ref()
+    }
+
+    fn execute(&self, arguments: &[&[&dyn Buffer]], options: &ExecuteOptions) -> Result<Vec<Outputs>> {
+        // The header forbids any use of a deleted executable.
+        if self.is_deleted() {
+            return Err(Error::invalid_argument(format!("the executable `{}` is deleted", self.name)));
+        }
+        let mut non_donatable =
+            options.non_donatable.iter().map(|&index| signed(index, "a non-donatable index")).collect::<Result<_>>()?;
+        let pointers = self.pointers(arguments, &mut non_donatable)?;
+        let execute_device = self.execute_device(arguments, options)?;
+        let (num_devices, num_args, num_results) = (arguments.len(), arguments[0].len(), self.result_shapes.len());
+        let (mut outputs, mut events) = (vec![null_mut(); num_devices * num_results], vec![null_mut(); num_devices]);
+        let first_output: *mut *mut sys::Buffer = outputs.as_mut_ptr();
+        let argument_lists: Vec<_> = (0..num_devices).map(|device| pointers[device * num_args..].as_ptr()).collect();
+        let output_lists: Vec<_> =
+            (0..num_devices).map(|device| first_output.wrapping_add(device * num_results)).collect();
+        let args = sys::LoadedExecutable_Execute {
+            executable: *self.raw.loaded,
+            argument_lists: argument_lists.as_ptr(),
+            num_devices,
+            num_args,
+            output_lists: output_lists.as_ptr(),
+            device_complete_events: events.as_mut_ptr(),
+            execute_device,
+            ..Default::default()
+        };
+        self.launch(args, &non_donatable, options)?;
+
+        // Every handle gets an owner before any failure is looked at.
+        let connection = &self.raw.connection;
+        let done: Vec<_> = events.into_iter().map(|event| connection.event(event)).collect();
+        let buffers: Vec<_> = outputs.into_iter().map(|output| PluginBuffer::new(connection, output)).collect();
+        let mut buffers = buffers.into_iter().map(|buffer| Ok(Box::new(buffer?) as Box<dyn Buffer>));
+        done.into_iter()
+            .map(|done| Ok(Outputs::new(buffers.by_ref().take(num_results).collect::<Result<_>>()?, done)))
+            .collect()
+    }
+
+    fn delete(&self) {
+        let _ = call!(self.raw.connection.plugin, LoadedExecutable_Delete { executable: *self.raw.loaded });
+    }
+
+    fn is_deleted(&self) -> bool {
+        let answer = call!(self.raw.connection.plugin, LoadedExecutable_IsDeleted { executable: *self.raw.loaded });
+        !answer.is_ok_and(|answer| answer.is_deleted == 0)
+    }
+
+    fn parameter_shapes(&self) -> Result<&[Shape]> {
+        let (plugin, executable) = self.parts();
+        let read = || {
+            let specs = copied(call!(plugin, Rust_Executable_Parameters { executable })?.shapes)?;
+            specs.iter().map(|spec| convert::shape(spec.element_type, &copied(spec.dims)?)).collect()
+        };
+        self.parameter_shapes.get_or_init(read).as_deref().map_err(Error::clone)
+    }
+
+    fn aliases(&self) -> Result<&[Alias]> {
+        let (plugin, executable) = self.parts();
+        let read = || {
+            let pairs = copied(call!(plugin, Rust_Executable_Aliases { executable })?.parameters_and_results)?;
+            Ok(pairs.into_iter().map(|[parameter, result]| Alias { parameter, result }).collect())
+        };
+        self.aliases.get_or_init(read).as_deref().map_err(Error::clone)
+    }
+
+    fn fingerprint(&self) -> Result<String> {
+        let (plugin, executable) = self.parts();
+        let bytes = copied(call!(plugin, Executable_Fingerprint { executable })?.executable_fingerprint)?;
+        // XLA's are binary, and a lossy conversion would make different ones equal.
+        Ok(String::from_utf8(bytes).unwrap_or_else(|error| error.as_bytes().escape_ascii().to_string()))
+    }
+
+    fn serialize(&self) -> Result<Vec<u8>> {
+        let (plugin, executable) = self.parts();
+        let given = call!(plugin, Executable_Serialize { executable })?;
+        take_bytes(given.serialized_bytes, given.serialized_executable, given.serialized_executable_deleter)
+    }
+
+    fn memory_stats(&self) -> Result<CompiledMemoryStats> {
+        let (plugin, executable) = self.parts();
+        let given = call!(plugin, Executable_GetCompiledMemoryStats { executable })?;
+        let mut stats = CompiledMemoryStats::default();
+        stats.argument_bytes = natural(given.argument_size_in_bytes, "argument_size_in_bytes")?;
+        stats.output_bytes = natural(given.output_size_in_bytes, "output_size_in_bytes")?;
+        stats.alias_bytes = natural(given.alias_size_in_bytes, "alias_size_in_bytes")?;
+        stats.temporary_bytes = natural(given.temp_size_in_bytes, "temp_size_in_bytes")?;
+        stats.generated_code_bytes = usize::try_from(given.generated_code_size_in_bytes).unwrap_or(0);
+        Ok(stats)
+    }
+
+    fn cost(&self) -> Result<Cost> {
+        let (plugin, executable) = self.parts();
+        let given = call!(plugin, Executable_GetCostAnalysis { executable })?;
+        let properties = attributes(Span { start: given.properties, len: given.num_properties })?;
+        let count = |name| match properties.get(name) {
+            Some(Attribute::Float(count)) => *count as u64,
+            Some(Attribute::Int(count)) => u64::try_from(*count).unwrap_or(0),
+            _ => 0,
+        };
+        Ok(Cost::new(count("flops"), count("bytes accessed")))
+    }
+
+    fn plan_text(&self) -> Result<String> {
+        let (plugin, executable) = self.parts();
+        text(call!(plugin, Rust_Executable_PlanText { executable })?.text)
+    }
+}

@@ -1,0 +1,185 @@
+//! The fields that we use of XLA's `CompileOptionsProto` and `DeviceAssignmentProto`. Others are skipped.
+
+use std::collections::BTreeMap;
+
+use pjrt_core::{CompileOptions, DeviceAssignment, Error, Result};
+use prost::Message;
+
+use crate::convert::natural;
+
+#[derive(Message)]
+struct Options {
+    #[prost(bool, tag = "2")]
+    parameter_is_tupled_arguments: bool,
+    #[prost(message, optional, tag = "3")]
+    executable_build_options: Option<BuildOptions>,
+    #[prost(bool, tag = "4")]
+    compile_portable_executable: bool,
+    #[prost(btree_map = "string, message", tag = "7")]
+    env_option_overrides: BTreeMap<String, Override>,
+}
+
+#[derive(Message)]
+struct BuildOptions {
+    #[prost(int64, tag = "1")]
+    device_ordinal: i64,
+    #[prost(int64, tag = "4")]
+    num_replicas: i64,
+    #[prost(int64, tag = "5")]
+    num_partitions: i64,
+    #[prost(message, optional, tag = "9")]
+    device_assignment: Option<Assignment>,
+}
+
+/// One of the fields is set.
+#[derive(PartialEq, Message)]
+struct Override {
+    #[prost(string, optional, tag = "1")]
+    text: Option<String>,
+    #[prost(bool, optional, tag = "2")]
+    flag: Option<bool>,
+    #[prost(int64, optional, tag = "3")]
+    int: Option<i64>,
+    #[prost(double, optional, tag = "4")]
+    float: Option<f64>,
+}
+
+#[derive(Message)]
+struct Assignment {
+    #[prost(int32, tag = "1")]
+    replica_count: i32,
+    #[prost(int32, tag = "2")]
+    computation_count: i32,
+    /// One per partition.
+    #[prost(message, repeated, tag = "3")]
+    computation_devices: Vec<Replicas>,
+}
+
+#[derive(Message)]
+struct Replicas {
+    #[prost(int64, repeated, tag = "1")]
+    replica_device_ids: Vec<i64>,
+}
+
+impl Assignment {
+    fn new(assignment: &DeviceAssignment) -> Self {
+        let (ids, partitions) = (assignment.device_ids(), assignment.partitions());
+        let replicas = |partition| Replicas {
+            replica_device_ids: ids[partition..].iter().step_by(partitions).map(|&id| id as i64).collect(),
+        };
+        Self {
+            replica_count: assignment.replicas() as i32,
+            computation_count: partitions as i32,
+            computation_devices: (0..partitions).map(replicas).collect(),
+        }
+    }
+
+    fn check(&self) -> Result<DeviceAssignment> {
+        let replicas = natural(self.replica_count, "replica_count")?;
+        let partitions = natural(self.computation_count, "computation_count")?;
+        let lists = &self.computation_devices;
+        if lists.is_empty()
+            || lists.len() != partitions
+            || lists.iter().any(|list| list.replica_device_ids.len() != replicas)
+        {
+            return Err(Error::invalid_argument(format!(
+                "the device assignment does not list one device for each of {replicas} replicas of {partitions} partitions"
+            )));
+        }
+        let ids = (0..replicas).flat_map(|replica| lists.iter().map(move |list| list.replica_device_ids[replica]));
+        DeviceAssignment::new(
+            replicas,
+            partitions,
+            ids.map(|id| natural(id, "a device id")).collect::<Result<Vec<_>>>()?,
+        )
+    }
+}
+
+impl Override {
+    fn into_text(self) -> Option<String> {
+        let Self { text, flag, int, float } = self;
+        text.or(flag.map(|flag| flag.to_string()))
+            .or(int.map(|int| int.to_string()))
+            .or(float.map(|float| float.to_string()))
+    }
+}
+
+fn decode<M: Message + Default>(bytes: &[u8], what: &str) -> Result<M> {
+    M::decode(bytes).map_err(|error| Error::invalid_argument(format!("malformed {what}: {error}")))
+}
+
+pub fn encode_assignment(assignment: &DeviceAssignment) -> Vec<u8> {
+    Assignment::new(assignment).encode_to_vec()
+}
+
+pub fn decode_assignment(bytes: &[u8]) -> Result<DeviceAssignment> {
+    decode::<Assignment>(bytes, "device assignment")?.check()
+}
+
+/// A count that is not set is written as 0.
+pub fn encode_options(options: &CompileOptions) -> Vec<u8> {
+    let count = |count: Option<usize>| match count {
+        None => 0,
+        // It must not read as unset, so it is sent as another count that no plugin accepts.
+        Some(0) => -1,
+        Some(count) => i64::try_from(count).unwrap_or(i64::MAX),
+    };
+    let build = BuildOptions {
+        device_ordinal: -1,
+        num_replicas: count(options.replicas),
+        num_partitions: count(options.partitions),
+        device_assignment: options.device_assignment.as_ref().map(Assignment::new),
+    };
+    let setting =
+        |(key, text): (&String, &String)| (key.clone(), Override { text: Some(text.clone()), ..Default::default() });
+    let options = Options {
+        parameter_is_tupled_arguments: false,
+        executable_build_options: Some(build),
+        compile_portable_executable: options.portable,
+        env_option_overrides: options.settings.iter().map(setting).collect(),
+    };
+    options.encode_to_vec()
+}
+
+pub fn decode_options(bytes: &[u8]) -> Result<CompileOptions> {
+    let given: Options = decode(bytes, "compile options")?;
+    if given.parameter_is_tupled_arguments {
+        return Err(Error::unimplemented("`parameter_is_tupled_arguments` is not supported"));
+    }
+    let build = given.executable_build_options.unwrap_or_default();
+    let count = |count: i64, what| natural(count, what).map(|count| Some(count).filter(|&count| count > 0));
+    let mut options = CompileOptions::default();
+    options.replicas = count(build.num_replicas, "num_replicas")?;
+    options.partitions = count(build.num_partitions, "num_partitions")?;
+    options.device_assignment = build.device_assignment.as_ref().map(Assignment::check).transpose()?;
+    options.portable = given.compile_portable_executable;
+    let settings = given.env_option_overrides.into_iter();
+    options.settings = settings.filter_map(|(key, value)| Some((key, value.into_text()?))).collect();
+    Ok(options)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_assignment_is_written_by_partition() {
+        let assignment = DeviceAssignment::new(2, 3, [5, 4, 3, 2, 1, 0]).unwrap();
+        let bytes = [8, 2, 16, 3, 26, 4, 10, 2, 5, 2, 26, 4, 10, 2, 4, 1, 26, 4, 10, 2, 3, 0];
+        assert_eq!(encode_assignment(&assignment), bytes);
+        assert_eq!(decode_assignment(&bytes), Ok(assignment));
+        assert!(decode_assignment(&bytes[..16]).is_err());
+    }
+
+    #[test]
+    fn options_survive_a_round_trip() {
+        let assigned = CompileOptions::assigned(DeviceAssignment::new(1, 2, [1, 0]).unwrap());
+        let portable = CompileOptions::portable().with_setting("fusion", "off");
+        for options in [CompileOptions::default(), CompileOptions::replicated(3), assigned, portable] {
+            assert_eq!(decode_options(&encode_options(&options)), Ok(options));
+        }
+        assert_eq!(decode_options(&[]), Ok(CompileOptions::default()));
+        assert!(decode_options(&encode_options(&CompileOptions::replicated(0))).is_err());
+        assert!(decode_options(&[26, 200]).is_err());
+    }
+}

@@ -1,0 +1,93 @@
+//! The arguments of the functions in extensions: three of XLA's, and ours.
+
+use super::*;
+
+functions! {
+    Layouts_MemoryLayout_Destroy { layout: *mut Layouts_MemoryLayout }
+    Layouts_MemoryLayout_Serialize {
+        layout: *mut Layouts_MemoryLayout,
+        serialized_bytes & serialized_bytes_size: Span<u8>,
+        serialized_layout: *mut c_void,
+        serialized_layout_deleter: Option<Deleter>,
+    }
+    Layouts_PJRT_Buffer_MemoryLayout { buffer: *mut Buffer, layout: *mut Layouts_MemoryLayout }
+    Layouts_PJRT_Client_GetDefaultLayout {
+        client: *mut Client,
+        r#type: i32,
+        dims & num_dims: Span<i64>,
+        layout: *mut Layouts_MemoryLayout,
+    }
+    Layouts_PJRT_Topology_GetDefaultLayout {
+        topology_description: *mut c_void,
+        r#type: i32,
+        dims & num_dims: Span<i64>,
+        layout: *mut Layouts_MemoryLayout,
+    }
+    Layouts_PJRT_Executable_GetOutputLayouts {
+        executable: *mut Executable,
+        num_outputs: usize,
+        layouts: *const *mut Layouts_MemoryLayout,
+    }
+    Layouts_PJRT_Executable_GetParameterLayouts {
+        executable: *mut Executable,
+        num_parameters: usize,
+        layouts: *const *mut Layouts_MemoryLayout,
+    }
+    Shardings_PJRT_Executable_ParameterShardings {
+        executable: *mut Executable,
+        num_parameters: usize,
+        shardings: *const *const u8,
+        sharding_sizes: *const usize,
+    }
+    Shardings_PJRT_Executable_OutputShardings {
+        executable: *mut Executable,
+        num_outputs: usize,
+        shardings: *const *const u8,
+        sharding_sizes: *const usize,
+    }
+}
+
+sized_structs! { "_Args"
+    Get_Stream_For_External_Ready_Events { device: *mut Device, stream: usize }
+    Wait_Until_Buffer_Ready_On_Stream { stream: usize, buffer: *mut Buffer }
+}
+
+// Ours carries what `pjrt-core` can do and the standard functions cannot say. `standard` points to the arguments of the
+// function that one of these extends. Fields and functions may only ever be appended.
+functions! {
+    Rust_Client_Compile { standard: *mut Client_Compile, source_name & source_name_size: Span<u8> }
+    Rust_Client_CreateMutableView { standard: *mut Client_CreateViewOfDeviceBuffer }
+    Rust_Client_ReleasePooledMemory { client: *mut Client }
+    Rust_Device_PoisonExecution { standard: *mut Device_PoisonExecution, launch_id: u64 }
+    Rust_Memory_Describe {
+        memory: *mut Memory,
+        device_is_cpu: Bool,
+        is_host_accessible: Bool,
+        has_capacity: Bool,
+        has_dlpack_device: Bool,
+        capacity: usize,
+        dlpack_device_type: i32,
+        dlpack_device_id: i32,
+    }
+    Rust_Memory_Stats {
+        memory: *mut Memory,
+        bytes_in_use: usize,
+        peak_bytes_in_use: usize,
+        live_allocations: usize,
+        allocation_count: u64,
+        largest_allocation: usize,
+        bytes_pooled: usize,
+        bytes_limit: usize,
+        has_bytes_limit: Bool,
+    }
+    Rust_Buffer_ReleaseOwnership { buffer: *mut Buffer, wait: Bool }
+    Rust_Executable_Parameters { executable: *mut Executable, shapes & num_shapes: Span<ShapeSpec> }
+    Rust_Executable_Aliases { executable: *mut Executable, parameters_and_results & num_aliases: Span<[usize; 2]> }
+    Rust_Executable_PlanText { executable: *mut Executable, text & text_size: Span<u8> }
+    Rust_LoadedExecutable_Execute {
+        standard: *mut LoadedExecutable_Execute,
+        launch_id: u64,
+        has_launch_id: Bool,
+        mode: i32,
+    }
+}

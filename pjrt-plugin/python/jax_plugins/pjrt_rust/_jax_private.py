@@ -1,0 +1,84 @@
+"""Every use of JAX's private names.
+
+JAX keeps some features for platforms on fixed lists, and has no public way to join those. Each function here switches on
+one feature and imports what it needs itself, so that a JAX which has renamed something loses that feature alone.
+"""
+
+import functools
+import types
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+TESTED_VERSIONS = ("0.11.2", "0.12.1")
+
+
+def register(platform: str, library: Path, priority: int, options: dict[str, str]) -> None:
+    from jax._src import xla_bridge
+
+    xla_bridge.register_plugin(platform, priority=priority, library_path=str(library), options=options)
+
+
+def _start_quietly(platforms: list[str]) -> None:
+    """Without this, JAX stops if a platform that nobody asked for cannot start, as `rust_cuda` cannot without a GPU."""
+    from jax._src import xla_bridge
+
+    for platform in platforms:
+        registration = xla_bridge._backend_factories[platform]
+        for name, value in ("fail_quietly", True), ("experimental", False):
+            # Setting a field that has been renamed would succeed, and do nothing.
+            getattr(registration, name)
+            setattr(registration, name, value)
+
+
+def _enable_donation(platforms: list[str]) -> None:
+    from jax._src.interpreters import mlir
+
+    mlir._platforms_with_donation.extend(platforms)
+
+
+def _enable_compilation_cache(platforms: list[str]) -> None:
+    from jax._src import compilation_cache
+
+    is_cache_used = compilation_cache.is_cache_used
+    listed_backend: Any = types.SimpleNamespace(platform="cpu", supports_executable_serialization=True)
+
+    @functools.wraps(is_cache_used)
+    def also_for_ours(backend: Any) -> bool:
+        return is_cache_used(listed_backend if backend.platform in platforms else backend)
+
+    compilation_cache.is_cache_used = also_for_ours
+
+
+def _enable_eigh(platforms: list[str]) -> None:
+    """The TPU's rule needs only custom calls that our compiler has. JAX builds its portable `svd` on `eigh`."""
+    from jax._src.tpu.linalg.eigh import _eigh_tpu_lowering
+    from jax.interpreters import mlir
+    from jax.lax.linalg import eigh_p
+
+    for platform in platforms:
+        mlir.register_lowering(eigh_p, _eigh_tpu_lowering, platform=platform)
+
+
+_FEATURES: dict[str, Callable[[list[str]], None]] = {
+    "a quiet start without a GPU (set JAX_PLATFORMS instead)": _start_quietly,
+    "buffer donation": _enable_donation,
+    "the persistent compilation cache": _enable_compilation_cache,
+    "eigh and svd": _enable_eigh,
+}
+
+
+def enable_features(platforms: list[str]) -> None:
+    losses = []
+    for feature, enable in _FEATURES.items():
+        try:
+            enable(platforms)
+        except Exception as error:
+            losses.append(f"{feature} ({type(error).__name__}: {error})")
+    # Only now, because a warning may be set to raise.
+    for loss in losses:
+        tested = " and ".join(TESTED_VERSIONS)
+        warnings.warn(f"jax-pjrt-rust is tested with JAX {tested}; with {jax.__version__} it lacks {loss}", stacklevel=2)

@@ -1,0 +1,24 @@
+//! The CPU and CUDA backends as one PJRT plugin.
+//!
+//! The client option `backend`, or else the variable `PJRT_BACKEND`, is `cpu` (the default) or `cuda`.
+
+use std::sync::Arc;
+
+use pjrt_core::{Client, ClientOptions, Error, Result};
+
+fn create_client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
+    // JAX sets this under `jax.distributed`, and would take each process's devices for the same ones.
+    if let Some(processes @ 2..) = options.get::<usize>("num_nodes")? {
+        return Err(Error::unimplemented(format!("a client cannot span {processes} processes")));
+    }
+    match options.get::<String>("backend")?.as_deref() {
+        None | Some("cpu") => Err(Error::unimplemented("this build has no CPU backend")),
+        Some("cuda") => pjrt_cuda::client(options),
+        Some(other) => Err(Error::invalid_argument(format!(
+            "option `backend` (PJRT_BACKEND) cannot be `{other}`: expected `cpu` or `cuda`"
+        ))),
+    }
+}
+
+// The versions are those that `pjrt_stablehlo::read` takes as bytecode.
+pjrt_capi::export_plugin!(create_client, stablehlo = [0, 9, 0]..=[1, 25, 3]);
