@@ -32,7 +32,7 @@ pub fn compile_program(program: Program<'_>, target: &Target) -> Result<Plan> {
 pub fn compile(module: &Module, target: &Target) -> Result<Plan> {
     let entry = module.entry().ok_or_else(|| Error::invalid_argument("the program has no function `@main`"))?;
     let signature = Signature::of(module, entry)?;
-    let program = lower::lower(module, entry, target)?;
+    let program = lower::lower(module, entry, (signature.replicas, signature.partitions) == (1, 1), target)?;
 
     let mut emitter = emit::Emitter::new(&program, target);
     let results = signature.results.iter().enumerate();

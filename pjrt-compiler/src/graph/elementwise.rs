@@ -41,9 +41,13 @@ impl<'g> Value<'g> {
         number.beside(self)
     }
 
-    /// Applies an op to operands that have the same dimensions or are scalars.
+    /// Applies an op to operands that are scalars or have one rank. Dimensions of extent 1 are repeated.
     pub fn apply(op: Op, scalar: Scalar, operands: &[Self]) -> Self {
-        let dims = operands.iter().find(|operand| operand.rank() > 0).map(|operand| operand.dims()).unwrap_or_default();
+        let mut dims =
+            operands.iter().find(|operand| operand.rank() > 0).map(|operand| operand.dims()).unwrap_or_default();
+        for operand in operands {
+            dims.iter_mut().zip(&operand.node().dims).filter(|pair| *pair.0 == 1).for_each(|(dim, &own)| *dim = own);
+        }
         let operands: SmallVec<[Self; 3]> = operands.iter().map(|operand| operand.spread(&dims)).collect();
         fold::simplify(op, scalar, &operands)
             .unwrap_or_else(|| operands[0].graph.add(Kind::Apply(op), &operands, scalar, &dims))
@@ -149,7 +153,7 @@ macro_rules! methods {
 }
 
 methods! {
-    unary: abs Abs, sqrt Sqrt, exp Exp, exp_m1 Expm1, ln Log, ln_1p Log1p, sin Sin, cos Cos;
+    unary: abs Abs, floor Floor, sqrt Sqrt, exp Exp, exp_m1 Expm1, ln Log, ln_1p Log1p, sin Sin, cos Cos;
     binary: max Max, min Min, atan2 Atan2, eq Eq, ne Ne, lt Lt, le Le
 }
 

@@ -6,6 +6,7 @@ use pjrt_stablehlo::number::FloatFormat;
 
 use super::convert::extend;
 use super::tensor::Tensor;
+use super::{bits, math};
 use crate::graph::Value;
 use crate::plan::{Op, Scalar};
 
@@ -16,7 +17,7 @@ fn unsupported(element: ElementType) -> Error {
 pub fn unary(op: UnaryOp, tensor: Tensor<'_>) -> Result<Tensor<'_>> {
     let (element, x) = (tensor.element, tensor.wide());
     if element.is_complex() {
-        return Err(unsupported(element));
+        return math::complex_unary(op, tensor).ok_or_else(|| unsupported(element));
     }
     let unsigned = || extend(element, tensor.re, false);
     let value = match op {
@@ -34,7 +35,10 @@ pub fn unary(op: UnaryOp, tensor: Tensor<'_>) -> Result<Tensor<'_>> {
         }
         UnaryOp::Logistic => x.like(1) / ((-x).exp() + 1),
         UnaryOp::Square => x * x,
-        _ => x.unary(primitive_unary(op).ok_or_else(|| unsupported(element))?),
+        _ => primitive_unary(op)
+            .map(|op| x.unary(op))
+            .or_else(|| math::real_unary(op, x))
+            .ok_or_else(|| unsupported(element))?,
     };
     Ok(tensor.narrowed(value))
 }
@@ -94,7 +98,7 @@ pub fn primitive_binary(op: BinaryOp, element: ElementType) -> Option<Op> {
 pub fn binary<'g>(op: BinaryOp, lhs: Tensor<'g>, rhs: Tensor<'g>) -> Result<Tensor<'g>> {
     let element = lhs.element;
     if element.is_complex() {
-        return Err(unsupported(element));
+        return math::complex_binary(op, lhs, rhs).ok_or_else(|| unsupported(element));
     }
     let shift_right = |signed| extend(element, lhs.re, signed) >> extend(element, rhs.re, signed);
     let value = match op {
@@ -102,7 +106,12 @@ pub fn binary<'g>(op: BinaryOp, lhs: Tensor<'g>, rhs: Tensor<'g>) -> Result<Tens
         BinaryOp::ShiftRightArithmetic => shift_right(true),
         BinaryOp::ShiftRightLogical => shift_right(false),
         BinaryOp::Power if element.is_integer() => integer_power(lhs.wide(), rhs.wide(), element.bits()),
-        _ => lhs.wide().binary(primitive_binary(op, element).ok_or_else(|| unsupported(element))?, rhs.wide()),
+        BinaryOp::MulHi => bits::multiply_high(lhs.wide(), rhs.wide(), element.bits()),
+        BinaryOp::NextAfter => return Ok(bits::next_after(lhs, rhs)),
+        _ => match primitive_binary(op, element) {
+            Some(primitive) => lhs.wide().binary(primitive, rhs.wide()),
+            None => math::real_binary(op, lhs.wide(), rhs.wide()).ok_or_else(|| unsupported(element))?,
+        },
     };
     Ok(lhs.narrowed(value))
 }

@@ -1,18 +1,27 @@
 //! Rewrites StableHLO as the graph's few primitives, inlining calls and flattening tuples on the way.
 
+mod bits;
+mod collective;
 mod control;
 mod convert;
+mod custom_call;
 mod elementwise;
+mod fft;
 mod indexing;
+mod linalg;
+mod math;
 mod minifloat;
 mod movement;
+mod normalization;
 mod packing;
 mod product;
+mod random;
 mod reduction;
 mod sort;
 mod tensor;
 mod window;
 
+use normalization::Batch;
 use pjrt_core::{Error, Result, Shape};
 use pjrt_stablehlo::ir::{self, Module, OpKind, Region, ValueId};
 use rustc_hash::FxHashMap;
@@ -20,16 +29,16 @@ use smallvec::SmallVec;
 use tensor::Tensor;
 
 use crate::Target;
-use crate::graph::{Builder, Program};
+use crate::graph::{Builder, Program, Value};
 use crate::plan::{Function, Origin};
 
-pub fn lower(module: &Module, entry: &ir::Function, target: &Target) -> Result<Program> {
+pub fn lower(module: &Module, entry: &ir::Function, is_alone: bool, target: &Target) -> Result<Program> {
     let graph = Builder::new(target.clone());
     let functions = module.functions.iter().map(|function| (function.name.as_str(), function)).collect();
     graph.begin(Origin { name: "func.func".to_owned(), location: entry.location.clone() });
     let shapes = entry.body.parameters.iter().flat_map(|&parameter| entry.type_of(parameter).leaves());
     let arguments: Vec<Tensor> = shapes.enumerate().map(|(i, shape)| packing::parameter(&graph, i, shape)).collect();
-    let results = Frame::new(&graph, &functions, entry).region(&entry.body, &arguments)?;
+    let results = Frame::new(&graph, &functions, is_alone, entry).region(&entry.body, &arguments)?;
     Ok(graph.finish(arguments.len(), &results.into_iter().map(packing::result).collect::<Vec<_>>()))
 }
 
@@ -37,6 +46,8 @@ pub fn lower(module: &Module, entry: &ir::Function, target: &Target) -> Result<P
 struct Frame<'g> {
     graph: &'g Builder,
     functions: &'g FxHashMap<&'g str, &'g ir::Function>,
+    /// Whether the program runs on one device.
+    is_alone: bool,
     function: &'g ir::Function,
     /// The arrays of each value: one, or the leaves of a tuple.
     values: Vec<SmallVec<[Tensor<'g>; 1]>>,
@@ -46,9 +57,10 @@ impl<'g> Frame<'g> {
     fn new(
         graph: &'g Builder,
         functions: &'g FxHashMap<&'g str, &'g ir::Function>,
+        is_alone: bool,
         function: &'g ir::Function,
     ) -> Self {
-        Self { graph, functions, function, values: vec![SmallVec::new(); function.types.len()] }
+        Self { graph, functions, is_alone, function, values: vec![SmallVec::new(); function.types.len()] }
     }
 
     fn region(&mut self, region: &Region, arguments: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
@@ -105,6 +117,23 @@ impl<'g> Frame<'g> {
             }
             OpKind::Sort { dimension, .. } => self.sort(&op.regions[0], operands, *dimension),
             OpKind::TopK => sort::top_k(operands[0], results[0].dims()[results[0].rank() - 1]),
+            &OpKind::Cholesky { lower } => linalg::cholesky(operands[0], lower, results[0]),
+            &OpKind::TriangularSolve { left_side, lower, unit_diagonal, transpose_a } => {
+                let system = linalg::System { left_side, lower, unit_diagonal, transpose_a };
+                linalg::triangular_solve(operands[0], operands[1], system, results[0])
+            }
+            &OpKind::BatchNormInference { epsilon, feature_index } => {
+                Ok(vec![Batch::new(operands[0], feature_index, epsilon).inference(wide_from(&operands[1..]))])
+            }
+            &OpKind::BatchNormTraining { epsilon, feature_index } => {
+                Ok(Batch::new(operands[0], feature_index, epsilon).training(wide_from(&operands[1..])))
+            }
+            &OpKind::BatchNormGrad { epsilon, feature_index } => {
+                Ok(Batch::new(operands[0], feature_index, epsilon).gradients(wide_from(&operands[1..])))
+            }
+            OpKind::RngBitGenerator { algorithm } => Ok(random::bit_generator(*algorithm, operands[0], results[1])),
+            OpKind::CustomCall(call) => self.custom_call(call, operands, &self.shapes(&op.operands), &results),
+            OpKind::Other { name, attributes } => self.collective(name, attributes, operands, &results),
             kind => match results[..] {
                 [result] => Ok(vec![single_result(self.graph, kind, operands, result)?]),
                 _ => Err(unsupported(kind)),
@@ -132,6 +161,9 @@ fn single_result<'g>(graph: &'g Builder, kind: &OpKind, operands: &[Tensor<'g>],
         (OpKind::Clamp, &[low, x, high]) => elementwise::clamp(low, x, high)?,
         (OpKind::Fma, &[x, y, z]) => elementwise::fma(x, y, z)?,
         (OpKind::Convert, &[x]) => x.convert(result.element()),
+        (&OpKind::ReducePrecision { exponent_bits, mantissa_bits }, &[x]) => {
+            bits::reduce_precision(x, exponent_bits, mantissa_bits)
+        }
         (OpKind::BitcastConvert, &[x]) => packing::bitcast(x, result)?,
 
         (OpKind::BroadcastInDim { dimensions }, &[x]) => x.map(|part| part.broadcast(dims, dimensions)),
@@ -151,16 +183,20 @@ fn single_result<'g>(graph: &'g Builder, kind: &OpKind, operands: &[Tensor<'g>],
         (OpKind::Convolution(convolution), &[input, kernel]) => {
             product::convolution(input, kernel, convolution, result)
         }
+        (OpKind::Fft { kind, lengths }, &[x]) => fft::fft(x, *kind, lengths, result)?,
         _ => return Err(unsupported(kind)),
     })
 }
 
 fn unsupported(kind: &OpKind) -> Error {
     Error::unimplemented(match kind {
-        OpKind::CustomCall(call) => format!("the target `{}` is not supported", call.target),
-        OpKind::Check(_) => "assertions run only under `pjrt check`".to_owned(),
-        _ => "this op is not supported".to_owned(),
+        OpKind::Check(_) => "assertions run only under `pjrt check`",
+        _ => "this op is not supported",
     })
+}
+
+fn wide_from<'g, const N: usize>(tensors: &[Tensor<'g>]) -> [Value<'g>; N] {
+    std::array::from_fn(|i| tensors[i].wide())
 }
 
 fn leaf_count(value_type: &ir::Type) -> usize {

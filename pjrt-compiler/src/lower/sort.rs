@@ -15,25 +15,34 @@ const SECOND: u8 = 2;
 
 impl<'g> Frame<'g> {
     pub(super) fn sort(&mut self, region: &Region, inputs: &[Tensor<'g>], dimension: usize) -> Result<Vec<Tensor<'g>>> {
-        let length = inputs[0].dims()[dimension];
-        let rows: Vec<_> = inputs.iter().map(|input| input.map(|part| part.move_to_end(&[dimension]))).collect();
-        let parts = tensor::parts(&rows);
-        let comparator = self.graph.function(parts.iter().flat_map(|part| [part.scalar(); 2]), |pairs| {
-            let side =
-                |first| tensor::assemble_like(&rows, &pairs.iter().copied().skip(first).step_by(2).collect::<Vec<_>>());
-            let arguments: Vec<_> = side(0).into_iter().zip(side(1)).flat_map(|(a, b)| [a, b]).collect();
-            Ok(vec![self.region(region, &arguments)?[0].re])
-        })?;
-        if length <= 1 || parts[0].size() == 0 {
-            return Ok(inputs.to_vec());
-        }
-        check_length(length)?;
-        let positions = match sort_key(&comparator, &parts) {
-            Some(key) => Value::order(&[key], None, length),
-            None => Value::order(&parts, Some(comparator), length),
-        };
-        Ok(rows.iter().map(|row| row.map(|part| take(part, positions).move_last_to(dimension))).collect())
+        first(inputs, dimension, inputs[0].dims()[dimension], |pairs| Ok(self.region(region, pairs)?[0].re))
     }
+}
+
+/// The first `keep` elements along `dimension`, in the order that `precedes` gives, from two scalars per input.
+pub fn first<'g>(
+    inputs: &[Tensor<'g>],
+    dimension: usize,
+    keep: usize,
+    precedes: impl FnOnce(&[Tensor<'g>]) -> Result<Value<'g>>,
+) -> Result<Vec<Tensor<'g>>> {
+    let length = inputs[0].dims()[dimension];
+    let rows: Vec<_> = inputs.iter().map(|input| input.map(|part| part.move_to_end(&[dimension]))).collect();
+    let parts = tensor::parts(&rows);
+    let comparator = parts[0].graph.function(parts.iter().flat_map(|part| [part.scalar(); 2]), |pairs| {
+        let side =
+            |first| tensor::assemble_like(&rows, &pairs.iter().copied().skip(first).step_by(2).collect::<Vec<_>>());
+        Ok(vec![precedes(&side(0).into_iter().zip(side(1)).flat_map(|(a, b)| [a, b]).collect::<Vec<_>>())?])
+    })?;
+    if length <= 1 || keep == 0 || parts[0].size() == 0 {
+        return Ok(inputs.iter().map(|input| input.map(|part| part.slice(dimension, 0, keep))).collect());
+    }
+    check_length(length)?;
+    let positions = match sort_key(&comparator, &parts) {
+        Some(key) => Value::order(&[key], None, keep),
+        None => Value::order(&parts, Some(comparator), keep),
+    };
+    Ok(rows.iter().map(|row| row.map(|part| take(part, positions).move_last_to(dimension))).collect())
 }
 
 pub fn top_k(input: Tensor<'_>, count: usize) -> Result<Vec<Tensor<'_>>> {
@@ -64,7 +73,7 @@ pub fn take<'g>(rows: Value<'g>, positions: Value<'g>) -> Value<'g> {
 }
 
 /// An unsigned integer in the same order as a wide value. The zeros are equal, and NaNs go to the ends.
-fn unsigned_key(value: Value<'_>) -> Value<'_> {
+pub fn unsigned_key(value: Value<'_>) -> Value<'_> {
     let scalar = value.scalar();
     if scalar.is_float() {
         let element = if scalar == Scalar::F32 { ElementType::F32 } else { ElementType::F64 };

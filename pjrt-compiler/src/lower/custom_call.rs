@@ -1,0 +1,155 @@
+//! The custom calls that JAX emits. The verifier knows nothing of them, so their signatures are checked here.
+
+use pjrt_core::{ElementType, Error, Result, Shape};
+use pjrt_stablehlo::ir::{Attribute, CustomCall};
+
+use super::tensor::{self, Tensor};
+use super::{Frame, linalg, sort};
+
+/// Each gives its operands back. They speak of layouts and placements, of which a program has no choice here.
+const ANNOTATIONS: [&str; 5] =
+    ["LayoutConstraint", "Sharding", "annotate_device_placement", "MoveToHost", "MoveToDevice"];
+
+pub fn expect(holds: bool, what: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::invalid_argument(format!("expected {what}"))) }
+}
+
+impl<'g> Frame<'g> {
+    pub(super) fn custom_call(
+        &self,
+        call: &CustomCall,
+        operands: &[Tensor<'g>],
+        shapes: &[&Shape],
+        results: &[&Shape],
+    ) -> Result<Vec<Tensor<'g>>> {
+        match call.target.as_str() {
+            target if ANNOTATIONS.contains(&target) => {
+                expect(shapes == results, "results of the operands' types").map(|()| operands.to_vec())
+            }
+            "dce_sink" => expect(results.is_empty(), "no results").map(|()| Vec::new()),
+            "shape_assertion" => shape_assertion(call, operands, results),
+            "Qr" => qr(operands, shapes, results),
+            "ProductOfElementaryHouseholderReflectors" => reflector_product(operands, shapes, results),
+            "Eigh" => eigh(call, operands, shapes, results),
+            "ApproxTopK" => self.top_k_by(call, operands, shapes, results),
+            target => return Err(Error::unimplemented(format!("the target `{target}` is not supported"))),
+        }
+        .map_err(|error| error.context(&call.target))
+    }
+
+    /// The exact answer, which meets any target for recall. The operands are arrays and then their initial values.
+    fn top_k_by(
+        &self,
+        call: &CustomCall,
+        operands: &[Tensor<'g>],
+        shapes: &[&Shape],
+        results: &[&Shape],
+    ) -> Result<Vec<Tensor<'g>>> {
+        let setting = |name| match call.attributes.get(name) {
+            Some(Attribute::Dictionary(settings)) => settings.get("reduction_dim"),
+            _ => None,
+        };
+        let dimension = match setting("mhlo.backend_config").or(setting("backend_config")) {
+            Some(&Attribute::Integer(dimension)) => dimension as usize,
+            _ => usize::MAX,
+        };
+        expect(!results.is_empty() && shapes.len() == 2 * results.len(), "an array and an initial value per result")?;
+        expect(dimension < shapes[0].rank().min(results[0].rank()), "a `reduction_dim` that the arrays have")?;
+        let (mut kept, length) = (shapes[0].dims().to_vec(), shapes[0].dims()[dimension]);
+        kept[dimension] = results[0].dims()[dimension].min(length);
+        let fits = |(shape, result): (&&Shape, &&Shape)| {
+            shape.dims() == shapes[0].dims() && result.dims() == kept && shape.element() == result.element()
+        };
+        expect(shapes.iter().zip(results).all(fits), "arrays of one shape, and results that are parts of them")?;
+
+        let comparator = call.called_computations.first().and_then(|name| self.functions.get(name.as_str()));
+        let scalars = |function: &pjrt_stablehlo::ir::Function, values: &[_]| -> Option<Vec<ElementType>> {
+            values
+                .iter()
+                .map(|&value| function.type_of(value).shape().filter(|s| s.rank() == 0).map(Shape::element))
+                .collect()
+        };
+        let pairs: Vec<_> = results.iter().flat_map(|result| [result.element(); 2]).collect();
+        let compares = comparator.is_some_and(|function| {
+            scalars(function, &function.body.parameters) == Some(pairs)
+                && scalars(function, &function.body.results) == Some(vec![ElementType::Pred])
+        });
+        expect(compares, "a comparator of two scalars per array")?;
+        let inputs = &operands[..results.len()];
+        sort::first(inputs, dimension, kept[dimension], |pairs| {
+            Ok(tensor::parts(&self.call(&call.called_computations[0], pairs)?)[0])
+        })
+    }
+}
+
+fn text<'a>(call: &'a CustomCall, name: &str) -> std::borrow::Cow<'a, str> {
+    match call.attributes.get(name) {
+        Some(Attribute::String(bytes)) => String::from_utf8_lossy(bytes),
+        _ => "".into(),
+    }
+}
+
+/// Shapes are known when compiling, so an assertion about them is too.
+fn shape_assertion<'g>(call: &CustomCall, operands: &[Tensor<'g>], results: &[&Shape]) -> Result<Vec<Tensor<'g>>> {
+    let condition = operands.first().filter(|first| first.element == ElementType::Pred && results.is_empty());
+    expect(condition.is_some(), "a boolean operand and no results")?;
+    match operands[0].re.as_splat() {
+        Some(0) => {
+            let known = operands[1..].iter().enumerate();
+            let known = known.filter_map(|(i, x)| Some((i, x.re.scalar().integer(x.re.as_splat()?))));
+            let fill =
+                |message: String, (i, value): (usize, i128)| message.replace(&format!("{{{i}}}"), &value.to_string());
+            Err(Error::invalid_argument(known.fold(text(call, "error_message").into_owned(), fill)))
+        }
+        Some(_) => Ok(Vec::new()),
+        None => Err(Error::unimplemented("its condition is known only at run time")),
+    }
+}
+
+/// The batch dimensions, rows and columns of the first operand, which the first result must repeat.
+fn matrices<'a>(shapes: &[&'a Shape], results: &[&Shape]) -> Result<(&'a [usize], usize, usize)> {
+    let is_inexact = |shape: &&&Shape| shape.element().is_float() || shape.element().is_complex();
+    match shapes.first().filter(is_inexact).map(|shape| shape.dims()) {
+        Some([batch @ .., rows, columns]) if results.first() == shapes.first() => Ok((batch, *rows, *columns)),
+        _ => Err(Error::invalid_argument("expected float or complex matrices, and a first result of their type")),
+    }
+}
+
+fn is_vectors(shape: &Shape, element: ElementType, batch: &[usize], length: usize) -> bool {
+    shape.element() == element && shape.dims().split_last() == Some((&length, batch))
+}
+
+fn qr<'g>(operands: &[Tensor<'g>], shapes: &[&Shape], results: &[&Shape]) -> Result<Vec<Tensor<'g>>> {
+    let (batch, rows, columns) = matrices(shapes, results)?;
+    let fits =
+        matches!((shapes, results), ([a], [_, scales]) if is_vectors(scales, a.element(), batch, rows.min(columns)));
+    expect(fits, "one operand, and a second result with a scale per element of its diagonal")?;
+    linalg::qr(operands[0], [results[0], results[1]])
+}
+
+fn reflector_product<'g>(operands: &[Tensor<'g>], shapes: &[&Shape], results: &[&Shape]) -> Result<Vec<Tensor<'g>>> {
+    let (batch, rows, columns) = matrices(shapes, results)?;
+    let count = shapes.get(1).and_then(|scales| scales.dims().last()).map_or(0, |&count| count.min(columns));
+    let fits = matches!((shapes, results), ([a, scales], [_]) if is_vectors(scales, a.element(), batch, count));
+    expect(
+        fits && rows >= columns,
+        "matrices with no more columns than rows, at most a scale per column, and one result",
+    )?;
+    linalg::reflector_product(operands[0], operands[1], results[0])
+}
+
+/// The configuration is `lower,sort,sweeps,tolerance`. The last two are ignored: the result has full precision.
+fn eigh<'g>(
+    call: &CustomCall,
+    operands: &[Tensor<'g>],
+    shapes: &[&Shape],
+    results: &[&Shape],
+) -> Result<Vec<Tensor<'g>>> {
+    let (batch, rows, columns) = matrices(shapes, results)?;
+    let fits = matches!((shapes, results), ([a], [_, values]) if is_vectors(values, a.element().real(), batch, rows));
+    expect(fits && rows == columns, "one operand of square matrices, and a second result with a real value per row")?;
+    let config = text(call, "backend_config");
+    let flags: Vec<_> = config.split(',').take(2).map_while(|flag| flag.trim().parse::<u8>().ok()).collect();
+    expect(flags.len() == 2, "a `backend_config` of the form `lower,sort,…`, as in `1,1,100,1e-6`")?;
+    linalg::eigh(operands[0], flags[0] != 0, flags[1] != 0, [results[0], results[1]])
+}

@@ -1,0 +1,104 @@
+//! The functions that backends lack, composed of those that they have. Everything here takes `F32` or `F64` parts.
+
+mod arithmetic;
+mod complex;
+mod inverse;
+mod real;
+mod special;
+
+use pjrt_core::ElementType;
+use pjrt_stablehlo::ir::{BinaryOp, UnaryOp};
+
+use super::tensor::Tensor;
+use crate::graph::Value;
+use crate::plan::{Op, Scalar};
+
+/// The CHLO functions of one wide real float.
+pub fn real_unary(op: UnaryOp, x: Value<'_>) -> Option<Value<'_>> {
+    let precise = || x.convert(Scalar::F64);
+    Some(match op {
+        UnaryOp::Acos => real::cathetus(x).atan2(x),
+        UnaryOp::Acosh => real::acosh(x),
+        UnaryOp::Asin => x.atan2(real::cathetus(x)),
+        UnaryOp::Asinh => real::asinh(x),
+        UnaryOp::Atan => x.atan2(1),
+        UnaryOp::Atanh => real::atanh(x),
+        UnaryOp::BesselI1e => special::bessel_i1e(precise()),
+        UnaryOp::Cosh => real::cosh(x),
+        UnaryOp::Digamma => special::digamma(precise()),
+        UnaryOp::ErfInv => special::erf_inv(x),
+        UnaryOp::Sinh => real::sinh(x),
+        _ => return None,
+    })
+}
+
+/// The CHLO functions of two wide real floats.
+pub fn real_binary<'g>(op: BinaryOp, x: Value<'g>, y: Value<'g>) -> Option<Value<'g>> {
+    let function = match op {
+        BinaryOp::Polygamma => special::polygamma,
+        BinaryOp::Zeta => special::zeta,
+        _ => return None,
+    };
+    Some(function(x.convert(Scalar::F64), y.convert(Scalar::F64)))
+}
+
+pub fn complex_unary(op: UnaryOp, z: Tensor<'_>) -> Option<Tensor<'_>> {
+    Some(match op {
+        UnaryOp::Abs => Tensor::of(real::hypot(z.re, z.imag()), None),
+        UnaryOp::Conj => z.conj(),
+        UnaryOp::Imag => Tensor::of(z.imag(), None),
+        UnaryOp::Negate => -z,
+        UnaryOp::Real => Tensor::of(z.re, None),
+        UnaryOp::Square => complex::square(z),
+        _ => elementary(op, z.convert(ElementType::C128))?.convert(z.element),
+    })
+}
+
+fn elementary(op: UnaryOp, z: Tensor<'_>) -> Option<Tensor<'_>> {
+    // Exchanging the parts before and after an odd function turns it from hyperbolic to circular, or back.
+    let (swapped, one) = (z.swap(), Tensor::of(z.re.like(1), None));
+    Some(match op {
+        UnaryOp::Acos => inverse::acos(z),
+        UnaryOp::Acosh => inverse::acosh(z),
+        UnaryOp::Asin => inverse::asin(z),
+        UnaryOp::Asinh => inverse::asin(swapped).swap(),
+        UnaryOp::Atan => inverse::atanh(swapped).swap(),
+        UnaryOp::Atanh => inverse::atanh(z),
+        UnaryOp::Cbrt => complex::polar(real::hypot(z.re, z.imag()).unary(Op::Cbrt), complex::angle(z) / 3),
+        UnaryOp::Cosh => complex::cosh(z),
+        UnaryOp::Cosine => complex::cosh(z.conj().swap()),
+        UnaryOp::Exp2 => complex::polar(z.re.unary(Op::Exp2), z.imag() * std::f64::consts::LN_2),
+        UnaryOp::Exponential => complex::exp(z),
+        UnaryOp::ExponentialMinusOne => complex::exp_m1(z),
+        UnaryOp::Log => complex::ln(z),
+        UnaryOp::Log2 => complex::ln(z).map(|part| part / std::f64::consts::LN_2),
+        UnaryOp::LogPlusOne => complex::ln_1p(z),
+        UnaryOp::Logistic => one / (complex::exp(-z) + one),
+        UnaryOp::Rsqrt => one / complex::sqrt(z),
+        UnaryOp::Sign => complex::sign(z),
+        UnaryOp::Sine => complex::sinh(swapped).swap(),
+        UnaryOp::Sinh => complex::sinh(z),
+        UnaryOp::Sqrt => complex::sqrt(z),
+        UnaryOp::Tan => complex::tanh(swapped).swap(),
+        UnaryOp::Tanh => complex::tanh(z),
+        _ => return None,
+    })
+}
+
+pub fn complex_binary<'g>(op: BinaryOp, x: Tensor<'g>, y: Tensor<'g>) -> Option<Tensor<'g>> {
+    let precisely = |function: fn(Tensor<'g>, Tensor<'g>) -> Tensor<'g>| {
+        function(x.convert(ElementType::C128), y.convert(ElementType::C128)).convert(x.element)
+    };
+    Some(match op {
+        BinaryOp::Add => x + y,
+        BinaryOp::Atan2 => precisely(complex::atan2),
+        BinaryOp::Divide => precisely(|x, y| x / y),
+        BinaryOp::Maximum => complex::extreme(x, y, Value::gt),
+        BinaryOp::Minimum => complex::extreme(x, y, Value::lt),
+        BinaryOp::Multiply => x * y,
+        BinaryOp::Power => precisely(complex::power),
+        BinaryOp::Remainder => precisely(complex::remainder),
+        BinaryOp::Subtract => x - y,
+        _ => return None,
+    })
+}
