@@ -1,9 +1,32 @@
-//! The CUDA backend.
+//! The CUDA backend: the compiler's kernels through NVRTC, and products through cuBLAS.
+//!
+//! It builds without a toolkit, and loads NVIDIA's libraries when the first client is made. `docs/cuda.md` has its
+//! options, and says what has run on hardware.
 
-use std::sync::Arc;
+mod backend;
+mod blas;
+mod cubin_cache;
+mod driver;
+mod executable;
+mod gpu;
+mod lane;
+mod libraries;
+mod nvrtc;
+mod render;
+mod replay;
+mod run;
+mod settings;
+mod staging;
+#[cfg(feature = "conformance")]
+mod subject;
+mod worker;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pjrt_core::backend::{Backend, create_client};
-use pjrt_core::{Client, ClientOptions, Error, ErrorCode, Result};
+use pjrt_core::{Client, ClientOptions, Result};
+#[cfg(feature = "conformance")]
+pub use subject::conformance_subject;
 
 /// A client with every visible GPU as a device. Gives UNAVAILABLE if there is none, or a library is missing.
 pub fn client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
@@ -11,6 +34,11 @@ pub fn client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
 }
 
 /// The backend below [`client`], for wrapping.
-pub fn backend(_options: &ClientOptions) -> Result<Arc<dyn Backend>> {
-    Err(Error::new(ErrorCode::Unavailable, "the CUDA backend is not built yet"))
+pub fn backend(options: &ClientOptions) -> Result<Arc<dyn Backend>> {
+    Ok(Arc::new(backend::Cuda::new(options)?))
+}
+
+/// A panic leaves nothing half done under any of this crate's locks.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -67,7 +67,7 @@ fn prefer_huge_pages(_start: *mut u8, _bytes: usize) {}
 
 /// The memory that this process may use. With overcommit a larger allocation would succeed, and get it killed later.
 #[cfg(all(unix, not(miri)))]
-pub(crate) fn capacity() -> Option<usize> {
+pub fn capacity() -> Option<usize> {
     // SAFETY: `sysconf` has no preconditions.
     let (pages, page_size) = unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
     let physical = usize::try_from(pages).ok()?.checked_mul(usize::try_from(page_size).ok()?)?;
@@ -77,6 +77,6 @@ pub(crate) fn capacity() -> Option<usize> {
 }
 
 #[cfg(not(all(unix, not(miri))))]
-pub(crate) fn capacity() -> Option<usize> {
+pub fn capacity() -> Option<usize> {
     None
 }

@@ -30,6 +30,8 @@ pub(crate) mod host_memory;
 use std::sync::Arc;
 
 pub use host::{HostBackend, HostCompiler, HostProgram};
+#[doc(hidden)]
+pub use host_memory::capacity as host_capacity;
 
 pub use crate::event::Fence;
 use crate::{

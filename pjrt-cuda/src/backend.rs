@@ -1,0 +1,172 @@
+//! The backend that core drives: the devices, and which stream takes each copy.
+
+use std::sync::Arc;
+
+use pjrt_core::backend::{Backend, CompiledProgram, Fence, Place, Transfer};
+use pjrt_core::{
+    Attribute, ClientOptions, CompileOptions, DeviceDescription, DevicePtr, Error, ErrorCode, Event, MemoryDescription,
+    MemoryKind, Platform, Program, Result, Stream,
+};
+
+use crate::cubin_cache::CubinCache;
+use crate::driver::{Description, Space, StreamRef};
+use crate::executable::Executable;
+use crate::gpu::Gpu;
+use crate::libraries::{self, Libraries};
+use crate::settings::Settings;
+use crate::{lane, nvrtc};
+
+const DLPACK_CUDA: i32 = 2;
+const DLPACK_CUDA_HOST: i32 = 3;
+/// Each device's memory spaces, in the order of their ids.
+const SPACES: [Space; 2] = [Space::Device, Space::Pinned];
+
+/// What the backend and its executables share.
+pub(crate) struct Machine {
+    pub gpus: Vec<Gpu>,
+    pub settings: Settings,
+    libraries: &'static Libraries,
+    cache: Option<CubinCache>,
+}
+
+impl Machine {
+    pub fn cubin(&self, source: &str, architecture: i32) -> Result<Vec<u8>> {
+        let options = nvrtc::options(architecture, self.libraries.nvrtc);
+        let compile = || nvrtc::compile(source, &options);
+        self.cache.as_ref().map_or_else(compile, |cache| cache.get(source, &options, compile))
+    }
+}
+
+pub(crate) struct Cuda {
+    platform: Platform,
+    machine: Arc<Machine>,
+}
+
+impl Cuda {
+    pub fn new(options: &ClientOptions) -> Result<Self> {
+        let settings = Settings::read(options)?;
+        let libraries = libraries::load(&settings.library_path)?;
+        let descriptions = Description::of_all()?;
+        if descriptions.is_empty() || !descriptions.iter().all(|gpu| gpu.has_unified_addressing) {
+            return Err(Error::new(ErrorCode::Unavailable, "the CUDA driver finds no GPU with unified addressing"));
+        }
+        if settings.profiles && libraries.driver < (12, 8) {
+            return Err(Error::unimplemented("option `cuda_profile` needs a driver for CUDA 12.8 or later"));
+        }
+        let platform = describe(&descriptions, libraries)?;
+        let cache = settings.cache_folder.clone();
+        let cache = cache.map(|folder| CubinCache::new(folder, settings.cache_limit_bytes, libraries));
+        let gpus = descriptions.into_iter().map(Gpu::new).collect();
+        Ok(Self { platform, machine: Arc::new(Machine { gpus, settings, libraries, cache }) })
+    }
+}
+
+fn describe(gpus: &[Description], libraries: &Libraries) -> Result<Platform> {
+    let dotted = |(major, minor)| format!("{major}.{minor}");
+    let (mut devices, mut memories) = (Vec::new(), Vec::new());
+    for (id, gpu) in gpus.iter().enumerate() {
+        let attributes = [
+            ("compute_capability", Attribute::String(dotted(gpu.capability))),
+            ("core_count", Attribute::Int(gpu.multiprocessors.into())),
+            ("device_vendor", Attribute::String("NVIDIA Corporation".into())),
+            ("driver_cuda_version", Attribute::String(dotted(libraries.driver))),
+            ("l2_cache_bytes", Attribute::Int(gpu.l2_cache_bytes.into())),
+            ("memory_bytes", Attribute::Int(gpu.memory_bytes as i64)),
+            ("pci_bus_id", Attribute::String(gpu.pci_bus_id.clone())),
+            ("shared_memory_per_block_optin", Attribute::Int(gpu.shared_bytes_per_block.into())),
+        ];
+        let device = DeviceDescription::new(id, &gpu.name);
+        devices.push(attributes.into_iter().fold(device, |device, (name, value)| device.with_attribute(name, value)));
+
+        let mut own = MemoryDescription::new(memories.len(), MemoryKind::DEVICE, id);
+        (own.capacity, own.dlpack_device) = (Some(gpu.memory_bytes), Some((DLPACK_CUDA, id as i32)));
+        let mut pinned = MemoryDescription::new(memories.len() + 1, MemoryKind::PINNED_HOST, id);
+        (pinned.host_accessible, pinned.dlpack_device) = (true, Some((DLPACK_CUDA_HOST, 0)));
+        pinned.capacity = pjrt_core::backend::host_capacity();
+        memories.extend([own, pinned]);
+    }
+    let version = format!("{} with NVRTC {}", env!("CARGO_PKG_VERSION"), dotted(libraries.nvrtc));
+    Platform::new("rust_cuda", version, devices, memories)
+}
+
+/// The device and the kind of a memory space.
+fn locate(memory: usize) -> (usize, Space) {
+    (memory / SPACES.len(), SPACES[memory % SPACES.len()])
+}
+
+// SAFETY: allocations are the driver's, and a copy is reported only after an event behind it or a drained stream.
+unsafe impl Backend for Cuda {
+    fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    fn allocate(&self, memory: usize, bytes: usize) -> Result<DevicePtr> {
+        let (device, space) = locate(memory);
+        self.machine.gpus[device].active()?.allocate(space, bytes)
+    }
+
+    unsafe fn free(&self, memory: usize, address: DevicePtr, _bytes: usize) {
+        if let Ok(gpu) = self.machine.gpus[locate(memory).0].active() {
+            gpu.free(address);
+        }
+    }
+
+    unsafe fn copy(&self, transfer: &Transfer) -> Result<Event> {
+        let &Transfer { source, destination, bytes, ref after, .. } = transfer;
+        let (from, to, end) = (source.address, destination.address, |place: Place| place.memory.map(locate));
+        let gpu = |device: usize| self.machine.gpus[device].active();
+        // SAFETY: the caller keeps both ranges valid until the event resolves. A borrowed source is on the host and
+        // has no fences, so it is read before this returns.
+        unsafe {
+            let directly = |stream: StreamRef| stream.copy(from, to, bytes);
+            let on_host = move || std::ptr::copy_nonoverlapping(from.as_ptr(), to.as_ptr(), bytes);
+            match (end(source), end(destination)) {
+                (Some((device, Space::Device)), Some((peer_id, Space::Device))) if device != peer_id => {
+                    let (gpu, peer) = (gpu(device)?, gpu(peer_id)?);
+                    gpu.download.submit(after, |stream| {
+                        gpu.connect(stream.bound, peer_id, peer);
+                        stream.copy_to_peer(from, &peer.context, to, bytes)
+                    })
+                }
+                (Some((device, Space::Device)), Some((_, Space::Device))) => {
+                    gpu(device)?.compute.submit(after, directly)
+                }
+                (Some((device, Space::Device)), Some(_)) => gpu(device)?.download.submit(after, directly),
+                (Some((device, Space::Device)), None) => {
+                    let lane = &gpu(device)?.download;
+                    let staging = lane.staging.clone();
+                    Ok(lane.submit_on_host(after, move |stream| staging.download(stream, from, to, bytes)))
+                }
+                (Some(_), Some((device, Space::Device))) if !transfer.source_is_borrowed => {
+                    gpu(device)?.upload.submit(after, directly)
+                }
+                (_, Some((device, Space::Device))) => {
+                    let lane = &gpu(device)?.upload;
+                    lane.submit(after, |stream| lane.staging.upload(stream, from, to, bytes))
+                }
+                (Some((device, _)), _) | (_, Some((device, _))) if !after.is_empty() => {
+                    Ok(gpu(device)?.download.submit_on_host(after, move |stream| stream.drain().map(|()| on_host())))
+                }
+                _ => {
+                    on_host();
+                    Ok(Event::done())
+                }
+            }
+        }
+    }
+
+    fn compile(&self, program: Program<'_>, _options: &CompileOptions) -> Result<Box<dyn CompiledProgram>> {
+        Ok(Box::new(Executable::compile(self.machine.clone(), program)?))
+    }
+
+    fn record_stream(&self, device: usize, stream: Stream) -> Result<Event> {
+        let gpu = self.machine.gpus[device].active()?;
+        let mark = StreamRef::foreign(&gpu.context.bind()?, stream).mark()?;
+        Ok(lane::report(&gpu.foreign, mark))
+    }
+
+    fn make_stream_wait(&self, device: usize, stream: Stream, after: &[Fence]) -> Result<()> {
+        let bound = self.machine.gpus[device].active()?.context.bind()?;
+        lane::follow(StreamRef::foreign(&bound, stream), after)
+    }
+}

@@ -1,0 +1,53 @@
+//! Loaded cubins and their kernels.
+
+use std::ffi::{CString, c_void};
+use std::sync::Arc;
+
+use pjrt_core::{Error, Result};
+use smallvec::SmallVec;
+
+use super::{Bound, Context, Handle, StreamRef, call, sys};
+
+/// Whoever launches a kernel keeps its module until the kernel has ended.
+pub(crate) struct Module {
+    context: Arc<Context>,
+    handle: Handle<sys::CUmod_st>,
+    kernels: Vec<Handle<sys::CUfunc_st>>,
+}
+
+impl Module {
+    /// # Safety
+    /// `cubin` is whole, as NVRTC made it: the driver is not told its length.
+    pub unsafe fn load(bound: &Bound, cubin: &[u8], names: impl IntoIterator<Item = String>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let handle = Handle::create(|out| unsafe { call!(cuModuleLoadData(out, cubin.as_ptr().cast())) })?;
+        let mut module = Self { context: bound.context.clone(), handle, kernels: Vec::new() };
+        for name in names {
+            let name = CString::new(name).map_err(|_| Error::internal("a kernel's name holds a zero byte"))?;
+            // SAFETY: the module is live, and the call writes one handle.
+            let kernel =
+                Handle::create(|out| unsafe { call!(cuModuleGetFunction(out, module.handle.0, name.as_ptr())) });
+            module.kernels.push(kernel?);
+        }
+        Ok(module)
+    }
+
+    /// # Safety
+    /// There is one value for each of the kernel's parameters, and what it accesses is valid until it has ended.
+    pub unsafe fn launch(&self, stream: StreamRef, kernel: usize, grid: [u32; 2], values: &mut [u64]) -> Result<()> {
+        let mut pointers: SmallVec<[*mut c_void; 16]> =
+            values.iter_mut().map(|value| (&raw mut *value).cast()).collect();
+        let (kernel, [blocks, threads], extra) = (self.kernels[kernel].0, grid, std::ptr::null_mut());
+        // SAFETY: the caller's promise. The driver copies the values before it returns.
+        unsafe {
+            call!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream.handle, pointers.as_mut_ptr(), extra))
+        }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: this is the module's only owner.
+        self.context.release(|| unsafe { call!(cuModuleUnload(self.handle.0)) });
+    }
+}

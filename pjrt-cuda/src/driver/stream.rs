@@ -1,0 +1,176 @@
+//! Streams, the copies on them, and marks that order them.
+
+use std::sync::Arc;
+
+use pjrt_core::{DevicePtr, Result};
+
+use super::sys::{self, CUevent_flags, CUresult, CUstream_flags};
+use super::{Bound, Context, Handle, call, check};
+use crate::lock;
+
+/// A stream of our own, which has no implicit order with any other.
+pub(crate) struct Stream {
+    context: Arc<Context>,
+    handle: Handle<sys::CUstream_st>,
+}
+
+impl Stream {
+    pub fn new(bound: &Bound) -> Result<Self> {
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: it writes one handle.
+        let handle = Handle::create(|out| unsafe { call!(cuStreamCreate(out, flags)) })?;
+        Ok(Self { context: bound.context.clone(), handle })
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    #[cfg(feature = "conformance")]
+    pub fn as_raw(&self) -> usize {
+        self.handle.0.expose_provenance()
+    }
+
+    pub fn on<'a>(&'a self, bound: &'a Bound) -> StreamRef<'a> {
+        debug_assert!(Arc::ptr_eq(&self.context, bound.context));
+        StreamRef { bound, handle: self.handle.0, is_foreign: false }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: this is the stream's only owner.
+        self.context.release(|| unsafe { call!(cuStreamDestroy_v2(self.handle.0)) });
+    }
+}
+
+/// A live stream whose context is current.
+#[derive(Clone, Copy)]
+pub(crate) struct StreamRef<'a> {
+    pub bound: &'a Bound<'a>,
+    pub handle: sys::CUstream,
+    is_foreign: bool,
+}
+
+fn number(address: DevicePtr) -> u64 {
+    address.addr() as u64
+}
+
+/// Only a ruined context fails a wait again and again, and on that no work goes on. So an error from this, like
+/// success, means that the device has let go of the memory.
+fn insist(wait: impl Fn() -> Result<()>) -> Result<()> {
+    wait().or_else(|_| wait()).or_else(|_| wait())
+}
+
+impl<'a> StreamRef<'a> {
+    /// Another library's stream on the current device. CUDA's own handles for the default streams work too.
+    pub fn foreign(bound: &'a Bound, stream: pjrt_core::Stream) -> Self {
+        Self { bound, handle: std::ptr::with_exposed_provenance_mut(stream.as_raw()), is_foreign: true }
+    }
+
+    /// Marks the end of the work that is now on the stream.
+    pub fn mark(self) -> Result<Mark> {
+        let context = self.bound.context.clone();
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 | CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32;
+        let spare = lock(&context.spare_events).pop();
+        // SAFETY: it writes one handle.
+        let event = spare.map_or_else(|| Handle::create(|out| unsafe { call!(cuEventCreate(out, flags)) }), Ok)?;
+        // A foreign stream may be destroyed, and its handle given to another.
+        let mark = Mark { context, event, own_stream: (!self.is_foreign).then(|| self.handle.addr()) };
+        // SAFETY: the event and the stream are live, and of one context.
+        unsafe { call!(cuEventRecord(mark.event.0, self.handle)) }.map(|()| mark)
+    }
+
+    /// Makes later work on the stream wait for `mark`. The host does not wait.
+    pub fn follow(self, mark: &Mark) -> Result<()> {
+        if mark.own_stream == Some(self.handle.addr()) && Arc::ptr_eq(&mark.context, self.bound.context) {
+            return Ok(());
+        }
+        // SAFETY: both are live. They may be of different contexts.
+        unsafe { call!(cuStreamWaitEvent(self.handle, mark.event.0, 0)) }
+    }
+
+    /// Blocks until the stream is idle or ruined.
+    pub fn drain(self) -> Result<()> {
+        // SAFETY: the stream is live.
+        insist(|| unsafe { call!(cuStreamSynchronize(self.handle)) })
+    }
+
+    /// Runs `enqueue`, waits for its work, and gives the milliseconds that the device took. It needs CUDA 12.8.
+    pub fn time(self, enqueue: impl FnOnce() -> Result<()>) -> Result<f32> {
+        // SAFETY: the events are live until they are destroyed here, after the stream has passed them.
+        unsafe {
+            let [start, end] = [(); 2].map(|()| Handle::create(|out| call!(cuEventCreate(out, 0))));
+            let measure = || {
+                let (start, end) = (start.as_ref().map_err(Clone::clone)?.0, end.as_ref().map_err(Clone::clone)?.0);
+                let mut milliseconds = 0.0;
+                call!(cuEventRecord(start, self.handle))?;
+                enqueue()?;
+                call!(cuEventRecord(end, self.handle))?;
+                self.drain()?;
+                call!(cuEventElapsedTime_v2(&mut milliseconds, start, end)).map(|()| milliseconds)
+            };
+            let measured = measure();
+            [start, end].iter().flatten().for_each(|event| drop(call!(cuEventDestroy_v2(event.0))));
+            measured
+        }
+    }
+
+    /// Copies between pinned memory and this device's, or within either.
+    ///
+    /// # Safety
+    /// The ranges are valid, apart and not otherwise written until the stream has done the copy.
+    pub unsafe fn copy(self, from: DevicePtr, to: DevicePtr, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise. With unified addressing the driver tells where each end is.
+        unsafe { call!(cuMemcpyAsync(number(to), number(from), bytes, self.handle)) }
+    }
+
+    /// Copies from this device's memory to that of `peer`.
+    ///
+    /// # Safety
+    /// As for [`copy`](Self::copy).
+    pub unsafe fn copy_to_peer(self, from: DevicePtr, peer: &Context, to: DevicePtr, bytes: usize) -> Result<()> {
+        let own = self.bound.context.handle.0;
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuMemcpyPeerAsync(number(to), peer.handle.0, number(from), own, bytes, self.handle)) }
+    }
+
+    /// # Safety
+    /// `to` is an aligned word of device memory, valid until the stream has written it.
+    pub unsafe fn write_word(self, to: DevicePtr, word: u32) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuMemsetD32Async(number(to), word, 1, self.handle)) }
+    }
+}
+
+/// A point on a stream: an event that is not recorded again while this lives.
+pub(crate) struct Mark {
+    context: Arc<Context>,
+    event: Handle<sys::CUevent_st>,
+    own_stream: Option<usize>,
+}
+
+impl Mark {
+    /// Blocks until the work before the mark has ended or is ruined.
+    pub fn wait(&self) -> Result<()> {
+        insist(|| {
+            let _bound = self.context.bind()?;
+            // SAFETY: the event is live.
+            unsafe { call!(cuEventSynchronize(self.event.0)) }
+        })
+    }
+
+    pub fn is_reached(&self, _bound: &Bound) -> Result<bool> {
+        // SAFETY: the event is live.
+        match unsafe { sys::cuEventQuery(self.event.0) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check("cuEventQuery", status).map(|()| true),
+        }
+    }
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        lock(&self.context.spare_events).push(Handle(self.event.0));
+    }
+}

@@ -1,0 +1,159 @@
+//! Which thread of a fused kernel takes which points.
+
+use std::cmp::Reverse;
+
+use pjrt_compiler::plan::{Access, ExprKind, Index, Kernel, Scalar};
+
+use crate::render::{FULL_OCCUPANCY, THREADS};
+
+pub(in crate::render) const WARP: usize = 32;
+/// A larger block would leave a thread only 64 registers.
+const MOST_THREADS: usize = 512;
+/// With fewer points than this for each thread, combining their parts costs more than the threads gain.
+const POINTS_PER_LANE: usize = 4;
+const VECTOR_BYTES: usize = 16;
+const WIDEST_VECTOR: usize = 8;
+/// Vectors multiply the code, so they are only for kernels that are large and bound by memory.
+const LEAST_POINTS_FOR_VECTORS: usize = 1 << 14;
+const MOST_COST_FOR_VECTORS: u32 = 160;
+
+/// A block takes `rows_per_block` rows, and `lanes` threads share each of them. Both are powers of two.
+pub(in crate::render) struct Mapping {
+    /// The outer axes, slowest first.
+    pub outer: Vec<usize>,
+    /// The inner axes, slowest first.
+    pub inner: Vec<usize>,
+    /// How many neighbouring points of the [fastest](Self::fastest) axis a thread takes at once.
+    pub width: usize,
+    /// This and `row_length` count such vectors.
+    pub rows: usize,
+    pub row_length: usize,
+    pub rows_per_block: usize,
+    pub lanes: usize,
+    /// Whether neighbouring threads take neighbouring rows, as when summing columns, or else the same row.
+    pub across_rows: bool,
+}
+
+impl Mapping {
+    /// Puts neighbouring threads on neighbouring addresses of the kernel's largest access, one thread to a row.
+    fn ordered(kernel: &Kernel) -> Self {
+        let leading = leading_index(kernel);
+        let stride = |axis: usize| leading.and_then(|index| index.strides.get(axis)).map_or(0, |s| s.unsigned_abs());
+        let distance = |axis: usize| if stride(axis) == 0 { u64::MAX } else { stride(axis) };
+        let slowest_first = |axes: std::ops::Range<usize>| {
+            let mut axes: Vec<_> = axes.collect();
+            axes.sort_by_key(|&axis| Reverse(distance(axis)));
+            axes
+        };
+        let (outer, inner) = (slowest_first(0..kernel.outer), slowest_first(kernel.outer..kernel.extents.len()));
+        let (rows, row_length) = (count(kernel, &outer), count(kernel, &inner));
+        let across_rows = match (outer.last(), inner.last()) {
+            (Some(&outer), Some(&inner)) => distance(outer) < distance(inner) && stride(inner) != 0,
+            _ => false,
+        };
+        Self { outer, inner, width: 1, rows, row_length, rows_per_block: THREADS, lanes: 1, across_rows }
+    }
+
+    pub fn on_grid(kernel: &Kernel) -> Self {
+        let mut mapping = Self::ordered(kernel);
+        mapping.width = mapping.best_width(kernel);
+        *(if mapping.inner.is_empty() { &mut mapping.rows } else { &mut mapping.row_length }) /= mapping.width;
+
+        let Self { rows, across_rows, .. } = mapping;
+        let lanes_to_fill_gpu = FULL_OCCUPANCY.div_ceil(rows).next_power_of_two();
+        let most_lanes = match across_rows {
+            true => lanes_to_fill_gpu.min(MOST_THREADS / rows.min(WARP).next_power_of_two()),
+            false => lanes_to_fill_gpu.clamp(THREADS, MOST_THREADS),
+        };
+        mapping.lanes = mapping.useful_lanes().min(most_lanes);
+        let least_rows = if across_rows { WARP } else { 1 };
+        let wanted_rows = (THREADS / mapping.lanes).max(least_rows).min(rows.min(THREADS).next_power_of_two());
+        mapping.rows_per_block = wanted_rows.max(WARP / mapping.lanes);
+        mapping
+    }
+
+    /// For a block of a given size, which takes the place of each block in turn.
+    pub fn in_one_block(kernel: &Kernel, threads: usize) -> Self {
+        let mapping = Self::ordered(kernel);
+        let spare_threads = threads / mapping.rows.min(threads).next_power_of_two();
+        let lanes = mapping.useful_lanes().min(spare_threads);
+        Self { lanes, rows_per_block: threads / lanes, ..mapping }
+    }
+
+    fn useful_lanes(&self) -> usize {
+        self.row_length.div_ceil(POINTS_PER_LANE.div_ceil(self.width)).min(MOST_THREADS).next_power_of_two()
+    }
+
+    fn best_width(&self, kernel: &Kernel) -> usize {
+        let op_cost = |kind: &ExprKind| if let ExprKind::Apply(op, _) = kind { op.cost() } else { 0 };
+        let cost: u32 = kernel.exprs.iter().map(|expr| op_cost(&expr.kind)).sum();
+        let is_worthwhile = kernel.points() >= LEAST_POINTS_FOR_VECTORS && cost <= MOST_COST_FOR_VECTORS;
+        let Some(axis) = self.fastest().filter(|_| is_worthwhile && !self.across_rows) else { return 1 };
+        let fits = |&width: &usize| {
+            let vectors = accesses(kernel).filter(|(access, _)| is_vector(kernel, &access.index, axis, width));
+            let widest = vectors.map(|(_, scalar)| scalar.bytes() * width).max();
+            kernel.extents[axis].is_multiple_of(width) && widest.is_some_and(|bytes| bytes <= VECTOR_BYTES)
+        };
+        (1..=WIDEST_VECTOR.ilog2()).rev().map(|power| 1 << power).find(fits).unwrap_or(1)
+    }
+
+    /// The axis along which a thread's vector lies.
+    pub fn fastest(&self) -> Option<usize> {
+        self.inner.last().or(self.outer.last()).copied()
+    }
+
+    /// From one thread's position on `axis` to the next thread's.
+    pub fn step(&self, axis: usize) -> usize {
+        if self.fastest() == Some(axis) { self.width } else { 1 }
+    }
+
+    /// Whether a thread's elements of an access are adjacent and aligned, so that one instruction moves them.
+    pub fn is_vector(&self, kernel: &Kernel, index: &Index) -> bool {
+        self.width > 1 && self.fastest().is_some_and(|axis| is_vector(kernel, index, axis, self.width))
+    }
+
+    pub fn threads(&self) -> usize {
+        self.rows_per_block * self.lanes
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.rows.div_ceil(self.rows_per_block)
+    }
+
+    /// How many vectors of a row one thread takes.
+    pub fn trips(&self) -> usize {
+        self.row_length.div_ceil(self.lanes)
+    }
+
+    /// The distance between the threads of one row.
+    pub fn lane_step(&self) -> usize {
+        if self.across_rows { self.rows_per_block } else { 1 }
+    }
+}
+
+/// Every buffer starts at a multiple of the widest vector.
+fn is_vector(kernel: &Kernel, index: &Index, axis: usize, width: usize) -> bool {
+    let is_aligned = |number: i64| number % width as i64 == 0;
+    let is_fixed = |term: pjrt_compiler::plan::ExprId| !kernel.exprs[term.index()].axes.contains(axis);
+    index.strides.get(axis) == Some(&1)
+        && is_aligned(index.offset)
+        && index.strides.iter().enumerate().all(|(other, &stride)| other == axis || is_aligned(stride))
+        && index.terms.iter().all(|&(term, factor)| is_fixed(term) && is_aligned(factor))
+}
+
+/// The loads, then the stores.
+pub(super) fn accesses(kernel: &Kernel) -> impl Iterator<Item = (&Access, Scalar)> {
+    kernel.loads().chain(kernel.stores.iter().map(|store| (&store.access, kernel.exprs[store.value.index()].scalar)))
+}
+
+fn count(kernel: &Kernel, axes: &[usize]) -> usize {
+    axes.iter().fold(1, |count, &axis| count.saturating_mul(kernel.extents[axis]))
+}
+
+/// The index that reaches the most elements: of equals a store's, since scattered writes cost more than reads.
+fn leading_index(kernel: &Kernel) -> Option<&Index> {
+    accesses(kernel).map(|(access, _)| &access.index).max_by_key(|index| {
+        let axes = index.strided_axes();
+        count(kernel, &(0..kernel.extents.len()).filter(|&axis| axes.contains(axis)).collect::<Vec<_>>())
+    })
+}

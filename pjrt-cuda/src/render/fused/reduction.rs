@@ -1,0 +1,106 @@
+//! Kernels with reductions: their stages, and how a row's threads combine their parts.
+
+use pjrt_compiler::plan::{ExprId, ExprKind, Op, Scalar, Store};
+
+use super::passes::Reduction;
+use super::{WARP, Writer, name};
+use crate::render::scalar::{binary, c_type, constant, from_bits, to_bits};
+use crate::render::source::emit;
+
+/// What follows the same number of reductions.
+#[derive(Clone, Default)]
+struct Stage {
+    /// Values that are the same along the row.
+    per_row: Vec<ExprId>,
+    reductions: Vec<Reduction>,
+}
+
+impl Stage {
+    fn reduced(&self) -> Vec<ExprId> {
+        self.reductions.iter().map(|&(.., value)| value).collect()
+    }
+}
+
+impl Writer<'_> {
+    pub(super) fn write_rows(&mut self) {
+        let (kernel, stages) = (self.kernel, self.stages());
+        let (along_row, per_row): (Vec<&Store>, Vec<&Store>) =
+            kernel.stores.iter().partition(|store| kernel.axes_of(&store.access.index).intersects(kernel.inner_axes()));
+        let terms = along_row.iter().flat_map(|store| &store.access.index.terms).map(|&(term, _)| term);
+        let stored: Vec<_> = along_row.iter().map(|store| store.value).chain(terms).collect();
+        self.keep_between(&stages.iter().map(Stage::reduced).chain([stored.clone()]).collect::<Vec<_>>());
+
+        for stage in &stages {
+            stage.per_row.iter().for_each(|&id| self.define(id));
+            if !stage.reductions.is_empty() {
+                self.reduce(stage);
+            }
+        }
+        if !along_row.is_empty() {
+            self.pass(&stored, &[], &along_row);
+        }
+        if self.mapping.lanes > 1 && !per_row.is_empty() {
+            emit!(self.body, "if (!live || lane != 0) {};", self.leave);
+        }
+        per_row.iter().for_each(|store| self.store(store));
+    }
+
+    fn stages(&self) -> Vec<Stage> {
+        let (mut stages, mut follows) = (Vec::<Stage>::new(), Vec::<usize>::new());
+        for (id, expr) in self.ids().zip(&self.kernel.exprs) {
+            let stage = expr.kind.operands().iter().map(|operand| follows[operand.index()]).max().unwrap_or(0);
+            stages.resize(stages.len().max(stage + 1), Stage::default());
+            follows.push(stage + usize::from(matches!(expr.kind, ExprKind::Reduce(..))));
+            match expr.kind {
+                ExprKind::Reduce(op, value) => stages[stage].reductions.push((id, op, value)),
+                _ if !self.varies_along_row(id) => stages[stage].per_row.push(id),
+                _ => {}
+            }
+        }
+        stages
+    }
+
+    fn reduce(&mut self, stage: &Stage) {
+        for &(id, op, _) in &stage.reductions {
+            let scalar = self.scalar(id);
+            let identity = op.identity(scalar).expect("a plan reduces only by ops that have an identity");
+            emit!(self.body, "{} {} = {};", c_type(scalar), name(id), constant(scalar, identity));
+        }
+        self.pass(&stage.reduced(), &stage.reductions, &[]);
+        if self.mapping.lanes > 1 {
+            stage.reductions.iter().for_each(|&(id, op, _)| self.combine_lanes(id, op));
+        }
+    }
+
+    pub(super) fn combine(&mut self, id: ExprId, op: Op, other: &str) {
+        emit!(self.body, "{} = {};", name(id), binary(op, self.scalar(id), &name(id), other));
+    }
+
+    /// Leaves the whole row's result, with the same bits, in each of the row's threads.
+    fn combine_lanes(&mut self, id: ExprId, op: Op) {
+        let (value, scalar) = (name(id), self.scalar(id));
+        let (step, threads) = (self.mapping.lane_step(), self.mapping.threads());
+        let span = step * self.mapping.lanes;
+        let c_type = c_type(scalar);
+        if step < WARP {
+            let moved = if scalar == Scalar::Pred { "(u32)" } else { "" };
+            emit!(self.body, "#pragma unroll\nfor (u32 gap = {step}; gap < {}; gap *= 2) {{", span.min(WARP));
+            emit!(self.body, "const {c_type} other = __shfl_xor_sync(0xffffffff, {moved}{value}, gap);");
+            self.combine(id, op, "other");
+            emit!(self.body, "}}");
+        }
+        if span > WARP {
+            // The warps' results meet in shared memory. All reductions use one array, so that any number of them fits.
+            self.signature.share(format!("u64 parts[{threads}]"));
+            let gap = step.max(WARP);
+            let part = |at: &str| from_bits(scalar, &format!("({})parts[{at}]", scalar.unsigned()));
+            emit!(self.body, "parts[threadIdx.x] = {};\n__syncthreads();", to_bits(scalar, &value));
+            let first = format!("threadIdx.x / {span} * {span} + threadIdx.x % {step}");
+            emit!(self.body, "{value} = {};", part(&first));
+            emit!(self.body, "for (u32 gap = {gap}; gap < {span}; gap += {gap}) {{");
+            emit!(self.body, "const {c_type} other = {};", part(&format!("{first} + gap")));
+            self.combine(id, op, "other");
+            emit!(self.body, "}}\n__syncthreads();");
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! From a plan to one CUDA C program and the commands that run it. Nothing here needs a GPU.
+
+mod fused;
+mod groups;
+mod loops;
+mod order;
+mod product;
+mod record;
+mod resident;
+mod scalar;
+mod scan;
+mod scatter;
+mod source;
+
+use loops::as_kernel;
+use pjrt_compiler::plan::{Action, BufferId, Place, Plan, Step};
+use pjrt_core::{Error, Result};
+pub(crate) use product::{Gemm, Matrix};
+use source::{Signature, Source};
+
+/// The alignment of temporaries and constants, at which cuBLAS uses its fastest kernels.
+pub(crate) const ALIGNMENT: usize = 256;
+/// The size of a block, unless a reduction needs another.
+const THREADS: usize = 256;
+/// About as many threads as keep a large GPU busy.
+const FULL_OCCUPANCY: usize = 1 << 16;
+
+/// A plan as CUDA sees it.
+pub(crate) struct Rendered {
+    pub source: String,
+    /// The number of kernels in the source, each named by [`kernel_name`].
+    pub kernels: usize,
+    pub commands: Vec<Command>,
+    /// The number of [`Group`]s among them.
+    pub groups: usize,
+    /// How many kernels and products a run launches, unless the host must wait to find out.
+    pub launches: Option<u64>,
+    /// The plan's arena and the scratch memory behind it.
+    pub arena_bytes: usize,
+    /// Where in the arena the replica and partition ids go, if anything reads them.
+    pub ids: Option<usize>,
+}
+
+pub(crate) fn kernel_name(kernel: usize) -> String {
+    format!("kernel_{kernel}")
+}
+
+/// What the host does to run a step.
+#[derive(Clone, Debug)]
+pub(crate) enum Command {
+    Launch(KernelLaunch),
+    Gemm(Gemm),
+    Group(Group),
+    Repeat { count: u64, body: Vec<Command> },
+    While { condition: Vec<Command>, flag: Place, body: Vec<Command> },
+    Case { selector: Place, branches: Vec<Vec<Command>> },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct KernelLaunch {
+    pub kernel: usize,
+    pub blocks: u32,
+    pub threads: u32,
+    pub arguments: Vec<Argument>,
+}
+
+/// Commands that one graph can replay.
+#[derive(Clone, Debug)]
+pub(crate) struct Group {
+    pub index: usize,
+    /// If these are where they were, so is all that the commands use.
+    pub places: Vec<Place>,
+    pub commands: Vec<Command>,
+}
+
+/// A kernel's argument. Both kinds take eight bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Argument {
+    Address(Place),
+    Number(u64),
+}
+
+impl Argument {
+    fn place(&self) -> Option<Place> {
+        if let Self::Address(place) = self { Some(*place) } else { None }
+    }
+}
+
+/// Unless it `fuses`, no two steps share a kernel.
+pub(crate) fn render(plan: &Plan, fuses: bool, uses_graphs: bool) -> Result<Rendered> {
+    let ids = plan.arena_bytes.next_multiple_of(ALIGNMENT);
+    let uses_ids = plan.buffers.iter().any(|buffer| buffer.place == Place::Ids);
+    let scratch_start = if uses_ids { ids + ALIGNMENT } else { ids };
+    let mut renderer = Renderer {
+        plan,
+        fuses,
+        source: Source::new(),
+        commands: Vec::new(),
+        scratch_start,
+        scratch_end: scratch_start,
+        arena_bytes: if uses_ids { scratch_start } else { plan.arena_bytes },
+    };
+    let commands = renderer.block(&plan.steps)?;
+    let (source, kernels) = renderer.source.finish();
+    let (launches, arena_bytes) = (groups::launches(&commands), renderer.arena_bytes);
+    let (commands, groups) = if uses_graphs { groups::group(commands) } else { (commands, 0) };
+    Ok(Rendered { source, kernels, commands, groups, launches, arena_bytes, ids: uses_ids.then_some(ids) })
+}
+
+struct Renderer<'a> {
+    plan: &'a Plan,
+    fuses: bool,
+    source: Source,
+    /// Those of the block that is being rendered.
+    commands: Vec<Command>,
+    scratch_start: usize,
+    scratch_end: usize,
+    arena_bytes: usize,
+}
+
+impl Renderer<'_> {
+    fn block(&mut self, mut steps: &[Step]) -> Result<Vec<Command>> {
+        let outer = std::mem::take(&mut self.commands);
+        while let Some(step) = steps.first() {
+            self.scratch_end = self.scratch_start;
+            let together = self.resident(steps)?;
+            if together == 0 {
+                self.action(&step.action)?;
+            }
+            steps = &steps[together.max(1)..];
+        }
+        Ok(std::mem::replace(&mut self.commands, outer))
+    }
+
+    fn action(&mut self, action: &Action) -> Result<()> {
+        let command = match action {
+            Action::Kernel(_) | Action::Copy { .. } => return self.as_kernel(action),
+            Action::Product(product) => match self.gemm(product) {
+                Some(gemm) => Command::Gemm(gemm),
+                None => return self.as_kernel(action),
+            },
+            Action::Scan(scan) => return self.scan(scan),
+            Action::Scatter(scatter) => return self.scatter(scatter),
+            Action::Order(order) => return self.order(order),
+            Action::Repeat { count, body } => Command::Repeat { count: *count, body: self.block(body)? },
+            Action::While { condition, flag, body } => {
+                Command::While { condition: self.block(condition)?, flag: self.place(*flag), body: self.block(body)? }
+            }
+            Action::Case { selector, branches } => {
+                let branches = branches.iter().map(|branch| self.block(branch)).collect::<Result<_>>()?;
+                Command::Case { selector: self.place(*selector), branches }
+            }
+        };
+        self.commands.push(command);
+        Ok(())
+    }
+
+    fn as_kernel(&mut self, action: &Action) -> Result<()> {
+        as_kernel(action).map_or(Ok(()), |kernel| self.kernel(&kernel))
+    }
+
+    fn place(&self, buffer: BufferId) -> Place {
+        self.plan.place(buffer)
+    }
+
+    /// Memory that lasts until the end of the current step.
+    fn scratch(&mut self, elements: usize, element_bytes: usize) -> Result<Place> {
+        let start = self.scratch_end;
+        let bytes = elements.checked_mul(element_bytes).and_then(|bytes| bytes.checked_next_multiple_of(ALIGNMENT));
+        self.scratch_end = bytes.and_then(|bytes| start.checked_add(bytes)).ok_or_else(too_large)?;
+        self.arena_bytes = self.arena_bytes.max(self.scratch_end);
+        Ok(Place::Arena(start))
+    }
+
+    /// Adds a kernel, unless the source has the same one already, and a command that launches it.
+    fn launch(&mut self, signature: Signature, body: &str, blocks: usize, threads: usize) -> Result<()> {
+        let blocks = i32::try_from(blocks).map_err(|_| too_large())?.unsigned_abs();
+        let kernel = self.source.kernel(&signature, body, threads);
+        let launch = KernelLaunch { kernel, blocks, threads: threads as u32, arguments: signature.arguments() };
+        self.commands.push(Command::Launch(launch));
+        Ok(())
+    }
+
+    /// Runs `body` once for each `i` below `count`. The kernel takes `count` as an argument, so that more are shared.
+    fn launch_each(&mut self, mut signature: Signature, index: &str, count: usize, body: &str) -> Result<()> {
+        signature.number("count", count);
+        let body = format!(
+            "const {index} i = ({index})blockIdx.x * blockDim.x + threadIdx.x;\nif (i >= ({index})count) return;\n{body}"
+        );
+        self.launch(signature, &body, count.div_ceil(THREADS), THREADS)
+    }
+}
+
+fn too_large() -> Error {
+    Error::resource_exhausted("the program has a step over more elements than a GPU can hold")
+}
+
+/// The C type for indices up to `largest`. It is unsigned, so sums with negative strides wrap to the right value.
+fn index_type(largest: usize) -> &'static str {
+    if largest <= i32::MAX as usize { "u32" } else { "u64" }
+}

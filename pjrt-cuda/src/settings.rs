@@ -1,0 +1,51 @@
+//! The backend's client options, each also a `PJRT_*` variable.
+
+use std::path::PathBuf;
+
+use pjrt_compiler::Target;
+use pjrt_core::{ClientOptions, Error, Result};
+
+use crate::cubin_cache::CubinCache;
+use crate::render::ALIGNMENT;
+
+/// Enough blocks to fill a large GPU.
+const REDUCTION_PARTS: usize = 512;
+const CACHE_LIMIT_BYTES: usize = 1 << 30;
+
+pub(crate) struct Settings {
+    pub target: Target,
+    pub library_path: Vec<PathBuf>,
+    /// Nothing if the cache is off.
+    pub cache_folder: Option<PathBuf>,
+    pub cache_limit_bytes: usize,
+    pub uses_graphs: bool,
+    /// Whether to time each kernel and product, and print the times.
+    pub profiles: bool,
+}
+
+impl Settings {
+    pub fn read(options: &ClientOptions) -> Result<Self> {
+        let library_path = options.get::<String>("cuda_library_path")?;
+        let library_path: Vec<_> = library_path.iter().flat_map(std::env::split_paths).collect();
+        if let Some(missing) = library_path.iter().find(|folder| !folder.is_dir()) {
+            return Err(Error::invalid_argument(format!(
+                "option `cuda_library_path` (PJRT_CUDA_LIBRARY_PATH) names `{}`, which is no folder",
+                missing.display()
+            )));
+        }
+        let cache_folder = options.get("cuda_cache_dir")?.or_else(CubinCache::default_folder);
+        let uses_cache = options.get_flag("cuda_cache")?.unwrap_or(true);
+        let profiles = options.get_flag("cuda_profile")?.unwrap_or(false);
+        let mut target = Target::from_options(options)?;
+        (target.alignment, target.reduction_parts) = (ALIGNMENT, REDUCTION_PARTS);
+        (target.plain_products, target.narrow_products) = (true, true);
+        Ok(Self {
+            target,
+            library_path,
+            cache_folder: cache_folder.filter(|_| uses_cache),
+            cache_limit_bytes: options.get_bytes("cuda_cache_limit")?.unwrap_or(CACHE_LIMIT_BYTES),
+            uses_graphs: options.get_flag("cuda_graphs")?.unwrap_or(true) && !profiles,
+            profiles,
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! cuBLAS: a handle and its products.
+
+use std::ffi::{c_int, c_void};
+
+use cudarc::cublas::sys::{
+    self, cublasComputeType_t, cublasGemmAlgo_t, cublasHandle_t, cublasOperation_t, cublasStatus_t as Code,
+    cudaDataType, cudaStream_t, libraryPropertyType,
+};
+
+use crate::driver::{Machine, Object, Operand, machine};
+use crate::gemm::{Gemm, Matrix};
+use crate::{Status, handle, put};
+
+#[derive(Clone, Copy, Default)]
+pub struct Handle {
+    stream: usize,
+    workspace: Option<Operand>,
+}
+
+pub fn on_machine<T>(action: impl FnOnce(&mut Machine) -> Status<T>) -> Status<T, Code> {
+    machine().and_then(|mut machine| action(&mut machine)).map_err(|_| Code::CUBLAS_STATUS_EXECUTION_FAILED)
+}
+
+pub fn create() -> Status<usize, Code> {
+    on_machine(|machine| machine.create(Object::Blas(Handle::default())))
+}
+
+pub fn destroy(id: usize) -> Status<(), Code> {
+    on_machine(|machine| machine.destroy(id, |object| matches!(object, Object::Blas(_))))
+}
+
+pub fn with_handle<T>(id: usize, action: impl FnOnce(&mut Handle) -> T) -> Status<T, Code> {
+    on_machine(|machine| match machine.own_object(id)? {
+        Object::Blas(handle) => Ok(action(handle)),
+        _ => violation!("a handle is not cuBLAS's"),
+    })
+}
+
+pub fn workspace(address: *mut c_void, bytes: usize) -> Status<Operand, Code> {
+    let is_aligned = address.addr().is_multiple_of(256);
+    is_aligned.then_some(Operand::written(address as u64, bytes)).ok_or(Code::CUBLAS_STATUS_INVALID_VALUE)
+}
+
+export! { sys;
+    fn cublasGetProperty(property: libraryPropertyType, out: *mut c_int) {
+        put(out, if property == libraryPropertyType::MAJOR_VERSION { 13 } else { 0 })
+    }
+    fn cublasCreate_v2(out: *mut cublasHandle_t) { put(out, handle(create()?)) }
+    fn cublasDestroy_v2(handle: cublasHandle_t) { destroy(handle.addr()) }
+    fn cublasSetStream_v2(handle: cublasHandle_t, stream: cudaStream_t) {
+        with_handle(handle.addr(), |handle| *handle = Handle { stream: stream.addr(), workspace: None })
+    }
+    fn cublasSetWorkspace_v2(handle: cublasHandle_t, address: *mut c_void, bytes: usize) {
+        let workspace = workspace(address, bytes)?;
+        with_handle(handle.addr(), |handle| handle.workspace = Some(workspace))
+    }
+    fn cublasGemmStridedBatchedEx(
+        handle: cublasHandle_t, a_op: cublasOperation_t, b_op: cublasOperation_t, m: c_int, n: c_int, k: c_int,
+        alpha: *const c_void,
+        a: *const c_void, a_type: cudaDataType, a_leading: c_int, a_stride: i64,
+        b: *const c_void, b_type: cudaDataType, b_leading: c_int, b_stride: i64,
+        beta: *const c_void,
+        c: *mut c_void, c_type: cudaDataType, c_leading: c_int, c_stride: i64,
+        batch: c_int, compute: cublasComputeType_t, _algorithm: cublasGemmAlgo_t,
+    ) {
+        let matrix = |address: *const c_void, element, [rows, columns, leading]: [c_int; 3], stride, op| {
+            let is_transposed = op != cublasOperation_t::CUBLAS_OP_N;
+            let sizes = if is_transposed { [columns, rows, leading] } else { [rows, columns, leading] };
+            Matrix::new(address as u64, element as u32, sizes.map(i64::from), stride, is_transposed)
+        };
+        let gemm = Gemm {
+            a: matrix(a, a_type, [m, k, a_leading], a_stride, a_op)?,
+            b: matrix(b, b_type, [k, n, b_leading], b_stride, b_op)?,
+            c: matrix(c, c_type, [m, n, c_leading], c_stride, cublasOperation_t::CUBLAS_OP_N)?,
+            batch: batch.try_into().map_err(|_| Code::CUBLAS_STATUS_INVALID_VALUE)?,
+            compute: compute as u32,
+            bias: None,
+        };
+        gemm.check_scales(alpha, beta);
+        let Handle { stream, workspace } = with_handle(handle.addr(), |handle| *handle)?;
+        let Some(workspace) = workspace else { violation!("cuBLAS has no workspace; setting a stream discards it") };
+        let job = gemm.job(workspace)?;
+        on_machine(|machine| machine.submit(stream, job))
+    }
+}

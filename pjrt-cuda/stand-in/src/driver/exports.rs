@@ -1,0 +1,189 @@
+//! The driver's entry points.
+
+use std::collections::HashMap;
+use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+
+use cudarc::driver::sys::{
+    self, CUcontext, CUdevice_attribute, CUevent, CUfunction, CUgraph, CUgraphExec, CUmodule, CUresult as Code,
+    CUstream, CUstreamCaptureMode,
+};
+
+use super::contexts::{self, DEVICES, ordinal};
+use super::transfers::End;
+use super::{Job, Object, lock, machine, memory, progress};
+use crate::kernels::Module;
+use crate::{Status, control, handle, put, put_string, string};
+
+/// The same few texts are asked for again and again only by tests of failure, so they are simply leaked.
+fn leak(text: String) -> *const c_char {
+    CString::new(text).unwrap_or_default().into_raw()
+}
+
+fn wait(record: &super::streams::Record) -> Status {
+    control::count("host waits");
+    progress::synchronise(record)
+}
+
+export! { sys;
+    fn cuInit(flags: c_uint) {
+        require!(flags == 0, "cuInit takes no flags");
+        lock().is_initialised = true;
+        Ok(())
+    }
+    fn cuDriverGetVersion(out: *mut c_int) { put(out, control::setting("STAND_IN_DRIVER_VERSION").unwrap_or(13000)) }
+    fn cuGetErrorName(code: Code, out: *mut *const c_char) { put(out, leak(format!("{code:?}"))) }
+    fn cuGetErrorString(code: Code, out: *mut *const c_char) { put(out, leak(format!("error {}", code as u32))) }
+
+    fn cuDeviceGetCount(out: *mut c_int) { put(out, machine().map(|_| DEVICES as c_int)?) }
+    fn cuDeviceGet(out: *mut c_int, index: c_int) { put(out, machine().and(ordinal(index))? as c_int) }
+    fn cuDeviceGetName(out: *mut c_char, room: c_int, device: c_int) {
+        let name = machine().and(ordinal(device)).map(|_| "CUDA stand-in")?;
+        put_string(out, &name[..name.len().min(room as usize - 1)])
+    }
+    fn cuDeviceGetAttribute(out: *mut c_int, attribute: CUdevice_attribute, device: c_int) {
+        put(out, contexts::attribute(attribute, machine().and(ordinal(device))?))
+    }
+    fn cuDeviceTotalMem_v2(out: *mut usize, device: c_int) {
+        put(out, machine().and(ordinal(device)).map(|_| memory::capacity())?)
+    }
+
+    fn cuDevicePrimaryCtxRetain(out: *mut CUcontext, device: c_int) {
+        machine()?.retained[ordinal(device)?] += 1;
+        put(out, handle(contexts::context_of(ordinal(device)?)))
+    }
+    fn cuDevicePrimaryCtxRelease_v2(device: c_int) { ordinal(device).map(|device| lock().release(device)) }
+    fn cuCtxPushCurrent_v2(context: CUcontext) {
+        lock().push(context.addr());
+        Ok(())
+    }
+    fn cuCtxPopCurrent_v2(out: *mut CUcontext) { put(out, handle(contexts::pop()?)) }
+    fn cuCtxGetCurrent(out: *mut CUcontext) { put(out, handle(contexts::current_device().map_or(0, contexts::context_of))) }
+    fn cuDeviceCanAccessPeer(out: *mut c_int, device: c_int, peer: c_int) {
+        put(out, (machine().and(ordinal(device))? != ordinal(peer)?).into())
+    }
+    fn cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint) {
+        let machine = machine()?;
+        require!(flags == 0 && machine.device()? != machine.device_of(peer.addr()), "a device cannot be its own peer");
+        Ok(())
+    }
+
+    fn cuMemAlloc_v2(out: *mut u64, bytes: usize) {
+        let mut machine = machine()?;
+        let device = machine.device()?;
+        put(out, machine.memory.allocate(Some(device), bytes)?)
+    }
+    fn cuMemFree_v2(address: u64) {
+        let machine = &mut *machine()?;
+        machine.device().map(|device| machine.memory.free(Some(device), address, &machine.host))
+    }
+    fn cuMemHostAlloc(out: *mut *mut c_void, bytes: usize, flags: c_uint) {
+        let mapped_everywhere = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        require!(flags == mapped_everywhere, "only pinned memory that is mapped for all devices is modelled");
+        let mut machine = machine()?;
+        machine.device()?;
+        put(out, machine.memory.allocate(None, bytes)? as *mut c_void)
+    }
+    fn cuMemFreeHost(address: *mut c_void) {
+        let machine = &mut *machine()?;
+        machine.device().map(|_| machine.memory.free(None, address as u64, &machine.host))
+    }
+
+    fn cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: CUstream) {
+        let mut machine = machine()?;
+        let end = End::PinnedOr(machine.device()?);
+        machine.copy((to, end), (from, end), bytes, stream.addr())
+    }
+    fn cuMemcpyPeerAsync(to: u64, to_in: CUcontext, from: u64, from_in: CUcontext, bytes: usize, stream: CUstream) {
+        let mut machine = machine()?;
+        let [to_end, from_end] = [to_in, from_in].map(|context| End::Device(machine.device_of(context.addr())));
+        machine.copy((to, to_end), (from, from_end), bytes, stream.addr())
+    }
+    fn cuMemsetD32Async(to: u64, word: c_uint, words: usize, stream: CUstream) {
+        machine()?.fill(to, word, words, stream.addr())
+    }
+
+    fn cuStreamCreate(out: *mut CUstream, flags: c_uint) {
+        let non_blocking = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as c_uint;
+        require!(flags == non_blocking, "streams that wait for the legacy stream are not modelled");
+        let mut machine = machine()?;
+        let index = machine.add_stream(false)?;
+        put(out, handle(machine.create(Object::Stream(index))?))
+    }
+    fn cuStreamDestroy_v2(stream: CUstream) {
+        machine()?.destroy(stream.addr(), |object| matches!(object, Object::Stream(_)))
+    }
+    fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint) {
+        require!(flags == 0, "waits with flags are not modelled");
+        let mut machine = machine()?;
+        let index = machine.stream(stream.addr())?;
+        machine.recorded(event.addr()).map_or(Ok(()), |record| machine.wait_for(index, &record))
+    }
+    fn cuStreamSynchronize(stream: CUstream) {
+        let mut machine = machine()?;
+        let record = machine.stream(stream.addr()).and_then(|index| machine.end_of(index))?;
+        drop(machine);
+        wait(&record)
+    }
+
+    fn cuEventCreate(out: *mut CUevent, flags: c_uint) {
+        let is_timed = flags & sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint == 0;
+        put(out, handle(machine()?.create(Object::Event { last: None, is_timed })?))
+    }
+    fn cuEventElapsedTime_v2(out: *mut f32, start: CUevent, end: CUevent) {
+        put(out, machine()?.elapsed(start.addr(), end.addr())?.as_secs_f32() * 1e3)
+    }
+    fn cuEventDestroy_v2(event: CUevent) {
+        machine()?.destroy(event.addr(), |object| matches!(object, Object::Event { .. }))
+    }
+    fn cuEventRecord(event: CUevent, stream: CUstream) { machine()?.record(event.addr(), stream.addr()) }
+    fn cuEventQuery(event: CUevent) {
+        let Some(record) = machine()?.recorded(event.addr()) else { return Ok(()) };
+        if progress::is_due(&record) { progress::synchronise(&record) } else { Err(Code::CUDA_ERROR_NOT_READY) }
+    }
+    fn cuEventSynchronize(event: CUevent) {
+        let Some(record) = machine()?.recorded(event.addr()) else { return Ok(()) };
+        wait(&record)
+    }
+
+    fn cuModuleLoadData(out: *mut CUmodule, image: *const c_void) {
+        machine()?.device()?;
+        let module = Module::load(&string(image.cast()))?;
+        put(out, handle(machine()?.create(Object::Module(module, HashMap::new()))?))
+    }
+    fn cuModuleUnload(module: CUmodule) { machine()?.unload(module.addr()) }
+    fn cuModuleGetFunction(out: *mut CUfunction, module: CUmodule, name: *const c_char) {
+        put(out, handle(machine()?.function(module.addr(), string(name))?))
+    }
+    fn cuLaunchKernel(
+        function: CUfunction,
+        blocks: c_uint, blocks_y: c_uint, blocks_z: c_uint,
+        threads: c_uint, threads_y: c_uint, threads_z: c_uint,
+        shared_bytes: c_uint, stream: CUstream, arguments: *mut *mut c_void, extra: *mut *mut c_void,
+    ) {
+        let is_modelled = [blocks_y, blocks_z, threads_y, threads_z] == [1; 4] && shared_bytes == 0 && extra.is_null();
+        require!(is_modelled, "only one-dimensional launches with static shared memory are modelled");
+        let mut machine = machine()?;
+        let Object::Function { module, kernel } = machine.own_object(function.addr())? else {
+            violation!("a handle is no function")
+        };
+        let values = (0..kernel.parameters()).map(|index| arguments.add(index).read().cast::<u64>().read()).collect();
+        let job = Job { module: Some(*module), ..kernel.clone().job(blocks, threads, values)? };
+        machine.submit(stream.addr(), job)
+    }
+
+    fn cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode) {
+        machine()?.begin_capture(stream.addr(), mode)
+    }
+    fn cuStreamEndCapture(stream: CUstream, out: *mut CUgraph) { put(out, handle(machine()?.end_capture(stream.addr())?)) }
+    fn cuGraphDestroy(graph: CUgraph) { machine()?.destroy(graph.addr(), |object| matches!(object, Object::Graph(_))) }
+    fn cuGraphInstantiateWithFlags(out: *mut CUgraphExec, graph: CUgraph, flags: u64) {
+        require!(flags == 0, "instantiating with flags is not modelled");
+        put(out, handle(machine()?.instantiate(graph.addr())?))
+    }
+    fn cuGraphLaunch(executable: CUgraphExec, stream: CUstream) {
+        machine()?.launch_graph(executable.addr(), stream.addr())
+    }
+    fn cuGraphExecDestroy(executable: CUgraphExec) {
+        machine()?.destroy(executable.addr(), |object| matches!(object, Object::Executable(_)))
+    }
+}
