@@ -16,8 +16,6 @@
 //! allocation and free of every case, and lets cases fail or hold back single copies and launches. A bare
 //! [client](Subject::client), such as a loaded plugin, runs the cases that need no probe and skips the rest.
 
-#![allow(dead_code, unused_imports)]
-
 mod case;
 mod cases;
 mod context;

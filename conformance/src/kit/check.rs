@@ -3,9 +3,9 @@
 use std::fmt::{Debug, Display};
 use std::time::{Duration, Instant};
 
-use pjrt_core::{Buffer, Error, ErrorCode, Event, Result};
+use pjrt_core::{Buffer, Error, ErrorCode, Event, ExternalReference, MemorySpace, Outputs, Result};
 
-use super::Reading;
+use super::{Reading, integers, low_bits};
 use crate::{Stop, Verdict, ensure, settings};
 
 /// Like `ensure!`, but reports the line that called the expectation.
@@ -73,6 +73,24 @@ pub fn holds_bytes(buffer: &dyn Buffer, expected: &[u8]) -> Verdict {
     same(&Reading::start(buffer)?.finish()??, expected, format_args!("the bytes of {}", buffer.shape()))
 }
 
+/// As [`holds_bytes`], whatever the spare bits of sub-byte elements are.
+#[track_caller]
+pub fn holds_low_bits(buffer: &dyn Buffer, expected: &[u8]) -> Verdict {
+    let masked = |bytes: &[u8]| bytes.iter().map(|byte| byte & low_bits(buffer.shape().element())).collect::<Vec<_>>();
+    same(&masked(&try_read(buffer)??), &masked(expected), format_args!("the bytes of {}", buffer.shape()))
+}
+
+/// Reads referenced memory whose contents are ready, if the host can.
+#[track_caller]
+pub fn holds_on_host(reference: &ExternalReference, memory: &MemorySpace, expected: &[i32]) -> Verdict {
+    if !memory.description().host_accessible {
+        return Ok(());
+    }
+    // SAFETY: the reference keeps the memory allocated and unchanged, and the host may read it.
+    let bytes = unsafe { std::slice::from_raw_parts(reference.address().as_ptr(), reference.size()) };
+    same(&integers(bytes), expected, "the referenced memory")
+}
+
 /// The error of a call that must fail with `code`.
 #[track_caller]
 pub fn refused<T>(result: Result<T>, code: ErrorCode, what: impl Display) -> Verdict<Error> {
@@ -113,10 +131,44 @@ pub fn fails_with(event: &Event, original: &Error) -> Verdict {
 /// A download's bytes, or its error from the call or from its event.
 #[track_caller]
 pub fn try_read(buffer: &dyn Buffer) -> Verdict<Result<Vec<u8>>> {
-    match Reading::start(buffer) {
+    finished(Reading::start(buffer))
+}
+
+#[track_caller]
+pub fn try_read_raw(buffer: &dyn Buffer, offset: usize, bytes: usize) -> Verdict<Result<Vec<u8>>> {
+    finished(Reading::raw(buffer, offset, bytes))
+}
+
+/// The bytes of a buffer that a call has made, or the first error on the way to them.
+#[track_caller]
+pub fn read_result(made: Result<Box<dyn Buffer>>) -> Verdict<Result<Vec<u8>>> {
+    finished(made.and_then(|buffer| Reading::start(&buffer)))
+}
+
+#[track_caller]
+pub fn finished(started: Result<Reading>) -> Verdict<Result<Vec<u8>>> {
+    match started {
         Ok(reading) => reading.finish(),
         Err(error) => Ok(Err(error)),
     }
+}
+
+/// What rule L9 allows of a use that races with a delete or a donation.
+#[track_caller]
+pub fn right_or_deleted(read: Result<Vec<u8>>, expected: &[i32]) -> Verdict {
+    match read {
+        Err(error) if is_about_deletion(&error) => Ok(()),
+        read => same(&integers(&read?), expected, "the result of a racing use"),
+    }
+}
+
+/// Every output and the completion event give the error.
+#[track_caller]
+pub fn all_poisoned(outputs: &Outputs, original: &Error) -> Verdict {
+    for output in &outputs.buffers {
+        poisoned(output, original)?;
+    }
+    fails_with(&outputs.done, original)
 }
 
 /// Both the ready event and a download give the error.

@@ -4,14 +4,15 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use pjrt_core::{
-    Buffer, Client, Device, DevicePtr, Error, ErrorCode, ExecuteOptions, HostData, LoadedExecutable, MemoryKind,
-    MemorySpace, MemoryStats, Outputs, Result, Shape, TransferManager,
+    Buffer, Client, Device, DevicePtr, Error, ErrorCode, ExecuteOptions, ExternalReference, HostData, LoadedExecutable,
+    MemoryKind, MemorySpace, MemoryStats, Outputs, Result, Shape, TransferManager, View,
 };
 
-use super::{LEN, eventually, holds, ready, values, vector};
+use super::{LEN, eventually, holds, holds_on_host, ready, values, vector};
 use crate::probe::Probe;
 use crate::{Stop, Verdict};
 
+#[derive(Clone)]
 pub struct Fixture {
     pub client: Arc<dyn Client>,
     probe: Option<Probe>,
@@ -49,6 +50,11 @@ impl Fixture {
     /// The memory spaces of the first two devices.
     pub fn memories(&self) -> Vec<MemorySpace> {
         self.devices().iter().take(2).flat_map(Device::memory_spaces).collect()
+    }
+
+    /// Those of them that are not the default.
+    pub fn other_memories(&self) -> Vec<MemorySpace> {
+        self.memories().split_off(1)
     }
 
     /// A ready buffer of [`values`].
@@ -113,6 +119,17 @@ impl Fixture {
     pub fn address(&self, buffer: &dyn Buffer) -> Verdict<DevicePtr> {
         ready(buffer)?;
         Ok(buffer.external_reference()?.address())
+    }
+
+    /// Reads referenced default memory whose contents are ready, through a view if the host cannot.
+    #[track_caller]
+    pub fn holds_at(&self, reference: &ExternalReference, expected: &[i32]) -> Verdict {
+        let memory = self.default_memory();
+        if memory.description().host_accessible {
+            return holds_on_host(reference, &memory, expected);
+        }
+        // SAFETY: the reference keeps the memory unchanged, and outlives the view and its download.
+        holds(&self.create_view(unsafe { View::read_only(reference.address(), vector(), memory) })?, expected)
     }
 }
 

@@ -26,6 +26,12 @@ impl Calls {
         move || calls.record()
     }
 
+    /// Counts the calls of a callback on `event`.
+    pub fn watch(&self, event: &Event) {
+        let calls = self.clone();
+        event.on_ready(move |_| calls.record());
+    }
+
     pub fn record(&self) {
         self.0.fetch_add(1, Ordering::AcqRel);
     }

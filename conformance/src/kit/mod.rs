@@ -4,13 +4,17 @@ mod check;
 mod fixture;
 mod host;
 pub mod programs;
+#[cfg(unix)]
+mod unix;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use check::*;
 pub use fixture::{Fixture, Gate, launch, run1};
 pub use host::{Calls, Foreign, Reading, SEMANTICS, Source, ZERO_COPY, integers};
-use pjrt_core::{ElementType, Error, ErrorCode, Shape};
+use pjrt_core::{Buffer, ElementType, Error, ErrorCode, Shape};
+#[cfg(unix)]
+pub use unix::{GuardedPages, in_forked_child};
 
 /// The length of the array of `i32` that most cases use.
 pub const LEN: usize = 64;
@@ -51,6 +55,41 @@ pub fn bytes_of(values: &[i32]) -> &[u8] {
 /// An error that no runtime would make up.
 pub fn poison(name: &str) -> Error {
     Error::new(ErrorCode::DataLoss, format!("the {name} test poison"))
+}
+
+/// The error that the probe's failures have.
+pub fn injected() -> Error {
+    Error::internal(crate::probe::INJECTED)
+}
+
+/// More bytes than any address space has.
+pub fn too_large() -> Shape {
+    shape_of(ElementType::U8, &[1 << 58])
+}
+
+pub fn tensor_type(shape: &Shape) -> String {
+    format!("tensor<{shape}>")
+}
+
+/// Bytes with no short period. A shorter run is the start of a longer one.
+pub fn noise(len: usize) -> Vec<u8> {
+    (1..=len as u32).map(|index| (index.wrapping_mul(0x9e37_79b1) >> 23) as u8).collect()
+}
+
+/// The bits of a host byte that belong to an element.
+pub fn low_bits(element: ElementType) -> u8 {
+    u8::MAX >> 8_usize.saturating_sub(element.bits())
+}
+
+/// The offset of each element of an array with these strides, in row-major order.
+pub fn offsets(dims: &[usize], strides: &[isize]) -> Vec<isize> {
+    dims.iter().zip(strides).fold(vec![0], |outer, (&dim, stride)| {
+        outer.iter().flat_map(|start| (0..dim.cast_signed()).map(move |index| start + index * stride)).collect()
+    })
+}
+
+pub fn borrow_all(buffers: &[Box<dyn Buffer>]) -> Vec<&dyn Buffer> {
+    buffers.iter().map(|buffer| &**buffer).collect()
 }
 
 /// Runs `work` on `count` threads that start together, and gives what each returns.

@@ -23,6 +23,8 @@ pub fn with_signature(name: &str, signature: &str, body: &str) -> String {
 pub const KEPT: &str = "";
 pub const INTO_FIRST: &str = "tf.aliasing_output = 0 : i32";
 pub const INTO_SECOND: &str = "tf.aliasing_output = 1 : i32";
+pub const IN_PINNED_MEMORY: &str = r#"mhlo.memory_kind = "pinned_host""#;
+pub const TOKEN: &str = "!stablehlo.token";
 pub const SUM: &str = "%sum = stablehlo.add %a0, %a1 : VECTOR";
 
 /// `a + b`.
@@ -60,4 +62,28 @@ pub fn identity(types: &[String]) -> String {
         &format!("({parameters}) -> ({types})"),
         &format!("return {} : {types}", names.join(", ")),
     )
+}
+
+/// `a + b` plus the total of that, which takes a temporary.
+pub fn add_total() -> String {
+    let body = format!(
+        "{SUM}
+    %zero = stablehlo.constant dense<0> : tensor<i32>
+    %total = stablehlo.reduce(%sum init: %zero) applies stablehlo.add across dimensions = [0]
+      : (VECTOR, tensor<i32>) -> tensor<i32>
+    %totals = stablehlo.broadcast_in_dim %total, dims = [] : (tensor<i32>) -> VECTOR
+    %out = stablehlo.add %sum, %totals : VECTOR"
+    );
+    module("add_total", &[KEPT, KEPT], &body, &["%out"])
+}
+
+pub fn expected_of_add_total(a: &[i32], b: &[i32]) -> Vec<i32> {
+    let sum = super::sum(a, b);
+    super::sum(&sum, &[sum.iter().copied().fold(0, i32::wrapping_add); LEN])
+}
+
+/// Takes nothing, and returns a token.
+pub fn new_token() -> String {
+    let body = format!("%token = stablehlo.create_token : {TOKEN}\n    return %token : {TOKEN}");
+    with_signature("new_token", &format!("() -> {TOKEN}"), &body)
 }

@@ -47,10 +47,6 @@ impl Ledger {
         self.live
     }
 
-    pub fn is_live(&self, address: DevicePtr) -> bool {
-        self.entries.get(&address).is_some_and(|entry| !entry.is_freed)
-    }
-
     /// The last block that has a byte in `span`.
     fn overlapping(&mut self, (address, bytes): Span) -> Option<&mut Entry> {
         let (_, entry) = self.entries.range_mut(..address.byte_add(bytes)).next_back()?;

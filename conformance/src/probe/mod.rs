@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex};
 
 pub use backend::Disguise;
 pub use faults::{Call, Failure, INJECTED};
+use pjrt_core::Result;
 use pjrt_core::backend::Backend;
-use pjrt_core::{DevicePtr, Result};
 pub use queue::Hold;
 
 use crate::kit::{eventually, lock};
@@ -53,10 +53,6 @@ impl Probe {
 
     pub fn live_allocations(&self) -> usize {
         lock(&self.0.ledger).live_allocations()
-    }
-
-    pub fn is_live(&self, address: DevicePtr) -> bool {
-        lock(&self.0.ledger).is_live(address)
     }
 
     pub fn frees(&self) -> usize {

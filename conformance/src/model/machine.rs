@@ -1,0 +1,357 @@
+//! Making each operation on the subject and on the model.
+
+use std::sync::Arc;
+
+use pjrt_core::{
+    Buffer, Device, ErrorCode, Event, ExecuteOptions, HostBufferSemantics, LoadedExecutable, MemorySpace, Promise,
+    Result,
+};
+
+use super::bench::Bench;
+use super::expectation::{Awaited, AwaitedKind, Debt, Gates, Value, could_be_injected};
+use super::scenario::{Choice, Ending, Execution, Operation};
+use crate::Verdict;
+use crate::kit::*;
+use crate::probe::{Held, Probe};
+
+struct Slot {
+    buffer: Box<dyn Buffer>,
+    value: Value,
+    is_deleted: bool,
+    /// The gates that earlier readers of its memory may wait for.
+    readers: Gates,
+}
+
+enum Opener {
+    Transfer(Gate),
+    Dependency(Promise),
+}
+
+struct ClosedGate {
+    step: i32,
+    ending: Ending,
+    opener: Opener,
+}
+
+/// `None` if an operation found nothing to work on.
+type Applied = Option<Verdict>;
+
+pub struct Machine<'a> {
+    /// First, so that a failed scenario releases the held work before it drops anything else.
+    held: Option<Held>,
+    client: Option<Fixture>,
+    executables: Vec<Option<Arc<dyn LoadedExecutable>>>,
+    memories: Vec<MemorySpace>,
+    probe: Option<Probe>,
+    owner: &'a Fixture,
+    has_faults: bool,
+    /// Also the seed of the values that this step makes.
+    step: i32,
+    slots: Vec<Slot>,
+    gates: Vec<ClosedGate>,
+    awaited: Vec<Awaited>,
+    debts: Vec<Debt>,
+    launch_ids: Vec<(Device, u64)>,
+}
+
+fn index<T>(items: &[T], choice: Choice) -> Option<usize> {
+    usize::from(choice).checked_rem(items.len())
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(Bench { client, executables }: Bench, owner: &'a Fixture, has_faults: bool) -> Self {
+        Self {
+            held: None,
+            memories: client.memories(),
+            probe: client.probe().ok(),
+            client: Some(client),
+            executables: executables.into_iter().map(Some).collect(),
+            owner,
+            has_faults,
+            step: 0,
+            slots: Vec::new(),
+            gates: Vec::new(),
+            awaited: Vec::new(),
+            debts: Vec::new(),
+            launch_ids: Vec::new(),
+        }
+    }
+
+    /// Gives the number of operations that found something to work on.
+    pub fn run(mut self, operations: &[Operation]) -> Verdict<usize> {
+        let mut applied = 0;
+        for &operation in operations {
+            if let Some(verdict) = self.apply(operation) {
+                verdict
+                    .and_then(|()| self.check_state())
+                    .map_err(|stop| stop.during(format_args!("step {}", self.step)))?;
+                applied += 1;
+            }
+            self.step += 1;
+        }
+        self.finish().map_err(|stop| stop.during("at the end"))?;
+        Ok(applied)
+    }
+
+    fn apply(&mut self, operation: Operation) -> Applied {
+        match operation {
+            Operation::Upload { semantics, is_aligned, memory } => return self.upload(semantics, is_aligned, memory),
+            Operation::View { is_mutable } => return self.client.clone().map(|client| self.view(&client, is_mutable)),
+            Operation::ErrorBuffer { memory } => {
+                let made = self.client.as_ref()?.create_error_buffer(poison("given"), &vector(), &self.memory(memory));
+                return Some(self.keep(made, Value { causes: vec![poison("given")], ..Value::of(0) }).map(drop));
+            }
+            Operation::Gated { memory, ending } => return self.gated(memory, ending),
+            Operation::ControlDependency { buffer, ending } => {
+                return self.pick(buffer).map(|at| self.depend(at, ending));
+            }
+            Operation::EndGate(choice) => return index(&self.gates, choice).map(|at| self.end_gate(at)),
+            Operation::Copy { buffer, memory } => return self.pick(buffer).map(|at| self.copy(at, memory)),
+            Operation::Execute(execution) => return self.execute(execution),
+            Operation::PoisonLaunch(choice) => return self.poison_launch(choice),
+            Operation::Reference(choice) => return self.pick(choice).map(|at| self.reference(at)),
+            Operation::Download(choice) => return self.pick(choice).map(|at| self.download(at)),
+            Operation::Watch(choice) => self.watch(choice)?,
+            Operation::Await(choice) => return self.finish_one(choice),
+            Operation::DropFuture(choice) => drop(self.awaited.remove(index(&self.awaited, choice)?)),
+            Operation::Delete(choice) => {
+                let at = self.pick(choice)?;
+                self.slots[at].buffer.delete();
+                self.slots[at].is_deleted = true;
+            }
+            Operation::DropBuffer(choice) => drop(self.slots.remove(index(&self.slots, choice)?)),
+            Operation::DropExecutable(routine) => drop(self.executables[routine as usize].take()?),
+            Operation::DropClient => drop(self.client.take()?),
+            Operation::Hold(hold) => self.held = Some(self.probe.as_ref().filter(|_| self.held.is_none())?.hold(hold)),
+            Operation::ReleaseOne(choice) => self.held.as_ref()?.release_one(choice.into()),
+            Operation::ReleaseAll => drop(self.held.take()?),
+        }
+        Some(Ok(()))
+    }
+
+    fn check_state(&self) -> Verdict {
+        for slot in &self.slots {
+            equal(slot.buffer.is_deleted(), slot.is_deleted, "whether a buffer is deleted")?;
+        }
+        let closed = self.closed_gates();
+        self.awaited.iter().try_for_each(|awaited| awaited.check_not_early(closed))
+    }
+
+    fn finish(mut self) -> Verdict {
+        for at in 0..self.slots.len() {
+            self.download(at)?;
+        }
+        self.slots.clear();
+        while !self.gates.is_empty() {
+            self.end_gate(self.gates.len() / 2)?;
+        }
+        self.held = None;
+        self.awaited.drain(..).try_for_each(|awaited| awaited.finish(self.has_faults))?;
+        self.debts.iter().try_for_each(Debt::check)
+    }
+
+    fn closed_gates(&self) -> Gates {
+        self.gates.iter().fold(0, |gates, gate| gates | 1 << gate.step)
+    }
+
+    /// Half of the choices give the default memory, so that most buffers can meet in a launch.
+    fn memory(&self, choice: Choice) -> MemorySpace {
+        self.memories[usize::from(choice.saturating_sub(128)) % self.memories.len()].clone()
+    }
+
+    fn pick(&self, choice: Choice) -> Option<usize> {
+        self.pick_where(choice, |_| true)
+    }
+
+    /// Mostly a valid buffer that suits, and now and then any.
+    fn pick_where(&self, choice: Choice, suits: impl Fn(usize) -> bool) -> Option<usize> {
+        let is_candidate = |at: &usize| choice >= 240 || (!self.slots[*at].is_deleted && suits(*at));
+        let candidates: Vec<_> = (0..self.slots.len()).rev().filter(is_candidate).collect();
+        Some(candidates[index(&candidates, choice)?])
+    }
+
+    /// What a valid call gave, or `None` if it met an injected fault.
+    fn accepted<T>(&self, result: Result<T>) -> Verdict<Option<T>> {
+        match result {
+            Err(error) if self.has_faults && could_be_injected(&error) => Ok(None),
+            result => Ok(Some(result?)),
+        }
+    }
+
+    /// An invalid call may meet an injected fault before it is found out.
+    fn refused<T>(&self, result: Result<T>, what: &str) -> Verdict {
+        match result {
+            Err(error) if self.has_faults && could_be_injected(&error) => Ok(()),
+            result => rejected(result, what).map(drop),
+        }
+    }
+
+    /// As [`accepted`](Self::accepted), for a call that reads a buffer, and must be refused if that is deleted.
+    fn read<T>(&mut self, at: usize, call: impl FnOnce(&dyn Buffer) -> Result<T>) -> Verdict<Option<(T, Value)>> {
+        let slot = &mut self.slots[at];
+        let (result, value) = (call(&slot.buffer), slot.value.clone());
+        if slot.is_deleted {
+            return mentions(&rejected(result, "a use of a deleted buffer")?, "deleted or donated").map(|()| None);
+        }
+        Ok(self.accepted(result)?.map(|success| (success, value)))
+    }
+
+    fn push(&mut self, buffer: Box<dyn Buffer>, value: Value) {
+        self.slots.push(Slot { buffer, value, is_deleted: false, readers: 0 });
+    }
+
+    /// Tells whether the buffer was made.
+    fn keep(&mut self, made: Result<Box<dyn Buffer>>, value: Value) -> Verdict<bool> {
+        Ok(self.accepted(made)?.map(|buffer| self.push(buffer, value)).is_some())
+    }
+
+    fn upload(&mut self, semantics: HostBufferSemantics, is_aligned: bool, memory: Choice) -> Applied {
+        let source = Source::at_offset(self.step, usize::from(!is_aligned));
+        let made =
+            self.client.as_ref()?.buffer_from_host(source.data(semantics), &vector(), &self.memory(memory), None);
+        Some(self.keep(made, Value::of(self.step)).map(|is_made| {
+            self.debts.push(if is_made { Debt::CalledOnce } else { Debt::NeverCalled }(source.done.clone()));
+            if semantics != HostBufferSemantics::MutableZeroCopy {
+                self.debts.push(Debt::UnchangedSource(source, self.step));
+            }
+        }))
+    }
+
+    fn view(&mut self, client: &Fixture, is_mutable: bool) -> Verdict {
+        let (foreign, memory) = (Foreign::new(self.owner, self.step)?, client.default_memory());
+        let view = if is_mutable { foreign.mutable(memory) } else { foreign.read_only(memory) };
+        self.push(client.create_view(view)?, Value::of(self.step));
+        self.debts.push(Debt::CalledOnce(foreign.released.clone()));
+        // Mutable memory goes back to its owner with the release, and the next view overwrites it.
+        self.debts.extend((!is_mutable).then_some(Debt::UnchangedForeign(foreign, self.step)));
+        Ok(())
+    }
+
+    fn gated(&mut self, memory: Choice, ending: Ending) -> Applied {
+        let made = self.client.as_ref()?.gated_in(&self.memory(memory));
+        Some(self.accepted(made).map(|made| {
+            let Some((gate, buffer)) = made else { return };
+            self.push(buffer, Value::of(self.step).behind(1 << self.step, ending));
+            self.gates.push(ClosedGate { step: self.step, ending, opener: Opener::Transfer(gate) });
+        }))
+    }
+
+    fn depend(&mut self, at: usize, ending: Ending) -> Verdict {
+        let (promise, dependency) = Event::pending();
+        if let Some((buffer, mut value)) = self.read(at, |buffer| buffer.donate_with_control_dependency(dependency))? {
+            self.slots[at].is_deleted = true;
+            value.may_need |= self.slots[at].readers;
+            self.push(buffer, value.behind(1 << self.step, ending));
+            self.gates.push(ClosedGate { step: self.step, ending, opener: Opener::Dependency(promise) });
+        }
+        Ok(())
+    }
+
+    fn end_gate(&mut self, at: usize) -> Verdict {
+        let ClosedGate { step, ending, opener } = self.gates.remove(at);
+        match (opener, ending) {
+            (_, Ending::IsDropped) => {}
+            (Opener::Transfer(gate), Ending::Succeeds) => drop(self.accepted(gate.open(step))?),
+            (Opener::Transfer(gate), Ending::Fails) => gate.fail(&poison("gate's"))?,
+            (Opener::Dependency(promise), Ending::Succeeds) => promise.resolve(Ok(())),
+            (Opener::Dependency(promise), Ending::Fails) => promise.resolve(Err(poison("gate's"))),
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, at: usize, memory: Choice) -> Verdict {
+        let memory = self.memory(memory);
+        let copied = self.read(at, |buffer| buffer.copy_to_memory(&memory))?;
+        copied.into_iter().for_each(|(copy, value)| self.push(copy, value));
+        Ok(())
+    }
+
+    fn execute(&mut self, execution: Execution) -> Applied {
+        let Execution { routine, arguments: choices, keeps_first, mode, has_id } = execution;
+        let executable = self.executables[routine as usize].clone()?;
+        let first = self.pick(choices[0])?;
+        let device = self.slots[first].buffer.device();
+        let second = self.pick_where(choices[1], |at| at != first && self.slots[at].buffer.device() == device)?;
+        let kept = if keeps_first { &[0][..] } else { &[] };
+        let mut options = ExecuteOptions::default().on_device(&device).with_mode(mode).with_non_donatable(kept);
+        options.launch_id = has_id.then_some(self.step as u64);
+        let donated = [routine.aliased()[0] && !keeps_first, routine.aliased()[1]];
+
+        let arguments = [first, second].map(|at| &self.slots[at]);
+        let launched = launch(&*executable, &arguments.map(|slot| &*slot.buffer), &options);
+        let is_misused = arguments.iter().any(|slot| slot.is_deleted || slot.buffer.device() != device)
+            || (first == second && donated.contains(&true));
+        if is_misused {
+            return Some(self.refused(launched, "a launch with a deleted, misplaced or twice donated argument"));
+        }
+        let [left, right] = arguments.map(|slot| slot.value.clone());
+        Some(self.accepted(launched).map(|outputs| {
+            let Some(outputs) = outputs else { return };
+            let mut value = left.after(&right);
+            value.may_be_cancelled |= has_id;
+            self.launch_ids.extend(options.launch_id.map(|id| (device, id)));
+            for (at, _) in [first, second].into_iter().zip(donated).filter(|(_, is_donated)| *is_donated) {
+                self.slots[at].is_deleted = true;
+                value.may_need |= self.slots[at].readers;
+            }
+            [first, second].into_iter().for_each(|at| self.slots[at].readers |= value.may_need);
+            let repeated = routine.repeated().map(|at| [&left, &right][at].contents.clone());
+            let results = [sum(&left.contents, &right.contents)].into_iter().chain(repeated);
+            for (buffer, contents) in outputs.buffers.into_iter().zip(results) {
+                self.push(buffer, Value { contents, ..value.clone() });
+            }
+            self.awaited.push(Awaited { value, kind: AwaitedKind::Event(outputs.done) });
+        }))
+    }
+
+    /// The launch may have finished, so the model allows both outcomes.
+    fn poison_launch(&mut self, choice: Choice) -> Applied {
+        let (device, id) = self.launch_ids.remove(index(&self.launch_ids, choice)?);
+        match self.client.as_ref()?.poison_launch(&device, id, poison("cancelling")) {
+            Err(error) if error.code() == ErrorCode::Unimplemented => None,
+            result => Some(result.map(drop).map_err(Into::into)),
+        }
+    }
+
+    fn reference(&mut self, at: usize) -> Verdict {
+        // An error buffer has no memory to refer to.
+        if !self.slots[at].value.causes.is_empty() {
+            return Ok(());
+        }
+        let taken = self.read(at, |buffer| {
+            let (memory, ready) = (buffer.memory().clone(), buffer.ready_event());
+            Ok(AwaitedKind::Reference { reference: buffer.external_reference()?, memory, ready })
+        })?;
+        self.awaited.extend(taken.map(|(kind, value)| Awaited { value, kind }));
+        Ok(())
+    }
+
+    fn download(&mut self, at: usize) -> Verdict {
+        if self.slots[at].is_deleted {
+            return mentions(&rejected(try_read(&self.slots[at].buffer)?, "a download")?, "deleted or donated");
+        }
+        let started = self.read(at, Reading::start)?;
+        self.awaited.extend(started.map(|(reading, value)| Awaited { value, kind: AwaitedKind::Download(reading) }));
+        Ok(())
+    }
+
+    fn watch(&mut self, choice: Choice) -> Option<()> {
+        let slot = Some(&self.slots[self.pick(choice)?]).filter(|slot| !slot.is_deleted)?;
+        let (event, calls) = (slot.buffer.ready_event(), Calls::default());
+        calls.watch(&event);
+        self.awaited.push(Awaited { value: slot.value.clone(), kind: AwaitedKind::Event(event) });
+        self.debts.push(Debt::CalledOnce(calls));
+        Some(())
+    }
+
+    /// Waits for one of the things that nothing holds back.
+    fn finish_one(&mut self, choice: Choice) -> Applied {
+        let closed = self.closed_gates();
+        let can_finish = |at: &usize| match &self.awaited[*at] {
+            awaited if self.held.is_some() => awaited.event().is_ready(),
+            awaited => awaited.value.may_need & closed == 0,
+        };
+        let candidates: Vec<_> = (0..self.awaited.len()).filter(can_finish).collect();
+        Some(self.awaited.remove(candidates[index(&candidates, choice)?]).finish(self.has_faults))
+    }
+}
