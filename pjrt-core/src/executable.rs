@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Alias, Buffer, Device, DeviceAssignment, Error, Event, MemoryKind, Result, Shape};
+use crate::{Alias, Buffer, Device, DeviceAssignment, Error, Event, MemoryKind, Profile, Result, Shape};
 
 /// A compiled program, loaded on its devices. Any number of threads may launch it at once.
 ///
@@ -121,6 +121,8 @@ pub struct ExecuteOptions {
     pub launch_id: Option<u64>,
     /// Which thread runs the launch.
     pub mode: ExecutionMode,
+    /// Collects the time of each kernel, by the time that the launch has ended.
+    pub profile: Option<Profile>,
 }
 
 impl ExecuteOptions {
@@ -146,6 +148,12 @@ impl ExecuteOptions {
     #[must_use]
     pub fn with_mode(self, mode: ExecutionMode) -> Self {
         Self { mode, ..self }
+    }
+
+    /// Sets [`profile`](Self::profile).
+    #[must_use]
+    pub fn with_profile(self, profile: &Profile) -> Self {
+        Self { profile: Some(profile.clone()), ..self }
     }
 }
 

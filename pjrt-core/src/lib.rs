@@ -1,4 +1,48 @@
 //! PJRT's client, buffer and executable traits, with the lifetime rules that every backend shares.
+//!
+//! A backend crate such as `pjrt-cpu` gives an `Arc<dyn Client>`. From there on, a program is the same for all of them:
+//!
+//! ```
+//! use pjrt_core::{Client, Result};
+//!
+//! async fn add(client: &dyn Client) -> Result<Vec<f32>> {
+//!     let executable = client.compile_mlir(
+//!         "func.func @main(%x: tensor<2xf32>, %y: tensor<2xf32>) -> tensor<2xf32> {
+//!            %sum = stablehlo.add %x, %y : tensor<2xf32>
+//!            return %sum : tensor<2xf32>
+//!          }",
+//!     )?;
+//!     let (x, y) = (client.upload(&[1f32, 2.], [2])?, client.upload(&[10f32, 20.], [2])?);
+//!     let results = executable.run(&[&x, &y])?;
+//!     results[0].to_vec().await // or `.wait()`: no async runtime is needed
+//! }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Upload without a copy, or with strides | [`HostData`], [`lend`] |
+//! | Fill buffers after handing them out | [`TransferManager`] |
+//! | Donate arguments, or launch on several devices | [`LoadedExecutable::execute`], [`CompileOptions`] |
+//! | Wait, await or be called back | [`Event`] |
+//! | Share memory with another library | [`DlpackTensor`], [`View`], [`ExternalReference`] |
+//! | Limit memory, or see where time goes | [`ClientOptions`], [`MemoryStats`], [`Profile`] |
+//! | Support new hardware | [`backend`] |
+//!
+//! # Design
+//!
+//! **Lifetimes are ownership.** How long the runtime may use a host array is in the type that carries it, where PJRT's
+//! C++ API has a comment. On the device each allocation has one owner, whose `Drop` is the only free. A [`Buffer`], a
+//! pending use and an external reference each keep it alive, and deletion and donation take it out of the handle.
+//! Donation cannot be a move, since the program decides what is donated; using a donated buffer is an error value.
+//!
+//! **Work is ordered by its data.** A launch or copy starts when its inputs are ready, and on the calling thread if it
+//! is short. One queue per device would be simpler, but a launch that waits for the host would stop all behind it.
+//!
+//! **Readiness has two stages.** Work is *sequenced* once it is on a device stream, and *complete* once the host may
+//! look. Dependent device work starts at the first, so a chain of launches never waits for the host.
+//!
+//! **A call that returns an error has changed nothing.** Work that fails later *poisons* its results: their events, and
+//! those of everything computed from them, carry the original [`Error`].
 
 pub mod backend;
 mod buffer;
@@ -21,6 +65,7 @@ mod shape;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod typed;
 
 pub use buffer::Buffer;
@@ -40,4 +85,5 @@ pub use options::ClientOptions;
 pub use platform::{Attribute, Device, DeviceDescription, MemoryDescription, MemoryKind, MemorySpace, Platform};
 pub use program::{Alias, CompileOptions, DeviceAssignment, Program};
 pub use shape::Shape;
+pub use trace::{KernelDescription, KernelProfile, Profile};
 pub use typed::Download;

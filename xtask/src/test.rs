@@ -16,6 +16,7 @@ const STEPS: &[Step] = &[
     ("ruff", ruff),
     ("mypy", mypy),
     ("rust", rust),
+    ("loom", loom),
     ("yardstick", yardstick),
 ];
 
@@ -63,6 +64,10 @@ fn mypy() -> Result {
 
 fn rust() -> Result {
     process::run(&mut cargo("test --locked --workspace --no-fail-fast"))
+}
+
+fn loom() -> Result {
+    process::run(&mut cargo("test --locked --package pjrt-core --lib --features loom models"))
 }
 
 /// Builds `pjrt` by building the tests: choosing only its package would change the features of its dependencies, and

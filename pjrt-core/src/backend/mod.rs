@@ -34,6 +34,7 @@ pub use host::{HostBackend, HostCompiler, HostProgram};
 pub use host_memory::capacity as host_capacity;
 
 pub use crate::event::Fence;
+pub use crate::trace::KernelRecorder;
 use crate::{
     Alias, Client, ClientOptions, CompileOptions, Cost, DevicePtr, Error, Event, MemoryKind, Platform, Program, Result,
     Shape, Stream,
@@ -198,6 +199,8 @@ pub struct Launch {
     pub results: Vec<DevicePtr>,
     /// [`ProgramInfo::temporary_bytes`] of the device's default memory, uninitialised.
     pub arena: DevicePtr,
+    /// Present if somebody wants the time of each kernel. A backend may ignore it.
+    pub recorder: Option<KernelRecorder>,
     /// Work that must end first. Always empty for a backend that makes no fences.
     pub after: Vec<Fence>,
 }

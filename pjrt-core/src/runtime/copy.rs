@@ -4,6 +4,7 @@ use super::allocation::Hold;
 use super::slot::Locked;
 use super::work::{Task, Work};
 use crate::backend::{Place, Transfer};
+use crate::trace::Label;
 use crate::{DevicePtr, Event, Result};
 
 impl Place {
@@ -57,6 +58,10 @@ impl Duplicate {
 
 impl Task for Duplicate {
     const NAME: &'static str = "a copy";
+
+    fn label(&self) -> Option<Label> {
+        Some(Label::transfer("copy", self.bytes))
+    }
 
     fn start(&mut self, work: &mut Work) -> Result<Event> {
         // SAFETY: the work is a reader of the source, and the destination's handle waits for its event.

@@ -5,6 +5,7 @@ use super::work::{Task, Work};
 use crate::backend::Place;
 use crate::backend::host_memory::zeroed_bytes;
 use crate::host::{Strided, packing};
+use crate::trace::Label;
 use crate::{Event, HostDestination, LaterDestination, Layout, Result, Shape};
 
 /// On-device bytes, as they are.
@@ -17,6 +18,10 @@ pub struct RawDownload {
 
 impl Task for RawDownload {
     const NAME: &'static str = "a download";
+
+    fn label(&self) -> Option<Label> {
+        Some(Label::transfer("download", self.bytes))
+    }
 
     fn start(&mut self, work: &mut Work) -> Result<Event> {
         // SAFETY: the work is a reader of the source, and the task keeps the destination.
@@ -34,6 +39,10 @@ pub struct LaterDownload {
 
 impl Task for LaterDownload {
     const NAME: &'static str = RawDownload::NAME;
+
+    fn label(&self) -> Option<Label> {
+        Some(Label::transfer("download", self.bytes))
+    }
 
     fn start(&mut self, work: &mut Work) -> Result<Event> {
         let destination = self.destination.take()?;
@@ -93,6 +102,10 @@ pub struct ConvertedDownload {
 
 impl Task for ConvertedDownload {
     const NAME: &'static str = RawDownload::NAME;
+
+    fn label(&self) -> Option<Label> {
+        Some(Label::transfer("download", self.conversion.shape.host_bytes()))
+    }
 
     fn start(&mut self, work: &mut Work) -> Result<Event> {
         if self.is_direct {

@@ -2,13 +2,16 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
 
 use super::archive::Source;
 use super::placement::{self, Seat};
 use super::{Runtime, launch};
 use crate::backend::{CompiledProgram, ProgramInfo};
 use crate::fork::Inherited;
+use crate::trace::{KernelNames, Label};
 use crate::{
     Alias, Buffer, CompileOptions, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error, ExecuteOptions,
     LoadedExecutable, MemoryKind, Outputs, Program, Result, Shape, guard,
@@ -27,6 +30,7 @@ pub struct Compiled {
     /// For each result, whether it is written over a parameter.
     pub is_aliased: Vec<bool>,
     pub memory_stats: CompiledMemoryStats,
+    pub kernels: Arc<KernelNames>,
     /// How long the backend took over the last two launches, in nanoseconds. One may have been preempted.
     recent_times: [AtomicU64; 2],
 }
@@ -53,7 +57,15 @@ impl Compiled {
         };
         let guess = info.cost.flops / FLOPS_PER_NANOSECOND + info.cost.bytes_accessed / BYTES_PER_NANOSECOND;
         let recent_times = [guess; 2].map(AtomicU64::new);
-        Ok(Self { program: Inherited::new(program), info, result_over, is_aliased, memory_stats, recent_times })
+        Ok(Self {
+            program: Inherited::new(program),
+            info,
+            result_over,
+            is_aliased,
+            memory_stats,
+            kernels: Arc::default(),
+            recent_times,
+        })
     }
 
     pub fn expected_time(&self) -> Duration {
@@ -90,7 +102,13 @@ impl RuntimeExecutable {
     pub fn compile(runtime: &Arc<Runtime>, program: Program<'_>, options: &CompileOptions) -> Result<Self> {
         runtime.process.check()?;
         let platform = &runtime.platform;
+        let start = Instant::now();
         let compiled = guard::catch("compilation", || Compiled::new(runtime.backend.compile(program, options)?))?;
+        if let Some(trace) = &runtime.trace {
+            let (name, details) = (format!("compile {}", compiled.info.name), json!({ "bytes": program.code.len() }));
+            trace.add_span(&Label { category: "compile", name, details }, start..Instant::now());
+            trace.flush();
+        }
         let assignment = placement::assign(platform, options, &compiled.info)?;
         let devices = placement::devices(platform, assignment.as_ref())?;
         let seats: Vec<_> = match assignment.as_ref().map(DeviceAssignment::partitions) {

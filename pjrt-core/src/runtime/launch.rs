@@ -15,7 +15,8 @@ use super::pool::Reuse;
 use super::slot::Contents;
 use super::work::{Events, Task, Thread, Work};
 use super::workers;
-use crate::backend::Launch;
+use crate::backend::{KernelRecorder, Launch};
+use crate::trace::Label;
 use crate::{Buffer, DevicePtr, Event, ExecuteOptions, ExecutionMode, Outputs, Result};
 
 pub fn execute<'a>(
@@ -62,7 +63,7 @@ pub fn execute<'a>(
             prepared.run.queued = Some(runtime.backlog.enter(stats.output_bytes - stats.alias_bytes));
             is_queued = true;
         }
-        outputs.push(prepared.submit(executable, options.launch_id, thread));
+        outputs.push(prepared.submit(executable, options, thread));
     }
     drop(aftermath.given_up);
     if is_queued {
@@ -101,6 +102,7 @@ impl<'a> Prepared<'a> {
             arguments: Vec::new(),
             results: Vec::new(),
             arena: DevicePtr::EMPTY,
+            recorder: None,
             after: Vec::new(),
         };
         // The first of several launches shows that an arena fits while that still costs no donation. The others take
@@ -112,17 +114,18 @@ impl<'a> Prepared<'a> {
         Ok(Self { seat, results, run, work })
     }
 
-    fn submit(self, executable: &RuntimeExecutable, launch_id: Option<u64>, thread: Thread) -> Outputs {
+    fn submit(self, executable: &RuntimeExecutable, options: &ExecuteOptions, thread: Thread) -> Outputs {
         let RuntimeExecutable { runtime, compiled, .. } = executable;
         let Self { seat, results, mut run, mut work } = self;
         let mut users = Events::new();
-        if let Some(launch_id) = launch_id {
+        if let Some(launch_id) = options.launch_id {
             runtime.backlog.name(seat.device, launch_id, work.make_cancellable());
             // Poisoned results are ready while the launch may still be writing them.
             users.push(work.event().clone());
         }
         let mut done = work.result().clone();
         run.launch.results = results.iter().map(Hold::address).collect();
+        run.launch.recorder = KernelRecorder::new(&compiled.kernels, options.profile.as_ref(), runtime.trace.as_ref());
         work.submit(run, thread);
         if done.has_succeeded() {
             (done, users) = (Event::done(), Events::new());
@@ -155,6 +158,14 @@ impl Run {
 
 impl Task for Run {
     const NAME: &'static str = "a launch";
+
+    fn label(&self) -> Option<Label> {
+        Some(Label {
+            category: "launch",
+            name: self.compiled.info.name.clone(),
+            details: serde_json::json!({ "device": self.launch.device }),
+        })
+    }
 
     fn start(&mut self, work: &mut Work) -> Result<Event> {
         let _queued = self.queued.take();

@@ -41,6 +41,7 @@ use workers::Workers;
 
 use crate::backend::Backend;
 use crate::fork::{Inherited, Process};
+use crate::trace::Trace;
 use crate::{Client, ClientOptions, Error, ErrorCode, MemorySpace, Platform, Result};
 
 const DEFAULT_INLINE_MICROS: u64 = 200;
@@ -58,6 +59,7 @@ pub(crate) struct Runtime {
     platform: Platform,
     process: Process,
     inline_limit: Duration,
+    trace: Option<Arc<Trace>>,
     backlog: Inherited<Backlog>,
     workers: Inherited<Workers>,
     /// One per memory space.
@@ -83,6 +85,7 @@ impl Runtime {
         Ok(Self {
             process: Process::current(),
             inline_limit: Duration::from_micros(options.get("inline_micros")?.unwrap_or(DEFAULT_INLINE_MICROS)),
+            trace: options.get::<String>("trace")?.as_deref().map(Trace::open).transpose()?,
             backlog: Inherited::new(Backlog::default()),
             workers: Inherited::new(Workers::new(threads)),
             pools: Inherited::new(pools),

@@ -6,6 +6,7 @@ use super::work::{Task, Thread, Work};
 use crate::backend::Place;
 use crate::backend::host_memory::zeroed_bytes;
 use crate::host::{Strided, packing};
+use crate::trace::Label;
 use crate::{ALIGNMENT, Event, HostBufferSemantics, HostData, Result, Shape};
 
 /// What an upload makes of its source.
@@ -101,6 +102,10 @@ struct Upload {
 
 impl Task for Upload {
     const NAME: &'static str = "an upload";
+
+    fn label(&self) -> Option<Label> {
+        Some(Label::transfer("upload", self.form.host_bytes()))
+    }
 
     fn start(&mut self, work: &mut Work) -> Result<Event> {
         let source = self.source.take().expect("a task starts once");

@@ -12,6 +12,7 @@ use super::allocation::Hold;
 use super::{Runtime, workers};
 use crate::backend::Fence;
 use crate::event::Stage;
+use crate::trace::{Label, Trace};
 use crate::{DevicePtr, Event, Promise, Result, guard};
 
 pub type Events = SmallVec<[Event; 2]>;
@@ -36,6 +37,11 @@ pub enum Thread {
 pub trait Task: Send + Sized + 'static {
     /// Names it in the error that a panic becomes.
     const NAME: &'static str;
+
+    /// What a trace shows of it.
+    fn label(&self) -> Option<Label> {
+        None
+    }
 
     /// Does the work, or hands it to the backend behind [`Work::fences`]. No input has failed so far.
     fn start(&mut self, work: &mut Work) -> Result<Event>;
@@ -175,13 +181,29 @@ impl Work {
         self.runtime.clone().workers.run_after(events, stage, Box::new(move || step(self)));
     }
 
-    fn start<T: Task>(mut self, mut task: T) {
-        let started = self.check_inputs().and_then(|()| guard::catch(T::NAME, || task.start(&mut self)));
-        let started = started.unwrap_or_else(Event::failed);
+    fn start(mut self, mut task: impl Task) {
+        let started = match self.runtime.trace.clone() {
+            None => self.hand_over(&mut task),
+            Some(trace) => self.hand_over_traced(&mut task, &trace),
+        };
         if started.has_reached(Stage::Sequenced) {
             return self.sequence(task, started);
         }
         self.resume_after(smallvec::smallvec![started.clone()], Stage::Sequenced, |work| work.sequence(task, started));
+    }
+
+    fn hand_over<T: Task>(&mut self, task: &mut T) -> Event {
+        self.check_inputs().and_then(|()| guard::catch(T::NAME, || task.start(self))).unwrap_or_else(Event::failed)
+    }
+
+    #[cold]
+    fn hand_over_traced(&mut self, task: &mut impl Task, trace: &Arc<Trace>) -> Event {
+        let Some(label) = task.label() else { return self.hand_over(task) };
+        let started = trace.span(&label, || self.hand_over(task));
+        if !started.is_ready() {
+            trace.add_until(label, &started);
+        }
+        started
     }
 
     fn sequence(mut self, task: impl Task, started: Event) {

@@ -154,8 +154,12 @@ unsafe impl CompiledProgram for Sum {
     }
 
     unsafe fn launch(&self, launch: &Launch) -> Result<Event> {
+        let start = Instant::now();
         if self.0.name == "slow" {
             std::thread::sleep(SLOW);
+        }
+        if let Some(recorder) = &launch.recorder {
+            recorder.record(0, start..Instant::now(), || KernelDescription::new("sum", &self.0.name, Cost::default()));
         }
         let (arguments, result) = (launch.arguments.clone(), launch.results[0]);
         let used = arguments.iter().copied().chain([result, launch.arena]).collect();
@@ -176,6 +180,10 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(settings: &[(&str, usize)]) -> Self {
+        Self::with_options(settings.iter().fold(ClientOptions::new(), |options, (key, value)| options.with(key, value)))
+    }
+
+    pub fn with_options(settings: ClientOptions) -> Self {
         let device = DeviceDescription { is_cpu: true, ..DeviceDescription::new(0, "fake") };
         let plain = MemoryDescription::new(0, MemoryKind::DEVICE, 0);
         let memory = MemoryDescription { host_accessible: true, dlpack_device: Some((1, 0)), ..plain };

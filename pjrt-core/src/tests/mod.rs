@@ -7,3 +7,4 @@ mod pool;
 mod scheduling;
 mod streams;
 mod stress;
+mod tracing;

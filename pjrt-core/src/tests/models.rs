@@ -13,6 +13,8 @@ use crate::event::Stage;
 use crate::{AlignedVec, Buffer, ElementType, Error, Event, ExecuteOptions, ExecutionMode, HostData, Result, Shape};
 
 const STACK_BYTES: usize = 1 << 16;
+/// For the models of a whole client. Those of one event have no bound.
+const PREEMPTIONS: usize = 5;
 
 fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     thread::Builder::new().stack_size(STACK_BYTES).spawn(body).unwrap()
@@ -28,7 +30,7 @@ fn explore(preemptions: Option<usize>, model: impl Fn() + Clone + Send + Sync + 
 }
 
 /// Also checks that no memory is used after it is freed, and that each allocation is freed once.
-fn explore_client(preemptions: usize, model: fn(Arc<Rig>)) {
+fn explore_client(model: fn(Arc<Rig>)) {
     let previous = Arc::new(Mutex::new(None::<Arc<Machine>>));
     // The workers of one order have all ended when the next begins.
     let audit = |previous: &Mutex<Option<Arc<Machine>>>| {
@@ -38,7 +40,7 @@ fn explore_client(preemptions: usize, model: fn(Arc<Rig>)) {
         }
     };
     let shared = previous.clone();
-    explore(Some(preemptions), move || {
+    explore(Some(PREEMPTIONS), move || {
         audit(&shared);
         let rig = Rig::new(&[("pool_limit", 0), ("worker_threads", 1)]);
         *shared.lock().unwrap() = Some(rig.machine.clone());
@@ -110,7 +112,7 @@ fn sequenced_work_has_a_fence_until_it_ends() {
 
 #[test]
 fn a_delete_races_with_a_use() {
-    explore_client(3, |rig| {
+    explore_client(|rig| {
         let buffer = shared(rig.scalar(1));
         let deleted = buffer.clone();
         spawn(move || deleted.delete());
@@ -120,7 +122,7 @@ fn a_delete_races_with_a_use() {
 
 #[test]
 fn one_of_two_donations_wins() {
-    explore_client(3, |rig| {
+    explore_client(|rig| {
         let buffer = shared(rig.scalar(1));
         let donate = move || unless_deleted(rig.run("increment", &[&buffer]));
         let rival = spawn(donate.clone());
@@ -130,7 +132,7 @@ fn one_of_two_donations_wins() {
 
 #[test]
 fn a_reader_never_sees_what_a_donation_writes() {
-    explore_client(2, |rig| {
+    explore_client(|rig| {
         let buffer = shared(rig.scalar(1));
         let read = buffer.clone();
         let reader = spawn(move || unless_deleted(read.copy_to_memory(read.memory())));
@@ -141,7 +143,7 @@ fn a_reader_never_sees_what_a_donation_writes() {
 
 #[test]
 fn launches_that_each_donate_what_the_other_reads_do_not_deadlock() {
-    explore_client(3, |rig| {
+    explore_client(|rig| {
         let (x, y) = (shared(rig.scalar(10)), shared(rig.scalar(20)));
         let (other_rig, other_x, other_y) = (rig.clone(), x.clone(), y.clone());
         let rival = spawn(move || unless_deleted(other_rig.run("accumulate", &[&other_y, &other_x])));
@@ -153,7 +155,7 @@ fn launches_that_each_donate_what_the_other_reads_do_not_deadlock() {
 
 #[test]
 fn an_external_reference_races_with_a_donation() {
-    explore_client(3, |rig| {
+    explore_client(|rig| {
         let buffer = shared(rig.scalar(1));
         let referenced = buffer.clone();
         let holder = spawn(move || referenced.external_reference().ok());
@@ -166,7 +168,7 @@ fn an_external_reference_races_with_a_donation() {
 
 #[test]
 fn a_source_is_released_once_and_after_its_reader() {
-    explore_client(2, |rig| {
+    explore_client(|rig| {
         let (releases, (told, released)) = (Arc::new(AtomicUsize::new(0)), Event::pending());
         let (lent, returned) = crate::lend(AlignedVec::from_slice(&[1]));
         let counter = releases.clone();
@@ -189,7 +191,7 @@ fn a_source_is_released_once_and_after_its_reader() {
 
 #[test]
 fn work_outlives_its_handles_and_its_client() {
-    explore_client(2, |rig| {
+    explore_client(|rig| {
         let options = ExecuteOptions::default().with_mode(ExecutionMode::Asynchronous);
         let first = rig.run_with("next", &[&rig.scalar(1)], &options).unwrap();
         let second = rig.run("increment", &[&first]);
@@ -200,7 +202,7 @@ fn work_outlives_its_handles_and_its_client() {
 
 #[test]
 fn a_launch_races_with_the_end_of_the_work_that_it_follows() {
-    explore_client(2, |rig| {
+    explore_client(|rig| {
         let input = rig.scalar(1);
         rig.machine.use_stream();
         let first = rig.run("next", &[&input]).unwrap();

@@ -62,7 +62,10 @@ impl Table {
                 return Ok(Some((self.rig.run_with("accumulate", &[&x, &y], &options)?, x_value + y_value + 1)));
             }
             3 => {
-                return Ok(Some((self.rig.run_with("spacious", &[&x], &options.with_non_donatable([0]))?, x_value + 1)));
+                return Ok(Some((
+                    self.rig.run_with("spacious", &[&x], &options.with_non_donatable([0]))?,
+                    x_value + 1,
+                )));
             }
             4 => return Ok(Some((x.copy_to_memory(x.memory())?, x_value))),
             5 => {
