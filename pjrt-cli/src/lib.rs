@@ -5,6 +5,7 @@ mod commands;
 mod input;
 mod npy;
 mod output;
+mod profile;
 mod program;
 
 use std::ffi::OsString;

@@ -79,8 +79,12 @@ impl Compiled {
 
     /// Launches the program and waits for it to end.
     pub fn run(&self, arguments: &[Box<dyn Buffer>]) -> Result<Vec<Box<dyn Buffer>>> {
+        self.run_with(arguments, ExecuteOptions::default())
+    }
+
+    pub fn run_with(&self, arguments: &[Box<dyn Buffer>], options: ExecuteOptions) -> Result<Vec<Box<dyn Buffer>>> {
         let arguments: Vec<&dyn Buffer> = arguments.iter().map(|buffer| &**buffer).collect();
-        let options = ExecuteOptions::default().with_mode(ExecutionMode::Synchronous);
+        let options = options.with_mode(ExecutionMode::Synchronous);
         let outputs = self.executable.execute(&[&arguments], &options)?.pop();
         let outputs = outputs.ok_or_else(|| Error::internal("the launch gave no outputs"))?;
         outputs.done.wait().map(|()| outputs.buffers)
