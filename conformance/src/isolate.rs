@@ -1,6 +1,7 @@
 //! Running a case in a process of its own.
 
 use std::io::{self, Read, Write};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::Instant;
@@ -86,7 +87,7 @@ fn supervise(
 ) -> io::Result<(Option<ExitStatus>, Vec<u8>)> {
     let (program, arguments) = match subject.command.split_first() {
         Some((program, arguments)) => (program.into(), arguments.to_vec()),
-        None => (env::current_exe()?, env::args_os().skip(1).collect()),
+        None => (this_program()?, env::args_os().skip(1).collect()),
     };
     let (mut reader, writer) = io::pipe()?;
     let mut child = Command::new(program)
@@ -117,6 +118,16 @@ fn supervise(
     child.kill()?;
     child.wait()?;
     Ok((None, output))
+}
+
+/// The path by which this process was started, where that is certain. A link may mean more than its target does: one to
+/// Python selects a virtual environment.
+fn this_program() -> io::Result<PathBuf> {
+    let real = env::current_exe()?;
+    let started_as = env::args_os().next().map(PathBuf::from);
+    Ok(started_as
+        .filter(|path| path.is_absolute() && path.canonicalize().is_ok_and(|path| path == real))
+        .unwrap_or(real))
 }
 
 fn last_lines(output: &str) -> String {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 use pjrt_capi::Plugin;
+use pjrt_conformance::Subject;
 use pjrt_core::{Client, ClientOptions, CompileOptions, Error, ErrorCode, Result};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -60,6 +61,15 @@ impl BackendOptions {
             Some(plugin) => plugin.client(&ClientOptions::new()).map_err(unavailable),
             None => self.backend.unwrap_or(Backend::Cpu).open(),
         }
+    }
+
+    /// The choice as the conformance suite's subject.
+    pub fn subject(&self) -> Result<Subject> {
+        Ok(match (self.plugin()?, self.backend.unwrap_or(Backend::Cpu)) {
+            (Some(plugin), _) => Subject::client("plugin", move |options| plugin.client(options)),
+            (None, Backend::Cpu) => Subject::client("cpu", |_| Backend::Cpu.open()),
+            (None, Backend::Cuda) => pjrt_cuda::conformance_subject(),
+        })
     }
 
     /// The chosen plugin, if there is one.

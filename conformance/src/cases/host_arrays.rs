@@ -172,9 +172,8 @@ fn h10_empty_array_may_have_a_null_pointer(context: &Context) -> Verdict {
         let data = unsafe { HostData::from_raw(std::ptr::null(), None, semantics) };
         let buffer = client.send(data, &shape_of(F32, &[2, 0]))?;
         // SAFETY: as above.
-        succeeds(
-            &buffer.copy_to_host(unsafe { pjrt_core::HostDestination::from_raw(std::ptr::null_mut(), 0) }, None)?,
-        )?;
+        let nowhere = unsafe { pjrt_core::HostDestination::from_raw(std::ptr::null_mut(), 0) };
+        succeeds(&buffer.copy_to_host(nowhere, None)?)?;
     }
     Ok(())
 }

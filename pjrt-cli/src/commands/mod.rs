@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod conformance;
 mod devices;
 mod explain;
 mod fuzz;
@@ -19,6 +20,7 @@ pub(crate) enum Command {
     Explain(explain::Explain),
     Check(check::Check),
     Fuzz(fuzz::Fuzz),
+    Conformance(conformance::Conformance),
 }
 
 impl Command {
@@ -30,6 +32,7 @@ impl Command {
             Self::Explain(command) => command.run(context),
             Self::Check(command) => command.run(context),
             Self::Fuzz(command) => command.run(context),
+            Self::Conformance(command) => command.run(context),
         }
     }
 }
