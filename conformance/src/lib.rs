@@ -23,6 +23,7 @@ mod harness;
 mod isolate;
 mod kit;
 mod model;
+mod plugin;
 mod probe;
 mod report;
 mod settings;

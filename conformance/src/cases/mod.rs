@@ -9,6 +9,7 @@ macro_rules! cases {
     };
 }
 
+mod c_api;
 mod copies;
 mod donation;
 mod donation_order;
@@ -50,6 +51,7 @@ pub fn all() -> Vec<Case> {
         multi_device::cases,
         executables::cases,
         memory::cases,
+        c_api::cases,
         crate::model::cases,
     ];
     let mut cases: Vec<_> = modules.into_iter().flat_map(|cases| cases()).collect();

@@ -106,14 +106,19 @@ impl Plugin {
 
     /// Makes a client. The options that are set go to the plugin: as an integer or a boolean if they read as one.
     pub fn client(self, options: &ClientOptions) -> Result<Arc<dyn Client>> {
+        // SAFETY: it is new.
+        unsafe { self.adopt(self.create_raw_client(options)?) }
+    }
+
+    /// As [`client`](Self::client), but gives the plugin's own handle.
+    #[doc(hidden)]
+    pub fn create_raw_client(self, options: &ClientOptions) -> Result<*mut sys::Client> {
         let typed = |text: &str| {
             let value = text.parse().map(Attribute::Int).ok().or(text.parse().map(Attribute::Bool).ok());
             value.unwrap_or_else(|| Attribute::String(text.to_owned()))
         };
         let options = NamedValues::new(options.iter().map(|(key, text)| (key, typed(text))));
-        let raw = call!(self, Client_Create { create_options: options.span() })?.client;
-        // SAFETY: it is new.
-        unsafe { self.adopt(raw) }
+        Ok(call!(self, Client_Create { create_options: options.span() })?.client)
     }
 
     /// Takes over a client of this plugin.
