@@ -83,20 +83,19 @@ impl Strided {
         let columns = outer.pop().unwrap_or(Axis::SINGLE);
         let distance = |axis: &Axis| axis.source_stride.unsigned_abs();
         let closer = (0..outer.len()).filter(|&at| (1..distance(&columns)).contains(&distance(&outer[at])));
-        let (rows, tile) = match closer.min_by_key(|&at| distance(&outer[at])) {
-            Some(at) => (outer.remove(at), TILE),
-            None => (outer.pop().unwrap_or(Axis::SINGLE), usize::MAX),
+        let closest = closer.min_by_key(|&at| distance(&outer[at]));
+        let rows = closest.map(|at| outer.remove(at)).or_else(|| outer.pop()).unwrap_or(Axis::SINGLE);
+        let plane = Plane { rows, columns, run: self.run, is_transposed: closest.is_some() };
+        let copy = match self.run {
+            1 => Plane::copy::<1>,
+            2 => Plane::copy::<2>,
+            4 => Plane::copy::<4>,
+            8 => Plane::copy::<8>,
+            16 => Plane::copy::<16>,
+            _ => Plane::copy_runs,
         };
-        let copy_plane = match self.run {
-            1 => copy_plane::<1>,
-            2 => copy_plane::<2>,
-            4 => copy_plane::<4>,
-            8 => copy_plane::<8>,
-            16 => copy_plane::<16>,
-            _ => copy_plane::<0>,
-        };
-        // SAFETY: each cursor is at an element of both arrays, and the two axes stay within them.
-        for_each(&outer, (source, destination), &|start| unsafe { copy_plane(start, rows, columns, tile, self.run) });
+        // SAFETY: each cursor is at an element of both arrays, and the plane's axes stay within them.
+        for_each(&outer, (source, destination), &|start| unsafe { copy(&plane, start) });
     }
 }
 
@@ -107,32 +106,65 @@ fn for_each(axes: &[Axis], start: Cursor, visit: &impl Fn(Cursor)) {
     }
 }
 
-/// `RUN` is `run`, or 0 if that is not known when compiling.
-unsafe fn copy_plane<const RUN: usize>(start: Cursor, rows: Axis, columns: Axis, tile: usize, run: usize) {
-    for first_row in (0..rows.len).step_by(tile) {
-        for first_column in (0..columns.len).step_by(tile) {
-            let width = tile.min(columns.len - first_column);
-            for row in first_row..first_row + tile.min(rows.len - first_row) {
-                let start = columns.step(rows.step(start, row), first_column);
-                // SAFETY: the caller's axes address these runs.
-                unsafe { copy_row::<RUN>(start, Axis { len: width, ..columns }, run) };
+/// The two axes that are walked innermost. Its methods need a cursor from which both stay within the arrays.
+struct Plane {
+    rows: Axis,
+    /// The fastest in the destination.
+    columns: Axis,
+    run: usize,
+    /// Whether the source is closer together along the rows.
+    is_transposed: bool,
+}
+
+impl Plane {
+    unsafe fn copy_runs(&self, start: Cursor) {
+        // SAFETY: the axes address these runs.
+        let copy = |(source, destination): Cursor| unsafe { source.copy_to_nonoverlapping(destination, self.run) };
+        for_each(&[self.rows, self.columns], start, &copy);
+    }
+
+    unsafe fn copy<const RUN: usize>(&self, start: Cursor) {
+        let Self { rows, columns, .. } = *self;
+        if !self.is_transposed {
+            // SAFETY: the axes address these runs.
+            let copy_row = |row| unsafe { copy_line::<RUN>(row, columns.source_stride, columns.len) };
+            return for_each(&[rows], start, &copy_row);
+        }
+        // Strides that are powers of two make lines evict each other, so each is used up at once, through this tile.
+        let mut tile = MaybeUninit::<[[[u8; RUN]; TILE]; TILE]>::uninit();
+        let tile = tile.as_mut_ptr().cast::<u8>();
+        for first_row in (0..rows.len).step_by(TILE) {
+            for first_column in (0..columns.len).step_by(TILE) {
+                let corner = columns.step(rows.step(start, first_row), first_column);
+                let (height, width) = (TILE.min(rows.len - first_row), TILE.min(columns.len - first_column));
+                // SAFETY: the axes address these runs, and the part of the tile that is read has just been written.
+                unsafe {
+                    for column in 0..width {
+                        let line = (columns.step(corner, column).0, tile.add(column * TILE * RUN));
+                        copy_line::<RUN>(line, rows.source_stride, height);
+                    }
+                    for row in 0..height {
+                        let line = (tile.add(row * RUN).cast_const(), rows.step(corner, row).1);
+                        copy_line::<RUN>(line, (TILE * RUN).cast_signed(), width);
+                    }
+                }
             }
         }
     }
 }
 
-unsafe fn copy_row<const RUN: usize>(start: Cursor, columns: Axis, run: usize) {
-    if RUN > 0 && columns.source_stride == 0 {
-        // SAFETY: the runs of the fastest axis are adjacent in the destination, and arrays of bytes need no alignment.
-        unsafe {
-            let repeated = start.0.cast::<MaybeUninit<[u8; RUN]>>().read();
-            return std::slice::from_raw_parts_mut(start.1.cast(), columns.len).fill(repeated);
+/// Copies `count` runs that are `stride` apart to where they are adjacent.
+#[inline(always)]
+unsafe fn copy_line<const RUN: usize>((source, destination): Cursor, stride: isize, count: usize) {
+    // SAFETY: the caller addresses these runs, and arrays of bytes need no alignment.
+    unsafe {
+        let line = std::slice::from_raw_parts_mut(destination.cast::<MaybeUninit<[u8; RUN]>>(), count);
+        let read = |index: usize| source.offset(stride * index.cast_signed()).cast::<MaybeUninit<[u8; RUN]>>().read();
+        match stride {
+            0 => line.fill(read(0)),
+            _ if stride == RUN.cast_signed() => source.copy_to_nonoverlapping(destination, count * RUN),
+            _ => line.iter_mut().enumerate().for_each(|(index, run)| *run = read(index)),
         }
-    }
-    for column in 0..columns.len {
-        let (source, destination) = columns.step(start, column);
-        // SAFETY: the caller's axis addresses this run.
-        unsafe { std::ptr::copy_nonoverlapping(source, destination, if RUN == 0 { run } else { RUN }) };
     }
 }
 

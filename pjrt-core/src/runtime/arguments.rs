@@ -45,7 +45,7 @@ impl Argument<'_> {
 #[derive(Default)]
 pub struct Aftermath {
     /// The private copies, which their launches wait for, each with its size.
-    pub copies: Vec<(Work, Duplicate, usize)>,
+    pub copies: Vec<(Box<Work>, Duplicate, usize)>,
     /// What handles that were donated through a copy had.
     pub given_up: Vec<Contents>,
 }

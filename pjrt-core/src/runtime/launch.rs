@@ -77,7 +77,7 @@ struct Prepared<'a> {
     seat: &'a Seat,
     results: SmallVec<[Hold; 2]>,
     run: Run,
-    work: Work,
+    work: Box<Work>,
 }
 
 impl<'a> Prepared<'a> {

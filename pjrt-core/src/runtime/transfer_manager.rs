@@ -48,12 +48,12 @@ struct Unfilled {
     /// The chunks that have not succeeded.
     chunks: Events,
     /// Its event is the buffer's ready event.
-    completion: Work,
+    completion: Box<Work>,
 }
 
 impl Unfilled {
     /// Books a chunk, behind any that it writes over.
-    fn add_chunk(&mut self, runtime: &Arc<Runtime>, memory: usize, range: Range<usize>) -> (Work, Place) {
+    fn add_chunk(&mut self, runtime: &Arc<Runtime>, memory: usize, range: Range<usize>) -> (Box<Work>, Place) {
         let mut work = Work::on_host(runtime);
         if self.covered.overlaps(&range) {
             work.follows(self.chunks.iter().cloned());

@@ -49,7 +49,7 @@ impl Form {
 /// # Safety
 /// `work` keeps the destination, which has room, and nothing else uses it between the work's start and end. It starts
 /// only when all that it follows has ended.
-pub unsafe fn submit(work: Work, mut data: HostData<'_>, form: Form, destination: Place) {
+pub unsafe fn submit(work: Box<Work>, mut data: HostData<'_>, form: Form, destination: Place) {
     data.accept();
     let thread = work.runtime().thread_for_copy(form.host_bytes());
     let upload = |data| Upload { source: Some(data), form, destination, staging: Vec::new(), is_borrowed: false };

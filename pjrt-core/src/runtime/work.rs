@@ -19,6 +19,9 @@ pub type Events = SmallVec<[Event; 2]>;
 
 /// Adds an event to a list of unfinished work, in amortised constant time and space.
 pub fn remember(events: &mut Events, event: &Event) {
+    if let Some(last) = events.last_mut().filter(|last| last.is_ready()) {
+        return *last = event.clone();
+    }
     if events.len() == events.capacity() {
         events.retain(|event| !event.is_ready());
         events.reserve(events.len());
@@ -79,8 +82,9 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn new(runtime: &Arc<Runtime>) -> Self {
-        Self {
+    /// Boxed, since it is passed from step to step.
+    pub fn new(runtime: &Arc<Runtime>) -> Box<Self> {
+        Box::new(Self {
             inputs: Events::new(),
             earlier: Events::new(),
             stage: Stage::Sequenced,
@@ -88,12 +92,14 @@ impl Work {
             promise: Promise::new(),
             cancellable: None,
             runtime: runtime.clone(),
-        }
+        })
     }
 
     /// Work that cannot be ordered by fences, and so starts only when all that it follows has ended.
-    pub fn on_host(runtime: &Arc<Runtime>) -> Self {
-        Self { stage: Stage::Complete, ..Self::new(runtime) }
+    pub fn on_host(runtime: &Arc<Runtime>) -> Box<Self> {
+        let mut work = Self::new(runtime);
+        work.stage = Stage::Complete;
+        work
     }
 
     pub fn runtime(&self) -> &Runtime {
@@ -158,7 +164,7 @@ impl Work {
         thread == Thread::Caller && self.predecessors().all(|event| event.has_reached(self.stage))
     }
 
-    pub fn submit(self, task: impl Task, thread: Thread) {
+    pub fn submit(self: Box<Self>, task: impl Task, thread: Thread) {
         if self.starts_at_once(thread) {
             return self.start(task);
         }
@@ -167,7 +173,7 @@ impl Work {
     }
 
     /// As [`submit`](Self::submit), once `gate` has succeeded. If it fails, so does the work, without further waiting.
-    pub fn submit_after(self, gate: Event, task: impl Task) {
+    pub fn submit_after(self: Box<Self>, gate: Event, task: impl Task) {
         self.resume_after(smallvec::smallvec![gate.clone()], Stage::Complete, move |mut work| match gate.wait() {
             Ok(()) => work.submit(task, Thread::Caller),
             Err(error) => {
@@ -177,11 +183,11 @@ impl Work {
         });
     }
 
-    fn resume_after(self, events: Events, stage: Stage, step: impl FnOnce(Self) + Send + 'static) {
+    fn resume_after(self: Box<Self>, events: Events, stage: Stage, step: impl FnOnce(Box<Self>) + Send + 'static) {
         self.runtime.clone().workers.run_after(events, stage, Box::new(move || step(self)));
     }
 
-    fn start(mut self, mut task: impl Task) {
+    fn start(mut self: Box<Self>, mut task: impl Task) {
         let started = match self.runtime.trace.clone() {
             None => self.hand_over(&mut task),
             Some(trace) => self.hand_over_traced(&mut task, &trace),
@@ -206,7 +212,7 @@ impl Work {
         started
     }
 
-    fn sequence(mut self, task: impl Task, started: Event) {
+    fn sequence(mut self: Box<Self>, task: impl Task, started: Event) {
         if let Some(fence) = started.fence() {
             self.holds.iter_mut().for_each(|hold| hold.retire(&started));
             self.cancellable.iter().chain([&self.promise]).for_each(|promise| promise.sequence(fence.clone()));
@@ -219,7 +225,7 @@ impl Work {
         self.resume_after(events, Stage::Complete, move |work| work.finish(task, started.wait()));
     }
 
-    fn finish<T: Task>(mut self, task: T, outcome: Result<()>) {
+    fn finish<T: Task>(mut self: Box<Self>, task: T, outcome: Result<()>) {
         let outcome = self.check_inputs().and(outcome);
         let outcome = guard::catch(T::NAME, || task.end(outcome));
         // Whoever sees the event finds our memory free. A foreign owner, when told, finds the event resolved.

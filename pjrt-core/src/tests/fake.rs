@@ -21,7 +21,7 @@ struct Books {
     blocks: Vec<AlignedVec<u8>>,
     freed: BTreeSet<DevicePtr>,
     faults: Vec<String>,
-    /// `None` while work is done at once. A fence is an index here.
+    /// `None` while work is done at once. A fence is an index here, with its event.
     stream: Option<Vec<Option<Held>>>,
 }
 
@@ -63,7 +63,11 @@ impl Machine {
     /// Ends one piece of work, after only those that it is fenced behind.
     pub fn finish(&self, index: usize, outcome: Result<()>) {
         let Some(Held { after, run, promise }) = self.books().stream.as_mut().unwrap()[index].take() else { return };
-        after.iter().for_each(|fence| self.finish(*fence.downcast_ref().unwrap(), Ok(())));
+        for (earlier, ended) in after.iter().map(|fence| fence.downcast_ref::<(usize, Event)>().unwrap()) {
+            self.finish(*earlier, Ok(()));
+            // Another thread may be in the middle of it.
+            let _ = ended.wait();
+        }
         promise.resolve(outcome.map(|()| run()));
     }
 
@@ -88,7 +92,7 @@ impl Machine {
             return Event::done();
         };
         let (promise, event) = Event::pending();
-        promise.sequence(Fence::new(Arc::new(index)));
+        promise.sequence(Fence::new(Arc::new((index, event.clone()))));
         self.books().stream.as_mut().unwrap()[index] =
             Some(Held { after: after.to_vec(), run: Box::new(run), promise });
         event

@@ -210,8 +210,8 @@ fn a_launch_races_with_the_end_of_the_work_that_it_follows() {
         let device = spawn(move || machine.finish(0, Ok(())));
         let options = ExecuteOptions::default().with_mode(ExecutionMode::Synchronous);
         let second = rig.run_with("increment", &[&input], &options);
+        rig.machine.finish(1, Ok(()));
         device.join().unwrap();
-        rig.machine.finish_all();
         assert_eq!((unless_deleted(Ok(first)), unless_deleted(second)), (Some(2), Some(2)));
     });
 }
