@@ -19,14 +19,14 @@ impl Decoder<'_, '_> {
 
     fn place(&mut self, bytes: &mut Bytes, depth: usize) -> Result<Option<Location>> {
         let index = self.tables.attribute_index(bytes)?;
-        if let Some(place) = self.places.get(&index) {
+        if let Some(place) = &self.places[index] {
             return Ok(place.clone());
         }
         if depth > SEARCH_DEPTH {
             return Ok(None);
         }
         // A location that refers to itself finds this.
-        self.places.insert(index, None);
+        self.places[index] = Some(None);
         let (code, mut bytes) = self.tables.attributes[index].open()?;
         let bytes = &mut bytes;
         let place = match code {
@@ -42,7 +42,7 @@ impl Decoder<'_, '_> {
             _ => None,
         };
         let place = place.filter(|place| place.line > 0);
-        self.places.insert(index, place.clone());
+        self.places[index] = Some(place.clone());
         Ok(place)
     }
 

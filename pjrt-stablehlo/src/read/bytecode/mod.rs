@@ -40,7 +40,7 @@ pub(super) fn parse<'a>(bytecode: &'a [u8], source_name: Option<&str>) -> Locate
         budget: Budget::new(bytecode.len().saturating_mul(8).saturating_add(64 << 20)),
         types: vec![None; tables.types.len()],
         literals: FxHashMap::default(),
-        places: FxHashMap::default(),
+        places: vec![None; tables.attributes.len()],
         file_names: FxHashMap::default(),
         callers: FxHashMap::default(),
         scopes: Vec::new(),
@@ -61,7 +61,8 @@ struct Decoder<'a, 't> {
     types: Vec<Option<types::Decoded>>,
     /// Kept so that all uses share the bytes.
     literals: FxHashMap<usize, Literal>,
-    places: FxHashMap<usize, Option<Location>>,
+    /// For each attribute that has been looked at as a location, what was found.
+    places: Vec<Option<Option<Location>>>,
     file_names: FxHashMap<usize, Arc<str>>,
     /// Where each function is first called.
     callers: FxHashMap<String, Location>,

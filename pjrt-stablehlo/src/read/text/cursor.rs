@@ -159,7 +159,8 @@ impl<'a> Cursor<'a> {
         }
         let mut end = 1;
         loop {
-            end = self.span(end, |byte| !matches!(byte, b'"' | b'\\' | b'\n'));
+            let rest = &self.rest()[end..];
+            end += memchr::memchr3(b'"', b'\\', b'\n', rest).unwrap_or(rest.len());
             match self.rest()[end..] {
                 [b'"', ..] => return Ok(&self.take(end + 1)[1..end]),
                 [b'\\', escaped, ..] if escaped != b'\n' => end += 2,

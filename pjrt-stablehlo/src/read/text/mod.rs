@@ -5,13 +5,13 @@ mod constants;
 mod convolution;
 mod cursor;
 mod module;
+mod names;
 mod numbers;
 mod pretty;
 mod pretty_regions;
 mod regions;
 mod types;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -51,10 +51,7 @@ struct Parser<'a> {
     file: Option<Arc<str>>,
     program: Program<'a>,
     depth: usize,
-    /// The values that each name in scope stands for.
-    values: FxHashMap<&'a str, Range<u32>>,
-    /// The names in scope, in the order of their definition.
-    scope: Vec<&'a str>,
+    names: names::Names<'a>,
     /// Tensor types by their spelling, since a program repeats a few of them on every line.
     spellings: FxHashMap<&'a [u8], TypeId>,
     type_aliases: FxHashMap<&'a str, TypeId>,
@@ -71,8 +68,7 @@ impl<'a> Parser<'a> {
             file,
             program: Program::default(),
             depth: 0,
-            values: FxHashMap::default(),
-            scope: Vec::new(),
+            names: names::Names::default(),
             spellings: FxHashMap::default(),
             type_aliases: FxHashMap::default(),
             attribute_aliases: FxHashMap::default(),

@@ -30,16 +30,14 @@ impl<'a> Parser<'a> {
     /// `{…}`, whose parameters are either given or follow a label inside it.
     pub(super) fn region(&mut self, parameters: &[Parameter<'a>]) -> Located<Region<'a>> {
         self.nested(|parser| {
-            let outer = parser.scope.len();
+            let outer = parser.names.mark();
             let mut region = Region { parameters: parser.open_region(parameters)?, ops: Vec::new() };
             let mut bindings = Vec::new();
             while !parser.at.eat("}") {
                 parser.bindings(&mut bindings)?;
                 region.ops.push(parser.op(&bindings)?);
             }
-            for name in parser.scope.drain(outer..) {
-                parser.values.remove(name);
-            }
+            parser.names.forget_since(outer);
             Ok(region)
         })
     }
@@ -81,18 +79,14 @@ impl<'a> Parser<'a> {
     }
 
     fn define(&mut self, name: &'a str, values: Range<u32>, at: &Cursor) -> Located<()> {
-        if self.values.insert(name, values).is_some() {
-            return Err(at.fault(invalid!("{name} is already defined")));
-        }
-        self.scope.push(name);
-        Ok(())
+        if self.names.define(name, values) { Ok(()) } else { Err(at.fault(invalid!("{name} is already defined"))) }
     }
 
     pub(super) fn operand(&mut self) -> Located<ValueId> {
         let start = self.at;
         let name = self.at.prefixed(b'%', "a value")?;
         let index = if self.at.eat("#") { self.at.size()? } else { 0 };
-        let values = self.values.get(name).ok_or_else(|| start.fault(invalid!("{name} is not defined")))?;
+        let values = self.names.get(name).ok_or_else(|| start.fault(invalid!("{name} is not defined")))?;
         let value = values.clone().nth(index);
         value.map(ValueId).ok_or_else(|| start.fault(invalid!("{name} has only {} results", values.len())))
     }
