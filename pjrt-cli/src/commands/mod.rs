@@ -6,6 +6,7 @@ mod conformance;
 mod devices;
 mod explain;
 mod fuzz;
+mod print;
 mod run;
 
 use pjrt_core::Result;
@@ -18,6 +19,7 @@ pub(crate) enum Command {
     Run(run::Run),
     Bench(bench::Bench),
     Explain(explain::Explain),
+    Print(print::Print),
     Check(check::Check),
     Fuzz(fuzz::Fuzz),
     Conformance(conformance::Conformance),
@@ -30,6 +32,7 @@ impl Command {
             Self::Run(command) => command.run(context),
             Self::Bench(command) => command.run(context),
             Self::Explain(command) => command.run(context),
+            Self::Print(command) => command.run(context),
             Self::Check(command) => command.run(context),
             Self::Fuzz(command) => command.run(context),
             Self::Conformance(command) => command.run(context),

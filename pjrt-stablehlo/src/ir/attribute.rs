@@ -73,6 +73,10 @@ impl Attributes {
     }
 
     pub(crate) fn push(&mut self, name: &str, value: Attribute) {
+        // Most ops that have attributes have one, and a long program holds them all at once.
+        if self.0.capacity() == 0 {
+            self.0.reserve_exact(1);
+        }
         self.0.push((name.to_owned(), value));
     }
 

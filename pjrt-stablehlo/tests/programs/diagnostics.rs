@@ -36,6 +36,11 @@ fn an_invalid_op_is_told_which_constraint_failed() {
         ("%y = stablehlo.constant dense<1> : tensor<2xf33>", "expected an element type, but found `f33`"),
         ("%x = stablehlo.negate %i : tensor<i32>", "2:1: %x is already defined"),
         ("%70, %60, %70 = stablehlo.custom_call @f() : () -> (tuple<>, tuple<>, tuple<>)", "%70 is already"),
+        (
+            "%y = stablehlo.dot_general %i, %i, contracting_dims = [] x [], algorithm = <lhs_precision_type = tf32,
+             lhs_component_count = 0> : (tensor<i32>, tensor<i32>) -> tensor<i32>",
+            "`lhs_component_count` must be positive",
+        ),
         ("call @absent() : () -> ()", "there is no function @absent"),
         ("call @main(%x, %i) : (tensor<2x3xf32>, tensor<i32>) -> ()", "@main is called recursively"),
         ("stablehlo.custom_call @f() {a = \"b} : () -> ()", "2:33: the string has no closing quote"),

@@ -42,6 +42,18 @@ func.func @computed_shapes() {
   return
 }
 
+func.func @a_gather_whose_sizes_are_not_constants() {
+  %m = stablehlo.constant dense<[[1, 2, 3], [4, 5, 6]]> : !m
+  %starts = stablehlo.constant dense<[[1, 1], [0, 0]]> : tensor<2x2xi32>
+  %0 = stablehlo.constant dense<[1, 2]> : tensor<2xi32>
+  %sizes = stablehlo.optimization_barrier %0 : tensor<2xi32>
+  %1 = "stablehlo.dynamic_gather"(%m, %starts, %sizes) {
+    dimension_numbers = #stablehlo.gather<offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0, 1], index_vector_dim = 1>
+  } : (!m, tensor<2x2xi32>, tensor<2xi32>) -> tensor<2x2xi32>
+  check.expect_eq_const %1, dense<[[5, 6], [1, 2]]> : tensor<2x2xi32>
+  return
+}
+
 func.func @dropped_ops() {
   %m = stablehlo.constant dense<[[1, 2, 3], [4, 5, 6]]> : !m
   %v = stablehlo.constant dense<[2, 0, 1]> : tensor<3xi32>

@@ -8,9 +8,9 @@ use super::tables::Code::{Builtin, Foreign, Vhlo};
 use super::types::Decoded;
 use crate::ir::{Attribute, Attributes, Commas, Literal};
 use crate::print::Quoted;
-use crate::read::dense;
 use crate::read::syntax::{Signature, check_distinct};
 use crate::read::types::Element;
+use crate::read::{dense, text};
 
 /// VHLO's enumerations: the attribute's code, StableHLO's name for it, and the cases from 0.
 const ENUMERATIONS: [(u64, &str, &[&str]); 7] = [
@@ -101,7 +101,7 @@ impl<'a> Decoder<'a, '_> {
             // The version of a custom call's interface, which is a plain number in text.
             Vhlo(5) => Attribute::Integer(bytes.number()? as i64),
             Vhlo(10) => self.output_operand_alias(bytes)?,
-            Vhlo(17) | Builtin(6) => Attribute::Opaque(self.type_text(bytes)?),
+            Vhlo(17) | Builtin(6) => text::attribute(&self.type_text(bytes)?),
             Vhlo(18) => Attribute::Opaque("#stablehlo.type_extensions".to_owned()),
             Vhlo(19 | 20) => Attribute::Opaque("#stablehlo.result_accuracy".to_owned()),
             Vhlo(code) => enumeration(code, bytes)?,
@@ -110,7 +110,7 @@ impl<'a> Decoder<'a, '_> {
             Builtin(17) => self.dense_array(bytes)?,
             Builtin(_) | Foreign => {
                 self.budget.spend(bytes.rest().len())?;
-                Attribute::Opaque(entry.text('#')?)
+                text::attribute(&entry.text('#')?)
             }
         })
     }
@@ -181,11 +181,11 @@ impl<'a> Decoder<'a, '_> {
     #[inline(never)]
     fn mesh_attribute(&mut self, code: u64, bytes: &mut Bytes) -> Result<Attribute> {
         let text = match code {
-            21 => format!("({}){}", bytes.signed()?, bytes.signed()?),
+            21 => format!("#stablehlo.sub_axis_info<({}){}>", bytes.signed()?, bytes.signed()?),
             22 => {
                 let name = Quoted(self.name(bytes)?.as_bytes());
                 let part = if bytes.number()? == 0 { None } else { Some(self.attribute(bytes)?) };
-                let part = part.map(|part| format!(", sub_axis_info = {part}")).unwrap_or_default();
+                let part = part.map(|part| format!(", sub_axis_info = {}", inside_brackets(&part))).unwrap_or_default();
                 format!("#stablehlo.axis_ref<name = {name}{part}>")
             }
             23 => {
@@ -194,16 +194,28 @@ impl<'a> Decoder<'a, '_> {
                 fields.push("axes", self.attribute(bytes)?);
                 return Ok(Attribute::record("replica_group_mesh_axes", fields));
             }
-            24 => format!("<name = {}, size = {}>", Quoted(self.name(bytes)?.as_bytes()), bytes.signed()?),
+            24 => {
+                let (name, size) = (Quoted(self.name(bytes)?.as_bytes()), bytes.signed()?);
+                format!("#stablehlo.mesh_axis<name = {name}, size = {size}>")
+            }
             _ => {
                 let Attribute::Array(axes) = self.attribute(bytes)? else { return Err(bytes.corrupt("expected axes")) };
                 let devices = self.tables.optional_attribute_index(bytes)?.map(|index| self.attribute_at(index));
                 let devices = devices.transpose()?.map(|ids| format!(", device_ids={ids}")).unwrap_or_default();
-                format!("#stablehlo.mesh<axes=[{}]{devices}>", Commas(axes.iter()))
+                format!(
+                    "#stablehlo.mesh<axes=[{}]{devices}>",
+                    Commas(axes.iter().map(|axis| format!("<{}>", inside_brackets(axis))))
+                )
             }
         };
-        self.budget.spend(text.len()).map(|()| Attribute::Opaque(text))
+        self.budget.spend(text.len()).map(|()| text::attribute(&text))
     }
+}
+
+/// How an attribute is written as a part of another.
+fn inside_brackets(part: &Attribute) -> &str {
+    let Attribute::Opaque(text) = part else { return "" };
+    text.split_once('<').and_then(|(_, rest)| rest.strip_suffix('>')).unwrap_or_default()
 }
 
 fn enumeration(code: u64, bytes: &mut Bytes) -> Result<Attribute> {

@@ -67,6 +67,9 @@ impl<'a> Decoder<'a, '_> {
             let properties = self.tables.properties[bytes.index(self.tables.properties.len(), "set of properties")?];
             self.properties(name, properties, &mut attributes)?;
         }
+        if !attributes.is_empty() {
+            self.budget.grant(ALLOWANCE_PER_OP);
+        }
         let types = if parts & has::RESULTS != 0 { bytes.list(|bytes| self.value_type(bytes))? } else { Vec::new() };
         let operands = if parts & has::OPERANDS != 0 { bytes.list(|bytes| self.operand(bytes))? } else { Vec::new() };
         if parts & has::USE_LISTS != 0 {
@@ -195,10 +198,7 @@ impl<'a> Decoder<'a, '_> {
         let mut op = Op::new(name.dialect, name.name, location.unwrap_or_else(|| owner.clone()));
         (op.operands, op.results) = (operands, results);
         self.op_location = op.location.clone();
-        if !attributes.is_empty() {
-            self.budget.grant(ALLOWANCE_PER_OP);
-            op.attributes = self.attributes(attributes)?;
-        }
+        op.attributes = self.attributes(attributes)?;
         if op.dialect == "vhlo" {
             vhlo::to_stablehlo(&mut op)?;
         }

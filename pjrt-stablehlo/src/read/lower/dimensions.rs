@@ -4,7 +4,7 @@ use pjrt_core::{Result, Shape};
 
 use super::fields::{Fields, case_of, non_negative};
 use crate::fault::{ensure, invalid};
-use crate::ir::{Convolution, DotGeneral, IndexDimensions, Literal, OpKind, Precision, WindowDimension};
+use crate::ir::{Attribute, Convolution, DotGeneral, IndexDimensions, Literal, OpKind, Precision, WindowDimension};
 use crate::read::dense;
 
 fn index_dimensions(record: Fields, names: [&str; 6]) -> Result<Box<IndexDimensions>> {
@@ -43,7 +43,23 @@ pub(super) fn precision(fields: Fields) -> Result<[Precision; 2]> {
     Ok(precision)
 }
 
+/// An algorithm only permits cheaper arithmetic, so it is checked and not kept.
+fn check_algorithm(fields: Fields) -> Result<()> {
+    let algorithm = match fields.0.get("algorithm") {
+        Some(Attribute::Record { fields, .. }) => Fields(fields),
+        // VHLO puts its fields among the op's attributes, and makes them `none` if there is no algorithm.
+        _ if matches!(fields.0.get("lhs_component_count"), Some(Attribute::Integer(_))) => fields,
+        _ => return Ok(()),
+    };
+    for name in ["lhs_component_count", "rhs_component_count", "num_primitive_operations"] {
+        ensure!(algorithm.size(name)? > 0, "`{name}` must be positive");
+    }
+    ensure!(precision(fields)? == [Precision::Default; 2], "with an algorithm, the precision must be DEFAULT");
+    Ok(())
+}
+
 pub(super) fn dot_general(fields: Fields) -> Result<OpKind> {
+    check_algorithm(fields)?;
     let names = DotGeneral::FIELDS;
     let record = fields.record("dot_dimension_numbers", "dot", &names)?;
     Ok(OpKind::DotGeneral(Box::new(DotGeneral {

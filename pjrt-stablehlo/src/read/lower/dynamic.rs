@@ -49,7 +49,8 @@ impl Lowering<'_> {
             ("real_dynamic_slice", Some([start, limit, strides])) => {
                 OpKind::Slice { start: sizes(start)?, limit: sizes(limit)?, strides: sizes(strides)? }
             }
-            ("dynamic_gather" | "dynamic_pad" | "real_dynamic_slice", _) => return Ok(None),
+            ("dynamic_gather", _) => self.gather_sized_by_result(op)?,
+            ("dynamic_pad" | "real_dynamic_slice", _) => return Ok(None),
             // These operands can only repeat the result's type, so they need not be constants.
             (name, _) => {
                 self.check_shape_operand(op, first)?;
@@ -60,6 +61,22 @@ impl Lowering<'_> {
                 }
             }
         }))
+    }
+
+    /// The result has the size of the slice along each dimension that is not collapsed, and the others are 1.
+    fn gather_sized_by_result(&self, op: &Draft) -> Result<OpKind> {
+        let (operand, result) = (self.operand(op, 0)?, self.result(op)?);
+        ensure!(self.operand(op, 2)?.dims() == [operand.rank()], "expected one slice size per dimension of {operand}");
+        let mut kind = dimensions::gather(Fields(&op.attributes), Vec::new())?;
+        if let OpKind::Gather { dimensions, slice_sizes, .. } = &mut kind {
+            let mut window = dimensions.window_dims.iter().filter_map(|&d| result.dims().get(d).copied());
+            slice_sizes.extend(operand.dims().iter().enumerate().map(|(d, &size)| {
+                let is_spanned =
+                    !dimensions.collapsed_dims.contains(&d) && !dimensions.operand_batching_dims.contains(&d);
+                is_spanned.then(|| window.next()).flatten().unwrap_or(size.min(1))
+            }));
+        }
+        Ok(kind)
     }
 
     /// Checks an operand that gives the result's shape, as far as it is known.

@@ -153,6 +153,7 @@ impl<'a> Parser<'a> {
             Some(".conv") => self.convolution_attribute(),
             Some(
                 record @ (".dot"
+                | ".dot_algorithm"
                 | ".gather"
                 | ".scatter"
                 | ".channel_handle"
@@ -172,7 +173,7 @@ impl<'a> Parser<'a> {
     }
 
     /// `<a = 1, b = 2>`, where a last comma is allowed.
-    fn record_fields(&mut self) -> Located<Attributes> {
+    pub(super) fn record_fields(&mut self) -> Located<Attributes> {
         self.at.expect("<")?;
         self.fields_to_close()
     }

@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 use super::syntax::{Budget, Program};
 use super::types::TypeId;
 use crate::fault::{Fault, Located, invalid};
-use crate::ir::Location;
+use crate::ir::{Attribute, Location};
 use crate::limits::{self, MAX_SYNTAX_DEPTH};
 use cursor::Cursor;
 
@@ -33,6 +33,13 @@ pub(super) fn parse<'a>(source: &'a [u8], source_name: Option<&str>) -> Located<
         fault.location.file = file;
         fault
     })
+}
+
+/// The attribute that `text` spells, or else `text` as a string.
+pub(super) fn attribute(text: &str) -> Attribute {
+    let mut parser = Parser::new(text, None);
+    let parsed = parser.attribute().ok().filter(|_| parser.at.at_end());
+    parsed.unwrap_or_else(|| Attribute::String(text.into()))
 }
 
 fn as_text(source: &[u8]) -> Located<&str> {

@@ -109,7 +109,7 @@ impl<'a> Parser<'a> {
             ("dot" | "dot_general", "precision") => {
                 ("precision_config", Attribute::Array(self.list("[", "]", |parser| parser.case("precision"))?))
             }
-            ("dot_general", "algorithm") => return self.at.skip_group(),
+            ("dot_general", "algorithm") => (key, Attribute::record("dot_algorithm", self.record_fields()?)),
             ("dot_general", "batching_dims") => return self.dimension_pairs(&DotGeneral::FIELDS[..2], op),
             ("dot_general", "contracting_dims") => return self.dimension_pairs(&DotGeneral::FIELDS[2..], op),
             ("reduce_precision", "format") => return self.float_format(&mut op.attributes),
