@@ -9,7 +9,7 @@ use super::Fault;
 use super::machine::Machine;
 use super::scenario::{Routine, Scenario, Setup};
 use crate::kit::{Fixture, eventually};
-use crate::probe::Failure;
+use crate::probe::{Call, Failure};
 use crate::{Context, Verdict};
 
 #[derive(Clone)]
@@ -63,8 +63,9 @@ impl<'a> Benches<'a> {
         let bench = self.idle.remove(&scenario.setup).map_or_else(|| Bench::new(self.context, scenario.setup), Ok)?;
         let (probe, kept) = (bench.client.probe().ok(), (!scenario.is_last_user).then(|| bench.clone()));
         if let (Some(probe), Some(Fault { call, skipped, failure })) = (&probe, fault) {
-            // The runtime retries a failed allocation. It gets through in one variant, and fails again in another.
-            probe.fail(call, skipped, if failure == Failure::Returned { 2 } else { 1 }, failure);
+            // The runtime retries a failed allocation. That gets through in one variant, and is in vain in another.
+            let times = if (call, failure) == (Call::Allocate, Failure::Returned) { 3 } else { 1 };
+            probe.fail(call, skipped, times, failure);
         }
         let operations = Machine::new(bench, &self.owner, fault.is_some()).run(&scenario.operations);
         probe.iter().try_for_each(|probe| probe.check())?;
