@@ -4,6 +4,7 @@ use pjrt_core::ElementType::*;
 use pjrt_core::{Buffer, ErrorCode, HostData, Layout, Result, Shape};
 
 use crate::kit::*;
+use crate::probe::Hold;
 use crate::{Context, Verdict};
 
 cases! {
@@ -11,6 +12,7 @@ cases! {
     y1_device_layout_is_honoured_or_refused,
     y1_tiles_are_honoured_or_refused: ours,
     y2_download_writes_the_layout_asked_for,
+    y2_reordering_download_waits_for_the_device,
     y2_bad_minor_to_major_is_rejected,
     y2_short_destination_is_rejected,
     y3_on_device_size_of_whole_byte_types,
@@ -87,6 +89,20 @@ fn y2_download_writes_the_layout_asked_for(context: &Context) -> Verdict {
         }
     }
     Ok(())
+}
+
+/// The host may reorder elements itself, and a fence does not hold the host back.
+fn y2_reordering_download_waits_for_the_device(context: &Context) -> Verdict {
+    let (client, probe) = context.open_probed()?;
+    let (shape, bytes) = (shape_of(U32, &DIMS), noise(96));
+    let source = client.send(HostData::borrowed(&bytes), &shape)?;
+    ready(&source)?;
+    let held = probe.hold(Hold::OnStream);
+    let copy = source.copy_to_memory(&client.pinned_memory()?)?;
+    held.wait_for(1)?;
+    let reading = Reading::in_layout(&copy, Some(&Layout::column_major(3)))?;
+    drop(held);
+    same(&reading.finish()??, &laid_out(&bytes, [0, 1, 2]), "a column-major download")
 }
 
 /// A [`Layout`] is always a permutation, but it may be one of another rank.

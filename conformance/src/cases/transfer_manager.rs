@@ -17,6 +17,7 @@ cases! {
     t2_last_chunk_does_not_overtake_earlier_ones,
     t2_failed_chunk_poisons_the_buffer,
     t2_buffers_do_not_wait_for_each_other: ours,
+    t2_later_chunk_wins_and_gaps_are_zero: ours,
     t3_on_done_runs_once_before_the_buffer_is_ready,
     t3_on_done_may_drop_the_manager,
     t4_error_poisons_one_buffer,
@@ -120,6 +121,23 @@ fn t2_buffers_do_not_wait_for_each_other(context: &Context) -> Verdict {
     holds(&filled, &values(1))?;
     pending(&before.ready_event(), "a half-filled buffer")?;
     pending(&after.ready_event(), "an unfilled buffer")
+}
+
+fn t2_later_chunk_wins_and_gaps_are_zero(context: &Context) -> Verdict {
+    let client = context.open()?;
+    client.churn()?;
+    let (manager, [buffer]) = vectors(&client)?;
+    let held = client.probe().ok().map(|probe| probe.hold(Hold::Pending));
+    send(&*manager, 0, 8..100, false)?;
+    // A borrowed chunk may have to wait for the earlier one, but its caller must not.
+    let mut patch = [-1; 4];
+    manager.transfer_chunk(0, 92, HostData::borrowed(&patch), true)?;
+    std::hint::black_box(&mut patch).fill(0);
+    drop(held);
+    let mut expected = [0; LEN];
+    expected[2..23].copy_from_slice(&values(1)[2..23]);
+    expected[23..27].fill(-1);
+    holds(&buffer, &expected)
 }
 
 fn t3_on_done_runs_once_before_the_buffer_is_ready(context: &Context) -> Verdict {
