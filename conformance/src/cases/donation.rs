@@ -109,7 +109,9 @@ fn d4_donated_buffer_passed_twice_is_rejected(context: &Context) -> Verdict {
         rejected(client.compile_mlir(program)?.run(&[&input, &input]), "donating a buffer that is passed twice")?;
         intact(&input, &values(1))?;
     }
-    Ok(())
+    let apart = client.compile_mlir(module("add", &[KEPT, KEPT, INTO_FIRST], SUM, &["%sum"]))?;
+    rejected(apart.run(&[&input, &client.put(2)?, &input]), "donating a buffer that is passed first and last")?;
+    intact(&input, &values(1))
 }
 
 fn d4_undonated_buffer_may_be_passed_twice(context: &Context) -> Verdict {

@@ -1,14 +1,15 @@
 //! D3 and D9 to D11: donation beside other uses of the same memory.
 
-use pjrt_core::{Event, ExecuteOptions};
+use pjrt_core::{Buffer, Event, ExecuteOptions};
 
 use crate::kit::programs::{KEPT, module};
 use crate::kit::*;
 use crate::probe::Hold;
-use crate::{Context, Verdict, ensure};
+use crate::{Context, Stop, Verdict};
 
 cases! {
     d3_donation_waits_for_an_earlier_launch,
+    d3_control_dependency_keeps_the_earlier_readers,
     d3_earlier_download_and_copy_see_the_old_values,
     d3_donation_waits_for_readers_that_are_on_the_device,
     d9_donation_succeeds_despite_concurrent_readers,
@@ -27,6 +28,18 @@ fn d3_donation_waits_for_an_earlier_launch(context: &Context) -> Verdict {
     let (input, (gate, late)) = (client.put(1)?, client.gated()?);
     let earlier = run1(&*add, &[&input, &late])?;
     let later = run1(&*in_place, &[&input, &client.put(3)?])?;
+    client.churn()?;
+    gate.open(2)?;
+    holds(&earlier, &sum_of(1, 2))?;
+    holds(&later, &sum_of(1, 3))
+}
+
+fn d3_control_dependency_keeps_the_earlier_readers(context: &Context) -> Verdict {
+    let client = context.open()?;
+    let (add, in_place) = (client.compile_mlir(programs::add())?, client.compile_mlir(programs::add_in_place())?);
+    let (input, (gate, late)) = (client.put(1)?, client.gated()?);
+    let earlier = run1(&*add, &[&input, &late])?;
+    let later = run1(&*in_place, &[&input.donate_with_control_dependency(Event::done())?, &client.put(3)?])?;
     client.churn()?;
     gate.open(2)?;
     holds(&earlier, &sum_of(1, 2))?;
@@ -82,7 +95,7 @@ fn d9_donation_succeeds_despite_concurrent_readers(context: &Context) -> Verdict
 }
 
 /// Whether a launch that raced for its arguments got them. If so its result is checked.
-fn won(result: pjrt_core::Result<Box<dyn pjrt_core::Buffer>>, expected: &[i32]) -> Verdict<bool> {
+fn won(result: pjrt_core::Result<Box<dyn Buffer>>, expected: &[i32]) -> Verdict<bool> {
     let has_won = result.is_ok();
     right_or_deleted(read_result(result)?, expected).map(|()| has_won)
 }
@@ -98,18 +111,21 @@ fn d9_one_of_racing_donations_wins(context: &Context) -> Verdict {
     client.settles_at(BYTES)
 }
 
+/// The thread that is behind loses quickly and catches up, so the two keep meeting at the same pair.
 fn d9_donations_in_opposite_order_do_not_deadlock(context: &Context) -> Verdict {
     let client = context.open()?;
     let step = client.compile_mlir(programs::step_in_place())?;
-    for _ in 0..200 {
-        let inputs = [client.put(1)?, client.put(2)?];
-        let results = race(2, |first| won(run1(&*step, &[&inputs[first], &inputs[1 - first]]), &sum_of(1, 2)))?;
-        ensure!(results != [true, true], "two donations of the same buffers both won");
-        if results == [false, false] {
-            intact(&inputs[0], &values(1)).and_then(|()| intact(&inputs[1], &values(2)))?;
+    let pairs = (0..500).map(|_| Ok([client.put(1)?, client.put(2)?])).collect::<Verdict<Vec<_>>>()?;
+    let donate = |pair: &[Box<dyn Buffer>; 2], first: usize| run1(&*step, &[&pair[first], &pair[1 - first]]);
+    let mut results = race(2, |first| Ok(pairs.iter().map(|pair| donate(pair, first)).collect::<Vec<_>>()))?;
+    for ((pair, forwards), backwards) in pairs.iter().zip(results.remove(0)).zip(results.remove(0)) {
+        match (won(forwards, &sum_of(1, 2))?, won(backwards, &sum_of(1, 2))?) {
+            (true, true) => return Err(Stop::failed("two donations of the same buffers both won")),
+            (false, false) => intact(&pair[0], &values(1)).and_then(|()| intact(&pair[1], &values(2)))?,
+            _ => {}
         }
     }
-    client.settles_at(0)
+    Ok(())
 }
 
 /// Runs a program of three vectors with no aliases, with each argument aliased to the result of the same position or

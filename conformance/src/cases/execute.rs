@@ -17,6 +17,7 @@ cases! {
     e1_token_parameter_takes_an_empty_boolean_array: ours,
     e2_outputs_are_as_declared,
     e2_result_in_pinned_memory,
+    e2_donation_does_not_move_a_result_to_another_memory,
     e2_no_arguments_and_no_results,
     e2_tokens_pass_between_launches,
     e3_outputs_are_independent,
@@ -116,6 +117,22 @@ fn e2_result_in_pinned_memory(context: &Context) -> Verdict {
     let outputs = launch(&*program, &[&client.put(1)?, &client.put(2)?], &Default::default())?.buffers;
     equal([outputs[0].memory().kind(), outputs[1].memory().kind()], kinds.each_ref(), "the outputs' memory kinds")?;
     holds(&outputs[0], &sum_of(1, 2)).and_then(|()| holds(&outputs[1], &values(1)))
+}
+
+/// A runtime may reject an argument in another memory space than its parameter's, or else must copy it.
+fn e2_donation_does_not_move_a_result_to_another_memory(context: &Context) -> Verdict {
+    let client = context.open()?;
+    let (add, input) = (client.compile_mlir(programs::add_in_place())?, client.put_in(1, &client.pinned_memory()?)?);
+    let (address, step) = (client.address(&input)?, client.put(2)?);
+    let (gate, late) = client.gated()?;
+    // This reader keeps the pinned memory, so that its address cannot be given out again.
+    let _reader = run1(&*client.compile_mlir(programs::add())?, &[&input, &late]);
+    let launched = run1(&*add, &[&input, &step]);
+    gate.open(3)?;
+    let Ok(output) = launched else { return rejected(launched, "an argument in pinned memory").map(drop) };
+    equal(output.memory(), &client.default_memory(), "the output's memory space")?;
+    ensure!(client.address(&output)? != address, "an output in device memory has the address of pinned memory");
+    holds(&output, &sum_of(1, 2))
 }
 
 const SEVENS: &str = "%sevens = stablehlo.constant dense<7> : VECTOR";

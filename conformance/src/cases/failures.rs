@@ -3,7 +3,7 @@
 use pjrt_core::{ErrorCode, ExecuteOptions};
 
 use crate::kit::*;
-use crate::probe::{Call, Failure, Hold, INJECTED};
+use crate::probe::{Call, Failure, Hold, INJECTED, Reported};
 use crate::{Context, Stop, Verdict, ensure};
 
 cases! {
@@ -13,6 +13,7 @@ cases! {
     r9_failed_launch_poisons_with_internal,
     r9_failed_copy_poisons_with_internal,
     r9_fault_on_a_stream_reaches_the_work_behind_it,
+    r9_fault_that_is_reported_late_reaches_the_work_behind_it,
     r9_ruined_context_resolves_everything: ours,
 }
 
@@ -26,6 +27,9 @@ fn r8_waiting_launch_is_poisoned_by_id(context: &Context) -> Verdict {
     let ((bad_gate, bad), (good_gate, good)) = (client.gated()?, client.gated()?);
     let chosen = launch(&*program, &[&bad, &good], &with_id(7))?;
     let spared = launch(&*program, &[&good, &good], &with_id(8))?;
+    for other in &client.devices()[1..] {
+        ensure!(!client.poison_launch(other, 7, poison("stray"))?, "a launch on {device} was found on {other}");
+    }
     ensure!(client.poison_launch(device, 7, poison("first"))?, "an unfinished launch was not found");
     fails_with(&chosen.buffers[0].ready_event(), &poison("first"))?;
     client.poison_launch(device, 7, poison("second"))?;
@@ -101,6 +105,23 @@ fn r9_fault_on_a_stream_reaches_the_work_behind_it(context: &Context) -> Verdict
     drop(held);
     all_poisoned(&second, &injected())?;
     carries(reading.finish()?, &injected(), "a download behind the fault")
+}
+
+/// Two streams report their ends on two threads, so dependent work may be heard of first.
+fn r9_fault_that_is_reported_late_reaches_the_work_behind_it(context: &Context) -> Verdict {
+    let (client, probe) = context.open_probed()?;
+    let (add, input, other) = (client.compile_mlir(programs::add())?, client.put(1)?, context.open()?);
+    let held = probe.hold(Hold::OnStream);
+    probe.fail(Call::Launch, 0, 1, Failure::Resolved);
+    let first = run1(&*add, &[&input, &input])?;
+    let second = run1(&*add, &[&first, &input])?;
+    held.wait_for(2)?;
+    held.release_one(0, Reported::Late);
+    held.release_one(0, Reported::Now);
+    (0..20).try_for_each(|_| other.churn())?;
+    pending(&second.ready_event(), "work behind a launch whose outcome is unknown")?;
+    drop(held);
+    poisoned(&second, &injected())
 }
 
 fn r9_ruined_context_resolves_everything(context: &Context) -> Verdict {

@@ -146,23 +146,31 @@ fn l3_memory_outlives_work_that_is_on_the_device(context: &Context) -> Verdict {
     Ok(())
 }
 
-/// The held work runs newest first, as far as its fences allow, so a reuse that lacks one overtakes the reader.
+/// The probe fails the case if the new work writes the freed memory without a fence behind its reader.
 fn l3_pooled_memory_is_not_reused_ahead_of_its_readers(context: &Context) -> Verdict {
     let client = context.open()?;
     let probe = client.probe()?;
-    let (add, input, other) = (client.compile_mlir(programs::add())?, client.put(1)?, client.put(2)?);
-    let held = probe.hold(Hold::OnStream);
-    let output = run1(&*add, &[&input, &input])?;
-    held.wait_for(1)?;
-    drop(input);
-    let uploaded = client.upload(&values(3), [LEN])?;
-    let (computed, copied) = (run1(&*add, &[&other, &other])?, other.copy_to_memory(other.memory())?);
-    held.wait_for(3)?;
-    drop(held);
-    holds(&output, &sum_of(1, 1))?;
-    holds(&uploaded, &values(3))?;
-    holds(&computed, &sum_of(2, 2))?;
-    holds(&copied, &values(2))
+    let (program, other) = (client.compile_mlir(programs::add_total())?, client.put(2)?);
+    let result_of = |seed| programs::expected_of_add_total(&values(seed), &values(seed));
+    for reuse in 0..4 {
+        let input = client.put(1)?;
+        let held = probe.hold(Hold::OnStream);
+        let output = run1(&*program, &[&input, &input])?;
+        held.wait_for(1)?;
+        drop(input);
+        client.release_pooled_memory();
+        let (reusing, expected) = match reuse {
+            0 => (client.upload(&values(2), [LEN])?, values(2)),
+            1 => (client.gated().and_then(|(gate, buffer)| gate.open(2).map(|()| buffer))?, values(2)),
+            2 => (other.copy_to_memory(other.memory())?, values(2)),
+            _ => (run1(&*program, &[&other, &other])?, result_of(2)),
+        };
+        held.wait_for(2)?;
+        drop(held);
+        holds(&output, &result_of(1))?;
+        holds(&reusing, &expected)?;
+    }
+    Ok(())
 }
 
 /// A buffer that was deleted, and one that was donated.

@@ -102,6 +102,7 @@ fn m2_exhausted_device_recovers(context: &Context) -> Verdict {
     mentions(&exhausted(bytes(&client, 4096), "an upload to a full device")?, "4096")?;
     probe.stop_failing();
     client.settles_at(0)?;
+    equal(client.stats()?.bytes_pooled, 0, "the pooled bytes after a failed allocation")?;
     holds_bytes(&bytes(&client, 4096)?, &noise(4096))
 }
 

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use pjrt_core::Buffer;
+use pjrt_core::{Buffer, ExternalReference, Result};
 
 use crate::kit::*;
+use crate::probe::Hold;
 use crate::{Context, Verdict, ensure};
 
 cases! {
@@ -14,6 +15,7 @@ cases! {
     l7_release_without_the_flag_does_not_wait,
     l7_release_with_the_flag_waits_for_writers,
     l7_release_with_the_flag_waits_for_readers,
+    l7_release_with_the_flag_waits_for_the_device,
 }
 
 fn l6_reference_keeps_address_and_contents_across_delete(context: &Context) -> Verdict {
@@ -72,33 +74,54 @@ fn l7_release_without_the_flag_does_not_wait(context: &Context) -> Verdict {
     holds(&output, &sum_of(1, 2))
 }
 
-/// Releases `buffer` on another thread, which must not return before `gate` is opened.
-fn release_waits_for(client: &Fixture, buffer: &dyn Buffer, gate: Gate, expected: &[i32]) -> Verdict {
-    let is_open = AtomicBool::new(false);
+/// Releases `buffer` on another thread, which must not return before `open` lets the pending work go on.
+fn release_waits_for(
+    context: &Context,
+    buffer: &dyn Buffer,
+    open: impl FnOnce() -> Result<()>,
+) -> Verdict<ExternalReference> {
+    let (other, is_open) = (context.open()?, AtomicBool::new(false));
     std::thread::scope(|scope| {
         let releaser = scope.spawn(|| (buffer.release_ownership(true), is_open.load(Ordering::Acquire)));
         let marked = eventually("deleting the handle", || buffer.is_deleted() || releaser.is_finished());
-        let churned = marked.and_then(|()| (0..20).try_for_each(|_| client.churn()));
+        let churned = marked.and_then(|()| (0..20).try_for_each(|_| other.churn()));
         is_open.store(true, Ordering::Release);
-        gate.open(2)?;
+        open()?;
         churned?;
         let (released, was_open) = releaser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let released = released?;
         ensure!(was_open, "the release returned while work on the buffer was pending");
-        client.holds_at(&released, expected)
+        Ok(released)
     })
 }
 
 fn l7_release_with_the_flag_waits_for_writers(context: &Context) -> Verdict {
     let client = context.open()?;
     let (add, (gate, late)) = (client.compile_mlir(programs::add())?, client.gated()?);
-    release_waits_for(&client, &run1(&*add, &[&late, &late])?, gate, &sum_of(2, 2))
+    let released = release_waits_for(context, &run1(&*add, &[&late, &late])?, || gate.open(2))?;
+    client.holds_at(&released, &sum_of(2, 2))
 }
 
 fn l7_release_with_the_flag_waits_for_readers(context: &Context) -> Verdict {
     let client = context.open()?;
     let (add, input, (gate, late)) = (client.compile_mlir(programs::add())?, client.put(1)?, client.gated()?);
     let output = run1(&*add, &[&input, &late])?;
-    release_waits_for(&client, &input, gate, &values(1))?;
+    client.holds_at(&release_waits_for(context, &input, || gate.open(2))?, &values(1))?;
     holds(&output, &sum_of(1, 2))
+}
+
+fn l7_release_with_the_flag_waits_for_the_device(context: &Context) -> Verdict {
+    let (client, probe) = context.open_probed()?;
+    let add = client.compile_mlir(programs::add())?;
+    for released in [0, 1] {
+        let input = client.put(1)?;
+        let held = probe.hold(Hold::OnStream);
+        let buffers = [run1(&*add, &[&input, &input])?, input];
+        held.wait_for(1)?;
+        release_waits_for(context, &buffers[released], || {
+            drop(held);
+            Ok(())
+        })?;
+    }
+    Ok(())
 }

@@ -35,7 +35,7 @@ impl Bench {
         let Ok(probe) = self.client.probe() else { return Ok(()) };
         eventually("giving every allocation back to the backend", || {
             self.client.release_pooled_memory();
-            probe.live_allocations() == 0
+            probe.live_allocations() == 0 && self.client.stats().is_ok_and(|stats| stats.bytes_pooled == 0)
         })
     }
 }

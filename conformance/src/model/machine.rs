@@ -123,7 +123,7 @@ impl<'a> Machine<'a> {
             Operation::DropExecutable(routine) => drop(self.executables[routine as usize].take()?),
             Operation::DropClient => drop(self.client.take()?),
             Operation::Hold(hold) => self.held = Some(self.probe.as_ref().filter(|_| self.held.is_none())?.hold(hold)),
-            Operation::ReleaseOne(choice) => self.held.as_ref()?.release_one(choice.into()),
+            Operation::ReleaseOne(choice, reported) => self.held.as_ref()?.release_one(choice.into(), reported),
             Operation::ReleaseAll => drop(self.held.take()?),
         }
         Some(Ok(()))

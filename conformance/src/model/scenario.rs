@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::kit::{SEMANTICS, programs};
-use crate::probe::Hold;
+use crate::probe::{Hold, Reported};
 
 /// Each operation may make a gate, and a set of gates is a `u128`.
 pub const LONGEST: usize = 120;
@@ -36,7 +36,7 @@ pub enum Operation {
     DropExecutable(Routine),
     DropClient,
     Hold(Hold),
-    ReleaseOne(Choice),
+    ReleaseOne(Choice, Reported),
     ReleaseAll,
 }
 
@@ -153,7 +153,8 @@ fn operation() -> impl Strategy<Value = Operation> {
         2 => routine().prop_map(DropExecutable),
         1 => Just(DropClient),
         10 => select(&[self::Hold::Pending, self::Hold::OnStream][..]).prop_map(Hold),
-        24 => choice().prop_map(ReleaseOne),
+        18 => choice().prop_map(|choice| ReleaseOne(choice, Reported::Now)),
+        8 => choice().prop_map(|choice| ReleaseOne(choice, Reported::Late)),
         8 => Just(ReleaseAll),
     ]
 }

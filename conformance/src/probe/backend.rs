@@ -87,7 +87,9 @@ unsafe impl Backend for Probed {
     }
 
     unsafe fn copy(&self, transfer: &Transfer) -> Result<Event> {
-        let spans = [transfer.source, transfer.destination].map(|place| (place.address, transfer.bytes));
+        let span = |address, is_written| Span { address, bytes: transfer.bytes, is_written };
+        let mut spans = vec![span(transfer.destination.address, true)];
+        spans.extend((!transfer.source_is_borrowed).then(|| span(transfer.source.address, false)));
         let (inner, mut own) = (self.inner.clone(), transfer.clone());
         // SAFETY: a borrowed source is host memory, which is valid during this call.
         let stage = || unsafe { std::slice::from_raw_parts(own.source.address.as_ptr(), own.bytes) }.to_vec();
@@ -145,7 +147,8 @@ unsafe impl CompiledProgram for ProbedProgram {
         let info = self.info();
         let addresses = launch.arguments.iter().chain(&launch.results).chain([&launch.arena]).copied();
         let sizes = info.parameters.iter().chain(&info.results).map(Shape::device_bytes).chain([info.temporary_bytes]);
-        let spans: Vec<_> = addresses.zip(sizes).collect();
+        let span = |(at, (address, bytes))| Span { address, bytes, is_written: at >= launch.arguments.len() };
+        let spans: Vec<_> = addresses.zip(sizes).enumerate().map(span).collect();
         let (inner, mut own) = (self.inner.clone(), launch.clone());
         self.shared.submit(Call::Launch, &spans, &launch.after, self.launches.clone(), move |after| {
             own.after = after;
@@ -191,6 +194,8 @@ impl Shared {
         if let Some(failure @ (Failure::Returned | Failure::Panics)) = failure {
             return failure.strike();
         }
+        let ordered = lock(&self.queue).check_order(spans, after);
+        ordered.map_err(|seen| self.refuse(seen))?;
         let blocks = lock(&self.ledger).start_using(spans);
         let in_use =
             InUse { shared: self.clone(), blocks: blocks.map_err(|seen| self.refuse(seen))?, _also: also_used };
@@ -198,7 +203,7 @@ impl Shared {
             let event = failure.map_or_else(|| start(after), Failure::strike)?;
             Ok(ending_with(event, in_use))
         };
-        queue::submit(&self.queue, after, Box::new(start))
+        queue::submit(&self.queue, spans, after, Box::new(start))
     }
 }
 

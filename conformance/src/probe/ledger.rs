@@ -16,7 +16,19 @@ pub struct Block {
 }
 
 /// Bytes that a copy or launch touches.
-pub type Span = (DevicePtr, usize);
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub address: DevicePtr,
+    pub bytes: usize,
+    pub is_written: bool,
+}
+
+impl Span {
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let end = self.address.byte_add(self.bytes).min(other.address.byte_add(other.bytes));
+        (self.is_written || other.is_written) && self.address.max(other.address) < end
+    }
+}
 
 struct Entry {
     block: Block,
@@ -47,8 +59,8 @@ impl Ledger {
         self.live
     }
 
-    /// The last block that has a byte in `span`.
-    fn overlapping(&mut self, (address, bytes): Span) -> Option<&mut Entry> {
+    /// The last block that has a byte in the range.
+    fn overlapping(&mut self, address: DevicePtr, bytes: usize) -> Option<&mut Entry> {
         let (_, entry) = self.entries.range_mut(..address.byte_add(bytes)).next_back()?;
         (bytes > 0 && entry.block.address.byte_add(entry.block.bytes) > address).then_some(entry)
     }
@@ -57,7 +69,7 @@ impl Ledger {
         if block.address.as_ptr().is_null() || !block.address.addr().is_multiple_of(ALIGNMENT) {
             return Err(format!("misaligned allocation: the backend gave {block:?}"));
         }
-        if let Some(other) = self.overlapping((block.address, block.bytes)) {
+        if let Some(other) = self.overlapping(block.address, block.bytes) {
             return Err(format!("overlapping allocations: the backend gave {block:?} over {:?}", other.block));
         }
         self.entries.insert(block.address, Entry { block, users: 0, is_freed: false });
@@ -97,8 +109,8 @@ impl Ledger {
     /// Marks blocks as used by one piece of work, and gives their addresses. Other memory is a view or the host's.
     pub fn start_using(&mut self, spans: &[Span]) -> Result<Vec<DevicePtr>, String> {
         let mut used = Vec::new();
-        for &(address, bytes) in spans {
-            let Some(&mut Entry { block, is_freed, .. }) = self.overlapping((address, bytes)) else { continue };
+        for &Span { address, bytes, .. } in spans {
+            let Some(&mut Entry { block, is_freed, .. }) = self.overlapping(address, bytes) else { continue };
             if is_freed {
                 return Err(format!("use after free: work was given {block:?}"));
             }

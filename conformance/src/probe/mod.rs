@@ -12,7 +12,7 @@ pub use backend::Disguise;
 pub use faults::{Call, Failure, INJECTED};
 use pjrt_core::Result;
 use pjrt_core::backend::Backend;
-pub use queue::Hold;
+pub use queue::{Hold, Reported};
 
 use crate::kit::{eventually, lock};
 use crate::{Stop, Verdict};
@@ -99,8 +99,8 @@ impl Held {
     }
 
     /// Runs one piece to its end, if there is any, after those that it is fenced behind.
-    pub fn release_one(&self, choice: usize) {
-        queue::release_one(&self.0.queue, choice);
+    pub fn release_one(&self, choice: usize, reported: Reported) {
+        queue::release_one(&self.0.queue, choice, reported);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Work that the probe has accepted and not yet given to the backend.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
@@ -8,6 +8,7 @@ use pjrt_core::backend::Fence;
 use pjrt_core::{Error, Event, Promise, Result};
 
 use super::INJECTED;
+use super::ledger::Span;
 use crate::kit::lock;
 
 /// What the runtime is told about held work.
@@ -27,6 +28,7 @@ pub type Start = Box<dyn FnOnce(Vec<Fence>) -> Result<Event> + Send>;
 
 struct Work {
     start: Start,
+    spans: Vec<Span>,
     after: Vec<Fence>,
     promise: Promise,
 }
@@ -36,6 +38,8 @@ pub struct Queue {
     hold: Option<Hold>,
     work: BTreeMap<u64, Work>,
     next_ticket: u64,
+    /// Work that has ended, with the outcome that the runtime has not been told.
+    unreported: Vec<(Promise, Result<()>)>,
 }
 
 impl Queue {
@@ -46,10 +50,29 @@ impl Queue {
     pub fn len(&self) -> usize {
         self.work.len()
     }
+
+    /// New work must be fenced behind all held work that touches the same bytes, unless both only read them.
+    pub fn check_order(&self, spans: &[Span], after: &[Fence]) -> Result<(), String> {
+        let mut earlier: BTreeSet<_> = tickets(after).collect();
+        for (ticket, work) in self.work.iter().rev() {
+            if earlier.contains(ticket) {
+                earlier.extend(tickets(&work.after));
+            } else if let Some(span) = spans.iter().find(|span| work.spans.iter().any(|own| own.conflicts_with(span))) {
+                return Err(format!(
+                    "data race: work on {span:?} is not ordered behind unfinished work on those bytes"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn tickets(after: &[Fence]) -> impl Iterator<Item = u64> {
+    after.iter().filter_map(Fence::downcast_ref).map(|&Ticket(ticket)| ticket)
 }
 
 /// Starts the work, or holds it.
-pub fn submit(queue: &Mutex<Queue>, after: &[Fence], start: Start) -> Result<Event> {
+pub fn submit(queue: &Mutex<Queue>, spans: &[Span], after: &[Fence], start: Start) -> Result<Event> {
     let mut locked = lock(queue);
     let Some(hold) = locked.hold else {
         drop(locked);
@@ -61,7 +84,7 @@ pub fn submit(queue: &Mutex<Queue>, after: &[Fence], start: Start) -> Result<Eve
         promise.sequence(Fence::new(Arc::new(Ticket(ticket))));
     }
     locked.next_ticket += 1;
-    locked.work.insert(ticket, Work { start, after: after.to_vec(), promise });
+    locked.work.insert(ticket, Work { start, spans: spans.to_vec(), after: after.to_vec(), promise });
     Ok(event)
 }
 
@@ -70,29 +93,44 @@ pub fn backend_fences(after: &[Fence]) -> Vec<Fence> {
     after.iter().filter(|fence| fence.downcast_ref::<Ticket>().is_none()).cloned().collect()
 }
 
-pub fn release_one(queue: &Mutex<Queue>, choice: usize) {
+/// Whether the runtime hears of the end of released work at once, or only when the hold ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reported {
+    Now,
+    Late,
+}
+
+pub fn release_one(queue: &Mutex<Queue>, choice: usize, reported: Reported) {
     let locked = lock(queue);
     let ticket = locked.work.keys().nth(choice % locked.len().max(1)).copied();
     drop(locked);
-    ticket.into_iter().for_each(|ticket| release(queue, ticket));
+    ticket.into_iter().for_each(|ticket| release(queue, ticket, reported));
 }
 
 pub fn release_all(queue: &Mutex<Queue>) {
     loop {
         let mut locked = lock(queue);
-        let Some(&newest) = locked.work.keys().next_back() else {
+        if let Some(&newest) = locked.work.keys().next_back() {
+            drop(locked);
+            release(queue, newest, Reported::Now);
+        } else if let Some((promise, outcome)) = locked.unreported.pop() {
+            drop(locked);
+            promise.resolve(outcome);
+        } else {
             locked.hold = None;
             return;
-        };
-        drop(locked);
-        release(queue, newest);
+        }
     }
 }
 
-fn release(queue: &Mutex<Queue>, ticket: u64) {
-    let Some(Work { start, after, promise }) = lock(queue).work.remove(&ticket) else { return };
-    after.iter().filter_map(Fence::downcast_ref).for_each(|&Ticket(earlier)| release(queue, earlier));
+fn release(queue: &Mutex<Queue>, ticket: u64, reported: Reported) {
+    let Some(Work { start, after, promise, .. }) = lock(queue).work.remove(&ticket) else { return };
+    tickets(&after).for_each(|earlier| release(queue, earlier, reported));
     let started = catch_unwind(AssertUnwindSafe(|| start(backend_fences(&after))));
     let started = started.unwrap_or_else(|_| Err(Error::internal(format!("held work panicked, or had an {INJECTED}"))));
-    promise.resolve(started.and_then(|event| event.wait()));
+    let outcome = started.and_then(|event| event.wait());
+    match reported {
+        Reported::Now => promise.resolve(outcome),
+        Reported::Late => lock(queue).unreported.push((promise, outcome)),
+    }
 }

@@ -29,8 +29,8 @@ defects! {
     Leak: l1_each_allocation_is_freed_once_and_promptly "leaked";
     FreeOfTheWrongSize: l1_each_allocation_is_freed_once_and_promptly "mismatched free";
     EarlyFree: l3_memory_outlives_work_that_is_on_the_device "early free";
-    LostFences: d3_donation_waits_for_readers_that_are_on_the_device "wrong contents",
-        l1_random_operations_match_the_model "wrong contents";
+    LostFences: d3_donation_waits_for_readers_that_are_on_the_device "data race",
+        l1_random_operations_match_the_model "data race";
     SwallowedDeviceFault: r9_failed_launch_poisons_with_internal "should give Internal",
         l1_random_operations_survive_each_fault "wrong contents";
     IgnoredMemoryLimit: m3_limit_is_obeyed_and_nothing_is_reserved "should give ResourceExhausted";
