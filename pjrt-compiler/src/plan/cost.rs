@@ -90,3 +90,14 @@ impl Plan {
         work
     }
 }
+
+impl Action {
+    /// How often the steps inside it are expected to run, each time that it does.
+    pub fn expected_trips(&self) -> f64 {
+        match self {
+            Self::Repeat { count, .. } => *count as f64,
+            Self::While { .. } => ASSUMED_TRIPS,
+            _ => 1.0,
+        }
+    }
+}

@@ -4,7 +4,6 @@ mod cost;
 mod explain;
 mod kernel;
 mod library;
-mod scalar;
 
 use std::sync::Arc;
 
@@ -13,8 +12,8 @@ pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, 
 pub use library::{Array, Order, Product, ProductAxis, Scan, Scatter};
 use pjrt_core::backend::ProgramInfo;
 use pjrt_core::{Alias, Cost, MemoryKind, Shape};
+pub use pjrt_scalar::{Op, Scalar};
 use pjrt_stablehlo::ir::Location;
-pub use scalar::{Op, Scalar};
 
 /// A compiled program. Its `Display` is the text that `pjrt explain` prints.
 #[derive(Clone, Debug)]

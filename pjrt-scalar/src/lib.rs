@@ -1,6 +1,10 @@
 //! The few element types and operations that a backend has to know.
 //!
 //! Complex numbers, sub-byte types and 8-bit floats are rewritten in terms of these.
+//!
+//! This crate serves the others of this workspace, and changes with them: it is not a stable interface.
+
+#![forbid(unsafe_code)]
 
 use std::fmt;
 
@@ -95,7 +99,7 @@ impl Scalar {
     }
 
     /// The bits of `number` as an `F32` or `F64`.
-    pub(crate) fn float_bits(self, number: f64) -> u64 {
+    pub fn float_bits(self, number: f64) -> u64 {
         debug_assert!(matches!(self, Self::F32 | Self::F64));
         if self == Self::F32 { u64::from((number as f32).to_bits()) } else { number.to_bits() }
     }

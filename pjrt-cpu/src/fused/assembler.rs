@@ -1,0 +1,137 @@
+//! Encodes x86-64 instructions.
+
+use super::opcodes::Opcode;
+
+pub const RAX: u8 = 0;
+pub const RCX: u8 = 1;
+pub const RDX: u8 = 2;
+pub const RSI: u8 = 6;
+pub const RDI: u8 = 7;
+pub const R8: u8 = 8;
+
+/// What the `r/m` field names.
+#[derive(Clone, Copy)]
+pub enum Operand {
+    Register(u8),
+    /// `base + displacement`, plus `rcx` times a scale if there is one.
+    Memory {
+        base: u8,
+        scale: Option<usize>,
+        displacement: usize,
+    },
+    /// An earlier position in the code.
+    Code(usize),
+}
+
+impl Operand {
+    pub fn at(base: u8, displacement: usize) -> Self {
+        Self::Memory { base, scale: None, displacement }
+    }
+
+    /// The fourth bit of its base or register.
+    fn extension(self) -> u8 {
+        match self {
+            Self::Register(base) | Self::Memory { base, .. } => base >> 3,
+            Self::Code(_) => 0,
+        }
+    }
+}
+
+/// An instruction on a 64-bit register and an [`Operand`].
+#[derive(Clone, Copy)]
+pub enum Scalar {
+    Load = 0x8b,
+    Store = 0x89,
+    AddTo = 0x01,
+    Compare = 0x3b,
+    Xor = 0x33,
+    Address = 0x8d,
+}
+
+#[derive(Clone, Copy)]
+pub enum Condition {
+    NotZero = 0x85,
+    AtMost = 0x86,
+    Above = 0x87,
+}
+
+#[derive(Default)]
+pub struct Assembler {
+    pub bytes: Vec<u8>,
+}
+
+impl Assembler {
+    /// `other` is the extra source register, or 0 for an instruction that has none.
+    pub fn vector(&mut self, opcode: Opcode, register: u8, other: u8, operand: Operand) {
+        let last = (!other & 15) << 3 | u8::from(opcode.is_256_bit) << 2 | opcode.prefix;
+        let register_extension = (!register & 8) << 4;
+        if opcode.map == 1 && !opcode.w && operand.extension() == 0 {
+            self.bytes.extend([0xc5, register_extension | last]);
+        } else {
+            self.bytes.extend([
+                0xc4,
+                register_extension | 0x40 | (operand.extension() ^ 1) << 5 | opcode.map,
+                u8::from(opcode.w) << 7 | last,
+            ]);
+        }
+        self.bytes.push(opcode.byte);
+        self.operands(register, operand, usize::from(opcode.immediate.is_some()));
+        self.bytes.extend(opcode.immediate);
+    }
+
+    pub fn scalar(&mut self, instruction: Scalar, register: u8, operand: Operand) {
+        self.bytes.extend([0x48 | (register >> 3) << 2 | operand.extension(), instruction as u8]);
+        self.operands(register, operand, 0);
+    }
+
+    pub fn add_immediate(&mut self, register: u8, value: i8) {
+        self.bytes.extend([0x48 | register >> 3, 0x83, 0xc0 | register & 7, value as u8]);
+    }
+
+    pub fn push(&mut self, register: u8) {
+        self.bytes.extend([0x40 | register >> 3, 0x50 | register & 7]);
+    }
+
+    pub fn pop(&mut self, register: u8) {
+        self.bytes.extend([0x40 | register >> 3, 0x58 | register & 7]);
+    }
+
+    /// `vzeroupper` and `ret`.
+    pub fn leave(&mut self) {
+        self.bytes.extend([0xc5, 0xf8, 0x77, 0xc3]);
+    }
+
+    /// Returns what [`aim`](Self::aim) takes.
+    pub fn jump_if(&mut self, condition: Condition) -> usize {
+        self.bytes.extend([0x0f, condition as u8, 0, 0, 0, 0]);
+        self.bytes.len()
+    }
+
+    pub fn aim(&mut self, jump: usize, target: usize) {
+        self.bytes[jump - 4..jump].copy_from_slice(&(target.wrapping_sub(jump) as u32).to_le_bytes());
+    }
+
+    /// `trailing` bytes of the instruction follow.
+    fn operands(&mut self, register: u8, operand: Operand, trailing: usize) {
+        let register = (register & 7) << 3;
+        match operand {
+            Operand::Register(other) => self.bytes.push(0xc0 | register | other & 7),
+            Operand::Code(position) => {
+                self.bytes.push(register | 5);
+                let end = self.bytes.len() + 4 + trailing;
+                self.bytes.extend((position.wrapping_sub(end) as u32).to_le_bytes());
+            }
+            Operand::Memory { base, scale, displacement } => {
+                let (mode, length) = if displacement < 128 { (0x40, 1) } else { (0x80, 4) };
+                match scale {
+                    Some(scale) => {
+                        self.bytes.extend([mode | register | 4, (scale.ilog2() as u8) << 6 | RCX << 3 | base & 7])
+                    }
+                    None if base & 7 == 4 => self.bytes.extend([mode | register | 4, 0x24]),
+                    None => self.bytes.push(mode | register | base & 7),
+                }
+                self.bytes.extend(&displacement.to_le_bytes()[..length]);
+            }
+        }
+    }
+}

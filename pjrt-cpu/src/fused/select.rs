@@ -1,0 +1,171 @@
+//! The instructions for each op that [`can_fuse`](super::can_fuse).
+
+use pjrt_compiler::plan::{Op, Scalar};
+
+use super::lanes::{Block, Source, Third, Value};
+use super::opcodes as x86;
+
+impl Block {
+    /// `scalar` is the type of the last operand.
+    pub fn apply(&mut self, op: Op, scalar: Scalar, result: Scalar, operands: &[Value]) -> Value {
+        let is_64_bit = scalar.bytes() == 8;
+        let mut operands = [0, 1, 2].map(|i| operands[i.min(operands.len() - 1)]);
+        match op {
+            Op::Bitcast => return operands[0],
+            Op::Convert => return self.convert(scalar, result, operands[0]),
+            Op::Select if is_64_bit => operands[0] = self.widen(x86::WIDEN_TO_64[1], operands[0][0]),
+            _ => {}
+        }
+        let mut on_half = |half: usize| match (op, operands.map(|operand| operand[half])) {
+            (Op::Select, [mask, yes, no]) => self.blend(mask, yes, no),
+            (_, sources) if scalar.is_float() => self.float(op, scalar, sources),
+            (_, [a, b, _]) => self.integer(op, scalar, a, b),
+        };
+        let low = on_half(0);
+        let value = [low, if is_64_bit { on_half(1) } else { low }];
+        if is_64_bit && op.is_comparison() { [self.truncate(value); 2] } else { value }
+    }
+
+    fn float(&mut self, op: Op, scalar: Scalar, [a, b, c]: [Source; 3]) -> Source {
+        let (is_64_bit, sign) = (scalar == Scalar::F64, 1 << (scalar.bits() - 1));
+        let sized = |opcode: x86::Opcode| opcode.sized(is_64_bit);
+        let (opcode, first, second) = match op {
+            Op::Add => (sized(x86::ADD), Some(a), b),
+            Op::Sub => (sized(x86::SUB), Some(a), b),
+            Op::Mul => (sized(x86::MUL), Some(a), b),
+            Op::Div => (sized(x86::DIV), Some(a), b),
+            Op::Eq => (sized(x86::EQUAL), Some(a), b),
+            Op::Ne => (sized(x86::NOT_EQUAL), Some(a), b),
+            Op::Lt => (sized(x86::LESS), Some(a), b),
+            Op::Le => (sized(x86::LESS_OR_EQUAL), Some(a), b),
+            Op::Sqrt => (sized(x86::SQRT), None, a),
+            Op::Floor => (sized(x86::FLOOR), None, a),
+            Op::Ceil => (sized(x86::CEIL), None, a),
+            Op::RoundEven => (sized(x86::ROUND_EVEN), None, a),
+            Op::Neg => (x86::XOR, Some(a), self.constant(scalar, sign)),
+            Op::Abs => (x86::AND, Some(a), self.constant(scalar, sign - 1)),
+            Op::Rsqrt => {
+                (sized(x86::DIV), Some(self.constant(scalar, scalar.float_bits(1.0))), self.unary(sized(x86::SQRT), a))
+            }
+            Op::Fma if matches!(c, Source::Virtual(_)) => {
+                return self.emit(sized(x86::ADD_PRODUCT), Some(a), b, Third::Overwritten(c));
+            }
+            Op::Fma => return self.emit(sized(x86::MULTIPLY_THEN_ADD), Some(b), c, Third::Overwritten(a)),
+            Op::Max | Op::Min => return self.extremum(op, scalar, a, b),
+            _ => unreachable!("{op:?} on {scalar} is not fused"),
+        };
+        self.emit(opcode, first, second, Third::None)
+    }
+
+    fn extremum(&mut self, op: Op, scalar: Scalar, a: Source, b: Source) -> Source {
+        let is_64_bit = scalar == Scalar::F64;
+        let (choose, merge_zeros) =
+            if op == Op::Max { (x86::MAX.sized(is_64_bit), x86::AND) } else { (x86::MIN.sized(is_64_bit), x86::OR) };
+        for (bound, value) in [(a, b), (b, a)] {
+            let Source::Constant(index) = bound else { continue };
+            let bits = self.constants[index] & scalar.mask();
+            if scalar.float(bits).abs() > 0.0 {
+                return self.binary(choose, bound, value);
+            } else if bits == 0 && op == Op::Max {
+                let chosen = self.binary(choose, bound, value);
+                return self.binary(x86::ADD.sized(is_64_bit), chosen, bound);
+            }
+        }
+        let (one_way, other_way) = (self.binary(choose, a, b), self.binary(choose, b, a));
+        let ordered = self.binary(merge_zeros, one_way, other_way);
+        let (is_nan, nan) =
+            (self.binary(x86::UNORDERED.sized(is_64_bit), a, b), self.binary(x86::ADD.sized(is_64_bit), a, b));
+        self.blend(is_nan, nan, ordered)
+    }
+
+    fn integer(&mut self, op: Op, scalar: Scalar, a: Source, b: Source) -> Source {
+        let (is_64_bit, signed) = (scalar.bytes() == 8, usize::from(scalar.is_signed()));
+        let size = usize::from(is_64_bit);
+        let (opcode, first, second) = match op {
+            Op::Add => (x86::INTEGER_ADD[size], a, b),
+            Op::Sub => (x86::INTEGER_SUB[size], a, b),
+            Op::Neg => (x86::INTEGER_SUB[size], self.constant(scalar, 0), a),
+            Op::Mul => (x86::INTEGER_MUL, a, b),
+            Op::Abs => return self.unary(x86::INTEGER_ABS, a),
+            Op::And => (x86::AND, a, b),
+            Op::Or => (x86::OR, a, b),
+            Op::Xor => (x86::XOR, a, b),
+            Op::Shl => (x86::SHIFT_LEFT.sized(is_64_bit), a, b),
+            Op::Shr if scalar.is_signed() => (x86::SHIFT_RIGHT_SIGNED, a, b),
+            Op::Shr => (x86::SHIFT_RIGHT.sized(is_64_bit), a, b),
+            Op::Eq => (x86::INTEGER_EQUAL[size], a, b),
+            Op::Ne => (x86::XOR, self.integer(Op::Eq, scalar, a, b), self.constant(Scalar::Pred, 1)),
+            Op::Le => (x86::XOR, self.integer(Op::Lt, scalar, b, a), self.constant(Scalar::Pred, 1)),
+            Op::Lt if scalar.is_signed() => (x86::INTEGER_GREATER[size], b, a),
+            Op::Lt => {
+                let sign = self.constant(scalar, 1 << (scalar.bits() - 1));
+                (x86::INTEGER_GREATER[size], self.binary(x86::XOR, b, sign), self.binary(x86::XOR, a, sign))
+            }
+            Op::Max | Op::Min if is_64_bit => {
+                let is_less = self.integer(Op::Lt, scalar, a, b);
+                return if op == Op::Max { self.blend(is_less, b, a) } else { self.blend(is_less, a, b) };
+            }
+            Op::Max => (x86::INTEGER_MAX[signed], a, b),
+            Op::Min => (x86::INTEGER_MIN[signed], a, b),
+            _ => unreachable!("{op:?} on {scalar} is not fused"),
+        };
+        self.binary(opcode, first, second)
+    }
+
+    fn convert(&mut self, from: Scalar, to: Scalar, value: Value) -> Value {
+        use Scalar::*;
+        let lanes = value[0];
+        let converted = match (from, to) {
+            (F32, F64) => return self.widen(x86::F32_TO_F64, lanes),
+            (I32, F64) => return self.widen(x86::I32_TO_F64, lanes),
+            (I32 | U32, I64 | U64) => return self.widen(x86::WIDEN_TO_64[usize::from(from.is_signed())], lanes),
+            (I64 | U64, I64 | U64) | (I32 | U32 | U8 | U16, I32 | U32) => return value,
+            (I64 | U64, _) => self.truncate(value),
+            (F64, _) => {
+                let [low, high] = value.map(|half| self.unary(x86::F64_TO_F32, half));
+                self.binary(x86::JOIN_HALVES, low, high)
+            }
+            (I8 | I16, _) => {
+                let raised = self.with_word(x86::SHIFT_LEFT, lanes, 32 - from.bits());
+                self.with_word(x86::SHIFT_RIGHT_SIGNED, raised, 32 - from.bits())
+            }
+            (I32, F32) => self.unary(x86::I32_TO_F32, lanes),
+            (U32, F32) => {
+                let halves = [self.with_word(x86::SHIFT_RIGHT, lanes, 16), self.with_word(x86::AND, lanes, 0xffff)];
+                let [high, low] = halves.map(|half| self.unary(x86::I32_TO_F32, half));
+                let weight = self.constant(F32, F32.float_bits(65536.0));
+                self.float(Op::Fma, F32, [high, weight, low])
+            }
+            (I32 | U32, _) => self.with_word(x86::AND, lanes, to.mask() as u32),
+            (BF16, _) => self.with_word(x86::SHIFT_LEFT, lanes, 16),
+            (F16, _) => {
+                let words = self.pack_to_words(lanes);
+                self.unary(x86::F16_TO_F32, words)
+            }
+            (_, F16) => {
+                let words = self.unary(x86::F32_TO_F16, lanes);
+                self.unary(x86::WIDEN_WORDS, words)
+            }
+            (_, BF16) => self.round_to_bfloat(lanes),
+            _ => self.saturate_to_i32(lanes),
+        };
+        [converted; 2]
+    }
+
+    fn round_to_bfloat(&mut self, lanes: Source) -> Source {
+        let high = self.with_word(x86::SHIFT_RIGHT, lanes, 16);
+        let (odd, nearly) = (self.with_word(x86::AND, high, 1), self.with_word(x86::INTEGER_ADD[0], lanes, 0x7fff));
+        let carried = self.binary(x86::INTEGER_ADD[0], nearly, odd);
+        let (rounded, quiet) = (self.with_word(x86::SHIFT_RIGHT, carried, 16), self.with_word(x86::OR, high, 0x40));
+        let is_nan = self.binary(x86::UNORDERED, lanes, lanes);
+        self.blend(is_nan, quiet, rounded)
+    }
+
+    fn saturate_to_i32(&mut self, lanes: Source) -> Source {
+        let limit = self.constant(Scalar::F32, Scalar::F32.float_bits(2_147_483_648.0));
+        let (truncated, is_large) = (self.unary(x86::F32_TO_I32, lanes), self.binary(x86::LESS_OR_EQUAL, limit, lanes));
+        let (saturated, is_nan) =
+            (self.binary(x86::XOR, truncated, is_large), self.binary(x86::UNORDERED, lanes, lanes));
+        self.binary(x86::AND_NOT, is_nan, saturated)
+    }
+}

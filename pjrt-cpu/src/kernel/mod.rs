@@ -1,0 +1,126 @@
+//! Runs a fused kernel one tile at a time.
+//!
+//! A tile spans up to two axes, its *rows* and its *columns*, and is small enough to stay in the first-level cache.
+//! Each value has a *slot* that says where its tile is: in scratch memory, or right in a buffer. An instruction
+//! computes a whole tile, by a precompiled routine or by generated code for a run of cheap ops.
+
+mod build;
+mod instruction;
+mod layout;
+mod schedule;
+mod terms;
+mod tiling;
+
+use std::ops::Range;
+
+use instruction::{Instruction, Tile};
+use pjrt_compiler::plan::Kernel;
+use pjrt_core::Result;
+use pjrt_simd::Rows;
+use smallvec::SmallVec;
+use tiling::Tiling;
+
+use crate::memory::Context;
+use crate::scratch::Scratch;
+use crate::step::{Compiler, Leaf};
+
+pub struct TiledKernel {
+    tiling: Tiling,
+    outer_tiles: usize,
+    tasks: usize,
+    program: TileProgram,
+}
+
+/// What to do for one tile of the outer axes.
+#[derive(Default)]
+struct TileProgram {
+    slots: Vec<Slot>,
+    constants: Vec<u64>,
+    phases: Vec<Phase>,
+    /// The bytes of all tiles in scratch memory.
+    tile_bytes: usize,
+    /// The bytes that generated code needs for itself.
+    spill_bytes: usize,
+}
+
+/// A kernel has one phase more than it has levels of reductions.
+#[derive(Default)]
+struct Phase {
+    once: Vec<Instruction>,
+    /// Run for every tile of the inner axes.
+    inner: Vec<Instruction>,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    home: Home,
+    row_stride: isize,
+}
+
+#[derive(Clone, Copy)]
+enum Home {
+    /// In a buffer, at an address that an instruction computes.
+    Located,
+    Constant(usize),
+    Scratch {
+        offset: usize,
+        bytes: usize,
+    },
+}
+
+pub fn compile(kernel: &Kernel, compiler: &mut Compiler) -> Result<TiledKernel> {
+    let kernel = &*terms::merged(kernel);
+    let fuses = compiler.settings.jit && compiler.settings.isa.has_avx2();
+    let (tiling, cycles) = Tiling::choose(kernel, fuses, compiler.settings.threads);
+    let mut program = build::build(kernel, &tiling, fuses, compiler)?;
+    layout::lay_out(&mut program);
+    let outer_tiles = tiling.tile_count(0..tiling.outer);
+    Ok(TiledKernel { tasks: compiler.tasks(outer_tiles, cycles), outer_tiles, tiling, program })
+}
+
+impl Leaf for TiledKernel {
+    unsafe fn run(&self, context: &Context) {
+        // SAFETY: the caller makes the same promise, and different outer tiles store to different elements.
+        context.pool.split(self.outer_tiles, self.tasks, |tiles| unsafe { self.run_tiles(context, tiles) });
+    }
+}
+
+impl TiledKernel {
+    unsafe fn run_tiles(&self, context: &Context, tiles: Range<usize>) {
+        let (tiling, program) = (&self.tiling, &self.program);
+        let room =
+            Scratch::room::<Rows>(program.slots.len()) + Scratch::room::<u8>(program.spill_bytes) + program.tile_bytes;
+        let mut scratch = Scratch::new(room);
+        let (slots, spills) = (scratch.take::<Rows>(program.slots.len()), scratch.take::<u8>(program.spill_bytes));
+        let memory = scratch.take::<u8>(program.tile_bytes);
+        for (index, slot) in program.slots.iter().enumerate() {
+            let start = match slot.home {
+                Home::Located => std::ptr::null_mut(),
+                Home::Constant(index) => std::ptr::from_ref(&program.constants[index]).cast_mut().cast(),
+                Home::Scratch { offset, .. } => memory.wrapping_add(offset),
+            };
+            // SAFETY: there is room for every slot.
+            unsafe { slots.add(index).write(Rows { start, stride: slot.row_stride }) };
+        }
+
+        let mut position = SmallVec::<[usize; 6]>::from_elem(0, tiling.axes.len());
+        tiling.seek(&mut position, tiles.start);
+        let execute = |instructions: &[Instruction], position: &[usize]| {
+            let (rows, columns) = (tiling.length_at(tiling.row, position), tiling.length_at(tiling.column, position));
+            let tile = Tile { context, slots, spills, position, rows, columns };
+            // SAFETY: the tile lies within the kernel's extents, and the instructions were built for these slots.
+            instructions.iter().for_each(|instruction| unsafe { instruction.execute(&tile) });
+        };
+        for _ in tiles {
+            for phase in &program.phases {
+                execute(&phase.once, &position);
+                let mut more = !phase.inner.is_empty();
+                while more {
+                    execute(&phase.inner, &position);
+                    more = tiling.advance(&mut position, tiling.outer..tiling.axes.len());
+                }
+            }
+            tiling.advance(&mut position, 0..tiling.outer);
+        }
+    }
+}

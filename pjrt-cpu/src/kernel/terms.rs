@@ -1,0 +1,65 @@
+//! Leaves each load with at most one index term that varies, so that one gather can do it.
+
+use std::borrow::Cow;
+
+use pjrt_compiler::plan::{Axes, Expr, ExprId, ExprKind, Index, Kernel, Op, Scalar};
+
+pub fn merged(kernel: &Kernel) -> Cow<'_, Kernel> {
+    if kernel.loads().all(|(access, _)| varying_terms(kernel, &access.index) <= 1) {
+        return Cow::Borrowed(kernel);
+    }
+    let (mut new, mut ids) = (Kernel { exprs: Vec::new(), ..kernel.clone() }, Vec::<ExprId>::new());
+    for expr in &kernel.exprs {
+        let mut kind = expr.kind.clone();
+        match &mut kind {
+            ExprKind::Apply(_, operands) => operands.iter_mut().for_each(|operand| *operand = ids[operand.index()]),
+            ExprKind::Reduce(_, value) => *value = ids[value.index()],
+            ExprKind::Load(access) => {
+                access.index.terms.iter_mut().for_each(|term| term.0 = ids[term.0.index()]);
+                merge(&mut new, &mut access.index);
+            }
+            _ => {}
+        }
+        ids.push(push(&mut new, Expr { kind, ..*expr }));
+    }
+    for store in &mut new.stores {
+        store.value = ids[store.value.index()];
+        store.access.index.terms.iter_mut().for_each(|term| term.0 = ids[term.0.index()]);
+    }
+    Cow::Owned(new)
+}
+
+fn varying_terms(kernel: &Kernel, index: &Index) -> usize {
+    index.terms.iter().filter(|term| kernel.exprs[term.0.index()].axes != Axes::default()).count()
+}
+
+fn push(kernel: &mut Kernel, expr: Expr) -> ExprId {
+    kernel.exprs.push(expr);
+    ExprId(kernel.exprs.len() as u32 - 1)
+}
+
+fn apply(kernel: &mut Kernel, op: Op, operands: &[ExprId]) -> ExprId {
+    let axes = operands.iter().fold(Axes::default(), |axes, operand| axes | kernel.exprs[operand.index()].axes);
+    push(kernel, Expr { kind: ExprKind::Apply(op, operands.into()), scalar: Scalar::I64, axes })
+}
+
+fn merge(kernel: &mut Kernel, index: &mut Index) {
+    if varying_terms(kernel, index) <= 1 {
+        return;
+    }
+    let mut sum = None;
+    for (mut term, factor) in index.terms.drain(..) {
+        if kernel.exprs[term.index()].scalar != Scalar::I64 {
+            term = apply(kernel, Op::Convert, &[term]);
+        }
+        if factor != 1 {
+            let factor = push(
+                kernel,
+                Expr { kind: ExprKind::Constant(factor as u64), scalar: Scalar::I64, axes: Axes::default() },
+            );
+            term = apply(kernel, Op::Mul, &[term, factor]);
+        }
+        sum = Some(sum.map_or(term, |sum| apply(kernel, Op::Add, &[sum, term])));
+    }
+    index.terms.extend(sum.map(|sum| (sum, 1)));
+}

@@ -1,0 +1,63 @@
+//! The CPU backend: fused kernels on vector instructions and threads.
+//!
+//! | Option | Meaning | Default |
+//! |---|---|---|
+//! | `cpu_devices` | The number of devices, which share all threads | 1 |
+//! | `cpu_threads` | The threads that one launch may use | the cores that the process may use |
+//! | `cpu_isa` | `avx512`, `avx2`, `neon` or `portable` | the widest that the processor has |
+//! | `cpu_jit` | Whether to generate machine code where a precompiled routine could do the work | on |
+//! | `fusion` | Whether to fuse | on |
+//!
+//! Each is also an environment variable, such as `PJRT_CPU_THREADS`; see [`ClientOptions`].
+
+mod code;
+mod fused;
+mod kernel;
+mod memory;
+mod native;
+mod order;
+mod pool;
+mod product;
+mod program;
+mod scan;
+mod scatter;
+mod scratch;
+mod settings;
+mod step;
+
+use std::sync::Arc;
+
+use pjrt_core::backend::{Backend, HostBackend, HostCompiler, HostProgram, create_client};
+use pjrt_core::{Attribute, Client, ClientOptions, CompileOptions, DeviceDescription, Program, Result};
+use pool::Pool;
+use settings::Settings;
+
+/// A client whose devices are this machine's processor.
+pub fn client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
+    create_client(backend(options)?, options)
+}
+
+/// The backend below [`client`], for wrapping.
+pub fn backend(options: &ClientOptions) -> Result<Arc<dyn Backend>> {
+    let settings = Settings::read(options)?;
+    let describe = |id| {
+        DeviceDescription::new(id, "cpu")
+            .with_attribute("instruction_set", Attribute::String(settings.isa.name().to_owned()))
+            .with_attribute("threads", Attribute::Int(settings.threads as i64))
+    };
+    let devices = (0..settings.devices).map(describe).collect();
+    let compiler = Compiler { pool: Arc::new(Pool::new(settings.threads)), settings };
+    Ok(Arc::new(HostBackend::new("rust_cpu", env!("CARGO_PKG_VERSION"), devices, compiler)?))
+}
+
+struct Compiler {
+    settings: Settings,
+    pool: Arc<Pool>,
+}
+
+impl HostCompiler for Compiler {
+    fn compile(&self, program: Program<'_>, _options: &CompileOptions) -> Result<Box<dyn HostProgram>> {
+        let plan = pjrt_compiler::compile_program(program, &self.settings.target)?;
+        Ok(Box::new(program::CpuProgram::new(plan, &self.settings, self.pool.clone())?))
+    }
+}

@@ -1,0 +1,58 @@
+//! Where a plan's buffers lie during one launch.
+
+use pjrt_compiler::plan::{BufferId, Place, Plan};
+
+use crate::code::{Code, Entry};
+use crate::pool::Pool;
+
+/// The start of a buffer, relative to one of a launch's base addresses.
+///
+/// The bases are the arena, the ids, the arguments, the results and the constants, in that order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub base: usize,
+    pub offset: usize,
+}
+
+impl Location {
+    pub fn of(plan: &Plan, buffer: BufferId) -> Self {
+        let (base, offset) = match plan.place(buffer) {
+            Place::Arena(offset) => (0, offset),
+            Place::Ids => (1, 0),
+            Place::Argument(index) => (2 + index, 0),
+            Place::Result(index) => (2 + plan.parameters.len() + index, 0),
+            Place::Constant(index) => (2 + plan.parameters.len() + plan.results.len() + index, 0),
+        };
+        Self { base, offset }
+    }
+}
+
+/// What the steps of one launch share.
+pub struct Context<'a> {
+    pub bases: &'a [*mut u8],
+    pub code: &'a Code,
+    pub pool: &'a Pool,
+}
+
+// SAFETY: the addresses are only passed on, and the tasks of a step write to different elements.
+unsafe impl Sync for Context<'_> {}
+
+impl Context<'_> {
+    #[inline]
+    pub fn address<T>(&self, location: Location) -> *mut T {
+        self.bases[location.base].wrapping_add(location.offset).cast()
+    }
+
+    /// Calls generated code that takes a table of addresses and up to three words.
+    ///
+    /// # Safety
+    /// `entry` is in this launch's code, and the arguments are what it was generated for.
+    #[inline]
+    pub unsafe fn call(&self, entry: Entry, table: *const *mut u8, words: [usize; 3]) -> usize {
+        type Generated = unsafe extern "C" fn(*const *mut u8, usize, usize, usize) -> usize;
+        // SAFETY: all generated functions have that signature, and the caller vouches for the rest.
+        unsafe {
+            std::mem::transmute::<*const u8, Generated>(self.code.address(entry))(table, words[0], words[1], words[2])
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The loops that call a program's own functions on elements.
+
+use cranelift_codegen::ir::{Value, types};
+use pjrt_compiler::plan::{Array, Function, Scalar, Scan, Scatter};
+use pjrt_core::Result;
+
+use super::Generator;
+use super::emitter::Emitter;
+use crate::code::{CodeBuilder, Entry};
+
+/// The address of an element of each of several arrays, with its type.
+type Elements = Vec<(Value, Scalar)>;
+
+impl Emitter<'_> {
+    /// The starts of arrays like `arrays`, from entry `first` of the table on.
+    fn arrays(&mut self, first: usize, arrays: &[Array]) -> Elements {
+        arrays.iter().enumerate().map(|(i, array)| (self.base(first + i), array.scalar)).collect()
+    }
+
+    fn at(&mut self, elements: &Elements, index: Value, stride: usize) -> Elements {
+        elements.iter().map(|&(base, scalar)| (self.advanced(base, index, stride * scalar.bytes()), scalar)).collect()
+    }
+
+    fn load_all(&mut self, elements: &Elements) -> Vec<Value> {
+        elements.iter().map(|&(address, scalar)| self.load(scalar, (address, 0))).collect()
+    }
+
+    fn store_all(&mut self, elements: &Elements, values: &[Value]) {
+        elements.iter().zip(values).for_each(|(&(address, _), &value)| self.store(value, (address, 0)));
+    }
+}
+
+impl Generator {
+    /// Takes the keys and two elements, and returns whether the first goes before the second.
+    pub fn comparator(&mut self, comparator: &Function, keys: &[Array], code: &mut CodeBuilder) -> Result<Entry> {
+        self.function(code, |emitter, [a, b, _]| {
+            let keys = emitter.arrays(0, keys);
+            let [a, b] = [a, b].map(|index| {
+                let elements = emitter.at(&keys, index, 1);
+                emitter.load_all(&elements)
+            });
+            let arguments: Vec<Value> = a.into_iter().zip(b).flat_map(<[_; 2]>::from).collect();
+            let precedes = emitter.inline(comparator, &arguments)[0];
+            Some(emitter.resize(precedes, types::I64, false))
+        })
+    }
+
+    /// Takes the inputs, first states and outputs, and the first element of one scan in the inputs and in the outputs.
+    pub fn scan(&mut self, scan: &Scan, code: &mut CodeBuilder) -> Result<Entry> {
+        let [_, length, inner] = scan.extents;
+        self.function(code, |emitter, [first_input, first_output, _]| {
+            let [inputs, initial, outputs] =
+                [0, 1, 2].map(|list| emitter.arrays(list * scan.inputs.len(), &scan.inputs));
+            let (inputs, outputs) = (emitter.at(&inputs, first_input, 1), emitter.at(&outputs, first_output, 1));
+            let (length, initial) = (emitter.word(length as i64), emitter.load_all(&initial));
+            let last = emitter.repeat(length, &initial, |emitter, index, state| {
+                let elements = emitter.at(&inputs, index, inner);
+                let arguments = [state, &emitter.load_all(&elements)].concat();
+                let next = emitter.inline(&scan.combine, &arguments);
+                if !scan.only_last {
+                    let elements = emitter.at(&outputs, index, inner);
+                    emitter.store_all(&elements, &next);
+                }
+                next
+            });
+            if scan.only_last {
+                emitter.store_all(&outputs, &last);
+            }
+            None
+        })
+    }
+
+    /// Takes the targets and updates, a list of rows as their first elements in each, and the length of the list.
+    /// `row` is a row's length and its stride in the targets.
+    pub fn scatter(&mut self, scatter: &Scatter, row: (usize, usize), code: &mut CodeBuilder) -> Result<Entry> {
+        self.function(code, |emitter, [list, count, _]| {
+            let arrays = [0, 1].map(|list| emitter.arrays(list * scatter.targets.len(), &scatter.targets));
+            let combine = |emitter: &mut Emitter, [targets, updates]: &[Elements; 2]| {
+                let arguments = [emitter.load_all(targets), emitter.load_all(updates)].concat();
+                let combined = emitter.inline(&scatter.combine, &arguments);
+                emitter.store_all(targets, &combined);
+                Vec::new()
+            };
+            emitter.repeat(count, &[], |emitter, index, _| {
+                let entry = emitter.advanced(list, index, size_of::<[usize; 2]>());
+                let starts = [0, 1].map(|side| {
+                    let first = emitter.load(Scalar::I64, (entry, side as i64 * 8));
+                    emitter.at(&arrays[side], first, 1)
+                });
+                if row.0 == 1 {
+                    return combine(emitter, &starts);
+                }
+                let length = emitter.word(row.0 as i64);
+                emitter.repeat(length, &[], |emitter, column, _| {
+                    let elements = [emitter.at(&starts[0], column, row.1), emitter.at(&starts[1], column, 1)];
+                    combine(emitter, &elements)
+                })
+            });
+            None
+        })
+    }
+}

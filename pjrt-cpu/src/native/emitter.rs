@@ -1,0 +1,96 @@
+//! Memory accesses and loops in a function that is being built.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{BlockArg, InstBuilder, MemFlagsData, SigRef, Type, Value, types};
+use cranelift_frontend::FunctionBuilder;
+use pjrt_compiler::plan::Scalar;
+use pjrt_simd::Isa;
+
+pub struct Emitter<'f> {
+    pub builder: FunctionBuilder<'f>,
+    pub isa: Isa,
+    /// The function's first parameter.
+    pub table: Value,
+    /// The signature of a precompiled scalar routine.
+    pub routine: SigRef,
+}
+
+/// A `Pred` is a byte that is 0 or 1, and a 16-bit float is its bits.
+pub fn machine_type(scalar: Scalar) -> Type {
+    match scalar {
+        Scalar::F32 => types::F32,
+        Scalar::F64 => types::F64,
+        _ => bits_type(scalar),
+    }
+}
+
+pub fn bits_type(scalar: Scalar) -> Type {
+    [types::I8, types::I16, types::I32, types::I64][scalar.bytes().ilog2() as usize]
+}
+
+/// A base and a number of bytes after it.
+pub type Address = (Value, i64);
+
+impl Emitter<'_> {
+    pub fn word(&mut self, value: i64) -> Value {
+        self.builder.ins().iconst(types::I64, value)
+    }
+
+    /// An entry of the table.
+    pub fn base(&mut self, index: usize) -> Value {
+        self.load(Scalar::I64, (self.table, index as i64 * 8))
+    }
+
+    /// `base + index × scale`.
+    pub fn advanced(&mut self, base: Value, index: Value, scale: usize) -> Value {
+        let scale = scale as i64;
+        let distance = match scale.count_ones() {
+            1 => self.builder.ins().ishl_imm_s(index, i64::from(scale.trailing_zeros())),
+            _ => self.builder.ins().imul_imm_s(index, scale),
+        };
+        self.builder.ins().iadd(base, distance)
+    }
+
+    fn near(&mut self, (base, offset): Address) -> (Value, i32) {
+        i32::try_from(offset).map_or_else(|_| (self.builder.ins().iadd_imm_s(base, offset), 0), |offset| (base, offset))
+    }
+
+    pub fn load(&mut self, scalar: Scalar, address: Address) -> Value {
+        let (base, offset) = self.near(address);
+        let value = self.builder.ins().load(machine_type(scalar), MemFlagsData::new().with_notrap(), base, offset);
+        if scalar == Scalar::Pred { self.builder.ins().icmp_imm_s(IntCC::NotEqual, value, 0) } else { value }
+    }
+
+    pub fn store(&mut self, value: Value, address: Address) {
+        let (base, offset) = self.near(address);
+        self.builder.ins().store(MemFlagsData::new().with_notrap(), value, base, offset);
+    }
+
+    /// Runs `body` on each index below `count` and on the values that it carries. Returns their last state.
+    pub fn repeat(
+        &mut self,
+        count: Value,
+        initial: &[Value],
+        body: impl FnOnce(&mut Self, Value, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let arguments = |values: &[Value]| values.iter().copied().map(BlockArg::Value).collect::<Vec<_>>();
+        let [turn, end] = [(); 2].map(|()| self.builder.create_block());
+        let [carried, last] = [turn, end].map(|block| {
+            let parameter = |&value: &Value| {
+                let own = self.builder.func.dfg.value_type(value);
+                self.builder.append_block_param(block, own)
+            };
+            initial.iter().map(parameter).collect::<Vec<_>>()
+        });
+        let (index, zero) = (self.builder.append_block_param(turn, types::I64), self.word(0));
+        self.builder.ins().brif(count, turn, &arguments(&[initial, &[zero]].concat()), end, &arguments(initial));
+
+        self.builder.switch_to_block(turn);
+        let state = body(self, index, &carried);
+        let next = self.builder.ins().iadd_imm_s(index, 1);
+        let goes_on = self.builder.ins().icmp(IntCC::NotEqual, next, count);
+        self.builder.ins().brif(goes_on, turn, &arguments(&[&state[..], &[next]].concat()), end, &arguments(&state));
+        self.builder.switch_to_block(end);
+        last
+    }
+}

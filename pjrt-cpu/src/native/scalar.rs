@@ -1,0 +1,165 @@
+//! The plan's ops on scalars. One without a short machine sequence calls its precompiled routine.
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
+use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Type, Value, types};
+use pjrt_compiler::plan::{ExprKind, Function, Op, Scalar};
+use smallvec::SmallVec;
+
+use super::emitter::{Emitter, bits_type, machine_type};
+
+impl Emitter<'_> {
+    pub fn constant(&mut self, scalar: Scalar, bits: u64) -> Value {
+        match scalar {
+            Scalar::F32 => self.builder.ins().f32const(Ieee32::with_bits(bits as u32)),
+            Scalar::F64 => self.builder.ins().f64const(Ieee64::with_bits(bits)),
+            _ => self.builder.ins().iconst(bits_type(scalar), (bits & scalar.mask()) as i64),
+        }
+    }
+
+    pub fn inline(&mut self, function: &Function, arguments: &[Value]) -> Vec<Value> {
+        let mut values: Vec<Value> = Vec::with_capacity(function.exprs.len());
+        for expr in &function.exprs {
+            values.push(match &expr.kind {
+                ExprKind::Parameter(index) => arguments[*index],
+                ExprKind::Constant(bits) => self.constant(expr.scalar, *bits),
+                ExprKind::Apply(op, operands) => {
+                    let sources: SmallVec<[Value; 3]> =
+                        operands.iter().map(|operand| values[operand.index()]).collect();
+                    self.apply(*op, function.exprs[operands[operands.len() - 1].index()].scalar, expr.scalar, &sources)
+                }
+                _ => unreachable!("a function only applies ops"),
+            });
+        }
+        function.results.iter().map(|result| values[result.index()]).collect()
+    }
+
+    /// `scalar` is the type of the last operand.
+    pub fn apply(&mut self, op: Op, scalar: Scalar, result: Scalar, operands: &[Value]) -> Value {
+        let padded = [0, 1, 2].map(|i| operands[i.min(operands.len() - 1)]);
+        let inline = match (op, padded) {
+            (Op::Select, [condition, yes, no]) => Some(self.builder.ins().select(condition, yes, no)),
+            (Op::Bitcast, [value, ..]) => Some(self.reinterpret(value, machine_type(result))),
+            (Op::Convert, [value, ..]) => self.convert(scalar, result, value),
+            _ if scalar.is_float() => self.float(op, padded),
+            (_, [a, b, _]) => self.integer(op, scalar, a, b),
+        };
+        inline.unwrap_or_else(|| self.call_routine(op, scalar, result, operands))
+    }
+
+    pub fn reinterpret(&mut self, value: Value, to: Type) -> Value {
+        if self.builder.func.dfg.value_type(value) == to {
+            value
+        } else {
+            self.builder.ins().bitcast(to, MemFlagsData::new(), value)
+        }
+    }
+
+    pub fn resize(&mut self, value: Value, to: Type, is_signed: bool) -> Value {
+        match self.builder.func.dfg.value_type(value).bits().cmp(&to.bits()) {
+            std::cmp::Ordering::Equal => value,
+            std::cmp::Ordering::Greater => self.builder.ins().ireduce(to, value),
+            std::cmp::Ordering::Less if is_signed => self.builder.ins().sextend(to, value),
+            std::cmp::Ordering::Less => self.builder.ins().uextend(to, value),
+        }
+    }
+
+    fn call_routine(&mut self, op: Op, scalar: Scalar, result: Scalar, operands: &[Value]) -> Value {
+        let routine =
+            pjrt_simd::elementwise(self.isa, op, scalar, result).expect("a routine for every op of a plan").call;
+        let mut words = SmallVec::<[Value; 3]>::new();
+        for &operand in operands {
+            let bits = self.reinterpret(operand, bits_type(scalar));
+            words.push(self.resize(bits, types::I64, false));
+        }
+        words.resize(3, words[0]);
+        let address = self.word(routine as usize as i64);
+        let call = self.builder.ins().call_indirect(self.routine, address, &words);
+        let bits = self.resize(self.builder.inst_results(call)[0], bits_type(result), false);
+        self.reinterpret(bits, machine_type(result))
+    }
+
+    fn convert(&mut self, from: Scalar, to: Scalar, value: Value) -> Option<Value> {
+        let target = machine_type(to);
+        Some(match (from, to) {
+            (Scalar::F16 | Scalar::BF16, _) | (_, Scalar::F16 | Scalar::BF16) => return None,
+            (Scalar::F32, Scalar::F64) => self.builder.ins().fpromote(target, value),
+            (Scalar::F64, Scalar::F32) => self.builder.ins().fdemote(target, value),
+            _ if from.is_float() && to.is_signed() => self.builder.ins().fcvt_to_sint_sat(target, value),
+            _ if from.is_float() => self.builder.ins().fcvt_to_uint_sat(target, value),
+            _ if to.is_float() && from.is_signed() => self.builder.ins().fcvt_from_sint(target, value),
+            _ if to.is_float() => self.builder.ins().fcvt_from_uint(target, value),
+            _ => self.resize(value, target, from.is_signed()),
+        })
+    }
+
+    fn float(&mut self, op: Op, [a, b, c]: [Value; 3]) -> Option<Value> {
+        let is_modern = self.isa.has_avx2() || cfg!(target_arch = "aarch64");
+        let ins = self.builder.ins();
+        Some(match op {
+            Op::Neg => ins.fneg(a),
+            Op::Abs => ins.fabs(a),
+            Op::Sqrt => ins.sqrt(a),
+            Op::Add => ins.fadd(a, b),
+            Op::Sub => ins.fsub(a, b),
+            Op::Mul => ins.fmul(a, b),
+            Op::Div => ins.fdiv(a, b),
+            Op::Max => ins.fmax(a, b),
+            Op::Min => ins.fmin(a, b),
+            Op::Eq => ins.fcmp(FloatCC::Equal, a, b),
+            Op::Ne => ins.fcmp(FloatCC::NotEqual, a, b),
+            Op::Lt => ins.fcmp(FloatCC::LessThan, a, b),
+            Op::Le => ins.fcmp(FloatCC::LessThanOrEqual, a, b),
+            Op::Fma if is_modern => ins.fma(a, b, c),
+            Op::Floor if is_modern => ins.floor(a),
+            Op::Ceil if is_modern => ins.ceil(a),
+            Op::RoundEven if is_modern => ins.nearest(a),
+            _ => return None,
+        })
+    }
+
+    fn integer(&mut self, op: Op, scalar: Scalar, a: Value, b: Value) -> Option<Value> {
+        let signed = scalar.is_signed();
+        if matches!(op, Op::Shl | Op::Shr) {
+            return Some(self.shift(op, scalar, a, b));
+        }
+        let ins = self.builder.ins();
+        Some(match op {
+            Op::Neg => ins.ineg(a),
+            Op::Abs => ins.iabs(a),
+            Op::Popcnt => ins.popcnt(a),
+            Op::Clz => ins.clz(a),
+            Op::Add => ins.iadd(a, b),
+            Op::Sub => ins.isub(a, b),
+            Op::Mul => ins.imul(a, b),
+            Op::And => ins.band(a, b),
+            Op::Or => ins.bor(a, b),
+            Op::Xor => ins.bxor(a, b),
+            Op::Max if signed => ins.smax(a, b),
+            Op::Max => ins.umax(a, b),
+            Op::Min if signed => ins.smin(a, b),
+            Op::Min => ins.umin(a, b),
+            Op::Eq => ins.icmp(IntCC::Equal, a, b),
+            Op::Ne => ins.icmp(IntCC::NotEqual, a, b),
+            Op::Lt => ins.icmp(if signed { IntCC::SignedLessThan } else { IntCC::UnsignedLessThan }, a, b),
+            Op::Le => {
+                ins.icmp(if signed { IntCC::SignedLessThanOrEqual } else { IntCC::UnsignedLessThanOrEqual }, a, b)
+            }
+            _ => return None,
+        })
+    }
+
+    /// The machine takes a count modulo the width.
+    fn shift(&mut self, op: Op, scalar: Scalar, value: Value, count: Value) -> Value {
+        let longest = self.constant(scalar, u64::from(scalar.bits() - 1));
+        if op == Op::Shr && scalar.is_signed() {
+            let count = self.builder.ins().umin(count, longest);
+            return self.builder.ins().sshr(value, count);
+        }
+        let shifted =
+            if op == Op::Shl { self.builder.ins().ishl(value, count) } else { self.builder.ins().ushr(value, count) };
+        let (is_short, zero) =
+            (self.builder.ins().icmp(IntCC::UnsignedLessThanOrEqual, count, longest), self.constant(scalar, 0));
+        self.builder.ins().select(is_short, shifted, zero)
+    }
+}

@@ -1,0 +1,315 @@
+//! Tiny steps and the loops around them as one function. Each kernel is written out element by element, and what one
+//! stores reaches the next in a register.
+
+use std::collections::BTreeMap;
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Block, InstBuilder, Value, types};
+use pjrt_compiler::plan::{Access, Action, Axes, BufferId, ExprId, ExprKind, Index, Kernel, Plan, Scalar, Step};
+use pjrt_core::Result;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Generator;
+use super::emitter::{Address, Emitter, machine_type};
+use crate::code::{CodeBuilder, Entry};
+use crate::memory::Location;
+
+/// Above this many scalar operations plus three per expression, tiles are quicker.
+const TINY_KERNEL: usize = 160;
+const TINY_COPY_BYTES: usize = 128;
+/// The most scalar operations in one function, which bounds the time to compile it.
+const LARGEST_FUNCTION: usize = 6000;
+
+/// How many of the first steps can become one function.
+pub fn tiny_prefix(steps: &[Step]) -> usize {
+    let mut total = 0;
+    let mut fits = |step: &Step| {
+        total += size(&step.action).unwrap_or(LARGEST_FUNCTION + 1);
+        total <= LARGEST_FUNCTION
+    };
+    steps.iter().take_while(|step| fits(step)).count()
+}
+
+/// The scalar operations that a tiny action is written out as.
+fn size(action: &Action) -> Option<usize> {
+    match action {
+        Action::Kernel(kernel) => {
+            let (mut size, mut heavy) = (0usize, 0usize);
+            for expr in &kernel.exprs {
+                let is_reduction = matches!(expr.kind, ExprKind::Reduce(..));
+                let count = point_count(kernel, if is_reduction { expr.axes | kernel.inner_axes() } else { expr.axes });
+                size = size.saturating_add(count);
+                heavy = heavy.max(if matches!(expr.kind, ExprKind::Apply(op, _) if op.cost() > 6) { count } else { 0 });
+            }
+            size = size.saturating_add(point_count(kernel, Axes((1 << kernel.outer) - 1)));
+            (size <= TINY_KERNEL + 3 * kernel.exprs.len() && heavy < 16 && kernel.points() <= TINY_KERNEL)
+                .then_some(size)
+        }
+        Action::Copy { bytes, .. } => (*bytes <= TINY_COPY_BYTES).then_some(bytes / 4 + 1),
+        Action::Repeat { .. } | Action::While { .. } | Action::Case { .. } => {
+            let mut inner = action.blocks().into_iter().flatten();
+            inner
+                .try_fold(4, |total, step| Some(total + size(&step.action)?).filter(|&total| total <= LARGEST_FUNCTION))
+        }
+        _ => None,
+    }
+}
+
+fn point_count(kernel: &Kernel, axes: Axes) -> usize {
+    kernel
+        .extents
+        .iter()
+        .enumerate()
+        .filter(|(axis, _)| axes.contains(*axis))
+        .fold(1, |count, (_, &extent)| count.saturating_mul(extent))
+}
+
+type Position = SmallVec<[usize; 4]>;
+
+/// `start` with each combination of positions along `axes`, in row-major order.
+fn positions<'k>(kernel: &'k Kernel, axes: Axes, start: &'k [usize]) -> impl Iterator<Item = Position> + 'k {
+    (0..point_count(kernel, axes)).map(move |mut number| {
+        let mut position = Position::from_slice(start);
+        for axis in (0..position.len()).rev().filter(|&axis| axes.contains(axis)) {
+            (position[axis], number) = (number % kernel.extents[axis], number / kernel.extents[axis]);
+        }
+        position
+    })
+}
+
+/// The values of a kernel's expressions, by the position along the axes that each varies on.
+#[derive(Default)]
+struct Values(FxHashMap<(ExprId, Position), Value>);
+
+impl Values {
+    fn get(&self, kernel: &Kernel, id: ExprId, position: &[usize]) -> Value {
+        let axes = kernel.exprs[id.index()].axes;
+        self.0[&(id, position.iter().enumerate().map(|(axis, &at)| if axes.contains(axis) { at } else { 0 }).collect())]
+    }
+}
+
+fn static_part(index: &Index, position: &[usize]) -> i64 {
+    index.strides.iter().zip(position).fold(index.offset, |sum, (stride, &at)| sum + stride * at as i64)
+}
+
+struct Sequence<'a, 'f> {
+    emitter: &'a mut Emitter<'f>,
+    plan: &'a Plan,
+    /// What is known to be in memory since the last branch, by base and byte.
+    known: BTreeMap<(usize, i64), (Value, Scalar)>,
+    bases: FxHashMap<usize, Value>,
+}
+
+impl Generator {
+    /// Takes the bases of a launch.
+    pub fn steps(&mut self, plan: &Plan, steps: &[Step], code: &mut CodeBuilder) -> Result<Entry> {
+        self.function(code, |emitter, _| {
+            Sequence { emitter, plan, known: BTreeMap::new(), bases: FxHashMap::default() }.steps(steps);
+            None
+        })
+    }
+}
+
+impl Sequence<'_, '_> {
+    fn steps(&mut self, steps: &[Step]) {
+        for step in steps {
+            match &step.action {
+                Action::Kernel(kernel) => self.kernel(kernel),
+                &Action::Copy { from, to, bytes } => self.copy(from, to, bytes),
+                Action::Repeat { count, body } => {
+                    let (count, plan) = (self.emitter.word(*count as i64), self.plan);
+                    self.emitter.repeat(count, &[], |emitter, _, _| {
+                        Sequence { emitter, plan, known: BTreeMap::new(), bases: FxHashMap::default() }.steps(body);
+                        Vec::new()
+                    });
+                    self.known.clear();
+                }
+                Action::While { condition, flag, body } => self.while_loop(condition, *flag, body),
+                Action::Case { selector, branches } => self.case(*selector, branches),
+                _ => unreachable!("only tiny steps are compiled"),
+            }
+        }
+    }
+
+    fn enter(&mut self, block: Block) {
+        self.emitter.builder.switch_to_block(block);
+        self.known.clear();
+        self.bases.clear();
+    }
+
+    fn while_loop(&mut self, condition: &[Step], flag: BufferId, body: &[Step]) {
+        let [test, turn, end] = [(); 3].map(|()| self.emitter.builder.create_block());
+        self.emitter.builder.ins().jump(test, &[]);
+        self.enter(test);
+        self.steps(condition);
+        let goes_on = self.load(Scalar::Pred, flag, 0);
+        self.emitter.builder.ins().brif(goes_on, turn, &[], end, &[]);
+        // The body has no other way in, so what is known stays so.
+        self.emitter.builder.switch_to_block(turn);
+        self.steps(body);
+        self.emitter.builder.ins().jump(test, &[]);
+        self.enter(end);
+    }
+
+    fn case(&mut self, selector: BufferId, branches: &[Vec<Step>]) {
+        let (selector, end) = (self.load(Scalar::I32, selector, 0), self.emitter.builder.create_block());
+        let before = (self.known.clone(), self.bases.clone());
+        for (index, branch) in branches.iter().enumerate() {
+            let next = (index + 1 < branches.len()).then(|| {
+                let [taken, next] = [(); 2].map(|()| self.emitter.builder.create_block());
+                let is_chosen = self.emitter.builder.ins().icmp_imm_s(IntCC::Equal, selector, index as i64);
+                self.emitter.builder.ins().brif(is_chosen, taken, &[], next, &[]);
+                self.emitter.builder.switch_to_block(taken);
+                next
+            });
+            (self.known, self.bases) = before.clone();
+            self.steps(branch);
+            self.emitter.builder.ins().jump(end, &[]);
+            self.enter(next.unwrap_or(end));
+        }
+    }
+
+    /// Moves pieces of the sizes in which they were stored, if known, since a load of two recent stores is slow.
+    fn copy(&mut self, from: BufferId, to: BufferId, bytes: usize) {
+        let mut at = 0;
+        while at < bytes {
+            let stored = self
+                .known
+                .get(&self.key(from, at as i64))
+                .map(|known| known.1)
+                .filter(|scalar| scalar.bytes() <= bytes - at);
+            let scalar = stored.filter(|&scalar| scalar != Scalar::Pred).unwrap_or(if bytes - at >= 4 {
+                Scalar::U32
+            } else {
+                Scalar::U8
+            });
+            let value = self.load(scalar, from, at as i64);
+            self.store(scalar, value, to, at as i64);
+            at += scalar.bytes();
+        }
+    }
+
+    /// Does all loads before any store.
+    fn kernel(&mut self, kernel: &Kernel) {
+        let (mut values, origin) = (Values::default(), Position::from_elem(0, kernel.extents.len()));
+        for (id, expr) in (0..).map(ExprId).zip(&kernel.exprs) {
+            for position in positions(kernel, expr.axes, &origin) {
+                let value = self.expr(kernel, id, &position, &values);
+                values.0.insert((id, position), value);
+            }
+        }
+        for store in &kernel.stores {
+            let (access, scalar) = (&store.access, kernel.exprs[store.value.index()].scalar);
+            for position in positions(kernel, access.index.strided_axes(), &origin) {
+                let value = values.get(kernel, store.value, &position);
+                if access.index.terms.is_empty() {
+                    self.store(
+                        scalar,
+                        value,
+                        access.buffer,
+                        static_part(&access.index, &position) * scalar.bytes() as i64,
+                    );
+                } else {
+                    let address = self.dynamic_address(kernel, access, scalar, &position, &values);
+                    self.emitter.store(value, address);
+                    self.forget(self.key(access.buffer, 0), self.plan.buffers[access.buffer.index()].bytes);
+                }
+            }
+        }
+    }
+
+    fn expr(&mut self, kernel: &Kernel, id: ExprId, position: &[usize], values: &Values) -> Value {
+        let scalar = kernel.exprs[id.index()].scalar;
+        match &kernel.exprs[id.index()].kind {
+            ExprKind::Constant(bits) => self.emitter.constant(scalar, *bits),
+            ExprKind::Position(index) => self.emitter.constant(scalar, static_part(index, position) as u64),
+            ExprKind::Load(access) if access.index.terms.is_empty() => {
+                self.load(scalar, access.buffer, static_part(&access.index, position) * scalar.bytes() as i64)
+            }
+            ExprKind::Load(access) => {
+                let address = self.dynamic_address(kernel, access, scalar, position, values);
+                self.emitter.load(scalar, address)
+            }
+            ExprKind::Apply(op, operands) => {
+                let sources: SmallVec<[Value; 3]> =
+                    operands.iter().map(|&operand| values.get(kernel, operand, position)).collect();
+                self.emitter.apply(*op, kernel.exprs[operands[operands.len() - 1].index()].scalar, scalar, &sources)
+            }
+            ExprKind::Reduce(op, value) => {
+                let mut row: Vec<Value> = positions(kernel, kernel.inner_axes(), position)
+                    .map(|at| values.get(kernel, *value, &at))
+                    .collect();
+                while row.len() > 1 {
+                    row = row
+                        .chunks(2)
+                        .map(
+                            |pair| {
+                                if pair.len() == 2 { self.emitter.apply(*op, scalar, scalar, pair) } else { pair[0] }
+                            },
+                        )
+                        .collect();
+                }
+                row[0]
+            }
+            ExprKind::Parameter(_) => unreachable!("a kernel has no parameters"),
+        }
+    }
+
+    fn key(&self, buffer: BufferId, byte: i64) -> (usize, i64) {
+        let Location { base, offset } = Location::of(self.plan, buffer);
+        (base, offset as i64 + byte)
+    }
+
+    fn address(&mut self, (base, byte): (usize, i64)) -> Address {
+        (*self.bases.entry(base).or_insert_with(|| self.emitter.base(base)), byte)
+    }
+
+    fn dynamic_address(
+        &mut self,
+        kernel: &Kernel,
+        access: &Access,
+        scalar: Scalar,
+        position: &[usize],
+        values: &Values,
+    ) -> Address {
+        let size = scalar.bytes() as i64;
+        let (mut base, offset) = self.address(self.key(access.buffer, static_part(&access.index, position) * size));
+        for &(term, factor) in &access.index.terms {
+            let term = self.emitter.resize(values.get(kernel, term, position), types::I64, true);
+            base = self.emitter.advanced(base, term, (factor * size) as usize);
+        }
+        (base, offset)
+    }
+
+    fn load(&mut self, scalar: Scalar, buffer: BufferId, byte: i64) -> Value {
+        let key = self.key(buffer, byte);
+        match self.known.get(&key) {
+            Some(&(value, known))
+                if known == scalar
+                    || known.bytes() == scalar.bytes() && scalar != Scalar::Pred && known != Scalar::Pred =>
+            {
+                self.emitter.reinterpret(value, machine_type(scalar))
+            }
+            _ => {
+                let address = self.address(key);
+                let value = self.emitter.load(scalar, address);
+                self.known.entry(key).or_insert((value, scalar));
+                value
+            }
+        }
+    }
+
+    fn store(&mut self, scalar: Scalar, value: Value, buffer: BufferId, byte: i64) {
+        let key = self.key(buffer, byte);
+        let address = self.address(key);
+        self.emitter.store(value, address);
+        self.forget(key, scalar.bytes());
+        self.known.insert(key, (value, scalar));
+    }
+
+    fn forget(&mut self, (base, first): (usize, i64), bytes: usize) {
+        let near = (base, first - 7)..(base, first + bytes as i64);
+        self.known.extract_if(near, |key, known| key.1 + known.1.bytes() as i64 > first).for_each(drop);
+    }
+}

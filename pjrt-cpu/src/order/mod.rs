@@ -1,0 +1,106 @@
+//! The positions that put rows in order.
+
+mod keys;
+mod merge;
+
+use pjrt_compiler::plan::Order;
+use pjrt_core::Result;
+use smallvec::SmallVec;
+
+use crate::code::Entry;
+use crate::memory::{Context, Location};
+use crate::scratch::Scratch;
+use crate::step::{Compiler, Leaf};
+
+pub struct Ordering {
+    keys: Vec<Location>,
+    method: Method,
+    positions: Location,
+    rows: usize,
+    length: usize,
+    keep: usize,
+    tasks: usize,
+}
+
+enum Method {
+    Keys32,
+    Keys64,
+    Comparator(Entry),
+}
+
+pub fn compile(order: &Order, compiler: &mut Compiler) -> Result<Ordering> {
+    let method = match &order.comparator {
+        Some(comparator) => {
+            Method::Comparator(compiler.generator.comparator(comparator, &order.keys, &mut compiler.code)?)
+        }
+        None if order.keys[0].scalar.bytes() == 4 => Method::Keys32,
+        None => Method::Keys64,
+    };
+    let &Order { rows, length, keep, .. } = order;
+    let (keys, positions) =
+        (order.keys.iter().map(|key| compiler.location(key.buffer)).collect(), compiler.location(order.positions));
+    Ok(Ordering {
+        keys,
+        method,
+        positions,
+        rows,
+        length,
+        keep,
+        tasks: compiler.tasks(rows, rows as f64 * (length + 20 * keep) as f64),
+    })
+}
+
+impl Leaf for Ordering {
+    unsafe fn run(&self, context: &Context) {
+        context.pool.split(self.rows, self.tasks, |rows| {
+            let keys: SmallVec<[*mut u8; 4]> = self.keys.iter().map(|&key| context.address(key)).collect();
+            for row in rows {
+                let first = row * self.length;
+                // SAFETY: the row lies within the keys, and only this task writes its positions.
+                unsafe {
+                    let out = zeroed(context.address::<u32>(self.positions).add(row * self.keep), self.keep);
+                    match self.method {
+                        Method::Keys32 => {
+                            keys::order(std::slice::from_raw_parts(keys[0].cast::<u32>().add(first), self.length), out)
+                        }
+                        Method::Keys64 => {
+                            keys::order(std::slice::from_raw_parts(keys[0].cast::<u64>().add(first), self.length), out)
+                        }
+                        Method::Comparator(entry) => {
+                            let precedes = |a: u32, b: u32| {
+                                context.call(entry, keys.as_ptr(), [first + a as usize, first + b as usize, 0]) != 0
+                            };
+                            with_two_rows(self.length, |positions, spare| {
+                                out.copy_from_slice(&merge::order(positions, spare, precedes)[..self.keep])
+                            });
+                        }
+                    }
+                }
+            }
+        });
+    }
+}
+
+/// An unsigned integer.
+trait Plain: Copy + Ord {}
+
+impl Plain for u32 {}
+impl Plain for u64 {}
+impl Plain for u128 {}
+
+/// # Safety
+/// The memory is valid, and nothing else uses it while the result lives.
+unsafe fn zeroed<'a, T: Plain>(start: *mut T, count: usize) -> &'a mut [T] {
+    // SAFETY: the caller passes the memory, and zero is an integer.
+    unsafe {
+        start.write_bytes(0, count);
+        std::slice::from_raw_parts_mut(start, count)
+    }
+}
+
+fn with_two_rows<T: Plain>(length: usize, work: impl FnOnce(&mut [T], &mut [T])) {
+    let mut scratch = Scratch::new(Scratch::room::<T>(2 * length));
+    // SAFETY: the scratch memory has room, and outlives the call.
+    let (first, second) = unsafe { zeroed(scratch.take::<T>(2 * length), 2 * length) }.split_at_mut(length);
+    work(first, second);
+}

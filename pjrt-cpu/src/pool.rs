@@ -1,0 +1,216 @@
+//! The threads that share one step.
+//!
+//! Steps can be microseconds apart, so a helper spins briefly before it sleeps. The calling thread works too, and never
+//! waits for a helper that has not begun. Each thread starts on the same share of every step, which is in its cache.
+
+use std::any::Any;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+const SPIN: Duration = Duration::from_micros(300);
+/// The least work, in cycles, that is worth a task.
+const TASK_CYCLES: f64 = 12_000.0;
+/// More tasks than threads even out their speeds.
+const TASKS_PER_THREAD: usize = 8;
+
+pub struct Pool {
+    threads: usize,
+    shared: Arc<Shared>,
+    /// Started by the first step that can use them.
+    helpers: OnceLock<Vec<JoinHandle<()>>>,
+    /// Whether a launch has the helpers. Others run on their own threads meanwhile.
+    taken: AtomicBool,
+}
+
+#[repr(align(128))]
+#[derive(Default)]
+struct Padded<T>(T);
+
+#[derive(Default)]
+struct Shared {
+    job: AtomicPtr<Job<'static>>,
+    /// Counts the jobs.
+    epoch: AtomicUsize,
+    stop: AtomicBool,
+    sleepers: AtomicUsize,
+    /// The helpers that may be looking at the job.
+    inside: Padded<AtomicUsize>,
+}
+
+struct Job<'a> {
+    task: &'a (dyn Fn(usize) + Sync),
+    /// Per thread, its next task and the end of its share.
+    shares: SmallVec<[Padded<(AtomicUsize, usize)>; 4]>,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// Part `index` of `0..count` cut into `parts`.
+pub fn share(count: usize, parts: usize, index: usize) -> Range<usize> {
+    let start = |index: usize| count / parts * index + (count % parts).min(index);
+    start(index)..start(index + 1)
+}
+
+/// Into how many tasks to cut `count` items that take `cycles` in all.
+pub fn task_count(threads: usize, count: usize, cycles: f64) -> usize {
+    match ((cycles / TASK_CYCLES) as usize).min(count).min(threads * TASKS_PER_THREAD) {
+        _ if threads == 1 => 1,
+        tasks if tasks > threads && tasks < count => tasks / threads * threads,
+        tasks => tasks.max(1),
+    }
+}
+
+impl Pool {
+    pub fn new(threads: usize) -> Self {
+        Self { threads, shared: Arc::default(), helpers: OnceLock::new(), taken: AtomicBool::new(false) }
+    }
+
+    /// Cuts `0..count` into `tasks` ranges and visits them, in any order and on any threads.
+    #[inline]
+    pub fn split(&self, count: usize, tasks: usize, visit: impl Fn(Range<usize>) + Sync) {
+        if tasks <= 1 { visit(0..count) } else { self.run(tasks, &|task| visit(share(count, tasks, task))) }
+    }
+
+    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        if self.threads == 1 || self.taken.swap(true, Acquire) {
+            return (0..tasks).for_each(task);
+        }
+        let (shared, helpers, workers) =
+            (&*self.shared, self.helpers.get_or_init(|| self.start()), self.threads.min(tasks));
+        let shares =
+            (0..workers).map(|index| share(tasks, workers, index)).map(|own| Padded((own.start.into(), own.end)));
+        let job = Job { task, shares: shares.collect(), panic: Mutex::default() };
+        shared.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
+        shared.epoch.fetch_add(1, SeqCst);
+        if shared.sleepers.load(SeqCst) > 0 {
+            helpers.iter().take(workers - 1).for_each(|helper| helper.thread().unpark());
+        }
+        job.work(0);
+        shared.job.store(std::ptr::null_mut(), SeqCst);
+        let mut backoff = Backoff(0);
+        while shared.inside.0.load(SeqCst) > 0 {
+            backoff.wait();
+        }
+        self.taken.store(false, Release);
+        if let Some(panic) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
+            resume_unwind(panic);
+        }
+    }
+
+    /// The shares of helpers that the system refuses are taken by the others.
+    fn start(&self) -> Vec<JoinHandle<()>> {
+        let spawn = |index| {
+            let shared = self.shared.clone();
+            thread::Builder::new().name(format!("pjrt-cpu-{index}")).spawn(move || shared.help(index)).ok()
+        };
+        (1..self.threads).map_while(spawn).collect()
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.stop.store(true, SeqCst);
+        self.shared.epoch.fetch_add(1, SeqCst);
+        for helper in self.helpers.take().into_iter().flatten() {
+            helper.thread().unpark();
+            // A helper catches the panics of its tasks.
+            let _ = helper.join();
+        }
+    }
+}
+
+impl Shared {
+    fn help(&self, index: usize) {
+        let mut seen = 0;
+        loop {
+            seen = self.next_epoch(seen);
+            if self.stop.load(SeqCst) {
+                return;
+            }
+            self.inside.0.fetch_add(1, SeqCst);
+            // SAFETY: `run` withdraws the job and then waits for `inside` to be zero, so a job seen here outlives this.
+            if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
+                job.work(index);
+            }
+            self.inside.0.fetch_sub(1, SeqCst);
+        }
+    }
+
+    fn next_epoch(&self, seen: usize) -> usize {
+        let (start, mut backoff) = (Instant::now(), Backoff(0));
+        loop {
+            match self.epoch.load(SeqCst) {
+                epoch if epoch != seen => return epoch,
+                _ if backoff.wait() && start.elapsed() > SPIN => break,
+                _ => {}
+            }
+        }
+        self.sleepers.fetch_add(1, SeqCst);
+        while self.epoch.load(SeqCst) == seen {
+            thread::park();
+        }
+        self.sleepers.fetch_sub(1, SeqCst);
+        self.epoch.load(SeqCst)
+    }
+}
+
+impl Job<'_> {
+    fn work(&self, first: usize) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            for turn in 0..self.shares.len() {
+                let (next, end) = &self.shares[(first + turn) % self.shares.len()].0;
+                while next.load(Relaxed) < *end {
+                    Some(next.fetch_add(1, Relaxed)).filter(|task| task < end).into_iter().for_each(self.task);
+                }
+            }
+        }));
+        if let Err(panic) = outcome {
+            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+        }
+    }
+}
+
+/// Spins, and now and then gives way to any thread that wants this core.
+struct Backoff(u32);
+
+impl Backoff {
+    /// Returns whether it gave way.
+    fn wait(&mut self) -> bool {
+        self.0 = (self.0 + 1) % 256;
+        if self.0 == 0 {
+            thread::yield_now()
+        } else {
+            std::hint::spin_loop()
+        }
+        self.0 == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_item_is_visited_once_whoever_calls() {
+        let pool = Pool::new(3);
+        let counts: Vec<AtomicUsize> = (0..101).map(|_| AtomicUsize::new(0)).collect();
+        let count = |items: Range<usize>| items.for_each(|item| _ = counts[item].fetch_add(1, Relaxed));
+        thread::scope(|scope| {
+            (0..3).for_each(|_| _ = scope.spawn(|| (1..=200).for_each(|tasks| pool.split(101, tasks, count))))
+        });
+        assert!(counts.iter().all(|count| count.load(Relaxed) == 600));
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
+        let pool = Pool::new(2);
+        let failed = catch_unwind(AssertUnwindSafe(|| pool.split(8, 8, |items| assert_ne!(items.start, 7))));
+        assert!(failed.is_err() && !pool.taken.load(Relaxed));
+    }
+}

@@ -1,0 +1,81 @@
+//! A compiled program, and a launch of it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+
+use pjrt_compiler::plan::Plan;
+use pjrt_core::backend::{HostProgram, Launch, ProgramInfo};
+use pjrt_core::{Error, Result};
+use smallvec::SmallVec;
+
+use crate::code::{Code, CodeBuilder};
+use crate::memory::Context;
+use crate::native::Generator;
+use crate::pool::Pool;
+use crate::settings::Settings;
+use crate::step::{self, Compiler, Step};
+
+pub struct CpuProgram {
+    plan: Plan,
+    info: ProgramInfo,
+    steps: Vec<Step>,
+    constants: Vec<Constant>,
+    code: Code,
+    pool: Arc<Pool>,
+}
+
+/// A constant's bytes, which are copied only if the allocator happened not to align them.
+enum Constant {
+    Shared(Arc<Vec<u8>>),
+    Aligned(Vec<u64>),
+}
+
+impl Constant {
+    fn new(bytes: &Arc<Vec<u8>>) -> Self {
+        if bytes.as_ptr().cast::<u64>().is_aligned() {
+            return Self::Shared(bytes.clone());
+        }
+        let word = |chunk: &[u8]| u64::from_ne_bytes(std::array::from_fn(|i| chunk.get(i).copied().unwrap_or(0)));
+        Self::Aligned(bytes.chunks(8).map(word).collect())
+    }
+
+    fn address(&self) -> *const u8 {
+        match self {
+            Self::Shared(bytes) => bytes.as_ptr(),
+            Self::Aligned(words) => words.as_ptr().cast(),
+        }
+    }
+}
+
+impl CpuProgram {
+    pub fn new(plan: Plan, settings: &Settings, pool: Arc<Pool>) -> Result<Self> {
+        let mut compiler =
+            Compiler { plan: &plan, settings, code: CodeBuilder::default(), generator: Generator::new(settings.isa) };
+        let steps = compiler.steps(&plan.steps, 1.0)?;
+        let (code, mut info) = (compiler.code.finish()?, plan.info());
+        info.generated_code_bytes = code.bytes().len();
+        Ok(Self { constants: plan.constants.iter().map(Constant::new).collect(), plan, info, steps, code, pool })
+    }
+}
+
+// SAFETY: a plan stays within its buffers, writes only results and the arena, and fills every result.
+unsafe impl HostProgram for CpuProgram {
+    fn info(&self) -> &ProgramInfo {
+        &self.info
+    }
+
+    unsafe fn run(&self, launch: &Launch) -> Result<()> {
+        let ids = [launch.replica as u32, launch.partition as u32];
+        let mut bases = SmallVec::<[*mut u8; 16]>::from_slice(&[launch.arena.as_ptr(), ids.as_ptr().cast_mut().cast()]);
+        bases.extend(launch.arguments.iter().chain(&launch.results).map(|address| address.as_ptr()));
+        bases.extend(self.constants.iter().map(|constant| constant.address().cast_mut()));
+        let context = Context { bases: &bases, code: &self.code, pool: &self.pool };
+        // SAFETY: the caller passes the memory that the plan asks for.
+        let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { step::run(&self.steps, &context) }));
+        outcome.map_err(|payload| *payload.downcast::<Error>().unwrap_or_else(|panic| resume_unwind(panic)))
+    }
+
+    fn plan_text(&self) -> String {
+        self.plan.to_string()
+    }
+}

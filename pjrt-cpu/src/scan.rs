@@ -1,0 +1,103 @@
+//! Runs a function along one dimension.
+
+use std::ops::Range;
+
+use pjrt_compiler::plan::Scan;
+use pjrt_core::Result;
+use pjrt_simd::{Entry, Input, Map, Rows};
+use smallvec::SmallVec;
+
+use crate::code;
+use crate::memory::{Context, Location};
+use crate::step::{Compiler, Leaf};
+
+/// With this many scans side by side in memory, a plain op advances them as vectors.
+const VECTOR_LANES: usize = 16;
+
+pub struct Scanning {
+    /// The inputs, the first states and the outputs.
+    arrays: Vec<Location>,
+    extents: [usize; 3],
+    only_last: bool,
+    method: Method,
+    /// The scans that stay together in one task.
+    unit: usize,
+    tasks: usize,
+}
+
+enum Method {
+    Vector {
+        routine: Entry<Map>,
+        element_bytes: usize,
+    },
+    /// Does one scan.
+    Native(code::Entry),
+}
+
+pub fn compile(scan: &Scan, compiler: &mut Compiler) -> Result<Scanning> {
+    let ([outer, length, inner], scalar) = (scan.extents, scan.inputs[0].scalar);
+    let plain = scan.combine.as_reduction().filter(|_| inner >= VECTOR_LANES && !scan.only_last);
+    let (method, cycles) = match plain.and_then(|op| pjrt_simd::elementwise(compiler.settings.isa, op, scalar, scalar))
+    {
+        Some(routine) => (Method::Vector { routine: routine.map, element_bytes: scalar.bytes() }, 0.3),
+        None => (Method::Native(compiler.generator.scan(scan, &mut compiler.code)?), scan.combine.exprs.len() as f64),
+    };
+    let buffers = scan.inputs.iter().map(|input| &input.buffer).chain(&scan.initial).chain(&scan.outputs);
+    let (arrays, unit) = (buffers.map(|&buffer| compiler.location(buffer)).collect(), inner.min(4 * VECTOR_LANES));
+    let tasks = compiler.tasks((outer * inner).div_ceil(unit), (outer * inner) as f64 * length as f64 * cycles);
+    Ok(Scanning { arrays, extents: scan.extents, only_last: scan.only_last, method, unit, tasks })
+}
+
+impl Leaf for Scanning {
+    unsafe fn run(&self, context: &Context) {
+        let scans = self.extents[0] * self.extents[2];
+        context.pool.split(scans.div_ceil(self.unit), self.tasks, |units| {
+            // SAFETY: the caller makes the same promise, and each scan has its own outputs.
+            unsafe { self.run_scans(context, units.start * self.unit..(units.end * self.unit).min(scans)) }
+        });
+    }
+}
+
+impl Scanning {
+    unsafe fn run_scans(&self, context: &Context, mut scans: Range<usize>) {
+        let [_, length, inner] = self.extents;
+        let arrays: SmallVec<[*mut u8; 6]> = self.arrays.iter().map(|&array| context.address(array)).collect();
+        while !scans.is_empty() {
+            let first = scans.start / inner * length * inner + scans.start % inner;
+            // SAFETY: the scans lie within the arrays. Rows are done in order, so each can read the one before it.
+            scans.start += unsafe {
+                match self.method {
+                    Method::Native(entry) => {
+                        context.call(
+                            entry,
+                            arrays.as_ptr(),
+                            [first, if self.only_last { scans.start } else { first }, 0],
+                        );
+                        1
+                    }
+                    Method::Vector { routine, element_bytes } => {
+                        let (columns, stride) =
+                            (scans.len().min(inner - scans.start % inner), (inner * element_bytes) as isize);
+                        let from_row = |array: usize, row| Rows {
+                            start: arrays[array].wrapping_add((first + row * inner) * element_bytes),
+                            stride,
+                        };
+                        let (whole, initial) = (
+                            |rows| Input { rows, repeats: false },
+                            Input { rows: Rows { start: arrays[1], stride: 0 }, repeats: true },
+                        );
+                        for (state, row, rows) in [(initial, 0, 1), (whole(from_row(2, 0)), 1, length - 1)] {
+                            routine(&Map {
+                                out: from_row(2, row),
+                                inputs: [state, whole(from_row(0, row)), state],
+                                rows,
+                                columns,
+                            });
+                        }
+                        columns
+                    }
+                }
+            };
+        }
+    }
+}

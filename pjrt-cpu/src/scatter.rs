@@ -1,0 +1,148 @@
+//! Combines windows into arrays.
+//!
+//! Each task owns a range of the targets and applies the windows that start there, in order. So no two threads meet,
+//! and the bits do not depend on their number.
+
+use std::ops::Range;
+
+use pjrt_compiler::plan::Scatter;
+use pjrt_core::Result;
+use pjrt_simd::{Entry, Reduction, Rows};
+use smallvec::SmallVec;
+
+use crate::code;
+use crate::memory::{Context, Location};
+use crate::step::{Compiler, Leaf};
+
+/// The windows that are picked out at a time.
+const BATCH: usize = 256;
+/// Rows of at least this many adjacent elements go through a vector routine.
+const VECTOR_LENGTH: usize = 8;
+
+pub struct Scattering {
+    /// The targets, then the updates.
+    arrays: Vec<Location>,
+    starts: Location,
+    has_64_bit_starts: bool,
+    count: usize,
+    target_elements: usize,
+    /// The axes of a window but the last, each with its stride in the targets.
+    outer_axes: Vec<(usize, usize)>,
+    row_length: usize,
+    element_bytes: usize,
+    method: Method,
+    tasks: usize,
+}
+
+/// How one row of a window is applied.
+enum Method {
+    Assign,
+    Combine(Entry<Reduction>),
+    /// Takes a list of rows.
+    Native(code::Entry),
+}
+
+pub fn compile(scatter: &Scatter, compiler: &mut Compiler) -> Result<Scattering> {
+    let mut outer_axes = Vec::<(usize, usize)>::new();
+    for &(extent, stride) in &scatter.window {
+        match outer_axes.last_mut() {
+            Some(last) if last.1 == extent * stride => *last = (last.0 * extent, stride),
+            _ => outer_axes.push((extent, stride)),
+        }
+    }
+    let (row, scalar) = (outer_axes.pop().unwrap_or((1, 1)), scatter.targets[0].scalar);
+    let is_vector = scatter.targets.len() == 1 && row.1 == 1 && row.0 >= VECTOR_LENGTH;
+    let method =
+        match scatter.combine.as_reduction().and_then(|op| pjrt_simd::reducer(compiler.settings.isa, op, scalar)) {
+            Some(reducer) if is_vector => Method::Combine(reducer.by_column),
+            _ if is_vector && scatter.combine.is_assignment() => Method::Assign,
+            _ => Method::Native(compiler.generator.scatter(scatter, row, &mut compiler.code)?),
+        };
+    let window: usize = scatter.window.iter().map(|axis| axis.0).product();
+    // Every task reads all starts, so more tasks than threads would only add work.
+    let tasks = compiler.tasks(compiler.settings.threads, scatter.count as f64 * (window as f64 / 2.0 + 1.0));
+    let buffers = scatter.targets.iter().map(|target| &target.buffer).chain(&scatter.updates);
+    Ok(Scattering {
+        arrays: buffers.map(|&buffer| compiler.location(buffer)).collect(),
+        starts: compiler.location(scatter.starts.buffer),
+        has_64_bit_starts: scatter.starts.scalar.bytes() == 8,
+        count: scatter.count,
+        target_elements: scatter.target_elements,
+        outer_axes,
+        row_length: row.0,
+        element_bytes: scalar.bytes(),
+        method,
+        tasks,
+    })
+}
+
+impl Leaf for Scattering {
+    unsafe fn run(&self, context: &Context) {
+        context.pool.split(self.target_elements, self.tasks, |owned| {
+            // SAFETY: the caller makes the same promise, and windows with different starts do not overlap.
+            unsafe {
+                if self.has_64_bit_starts {
+                    self.run_range::<i64>(context, owned)
+                } else {
+                    self.run_range::<i32>(context, owned)
+                }
+            }
+        });
+    }
+}
+
+impl Scattering {
+    unsafe fn run_range<I: Copy + Into<i64>>(&self, context: &Context, owned: Range<usize>) {
+        let arrays: SmallVec<[*mut u8; 4]> = self.arrays.iter().map(|&array| context.address(array)).collect();
+        let window_rows: usize = self.outer_axes.iter().map(|axis| axis.0).product();
+        // SAFETY: there is a start for each window.
+        let starts = unsafe { std::slice::from_raw_parts(context.address::<I>(self.starts), self.count) };
+        // Per row, its element in the targets and in the updates.
+        let (mut first_rows, mut rows) = ([[0usize; 2]; BATCH], Vec::new());
+        for (batch, starts) in starts.chunks(BATCH).enumerate() {
+            let mut found = 0;
+            for (within, &start) in starts.iter().enumerate() {
+                let start = start.into() as usize;
+                first_rows[found % BATCH] = [start, (batch * BATCH + within) * window_rows * self.row_length];
+                found += usize::from(start.wrapping_sub(owned.start) < owned.len());
+            }
+            for row in 0..window_rows {
+                let step = |(offset, rest): (usize, usize), &(extent, stride): &(usize, usize)| {
+                    (offset + rest % extent * stride, rest / extent)
+                };
+                let offset = self.outer_axes.iter().rev().fold((0, row), step).0;
+                rows.clear();
+                rows.extend(
+                    first_rows[..found]
+                        .iter()
+                        .filter(|_| row > 0)
+                        .map(|[target, update]| [target + offset, update + row * self.row_length]),
+                );
+                // SAFETY: a window whose start is not negative lies within the targets.
+                unsafe { self.apply(context, &arrays, if row > 0 { &rows } else { &first_rows[..found] }) };
+            }
+        }
+    }
+
+    unsafe fn apply(&self, context: &Context, arrays: &[*mut u8], rows: &[[usize; 2]]) {
+        let at = |array: usize, row: &[usize; 2]| Rows {
+            start: arrays[array].wrapping_add(row[array] * self.element_bytes),
+            stride: 0,
+        };
+        let (columns, bytes) = (self.row_length, self.row_length * self.element_bytes);
+        // SAFETY: the caller passes rows that lie within the arrays, and targets are apart from updates.
+        unsafe {
+            match self.method {
+                Method::Assign => {
+                    rows.iter().for_each(|row| at(0, row).start.copy_from_nonoverlapping(at(1, row).start, bytes))
+                }
+                Method::Combine(routine) => rows
+                    .iter()
+                    .for_each(|row| routine(&Reduction { totals: at(0, row), input: at(1, row), rows: 1, columns })),
+                Method::Native(entry) => {
+                    _ = context.call(entry, arrays.as_ptr(), [rows.as_ptr().expose_provenance(), rows.len(), 0])
+                }
+            }
+        }
+    }
+}

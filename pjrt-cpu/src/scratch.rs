@@ -1,0 +1,64 @@
+//! Working memory of a step, which each thread keeps for its next one.
+
+use std::cell::RefCell;
+use std::mem::MaybeUninit;
+
+use pjrt_core::Error;
+
+/// A larger block is freed after use.
+const KEPT_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line(#[allow(dead_code)] MaybeUninit<[u8; 64]>);
+
+thread_local! {
+    static SPARE: RefCell<Vec<Vec<Line>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Uninitialised bytes, aligned to a cache line.
+pub struct Scratch {
+    lines: Vec<Line>,
+    used: usize,
+}
+
+impl Scratch {
+    /// If memory runs out, this unwinds with an [`Error`], which the launch returns.
+    #[inline]
+    pub fn new(bytes: usize) -> Self {
+        let mut lines = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
+        if lines.capacity() * size_of::<Line>() < bytes {
+            lines = Vec::new();
+            if lines.try_reserve_exact(bytes.div_ceil(size_of::<Line>())).is_err() {
+                std::panic::resume_unwind(Box::new(Error::resource_exhausted(format!(
+                    "no {bytes} bytes of working memory"
+                ))));
+            }
+        }
+        Self { lines, used: 0 }
+    }
+
+    /// The bytes that [`take`](Self::take) needs for `count` elements.
+    pub fn room<T>(count: usize) -> usize {
+        (count * size_of::<T>()).next_multiple_of(size_of::<Line>())
+    }
+
+    /// The next unused part.
+    #[inline]
+    pub fn take<T>(&mut self, count: usize) -> *mut T {
+        let start = self.used;
+        self.used += Self::room::<T>(count);
+        assert!(self.used <= self.lines.capacity() * size_of::<Line>(), "scratch was sized too small");
+        self.lines.as_mut_ptr().wrapping_byte_add(start).cast()
+    }
+}
+
+impl Drop for Scratch {
+    #[inline]
+    fn drop(&mut self) {
+        if self.lines.capacity() * size_of::<Line>() <= KEPT_BYTES {
+            // A thread that is ending keeps nothing.
+            let _ = SPARE.try_with(|spare| spare.borrow_mut().push(std::mem::take(&mut self.lines)));
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The steps of a plan, ready to run.
+
+use pjrt_compiler::plan::{self, Action, BufferId, Plan};
+use pjrt_core::Result;
+
+use crate::code::{CodeBuilder, Entry};
+use crate::memory::{Context, Location};
+use crate::native::{self, Generator};
+use crate::pool::task_count;
+use crate::settings::Settings;
+use crate::{kernel, order, product, scan, scatter};
+
+/// Steps that run fewer times in a launch are not worth compiling as a whole.
+const HOT_RUNS: f64 = 16.0;
+
+/// A step that has no steps inside.
+pub trait Leaf: Send + Sync {
+    /// # Safety
+    /// The context holds the memory and the code of the plan that the step is from.
+    unsafe fn run(&self, context: &Context);
+}
+
+pub enum Step {
+    Leaf(Box<dyn Leaf>),
+    /// Several tiny steps, or a loop of them, as one function.
+    Native(Entry),
+    Repeat {
+        count: u64,
+        body: Vec<Step>,
+    },
+    While {
+        condition: Vec<Step>,
+        flag: Location,
+        body: Vec<Step>,
+    },
+    Case {
+        selector: Location,
+        branches: Vec<Vec<Step>>,
+    },
+}
+
+/// What compiling the steps of one plan shares.
+pub struct Compiler<'a> {
+    pub plan: &'a Plan,
+    pub settings: &'a Settings,
+    pub code: CodeBuilder,
+    pub generator: Generator,
+}
+
+impl Compiler<'_> {
+    pub fn location(&self, buffer: BufferId) -> Location {
+        Location::of(self.plan, buffer)
+    }
+
+    pub fn tasks(&self, count: usize, cycles: f64) -> usize {
+        task_count(self.settings.threads, count, cycles)
+    }
+
+    /// Compiles steps that are expected to run `runs` times in a launch.
+    pub fn steps(&mut self, mut steps: &[plan::Step], runs: f64) -> Result<Vec<Step>> {
+        let mut compiled = Vec::new();
+        while let Some(first) = steps.first() {
+            let is_hot = self.settings.jit && runs * first.action.expected_trips() >= HOT_RUNS;
+            let tiny = match () {
+                () if !is_hot => 0,
+                () if runs < HOT_RUNS => native::tiny_prefix(&steps[..1]),
+                () => native::tiny_prefix(steps),
+            };
+            compiled.push(match tiny {
+                0 => self.step(&first.action, runs * first.action.expected_trips())?,
+                _ => Step::Native(self.generator.steps(self.plan, &steps[..tiny], &mut self.code)?),
+            });
+            steps = &steps[tiny.max(1)..];
+        }
+        Ok(compiled)
+    }
+
+    fn step(&mut self, action: &Action, inner_runs: f64) -> Result<Step> {
+        Ok(match action {
+            Action::Kernel(kernel) => Step::Leaf(Box::new(kernel::compile(kernel, self)?)),
+            Action::Product(product) => Step::Leaf(product::compile(product, self)),
+            Action::Scan(scan) => Step::Leaf(Box::new(scan::compile(scan, self)?)),
+            Action::Scatter(scatter) => Step::Leaf(Box::new(scatter::compile(scatter, self)?)),
+            Action::Order(order) => Step::Leaf(Box::new(order::compile(order, self)?)),
+            &Action::Copy { from, to, bytes } => {
+                let tasks = self.tasks(bytes, bytes as f64 / 16.0);
+                Step::Leaf(Box::new(Copy { from: self.location(from), to: self.location(to), bytes, tasks }))
+            }
+            Action::Repeat { count, body } => Step::Repeat { count: *count, body: self.steps(body, inner_runs)? },
+            Action::While { condition, flag, body } => Step::While {
+                condition: self.steps(condition, inner_runs)?,
+                flag: self.location(*flag),
+                body: self.steps(body, inner_runs)?,
+            },
+            Action::Case { selector, branches } => {
+                let branches = branches.iter().map(|branch| self.steps(branch, inner_runs)).collect::<Result<_>>()?;
+                Step::Case { selector: self.location(*selector), branches }
+            }
+        })
+    }
+}
+
+/// # Safety
+/// As for [`Leaf::run`].
+pub unsafe fn run(steps: &[Step], context: &Context) {
+    for step in steps {
+        // SAFETY: the caller makes the same promise, and the plan writes a flag or selector before it is read.
+        unsafe {
+            match step {
+                Step::Leaf(leaf) => leaf.run(context),
+                Step::Native(entry) => _ = context.call(*entry, context.bases.as_ptr(), [0; 3]),
+                Step::Repeat { count, body } => (0..*count).for_each(|_| run(body, context)),
+                Step::While { condition, flag, body } => loop {
+                    run(condition, context);
+                    if context.address::<u8>(*flag).read() == 0 {
+                        break;
+                    }
+                    run(body, context);
+                },
+                Step::Case { selector, branches } => {
+                    run(
+                        &branches[(context.address::<u32>(*selector).read() as usize).min(branches.len() - 1)],
+                        context,
+                    );
+                }
+            }
+        }
+    }
+}
+
+struct Copy {
+    from: Location,
+    to: Location,
+    bytes: usize,
+    tasks: usize,
+}
+
+impl Leaf for Copy {
+    unsafe fn run(&self, context: &Context) {
+        context.pool.split(self.bytes, self.tasks, |part| {
+            let (from, to) = (context.address::<u8>(self.from), context.address::<u8>(self.to));
+            // SAFETY: both buffers have `bytes` bytes, and they are apart.
+            unsafe { to.add(part.start).copy_from_nonoverlapping(from.add(part.start), part.len()) }
+        });
+    }
+}

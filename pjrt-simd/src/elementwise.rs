@@ -1,0 +1,185 @@
+//! The table of element-wise routines.
+
+use pjrt_scalar::{Op, Scalar};
+
+use crate::isa::{Isa, Lookup};
+use crate::map::{Elementwise, function};
+use crate::number::{Integer, Number};
+use crate::target::Target;
+use crate::{convert, math};
+
+/// The routine for an op, given the types of its last operand and of its result. `None` if it takes no such types.
+pub fn elementwise(isa: Isa, op: Op, operand: Scalar, result: Scalar) -> Option<Elementwise> {
+    isa.find(Wanted { op, operand, result })
+}
+
+struct Wanted {
+    op: Op,
+    operand: Scalar,
+    result: Scalar,
+}
+
+impl Lookup for Wanted {
+    type Found = Option<Elementwise>;
+
+    fn find<T: Target>(self) -> Self::Found {
+        let Self { op, operand, result } = self;
+        match (op, operand) {
+            (Op::Convert, _) => convert::conversion::<T>(operand, result),
+            (Op::Select | Op::Bitcast, _) => Some(on_bits::<T>(op, operand)),
+            (_, Scalar::Pred) => logical::<T>(op),
+            _ => arithmetic::<T>(op, operand),
+        }
+    }
+}
+
+fn on_bits<T: Target>(op: Op, scalar: Scalar) -> Elementwise {
+    macro_rules! of_size {
+        ($t:ty) => {
+            match op {
+                Op::Select => {
+                    function!(|condition: u8, yes: $t, no: $t| -> $t { if condition != 0 { yes } else { no } })
+                }
+                _ => function!(|bits: $t| -> $t { bits }),
+            }
+        };
+    }
+    match scalar.bytes() {
+        1 => of_size!(u8),
+        2 => of_size!(u16),
+        4 => of_size!(u32),
+        _ => of_size!(u64),
+    }
+}
+
+fn logical<T: Target>(op: Op) -> Option<Elementwise> {
+    Some(match op {
+        Op::And => function!(|a: u8, b: u8| -> u8 { u8::from(a.min(b) != 0) }),
+        Op::Or => function!(|a: u8, b: u8| -> u8 { u8::from(a | b != 0) }),
+        Op::Xor => function!(|a: u8, b: u8| -> u8 { u8::from((a == 0) != (b == 0)) }),
+        _ => return None,
+    })
+}
+
+/// The ops of every number type whose results depend on its sign.
+macro_rules! ordered {
+    ($op:ident, $t:ty, $other:expr) => {
+        match $op {
+            Op::Max => function!(|a: $t, b: $t| -> $t { a.larger(b) }),
+            Op::Min => function!(|a: $t, b: $t| -> $t { a.smaller(b) }),
+            Op::Lt => function!(|a: $t, b: $t| -> u8 { u8::from(a < b) }),
+            Op::Le => function!(|a: $t, b: $t| -> u8 { u8::from(a <= b) }),
+            Op::Abs => function!(|a: $t| -> $t { a.magnitude() }),
+            Op::Rem => function!(scalar |a: $t, b: $t| -> $t { a.remainder(b) }),
+            _ => $other,
+        }
+    };
+}
+
+/// The ops of every number type that are the same for signed and unsigned integers.
+macro_rules! ring {
+    ($op:ident, $t:ty, $other:expr) => {
+        match $op {
+            Op::Add => function!(|a: $t, b: $t| -> $t { a.plus(b) }),
+            Op::Sub => function!(|a: $t, b: $t| -> $t { a.minus(b) }),
+            Op::Mul => function!(|a: $t, b: $t| -> $t { a.times(b) }),
+            Op::Neg => function!(|a: $t| -> $t { a.negated() }),
+            Op::Eq => function!(|a: $t, b: $t| -> u8 { u8::from(a == b) }),
+            Op::Ne => function!(|a: $t, b: $t| -> u8 { u8::from(a != b) }),
+            _ => $other,
+        }
+    };
+}
+
+macro_rules! integer {
+    ($op:ident, $t:ty, $other:expr) => {
+        ordered!($op, $t, match $op {
+            Op::Div => function!(scalar |a: $t, b: $t| -> $t { a.quotient(b) }),
+            Op::Shr => function!(|a: $t, b: $t| -> $t { a.shifted_right(b) }),
+            _ => $other,
+        })
+    };
+}
+
+macro_rules! unsigned {
+    ($op:ident, $t:ty) => {
+        integer!(
+            $op,
+            $t,
+            ring!(
+                $op,
+                $t,
+                match $op {
+                    Op::And => function!(|a: $t, b: $t| -> $t { a & b }),
+                    Op::Or => function!(|a: $t, b: $t| -> $t { a | b }),
+                    Op::Xor => function!(|a: $t, b: $t| -> $t { a ^ b }),
+                    Op::Shl => function!(|a: $t, b: $t| -> $t { a.shifted_left(b) }),
+                    Op::Popcnt => function!(|a: $t| -> $t { a.count_ones() as $t }),
+                    Op::Clz => function!(|a: $t| -> $t { a.leading_zeros() as $t }),
+                    _ => return None,
+                }
+            )
+        )
+    };
+}
+
+macro_rules! float {
+    ($op:ident, $t:ty, $other:expr) => {
+        ordered!($op, $t, ring!($op, $t, match $op {
+            Op::Div => function!(|a: $t, b: $t| -> $t { a / b }),
+            Op::Fma => function!(|a: $t, b: $t, c: $t| -> $t { a.mul_add(b, c) }),
+            Op::Floor => function!(|a: $t| -> $t { a.floor() }),
+            Op::Ceil => function!(|a: $t| -> $t { a.ceil() }),
+            Op::RoundEven => function!(|a: $t| -> $t { a.round_ties_even() }),
+            Op::RoundAway => function!(|a: $t| -> $t { a.round() }),
+            Op::Sqrt => function!(|a: $t| -> $t { a.sqrt() }),
+            Op::Rsqrt => function!(|a: $t| -> $t { 1.0 / a.sqrt() }),
+            Op::Exp => function!(|a: $t| -> $t { math::exp(a) }),
+            Op::Exp2 => function!(|a: $t| -> $t { math::exp2(a) }),
+            Op::Expm1 => function!(|a: $t| -> $t { math::expm1(a) }),
+            Op::Tanh => function!(|a: $t| -> $t { math::tanh(a) }),
+            Op::Log => function!(|a: $t| -> $t { math::log(a) }),
+            Op::Log2 => function!(|a: $t| -> $t { math::log2(a) }),
+            Op::Log1p => function!(|a: $t| -> $t { math::log1p(a) }),
+            Op::Sin => function!(|a: $t| -> $t { math::sin(a) } unless math::is_huge_angle(a) => f64::from(a).sin() as $t),
+            Op::Cos => function!(|a: $t| -> $t { math::cos(a) } unless math::is_huge_angle(a) => f64::from(a).cos() as $t),
+            Op::Cbrt => function!(scalar |a: $t| -> $t { libm::cbrt(a.into()) as $t }),
+            Op::Erfc => function!(scalar |a: $t| -> $t { libm::erfc(a.into()) as $t }),
+            Op::Lgamma => function!(scalar |a: $t| -> $t { libm::lgamma(a.into()) as $t }),
+            Op::Atan2 => function!(scalar |a: $t, b: $t| -> $t { a.atan2(b) }),
+            _ => $other,
+        }))
+    };
+}
+
+fn arithmetic<T: Target>(op: Op, scalar: Scalar) -> Option<Elementwise> {
+    Some(match scalar {
+        Scalar::I32 => integer!(op, i32, return arithmetic::<T>(op, Scalar::U32)),
+        Scalar::I64 => integer!(op, i64, return arithmetic::<T>(op, Scalar::U64)),
+        Scalar::U32 => unsigned!(op, u32),
+        Scalar::U64 => unsigned!(op, u64),
+        Scalar::F32 => float!(op, f32, special_f32::<T>(op)?),
+        Scalar::F64 => float!(op, f64, special_f64::<T>(op)?),
+        _ => return None,
+    })
+}
+
+#[rustfmt::skip]
+fn special_f32<T: Target>(op: Op) -> Option<Elementwise> {
+    Some(match op {
+        Op::Erf => function!(|a: f32| -> f32 { math::erf(a) }),
+        Op::Tan => function!(|a: f32| -> f32 { math::tan(a) } unless math::is_huge_angle(a) => f64::from(a).tan() as f32),
+        Op::Pow => function!(|a: f32, b: f32| -> f32 { math::pow(a, b) } unless math::is_special_power(a, b) => a.powf(b)),
+        _ => return None,
+    })
+}
+
+#[rustfmt::skip]
+fn special_f64<T: Target>(op: Op) -> Option<Elementwise> {
+    Some(match op {
+        Op::Erf => function!(scalar |a: f64| -> f64 { libm::erf(a) }),
+        Op::Tan => function!(scalar |a: f64| -> f64 { a.tan() }),
+        Op::Pow => function!(scalar |a: f64, b: f64| -> f64 { a.powf(b) }),
+        _ => return None,
+    })
+}

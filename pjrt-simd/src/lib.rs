@@ -1,0 +1,47 @@
+//! The CPU backend's precompiled routines. Each is written once and compiled for every instruction set.
+//!
+//! A routine is looked up when a program is compiled, and called on raw memory when it runs. No pointer has to be
+//! aligned to a vector.
+//!
+//! This crate serves `pjrt-cpu`, and changes with it: it is not a stable interface.
+
+mod convert;
+mod elementwise;
+mod isa;
+mod map;
+mod math;
+pub mod matrix;
+mod movement;
+mod number;
+mod reduce;
+mod target;
+
+pub use elementwise::elementwise;
+pub use isa::Isa;
+pub use map::{Elementwise, Input, Map};
+pub use movement::{Gather, Move, Ramp, copier, gatherer, ramp};
+pub use reduce::{Reducer, Reduction, reducer};
+
+/// A routine, and the arguments that it takes. It is safe to call if they describe valid memory.
+pub type Entry<Arguments> = unsafe fn(&Arguments);
+
+/// Rows of elements in memory.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Rows {
+    /// The first element of the first row.
+    pub start: *mut u8,
+    /// The bytes from one row to the next.
+    pub stride: isize,
+}
+
+impl Rows {
+    /// For an operand that is not there.
+    pub const NONE: Self = Self { start: std::ptr::dangling_mut(), stride: 0 };
+
+    /// The first element of a row.
+    #[inline(always)]
+    pub fn row<T>(self, index: usize) -> *mut T {
+        self.start.wrapping_offset(self.stride * index as isize).cast()
+    }
+}

@@ -1,0 +1,190 @@
+//! Applies a scalar function to every element of a tile, in a loop that the compiler vectorises.
+
+use std::marker::PhantomData;
+
+use crate::number::Lane;
+use crate::target::{Routine, Target};
+use crate::{Entry, Rows};
+
+/// The elements that one turn of a vector loop takes.
+const CHUNK: usize = 16;
+
+/// An operand of a [`Map`].
+#[derive(Clone, Copy, Debug)]
+pub struct Input {
+    /// Where it is.
+    pub rows: Rows,
+    /// Whether each row is one element, which stands for all columns.
+    pub repeats: bool,
+}
+
+/// The arguments of an element-wise routine. An input may be the output, but may not overlap it otherwise.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Map {
+    pub out: Rows,
+    pub inputs: [Input; 3],
+    pub rows: usize,
+    pub columns: usize,
+}
+
+/// An element-wise op in two forms, which give the same bits.
+#[derive(Clone, Copy)]
+pub struct Elementwise {
+    /// Over a tile.
+    pub map: Entry<Map>,
+    /// From the bits of up to three scalars to the bits of the result.
+    pub call: unsafe extern "C" fn(u64, u64, u64) -> u64,
+}
+
+impl Elementwise {
+    pub(crate) fn of<T: Target, F: Function>() -> Self {
+        Self { map: T::enter::<Mapping<F>>, call: T::call::<F> }
+    }
+}
+
+pub trait Function {
+    type A: Lane;
+    type B: Lane;
+    type C: Lane;
+    type Out: Lane;
+    /// Whether [`quick`](Self::quick) can be vectorised at all.
+    const VECTORISES: bool = true;
+
+    /// Free of branches and calls, and right unless the operands are [rare](Self::is_rare).
+    fn quick(a: Self::A, b: Self::B, c: Self::C) -> Self::Out;
+
+    #[inline(always)]
+    fn is_rare(_: Self::A, _: Self::B) -> bool {
+        false
+    }
+
+    /// The result for rare operands.
+    #[inline(always)]
+    fn careful(_: Self::A, _: Self::B) -> Self::Out {
+        Self::Out::default()
+    }
+}
+
+#[inline(always)]
+fn apply<F: Function>(a: F::A, b: F::B, c: F::C) -> F::Out {
+    if F::is_rare(a, b) { F::careful(a, b) } else { F::quick(a, b, c) }
+}
+
+#[inline(always)]
+pub fn apply_to_bits<F: Function>(a: u64, b: u64, c: u64) -> u64 {
+    apply::<F>(Lane::from_word(a), Lane::from_word(b), Lane::from_word(c)).to_word()
+}
+
+/// Walks one row of an input. One that repeats stays on a chunk of copies.
+struct Cursor<E> {
+    next: *const E,
+    step: usize,
+}
+
+impl<E: Lane> Cursor<E> {
+    #[inline(always)]
+    unsafe fn new(input: &Input, row: usize, copies: &mut std::mem::MaybeUninit<[E; CHUNK]>) -> Self {
+        let next = input.rows.row::<E>(row).cast_const();
+        if !input.repeats {
+            return Self { next, step: 1 };
+        }
+        // SAFETY: a row has an element.
+        Self { next: copies.write([unsafe { next.read() }; CHUNK]).as_ptr(), step: 0 }
+    }
+
+    #[inline(always)]
+    unsafe fn take<const N: usize>(&mut self) -> [E; N] {
+        // SAFETY: the caller stays within the row, and takes at most a chunk.
+        let taken = unsafe { self.next.cast::<[E; N]>().read() };
+        self.next = self.next.wrapping_add(self.step * N);
+        taken
+    }
+}
+
+#[inline(always)]
+fn apply_to_chunk<F: Function, const N: usize>(a: [F::A; N], b: [F::B; N], c: [F::C; N]) -> [F::Out; N] {
+    let (mut out, mut any_rare) = ([F::Out::default(); N], false);
+    for lane in 0..N {
+        out[lane] = F::quick(a[lane], b[lane], c[lane]);
+        any_rare |= F::is_rare(a[lane], b[lane]);
+    }
+    if any_rare { mend::<F, N>(out, a, b) } else { out }
+}
+
+#[cold]
+#[inline(never)]
+fn mend<F: Function, const N: usize>(out: [F::Out; N], a: [F::A; N], b: [F::B; N]) -> [F::Out; N] {
+    std::array::from_fn(|lane| if F::is_rare(a[lane], b[lane]) { F::careful(a[lane], b[lane]) } else { out[lane] })
+}
+
+struct Mapping<F>(PhantomData<F>);
+
+impl<F: Function> Routine for Mapping<F> {
+    type Arguments = Map;
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(map: &Map) {
+        let mut copies =
+            (std::mem::MaybeUninit::uninit(), std::mem::MaybeUninit::uninit(), std::mem::MaybeUninit::uninit());
+        for row in 0..map.rows {
+            // SAFETY: the caller passes `rows` rows of `columns` elements, and both loops stay within `columns`.
+            unsafe {
+                let mut a = Cursor::<F::A>::new(&map.inputs[0], row, &mut copies.0);
+                let mut b = Cursor::<F::B>::new(&map.inputs[1], row, &mut copies.1);
+                let mut c = Cursor::<F::C>::new(&map.inputs[2], row, &mut copies.2);
+                let (mut out, mut left) = (map.out.row::<F::Out>(row), map.columns);
+                while F::VECTORISES && left >= CHUNK {
+                    out.cast::<[F::Out; CHUNK]>().write(apply_to_chunk::<F, CHUNK>(a.take(), b.take(), c.take()));
+                    (out, left) = (out.add(CHUNK), left - CHUNK);
+                }
+                for column in 0..left {
+                    // Volatile, so that no code is spent on vectorising this remainder.
+                    out.add(column).write_volatile(apply::<F>(a.take::<1>()[0], b.take::<1>()[0], c.take::<1>()[0]));
+                }
+            }
+        }
+    }
+}
+
+/// The [`Elementwise`] of a closure with up to three typed parameters, for the target `T` in scope.
+macro_rules! function {
+    ($($mode:ident)? |$a:ident: $ta:ty| -> $out:ty { $body:expr } $($rest:tt)*) => {
+        $crate::map::function!($($mode)? |$a: $ta, _b: (), _c: ()| -> $out { $body } $($rest)*)
+    };
+    ($($mode:ident)? |$a:ident: $ta:ty, $b:ident: $tb:ty| -> $out:ty { $body:expr } $($rest:tt)*) => {
+        $crate::map::function!($($mode)? |$a: $ta, $b: $tb, _c: ()| -> $out { $body } $($rest)*)
+    };
+    ($($mode:ident)? |$a:ident: $ta:ty, $b:ident: $tb:ty, $c:ident: $tc:ty| -> $out:ty { $body:expr }
+        $(unless $rare:expr => $careful:expr)?) => {{
+        struct Closure;
+
+        impl $crate::map::Function for Closure {
+            type A = $ta;
+            type B = $tb;
+            type C = $tc;
+            type Out = $out;
+            $(const VECTORISES: bool = $crate::map::function!(@$mode);)?
+
+            #[inline(always)]
+            fn quick($a: $ta, $b: $tb, $c: $tc) -> $out {
+                $body
+            }
+
+            $(#[inline(always)]
+            fn is_rare($a: $ta, $b: $tb) -> bool {
+                $rare
+            }
+
+            #[inline(always)]
+            fn careful($a: $ta, $b: $tb) -> $out {
+                $careful
+            })?
+        }
+        $crate::map::Elementwise::of::<T, Closure>()
+    }};
+    (@scalar) => {
+        false
+    };
+}
+pub(crate) use function;

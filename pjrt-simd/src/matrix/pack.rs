@@ -1,0 +1,107 @@
+//! Copies a block of an operand, laid out in any way, into panels.
+
+use std::marker::PhantomData;
+
+use crate::target::{Routine, Target};
+
+/// The arguments of `block[row][column] = from[row_offsets[row] + column_offsets[column]]`.
+///
+/// The block is cut into panels of `width` columns. Each is row-major, and the last is filled up with zeros.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Pack<E> {
+    pub out: *mut E,
+    /// A multiple of 32 bytes.
+    pub width: usize,
+    pub from: *const E,
+    pub row_offsets: *const [isize],
+    pub column_offsets: *const [isize],
+}
+
+/// Rows are copied in groups, so that both sides see whole cache lines and few pages at a time.
+const GROUP: usize = 8;
+/// The most columns whose layout is examined at once.
+const SPAN: usize = 512;
+
+pub struct Packing<E>(PhantomData<E>);
+
+#[inline(always)]
+fn is_consecutive(offsets: &[isize]) -> bool {
+    offsets.iter().zip(offsets[0]..).fold(true, |all, (&offset, expected)| all & (offset == expected))
+}
+
+impl<E: Copy + Default> Routine for Packing<E> {
+    type Arguments = Pack<E>;
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(&Pack { out, width, from, row_offsets, column_offsets }: &Pack<E>) {
+        // SAFETY: the caller passes both tables.
+        let (rows, columns) = unsafe { (&*row_offsets, &*column_offsets) };
+        let (strip, padded) = (32 / size_of::<E>(), columns.len().next_multiple_of(width));
+        let (mut panel, mut within) = (out, 0);
+        for span in (0..padded).step_by(SPAN) {
+            // Per strip of columns: where it goes, its offsets, and whether it is whole and consecutive.
+            let mut strips = [(out, &columns[..0], false); SPAN / 4];
+            let strips = &mut strips[..(padded - span).min(SPAN) / strip];
+            for (index, entry) in strips.iter_mut().enumerate() {
+                let rest = &columns[(span + index * strip).min(columns.len())..];
+                let offsets = &rest[..strip.min(rest.len())];
+                *entry = (panel.wrapping_add(within), offsets, offsets.len() == strip && is_consecutive(offsets));
+                within += strip;
+                if within == width {
+                    (panel, within) = (panel.wrapping_add(rows.len() * width), 0);
+                }
+            }
+            // SAFETY: the caller passes room for the padded block, and offsets whose sums are valid.
+            unsafe {
+                if strips[0].2 {
+                    for (group, offsets) in rows.chunks(GROUP).enumerate() {
+                        for &(out, columns, is_run) in strips.iter() {
+                            Self::cell::<T>(out.add(group * GROUP * width), width, from, offsets, columns, is_run);
+                        }
+                    }
+                } else {
+                    for &(out, columns, is_run) in strips.iter() {
+                        for (group, offsets) in rows.chunks(GROUP).enumerate() {
+                            Self::cell::<T>(out.add(group * GROUP * width), width, from, offsets, columns, is_run);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<E: Copy + Default> Packing<E> {
+    /// Copies a group of rows of one strip.
+    #[inline(always)]
+    unsafe fn cell<T: Target>(
+        out: *mut E,
+        width: usize,
+        from: *const E,
+        rows: &[isize],
+        columns: &[isize],
+        is_run: bool,
+    ) {
+        // SAFETY: the caller passes room for a whole strip in each row, and offsets whose sums are valid.
+        unsafe {
+            if is_run {
+                for (row, &offset) in rows.iter().enumerate() {
+                    out.add(row * width)
+                        .cast::<[u8; 32]>()
+                        .write(from.offset(offset + columns[0]).cast::<[u8; 32]>().read());
+                }
+            } else if size_of::<E>() == 4 && rows.len() == 8 && columns.len() == 8 && is_consecutive(&rows[..8]) {
+                let sources = std::array::from_fn(|column| from.offset(rows[0] + columns[column]).cast());
+                T::transpose(sources, out.cast(), width as isize * 4);
+            } else {
+                for (row, &offset) in rows.iter().enumerate() {
+                    out.add(row * width).cast::<[u8; 32]>().write([0; 32]);
+                    for (column, &within) in columns.iter().enumerate() {
+                        out.add(row * width + column).write(from.offset(offset + within).read());
+                    }
+                }
+            }
+        }
+    }
+}

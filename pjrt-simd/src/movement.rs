@@ -1,0 +1,239 @@
+//! Routines that move elements without looking at them, and one that counts.
+
+use std::marker::PhantomData;
+
+use pjrt_scalar::Scalar;
+
+use crate::isa::{Isa, Lookup};
+use crate::number::{Lane, Number};
+use crate::target::{Routine, Target};
+use crate::{Entry, Rows};
+
+/// The arguments of a copy between tiles that do not overlap. Steps are the bytes from one column to the next.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Move {
+    pub out: Rows,
+    pub out_step: isize,
+    pub from: Rows,
+    pub from_step: isize,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+/// The arguments of `out[row][column] = from[row][column × step + indices[row][column] × factor]`, in bytes.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Gather {
+    /// Its output has no gaps between columns.
+    pub tile: Move,
+    pub indices: Rows,
+    /// Whether each row has one index for all its columns.
+    pub index_repeats: bool,
+    pub factor: isize,
+}
+
+/// The arguments of `out[row][column] = first + row × row_step + column × column_step`.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Ramp {
+    pub out: Rows,
+    pub first: i64,
+    pub row_step: i64,
+    pub column_step: i64,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+/// Copies elements of that size.
+pub fn copier(isa: Isa, bytes: usize) -> Entry<Move> {
+    isa.find(Wanted(bytes, 8)).0
+}
+
+/// Gathers elements of that size by `I32` or `I64` indices.
+pub fn gatherer(isa: Isa, bytes: usize, index: Scalar) -> Entry<Gather> {
+    isa.find(Wanted(bytes, index.bytes())).1
+}
+
+/// Counts in `I32` or `I64`.
+pub fn ramp(isa: Isa, scalar: Scalar) -> Entry<Ramp> {
+    isa.find(Wanted(8, scalar.bytes())).2
+}
+
+/// The sizes of an element and of an index.
+struct Wanted(usize, usize);
+
+type Found = (Entry<Move>, Entry<Gather>, Entry<Ramp>);
+
+impl Lookup for Wanted {
+    type Found = Found;
+
+    fn find<T: Target>(self) -> Found {
+        fn of<T: Target, E: Lane>(index_bytes: usize) -> Found {
+            match index_bytes {
+                4 => (T::enter::<Copying<E>>, T::enter::<Gathering<E, i32>>, T::enter::<Counting<i32>>),
+                _ => (T::enter::<Copying<E>>, T::enter::<Gathering<E, i64>>, T::enter::<Counting<i64>>),
+            }
+        }
+        match self.0 {
+            1 => of::<T, u8>(self.1),
+            2 => of::<T, u16>(self.1),
+            4 => of::<T, u32>(self.1),
+            _ => of::<T, u64>(self.1),
+        }
+    }
+}
+
+/// Up to this many bytes, a loop of our own is quicker than calling `memcpy`.
+const SHORT_COPY: usize = 1024;
+
+/// Copies `count` elements, with steps in bytes.
+///
+/// # Safety
+/// Both rows are valid, and apart.
+#[inline(always)]
+unsafe fn copy_row<E: Lane>(out: *mut E, out_step: isize, from: *const E, from_step: isize, count: usize) {
+    let (size, bytes) = (size_of::<E>() as isize, count * size_of::<E>());
+    // SAFETY: every arm stays within the `count` elements of each row.
+    unsafe {
+        match (out_step == size, from_step / size) {
+            (true, 1) if bytes > SHORT_COPY => out.copy_from_nonoverlapping(from, count),
+            (true, 1) if bytes >= 32 => {
+                let (out, from, mut at) = (out.cast::<[u8; 32]>(), from.cast::<[u8; 32]>(), 0);
+                loop {
+                    out.byte_add(at).write(from.byte_add(at).read());
+                    if at == bytes - 32 {
+                        break;
+                    }
+                    at = (at + 32).min(bytes - 32);
+                }
+            }
+            (true, 0) => {
+                std::slice::from_raw_parts_mut(out.cast(), count).fill(std::mem::MaybeUninit::new(from.read()))
+            }
+            (true, 2) => copy_every::<E, 2>(out, from, count),
+            (true, -1) => copy_every::<E, -1>(out, from, count),
+            _ => {
+                for i in 0..count as isize {
+                    out.byte_offset(i * out_step).write(from.byte_offset(i * from_step).read());
+                }
+            }
+        }
+    }
+}
+
+/// A constant step lets the compiler use shuffles.
+#[inline(always)]
+unsafe fn copy_every<E: Lane, const STEP: isize>(out: *mut E, from: *const E, count: usize) {
+    for i in 0..count {
+        // SAFETY: the caller passes rows of `count` elements.
+        unsafe { out.add(i).write(from.offset(i as isize * STEP).read()) }
+    }
+}
+
+impl Move {
+    #[inline(always)]
+    fn transposed(&self) -> Self {
+        let (out, from) = (Rows { stride: self.out_step, ..self.out }, Rows { stride: self.from_step, ..self.from });
+        Self {
+            out,
+            out_step: self.out.stride,
+            from,
+            from_step: self.from.stride,
+            rows: self.columns,
+            columns: self.rows,
+        }
+    }
+}
+
+struct Copying<E>(PhantomData<E>);
+
+impl<E: Lane> Routine for Copying<E> {
+    type Arguments = Move;
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(tile: &Move) {
+        let size = size_of::<E>() as isize;
+        let is_better_turned =
+            tile.rows > tile.columns.min(7) && (tile.columns < 4 || tile.out_step != size && tile.out.stride == size);
+        let tile = if is_better_turned { tile.transposed() } else { *tile };
+        let transposes = size == 4 && tile.out_step == size && tile.from.stride == size && tile.from_step != 0;
+        let (block_rows, block_columns) = if transposes { (tile.rows / 8 * 8, tile.columns / 8 * 8) } else { (0, 0) };
+        // SAFETY: the blocks and then the rest cover the caller's tiles.
+        unsafe {
+            for column in (0..block_columns).step_by(8) {
+                for row in (0..block_rows).step_by(8) {
+                    let first = tile.from.row::<u32>(row).cast_const();
+                    let sources = std::array::from_fn(|i| first.byte_offset((column + i) as isize * tile.from_step));
+                    T::transpose(sources, tile.out.row::<u32>(row).add(column).cast(), tile.out.stride);
+                }
+            }
+            for row in if block_columns == tile.columns { block_rows } else { 0 }..tile.rows {
+                let done = if row < block_rows { block_columns } else { 0 };
+                let from = tile.from.row::<E>(row).byte_offset(done as isize * tile.from_step);
+                copy_row(tile.out.row::<E>(row).add(done), tile.out_step, from, tile.from_step, tile.columns - done);
+            }
+        }
+    }
+}
+
+struct Gathering<E, I>(PhantomData<(E, I)>);
+
+/// How many rows ahead a gather of whole rows asks for memory.
+const PREFETCH_ROWS: usize = 8;
+
+impl<E: Lane, I: Copy + Into<i64>> Routine for Gathering<E, I> {
+    type Arguments = Gather;
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(&Gather { tile, indices, index_repeats, factor }: &Gather) {
+        // SAFETY: the caller passes an index for each row, or each element, that leads to valid memory.
+        unsafe {
+            let offset = |row: usize, column: usize| indices.row::<I>(row).add(column).read().into() as isize * factor;
+            for row in 0..tile.rows {
+                let (out, from) = (tile.out.row::<E>(row), tile.from.row::<E>(row));
+                if index_repeats {
+                    let ahead = (row + PREFETCH_ROWS).min(tile.rows - 1);
+                    let next = tile.from.row::<u8>(ahead).wrapping_offset(offset(ahead, 0));
+                    T::prefetch(next);
+                    T::prefetch(next.wrapping_add(64));
+                    copy_row(
+                        out,
+                        size_of::<E>() as isize,
+                        from.wrapping_byte_offset(offset(row, 0)),
+                        tile.from_step,
+                        tile.columns,
+                    );
+                } else {
+                    for column in 0..tile.columns {
+                        out.add(column).write(
+                            from.wrapping_byte_offset(column as isize * tile.from_step + offset(row, column)).read(),
+                        );
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Counting<I>(PhantomData<I>);
+
+impl<I: Number> Routine for Counting<I> {
+    type Arguments = Ramp;
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(ramp: &Ramp) {
+        let step = I::from_word(ramp.column_step as u64);
+        for row in 0..ramp.rows {
+            let (out, mut next) = (
+                ramp.out.row::<I>(row),
+                I::from_word(ramp.first.wrapping_add(ramp.row_step.wrapping_mul(row as i64)) as u64),
+            );
+            for column in 0..ramp.columns {
+                // SAFETY: the caller passes that many rows and columns.
+                unsafe { out.add(column).write(next) };
+                next = next.plus(step);
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What differs between instruction sets: how to enter code compiled for one, and its vector types.
+
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
+pub use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub use x86::{Avx2, Avx512};
+
+use crate::map::Function;
+
+/// Code that is inlined into an entry of each target, and so compiled for it.
+pub trait Routine {
+    type Arguments;
+
+    /// # Safety
+    /// The processor has the target, and the arguments describe valid memory.
+    unsafe fn run<T: Target>(arguments: &Self::Arguments);
+}
+
+/// All its functions need a processor that has the instruction set.
+pub trait Target: Sized {
+    type F32: Vector<Element = f32>;
+    type F64: Vector<Element = f64>;
+    /// The vectors in a row of the matrix kernel's accumulators.
+    const PANEL_VECTORS: usize;
+
+    unsafe fn enter<R: Routine>(arguments: &R::Arguments);
+
+    /// Applies a function to the bits of scalars.
+    unsafe extern "C" fn call<F: Function>(a: u64, b: u64, c: u64) -> u64;
+
+    /// Writes element `j` of `sources[i]` as element `i` of the row at `out + j × stride`, for 8 by 8 words.
+    #[inline(always)]
+    unsafe fn transpose(sources: [*const u32; 8], out: *mut u8, stride: isize) {
+        for (i, source) in sources.into_iter().enumerate() {
+            for j in 0..8 {
+                // SAFETY: the caller passes eight rows of eight on both sides.
+                unsafe { out.offset(j as isize * stride).cast::<u32>().add(i).write(source.add(j).read()) }
+            }
+        }
+    }
+
+    /// A hint that memory is about to be read. The address need not be valid.
+    #[inline(always)]
+    fn prefetch(_address: *const u8) {}
+}
+
+/// A register of floats. All its functions need a processor that has it, and valid pointers.
+pub trait Vector: Copy {
+    type Element: Copy + Default + std::ops::Add<Output = Self::Element> + std::ops::Mul<Output = Self::Element>;
+    const LANES: usize;
+
+    unsafe fn splat(value: Self::Element) -> Self;
+    unsafe fn add(self, other: Self) -> Self;
+    /// `self + a × b`.
+    unsafe fn add_product(self, a: Self, b: Self) -> Self;
+
+    #[inline(always)]
+    unsafe fn load(from: *const Self::Element) -> Self {
+        // SAFETY: the caller passes a whole vector.
+        unsafe { from.cast::<Self>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut Self::Element) {
+        // SAFETY: the caller passes a whole vector.
+        unsafe { to.cast::<Self>().write_unaligned(self) }
+    }
+
+    #[inline(always)]
+    unsafe fn sum(self) -> Self::Element {
+        let (mut lanes, mut width) = ([Self::Element::default(); 16], Self::LANES);
+        // SAFETY: no vector has more lanes than that.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        while width > 1 {
+            width /= 2;
+            for lane in 0..width {
+                lanes[lane] = lanes[lane] + lanes[lane + width];
+            }
+        }
+        lanes[0]
+    }
+}
+
+/// Implements [`Target::enter`] and [`Target::call`] under the given attributes.
+macro_rules! entries {
+    ($(#[$features:meta])?) => {
+        $(#[$features])?
+        unsafe fn enter<R: $crate::target::Routine>(arguments: &R::Arguments) {
+            // SAFETY: the caller makes the same promises.
+            unsafe { R::run::<Self>(arguments) }
+        }
+
+        $(#[$features])?
+        unsafe extern "C" fn call<F: $crate::map::Function>(a: u64, b: u64, c: u64) -> u64 {
+            $crate::map::apply_to_bits::<F>(a, b, c)
+        }
+    };
+}
+use entries;
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! vector {
+    ($register:ty, $element:ty, $splat:ident, $add:ident, |$sum:ident, $a:ident, $b:ident| $fused:expr) => {
+        impl $crate::target::Vector for $register {
+            type Element = $element;
+            const LANES: usize = size_of::<Self>() / size_of::<$element>();
+
+            #[inline(always)]
+            unsafe fn splat(value: $element) -> Self {
+                // SAFETY: the caller has the instruction set.
+                unsafe { $splat(value) }
+            }
+
+            #[inline(always)]
+            unsafe fn add(self, other: Self) -> Self {
+                // SAFETY: the caller has the instruction set.
+                unsafe { $add(self, other) }
+            }
+
+            #[inline(always)]
+            unsafe fn add_product(self, $a: Self, $b: Self) -> Self {
+                let $sum = self;
+                // SAFETY: the caller has the instruction set.
+                unsafe { $fused }
+            }
+        }
+    };
+}
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use vector;

@@ -1,0 +1,69 @@
+//! AVX2, with 16 registers of 256 bits, and AVX-512, with 32 of 512.
+
+use std::arch::x86_64::*;
+
+use super::{Target, entries, vector};
+
+pub struct Avx2;
+pub struct Avx512;
+
+impl Target for Avx2 {
+    type F32 = __m256;
+    type F64 = __m256d;
+    const PANEL_VECTORS: usize = 2;
+
+    entries!(#[target_feature(enable = "avx2,fma,f16c,bmi2,lzcnt,popcnt")]);
+
+    #[inline(always)]
+    unsafe fn transpose(sources: [*const u32; 8], out: *mut u8, stride: isize) {
+        for half in 0..2 {
+            // SAFETY: the caller has AVX2, and passes eight rows of eight on both sides.
+            unsafe {
+                let mut pairs = [_mm256_setzero_ps(); 4];
+                for (i, pair) in pairs.iter_mut().enumerate() {
+                    *pair = _mm256_loadu2_m128(sources[i + 4].add(4 * half).cast(), sources[i].add(4 * half).cast());
+                }
+                let [a, b, c, d] = pairs;
+                let (low, high) = (
+                    [_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d)],
+                    [_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d)],
+                );
+                let first = out.offset(4 * half as isize * stride);
+                _mm256_storeu_ps(first.cast(), _mm256_shuffle_ps::<0x44>(low[0], low[1]));
+                _mm256_storeu_ps(first.offset(stride).cast(), _mm256_shuffle_ps::<0xee>(low[0], low[1]));
+                _mm256_storeu_ps(first.offset(2 * stride).cast(), _mm256_shuffle_ps::<0x44>(high[0], high[1]));
+                _mm256_storeu_ps(first.offset(3 * stride).cast(), _mm256_shuffle_ps::<0xee>(high[0], high[1]));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(address: *const u8) {
+        // SAFETY: every x86-64 processor has it, and it does not fault.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+}
+
+impl Target for Avx512 {
+    type F32 = __m512;
+    type F64 = __m512d;
+    const PANEL_VECTORS: usize = 4;
+
+    entries!(#[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,f16c,bmi2,lzcnt,popcnt")]);
+
+    #[inline(always)]
+    unsafe fn transpose(sources: [*const u32; 8], out: *mut u8, stride: isize) {
+        // SAFETY: AVX-512 includes AVX2, and the caller makes the same promises.
+        unsafe { Avx2::transpose(sources, out, stride) }
+    }
+
+    #[inline(always)]
+    fn prefetch(address: *const u8) {
+        Avx2::prefetch(address);
+    }
+}
+
+vector!(__m256, f32, _mm256_set1_ps, _mm256_add_ps, |sum, a, b| _mm256_fmadd_ps(a, b, sum));
+vector!(__m256d, f64, _mm256_set1_pd, _mm256_add_pd, |sum, a, b| _mm256_fmadd_pd(a, b, sum));
+vector!(__m512, f32, _mm512_set1_ps, _mm512_add_ps, |sum, a, b| _mm512_fmadd_ps(a, b, sum));
+vector!(__m512d, f64, _mm512_set1_pd, _mm512_add_pd, |sum, a, b| _mm512_fmadd_pd(a, b, sum));

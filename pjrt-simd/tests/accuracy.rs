@@ -1,0 +1,85 @@
+//! The elementary functions, on every instruction set, against the `libm` crate in double precision.
+
+use pjrt_scalar::{Op, Scalar};
+use pjrt_simd::{Input, Isa, Map, Rows, elementwise};
+
+const SAMPLES: usize = 60_001;
+/// For `f64` this includes the reference's own error.
+const MAX_ULPS: u64 = 3;
+
+type Reference = fn(f64, f64) -> f64;
+
+const FUNCTIONS: [(Op, Reference); 13] = [
+    (Op::Exp, |x, _| libm::exp(x)),
+    (Op::Exp2, |x, _| libm::exp2(x)),
+    (Op::Expm1, |x, _| libm::expm1(x)),
+    (Op::Log, |x, _| libm::log(x)),
+    (Op::Log2, |x, _| libm::log2(x)),
+    (Op::Log1p, |x, _| libm::log1p(x)),
+    (Op::Sin, |x, _| libm::sin(x)),
+    (Op::Cos, |x, _| libm::cos(x)),
+    (Op::Tan, |x, _| libm::tan(x)),
+    (Op::Tanh, |x, _| libm::tanh(x)),
+    (Op::Erf, |x, _| libm::erf(x)),
+    (Op::Rsqrt, |x, _| 1.0 / libm::sqrt(x)),
+    (Op::Pow, libm::pow),
+];
+
+/// Special values, any bit patterns, everyday magnitudes, and neighbours of multiples of π/2.
+fn arguments(scalar: Scalar, seed: u64) -> Vec<u64> {
+    let specials =
+        [0.0, 1.0, 2.0, 3.0, 0.5, 88.7, 88.8, 103.9, 709.7, 709.9, 745.1, 1e-40, 1e-310, f64::INFINITY, f64::NAN];
+    let special = |i: usize| specials[i / 2 % specials.len()] * [1.0, -1.0][i % 2];
+    let mut state = seed;
+    let sample = |i: usize| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        let unit = (state as i64) as f64 / i64::MAX as f64;
+        scalar.float_bits(match i % 5 {
+            _ if i < 900 => special(if seed == 1 { i } else { i / 30 }),
+            0 => return state >> (64 - scalar.bits()),
+            1 => unit,
+            2 => unit * 12.0,
+            3 => unit * if scalar == Scalar::F32 { 110.0 } else { 760.0 },
+            _ => (unit * 6e4).round() * std::f64::consts::FRAC_PI_2,
+        })
+    };
+    (0..SAMPLES).map(sample).collect()
+}
+
+fn map(isa: Isa, op: Op, scalar: Scalar, operands: [&[u64]; 2]) -> Vec<u64> {
+    let size = scalar.bytes();
+    let mut memory = [operands[0], operands[1], operands[0]].map(|bits| match size {
+        4 => bits.chunks(2).map(|pair| pair[0] | pair.get(1).map_or(0, |high| high << 32)).collect(),
+        _ => bits.to_vec(),
+    });
+    let [a, b, out] = memory.each_mut().map(|words| Rows { start: words.as_mut_ptr().cast(), stride: 0 });
+    let inputs = [a, b, b].map(|rows| Input { rows, repeats: false });
+    // SAFETY: each of the three holds `SAMPLES` elements.
+    unsafe { (elementwise(isa, op, scalar, scalar).unwrap().map)(&Map { out, inputs, rows: 1, columns: SAMPLES }) };
+    (0..SAMPLES).map(|i| memory[2][i * size / 8] >> (i * size % 8 * 8) & scalar.mask()).collect()
+}
+
+#[test]
+fn elementary_functions_are_within_three_ulps_with_the_same_bits_everywhere() {
+    for scalar in [Scalar::F32, Scalar::F64] {
+        let (xs, ys) = (arguments(scalar, 1), arguments(scalar, 2));
+        for (op, reference) in FUNCTIONS {
+            let results: Vec<_> =
+                Isa::available().into_iter().map(|isa| (isa, map(isa, op, scalar, [&xs, &ys]))).collect();
+            let call = elementwise(results[0].0, op, scalar, scalar).unwrap().call;
+            for i in 0..SAMPLES {
+                let (x, y) = (scalar.float(xs[i]), scalar.float(ys[i]));
+                let expected = reference(x, y);
+                // SAFETY: the processor has the instruction set.
+                let alone = unsafe { call(xs[i], ys[i], 0) };
+                for (isa, results) in &results {
+                    let got = scalar.float(results[i]);
+                    let is_close = results[i] == alone && alone.abs_diff(scalar.float_bits(expected)) <= MAX_ULPS;
+                    let is_right =
+                        if expected.is_nan() { got.is_nan() && scalar.float(alone).is_nan() } else { is_close };
+                    assert!(is_right, "{op:?}({x:e}, {y:e}) in {scalar} on {isa} is {got:e}, not {expected:e}");
+                }
+            }
+        }
+    }
+}
