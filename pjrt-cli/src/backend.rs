@@ -22,7 +22,7 @@ impl Backend {
     fn open(self) -> Result<Arc<dyn Client>> {
         let options = ClientOptions::new();
         let client = match self {
-            Self::Cpu => Err(Error::unimplemented("this build has no CPU backend")),
+            Self::Cpu => pjrt_cpu::client(&options),
             Self::Cuda => pjrt_cuda::client(&options),
         };
         client.map_err(unavailable)

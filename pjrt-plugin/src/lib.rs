@@ -12,7 +12,7 @@ fn create_client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
         return Err(Error::unimplemented(format!("a client cannot span {processes} processes")));
     }
     match options.get::<String>("backend")?.as_deref() {
-        None | Some("cpu") => Err(Error::unimplemented("this build has no CPU backend")),
+        None | Some("cpu") => pjrt_cpu::client(options),
         Some("cuda") => pjrt_cuda::client(options),
         Some(other) => Err(Error::invalid_argument(format!(
             "option `backend` (PJRT_BACKEND) cannot be `{other}`: expected `cpu` or `cuda`"
