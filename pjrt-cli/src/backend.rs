@@ -36,6 +36,11 @@ fn unavailable(error: Error) -> Error {
     }
 }
 
+/// Some cases need two devices, so that is the default for them.
+fn with_cpu_devices(options: &ClientOptions) -> Result<ClientOptions> {
+    Ok(options.clone().with("cpu_devices", options.get("cpu_devices")?.unwrap_or(2_usize)))
+}
+
 fn load_plugin(library: &Path) -> Result<Plugin> {
     // SAFETY: the user has asked us to run this library.
     unsafe { Plugin::load(library) }
@@ -67,7 +72,7 @@ impl BackendOptions {
     pub fn subject(&self) -> Result<Subject> {
         Ok(match (self.plugin()?, self.backend.unwrap_or(Backend::Cpu)) {
             (Some(plugin), _) => Subject::client("plugin", move |options| plugin.client(options)),
-            (None, Backend::Cpu) => Subject::client("cpu", |_| Backend::Cpu.open()),
+            (None, Backend::Cpu) => Subject::backend("cpu", |options| pjrt_cpu::backend(&with_cpu_devices(options)?)),
             (None, Backend::Cuda) => pjrt_cuda::conformance_subject(),
         })
     }
