@@ -13,6 +13,7 @@
 mod code;
 mod fused;
 mod kernel;
+mod labels;
 mod memory;
 mod native;
 mod order;

@@ -1,8 +1,10 @@
 //! Where a plan's buffers lie during one launch.
 
 use pjrt_compiler::plan::{BufferId, Place, Plan};
+use pjrt_core::backend::KernelRecorder;
 
 use crate::code::{Code, Entry};
+use crate::labels::Labels;
 use crate::pool::Pool;
 
 /// The start of a buffer, relative to one of a launch's base addresses.
@@ -32,6 +34,8 @@ pub struct Context<'a> {
     pub bases: &'a [*mut u8],
     pub code: &'a Code,
     pub pool: &'a Pool,
+    /// Present if somebody wants the time of each step.
+    pub recorder: Option<(&'a KernelRecorder, &'a Labels)>,
 }
 
 // SAFETY: the addresses are only passed on, and the tasks of a step write to different elements.

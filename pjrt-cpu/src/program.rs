@@ -9,6 +9,7 @@ use pjrt_core::{Error, Result};
 use smallvec::SmallVec;
 
 use crate::code::{Code, CodeBuilder};
+use crate::labels::Labels;
 use crate::memory::Context;
 use crate::native::Generator;
 use crate::pool::Pool;
@@ -21,6 +22,7 @@ pub struct CpuProgram {
     steps: Vec<Step>,
     constants: Vec<Constant>,
     code: Code,
+    labels: Labels,
     pool: Arc<Pool>,
 }
 
@@ -49,12 +51,25 @@ impl Constant {
 
 impl CpuProgram {
     pub fn new(plan: Plan, settings: &Settings, pool: Arc<Pool>) -> Result<Self> {
-        let mut compiler =
-            Compiler { plan: &plan, settings, code: CodeBuilder::default(), generator: Generator::new(settings.isa) };
+        let mut compiler = Compiler {
+            plan: &plan,
+            settings,
+            code: CodeBuilder::default(),
+            generator: Generator::new(settings.isa),
+            labels: Labels::default(),
+        };
         let steps = compiler.steps(&plan.steps, 1.0)?;
-        let (code, mut info) = (compiler.code.finish()?, plan.info());
+        let (code, labels, mut info) = (compiler.code.finish()?, compiler.labels, plan.info());
         info.generated_code_bytes = code.bytes().len();
-        Ok(Self { constants: plan.constants.iter().map(Constant::new).collect(), plan, info, steps, code, pool })
+        Ok(Self {
+            constants: plan.constants.iter().map(Constant::new).collect(),
+            plan,
+            info,
+            steps,
+            code,
+            labels,
+            pool,
+        })
     }
 }
 
@@ -69,7 +84,8 @@ unsafe impl HostProgram for CpuProgram {
         let mut bases = SmallVec::<[*mut u8; 16]>::from_slice(&[launch.arena.as_ptr(), ids.as_ptr().cast_mut().cast()]);
         bases.extend(launch.arguments.iter().chain(&launch.results).map(|address| address.as_ptr()));
         bases.extend(self.constants.iter().map(|constant| constant.address().cast_mut()));
-        let context = Context { bases: &bases, code: &self.code, pool: &self.pool };
+        let recorder = launch.recorder.as_ref().map(|recorder| (recorder, &self.labels));
+        let context = Context { bases: &bases, code: &self.code, pool: &self.pool, recorder };
         // SAFETY: the caller passes the memory that the plan asks for.
         let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { step::run(&self.steps, &context) }));
         outcome.map_err(|payload| *payload.downcast::<Error>().unwrap_or_else(|panic| resume_unwind(panic)))

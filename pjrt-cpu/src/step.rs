@@ -4,6 +4,7 @@ use pjrt_compiler::plan::{self, Action, BufferId, Plan};
 use pjrt_core::Result;
 
 use crate::code::{CodeBuilder, Entry};
+use crate::labels::Labels;
 use crate::memory::{Context, Location};
 use crate::native::{self, Generator};
 use crate::pool::task_count;
@@ -21,22 +22,10 @@ pub trait Leaf: Send + Sync {
 }
 
 pub enum Step {
-    Leaf(Box<dyn Leaf>),
-    /// Several tiny steps, or a loop of them, as one function.
-    Native(Entry),
-    Repeat {
-        count: u64,
-        body: Vec<Step>,
-    },
-    While {
-        condition: Vec<Step>,
-        flag: Location,
-        body: Vec<Step>,
-    },
-    Case {
-        selector: Location,
-        branches: Vec<Vec<Step>>,
-    },
+    Leaf { leaf: Box<dyn Leaf>, label: usize },
+    Repeat { count: u64, body: Vec<Step> },
+    While { condition: Vec<Step>, flag: Location, body: Vec<Step> },
+    Case { selector: Location, branches: Vec<Vec<Step>> },
 }
 
 /// What compiling the steps of one plan shares.
@@ -45,6 +34,7 @@ pub struct Compiler<'a> {
     pub settings: &'a Settings,
     pub code: CodeBuilder,
     pub generator: Generator,
+    pub labels: Labels,
 }
 
 impl Compiler<'_> {
@@ -61,42 +51,47 @@ impl Compiler<'_> {
         let mut compiled = Vec::new();
         while let Some(first) = steps.first() {
             let is_hot = self.settings.jit && runs * first.action.expected_trips() >= HOT_RUNS;
-            let tiny = match () {
-                () if !is_hot => 0,
-                () if runs < HOT_RUNS => native::tiny_prefix(&steps[..1]),
-                () => native::tiny_prefix(steps),
-            };
-            compiled.push(match tiny {
-                0 => self.step(&first.action, runs * first.action.expected_trips())?,
-                _ => Step::Native(self.generator.steps(self.plan, &steps[..tiny], &mut self.code)?),
+            let tiny = if is_hot { native::tiny_prefix(if runs < HOT_RUNS { &steps[..1] } else { steps }) } else { 0 };
+            let (sources, rest) = steps.split_at(tiny.max(1));
+            compiled.push(if tiny > 0 {
+                let entry = self.generator.steps(self.plan, sources, &mut self.code)?;
+                self.leaf(sources, Box::new(Native(entry)))
+            } else {
+                self.step(first, runs * first.action.expected_trips())?
             });
-            steps = &steps[tiny.max(1)..];
+            steps = rest;
         }
         Ok(compiled)
     }
 
-    fn step(&mut self, action: &Action, inner_runs: f64) -> Result<Step> {
-        Ok(match action {
-            Action::Kernel(kernel) => Step::Leaf(Box::new(kernel::compile(kernel, self)?)),
-            Action::Product(product) => Step::Leaf(product::compile(product, self)),
-            Action::Scan(scan) => Step::Leaf(Box::new(scan::compile(scan, self)?)),
-            Action::Scatter(scatter) => Step::Leaf(Box::new(scatter::compile(scatter, self)?)),
-            Action::Order(order) => Step::Leaf(Box::new(order::compile(order, self)?)),
+    fn leaf(&mut self, sources: &[plan::Step], leaf: Box<dyn Leaf>) -> Step {
+        Step::Leaf { leaf, label: self.labels.add(self.plan, sources) }
+    }
+
+    fn step(&mut self, step: &plan::Step, inner_runs: f64) -> Result<Step> {
+        let leaf: Box<dyn Leaf> = match &step.action {
+            Action::Kernel(kernel) => Box::new(kernel::compile(kernel, self)?),
+            Action::Product(product) => product::compile(product, self),
+            Action::Scan(scan) => Box::new(scan::compile(scan, self)?),
+            Action::Scatter(scatter) => Box::new(scatter::compile(scatter, self)?),
+            Action::Order(order) => Box::new(order::compile(order, self)?),
             &Action::Copy { from, to, bytes } => {
                 let tasks = self.tasks(bytes, bytes as f64 / 16.0);
-                Step::Leaf(Box::new(Copy { from: self.location(from), to: self.location(to), bytes, tasks }))
+                Box::new(Copy { from: self.location(from), to: self.location(to), bytes, tasks })
             }
-            Action::Repeat { count, body } => Step::Repeat { count: *count, body: self.steps(body, inner_runs)? },
-            Action::While { condition, flag, body } => Step::While {
-                condition: self.steps(condition, inner_runs)?,
-                flag: self.location(*flag),
-                body: self.steps(body, inner_runs)?,
-            },
+            Action::Repeat { count, body } => {
+                return Ok(Step::Repeat { count: *count, body: self.steps(body, inner_runs)? });
+            }
+            Action::While { condition, flag, body } => {
+                let (condition, body) = (self.steps(condition, inner_runs)?, self.steps(body, inner_runs)?);
+                return Ok(Step::While { condition, flag: self.location(*flag), body });
+            }
             Action::Case { selector, branches } => {
                 let branches = branches.iter().map(|branch| self.steps(branch, inner_runs)).collect::<Result<_>>()?;
-                Step::Case { selector: self.location(*selector), branches }
+                return Ok(Step::Case { selector: self.location(*selector), branches });
             }
-        })
+        };
+        Ok(self.leaf(std::slice::from_ref(step), leaf))
     }
 }
 
@@ -107,8 +102,10 @@ pub unsafe fn run(steps: &[Step], context: &Context) {
         // SAFETY: the caller makes the same promise, and the plan writes a flag or selector before it is read.
         unsafe {
             match step {
-                Step::Leaf(leaf) => leaf.run(context),
-                Step::Native(entry) => _ = context.call(*entry, context.bases.as_ptr(), [0; 3]),
+                Step::Leaf { leaf, label } => match context.recorder {
+                    None => leaf.run(context),
+                    Some((recorder, labels)) => labels.time(recorder, *label, || leaf.run(context)),
+                },
                 Step::Repeat { count, body } => (0..*count).for_each(|_| run(body, context)),
                 Step::While { condition, flag, body } => loop {
                     run(condition, context);
@@ -125,6 +122,16 @@ pub unsafe fn run(steps: &[Step], context: &Context) {
                 }
             }
         }
+    }
+}
+
+/// Several tiny steps, or a loop of them, as one function.
+struct Native(Entry);
+
+impl Leaf for Native {
+    unsafe fn run(&self, context: &Context) {
+        // SAFETY: the function was generated for these bases.
+        unsafe { context.call(self.0, context.bases.as_ptr(), [0; 3]) };
     }
 }
 

@@ -27,7 +27,8 @@ impl Work {
 }
 
 impl Plan {
-    pub(super) fn work_of_all(&self, steps: &[Step]) -> Work {
+    /// The work of one run of some steps.
+    pub fn work_of_all(&self, steps: &[Step]) -> Work {
         steps.iter().map(|step| self.work(&step.action)).fold(Work::default(), Work::plus)
     }
 
