@@ -124,8 +124,10 @@ pub fn release_all(queue: &Mutex<Queue>) {
 }
 
 fn release(queue: &Mutex<Queue>, ticket: u64, reported: Reported) {
+    // It stays in the queue meanwhile, since new work may be ordered behind its predecessors only through it.
+    let earlier: Vec<_> = lock(queue).work.get(&ticket).into_iter().flat_map(|work| tickets(&work.after)).collect();
+    earlier.into_iter().for_each(|earlier| release(queue, earlier, reported));
     let Some(Work { start, after, promise, .. }) = lock(queue).work.remove(&ticket) else { return };
-    tickets(&after).for_each(|earlier| release(queue, earlier, reported));
     let started = catch_unwind(AssertUnwindSafe(|| start(backend_fences(&after))));
     let started = started.unwrap_or_else(|_| Err(Error::internal(format!("held work panicked, or had an {INJECTED}"))));
     let outcome = started.and_then(|event| event.wait());
