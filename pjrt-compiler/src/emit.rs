@@ -145,6 +145,7 @@ impl<'a> Emitter<'a> {
             lhs: homes.array(lhs),
             rhs: homes.array(rhs),
             out: homes.array(id),
+            bias: None,
             offsets: [lhs_index.offset as usize, rhs_index.offset as usize],
             batch: Vec::new(),
             m: Vec::new(),

@@ -42,7 +42,10 @@ pub fn compile(module: &Module, target: &Target) -> Result<Plan> {
     let mut parameters: Vec<_> =
         parameters.map(|(i, shape)| emitter.buffers.add(shape.device_bytes(), Some(Place::Argument(i)))).collect();
     signature.aliases.iter().for_each(|&(parameter, result)| parameters[parameter] = results[result]);
-    let (steps, _) = emitter.graph(&program.graph, &parameters, &results);
+    let (mut steps, _) = emitter.graph(&program.graph, &parameters, &results);
+    if target.product_epilogues && target.plain_products && target.fuse {
+        memory::fold_epilogues(&mut emitter.buffers, &mut steps);
+    }
     let (buffers, arena_bytes) = memory::lay_out(emitter.buffers, &steps, target.alignment)?;
 
     let Signature { name, parameters, results, result_memory_kinds, aliases, replicas, partitions } = signature;

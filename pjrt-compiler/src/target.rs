@@ -12,15 +12,27 @@ pub struct Target {
     pub plain_products: bool,
     /// Whether products take `F16` and `BF16` operands.
     pub narrow_products: bool,
+    /// Whether plain products can add a bias, and write a narrow type.
+    pub product_epilogues: bool,
     /// A long reduction with few results is first reduced in up to this many parts, which can run in parallel.
     pub reduction_parts: usize,
+    /// The cost of loading or storing an element, where an addition is 1. The higher, the more is computed twice.
+    pub memory_cost: f32,
     /// Whether to fuse. Without it every element-wise op is a kernel, which helps to isolate a fault.
     pub fuse: bool,
 }
 
 impl Default for Target {
     fn default() -> Self {
-        Self { alignment: 64, plain_products: false, narrow_products: false, reduction_parts: 64, fuse: true }
+        Self {
+            alignment: 64,
+            plain_products: false,
+            narrow_products: false,
+            product_epilogues: false,
+            reduction_parts: 64,
+            memory_cost: 3.0,
+            fuse: true,
+        }
     }
 }
 

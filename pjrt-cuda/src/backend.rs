@@ -30,6 +30,11 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
+    /// Whether the driver has the entry point that measures the time between events.
+    pub fn can_time(&self) -> bool {
+        self.libraries.driver >= (12, 8)
+    }
+
     pub fn cubin(&self, source: &str, architecture: i32) -> Result<Vec<u8>> {
         let options = nvrtc::options(architecture, self.libraries.nvrtc);
         let compile = || nvrtc::compile(source, &options);
@@ -49,9 +54,6 @@ impl Cuda {
         let descriptions = Description::of_all()?;
         if descriptions.is_empty() || !descriptions.iter().all(|gpu| gpu.has_unified_addressing) {
             return Err(Error::new(ErrorCode::Unavailable, "the CUDA driver finds no GPU with unified addressing"));
-        }
-        if settings.profiles && libraries.driver < (12, 8) {
-            return Err(Error::unimplemented("option `cuda_profile` needs a driver for CUDA 12.8 or later"));
         }
         let platform = describe(&descriptions, libraries)?;
         let cache = settings.cache_folder.clone();

@@ -1,8 +1,6 @@
 //! A compiled program: one cubin for each kind of GPU, loaded on a device at its first launch there.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::sync::Arc;
 
 use pjrt_compiler::plan::Plan;
@@ -14,7 +12,7 @@ use crate::driver::{Allocation, Module, Space, StreamRef};
 use crate::gpu::{Active, Lazy};
 use crate::render::{ALIGNMENT, Rendered, kernel_name, render};
 use crate::replay::Replays;
-use crate::run::{Profile, Run};
+use crate::run::Run;
 
 /// The driver blocks a thread that is about this many launches ahead of the device.
 const QUEUE_DEPTH: u64 = 1024;
@@ -59,26 +57,27 @@ impl Executable {
         let mut info = plan.info();
         info.temporary_bytes = rendered.arena_bytes;
         info.generated_code_bytes = cubins.values().map(Vec::len).max().unwrap_or(0);
-        info.may_block |= settings.profiles || rendered.launches.is_none_or(|launches| launches > QUEUE_DEPTH);
+        info.may_block |= rendered.launches.is_none_or(|launches| launches > QUEUE_DEPTH);
         let loaded = machine.gpus.iter().map(|_| Lazy::new()).collect();
         Ok(Self { machine, info, plan, rendered, cubins, loaded })
     }
 
     /// Constants go up on the compute stream, and so before every launch.
-    fn load(&self, device: usize, gpu: &Active, stream: StreamRef) -> Result<Loaded> {
+    fn load(&self, launch: &Launch, gpu: &Active, stream: StreamRef) -> Result<Loaded> {
         let bound = stream.bound;
-        let cubin = self.cubins.get(&self.machine.gpus[device].description.architecture());
+        let cubin = self.cubins.get(&self.machine.gpus[launch.device].description.architecture());
         // SAFETY: the cubin is NVRTC's, and one from the cache has passed its checksum.
         let load = |cubin| unsafe { Module::load(bound, cubin, (0..self.rendered.kernels).map(kernel_name)) };
-        let module = cubin.map(|cubin| gpu.with_room(|| load(cubin))).transpose()?;
+        let module = cubin.map(|cubin| gpu.with_room(Some(launch), || load(cubin))).transpose()?;
 
         let (mut constant_offsets, mut bytes) = (Vec::new(), 0);
         for constant in &self.plan.constants {
             constant_offsets.push(bytes);
             bytes += constant.len().next_multiple_of(ALIGNMENT);
         }
-        let constants =
-            (bytes > 0).then(|| gpu.with_room(|| Allocation::new(bound, Space::Device, bytes))).transpose()?;
+        let constants = (bytes > 0)
+            .then(|| gpu.with_room(Some(launch), || Allocation::new(bound, Space::Device, bytes)))
+            .transpose()?;
         let replays = (0..self.rendered.groups).map(|_| Replays::new()).collect();
         let loaded = Loaded { replays, module, constants, constant_offsets };
         for (index, constant) in self.plan.constants.iter().enumerate() {
@@ -88,14 +87,6 @@ impl Executable {
             uploaded.inspect_err(|_| drop(stream.drain()))?;
         }
         Ok(loaded)
-    }
-
-    fn print(&self, profile: Profile) {
-        let mut rows: Vec<_> = profile.into_iter().collect();
-        rows.sort_by(|(_, (_, a)), (_, (_, b))| b.total_cmp(a));
-        let mut text = format!("{:<40}{:>8}{:>14}\n", self.info.name, "runs", "microseconds");
-        rows.iter().for_each(|(name, (runs, time))| _ = writeln!(text, "  {name:<38}{runs:>8}{:>14.1}", time * 1e3));
-        eprint!("{text}");
     }
 }
 
@@ -107,9 +98,9 @@ unsafe impl CompiledProgram for Executable {
 
     unsafe fn launch(&self, launch: &Launch) -> Result<Event> {
         let gpu = self.machine.gpus[launch.device].active()?;
-        let profile = self.machine.settings.profiles.then(RefCell::default);
-        let event = gpu.compute.submit(&launch.after, |stream| {
-            let loaded = self.loaded[launch.device].get_or_make(|| self.load(launch.device, gpu, stream))?;
+        let recorder = launch.recorder.as_ref().filter(|_| self.machine.can_time());
+        gpu.compute.submit(&launch.after, |stream| {
+            let loaded = self.loaded[launch.device].get_or_make(|| self.load(launch, gpu, stream))?;
             let ids = self.rendered.ids.map(|offset| launch.arena.byte_add(offset));
             // SAFETY: core keeps the launch's memory and this program until the event resolves, and the arena has
             // room for the ids.
@@ -118,12 +109,10 @@ unsafe impl CompiledProgram for Executable {
                     stream.write_word(ids, launch.replica as u32)?;
                     stream.write_word(ids.byte_add(size_of::<u32>()), launch.partition as u32)?;
                 }
-                let run = Run::new(gpu, loaded, launch, ids.unwrap_or(DevicePtr::EMPTY), profile.as_ref());
+                let run = Run::new(gpu, loaded, launch, ids.unwrap_or(DevicePtr::EMPTY), recorder);
                 run.commands(stream, &self.rendered.commands)
             }
-        })?;
-        profile.into_iter().for_each(|profile| self.print(profile.into_inner()));
-        Ok(event)
+        })
     }
 
     fn plan_text(&self) -> String {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use pjrt_core::backend::Launch;
 use pjrt_core::{DevicePtr, ErrorCode, Result};
 
 use crate::blas::Blas;
@@ -85,12 +86,14 @@ impl Active {
         })
     }
 
-    /// Runs `make`, and if memory is short, runs it again when all that is to be freed has been.
-    pub fn with_room<T>(&self, make: impl Fn() -> Result<T>) -> Result<T> {
+    /// Runs `make`, and if memory is short, runs it again when all that is to be freed has been. Core empties
+    /// its pool by itself when it asks for memory, but has to be told when a `launch` does.
+    pub fn with_room<T>(&self, launch: Option<&Launch>, make: impl Fn() -> Result<T>) -> Result<T> {
         make().or_else(|error| {
             if error.code() != ErrorCode::ResourceExhausted {
                 return Err(error);
             }
+            launch.into_iter().for_each(Launch::release_pooled_memory);
             self.janitor.flush();
             make()
         })
@@ -98,7 +101,7 @@ impl Active {
 
     pub fn allocate(&self, space: Space, bytes: usize) -> Result<DevicePtr> {
         let bound = self.context.bind()?;
-        let allocation = self.with_room(|| Allocation::new(&bound, space, bytes))?;
+        let allocation = self.with_room(None, || Allocation::new(&bound, space, bytes))?;
         let address = allocation.address();
         lock(&self.allocations).insert(address, allocation);
         Ok(address)

@@ -1,10 +1,9 @@
 //! One launch: putting a program's commands on a stream.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::time::Instant;
 
 use pjrt_compiler::plan::Place;
-use pjrt_core::backend::Launch;
+use pjrt_core::backend::{KernelRecorder, Launch};
 use pjrt_core::{DevicePtr, Result};
 use smallvec::SmallVec;
 
@@ -13,17 +12,15 @@ use crate::driver::{Graph, Stream, StreamRef};
 use crate::executable::Loaded;
 use crate::gpu::Active;
 use crate::lock;
-use crate::render::{Argument, Command, Gemm, Group, KernelLaunch, Matrix, kernel_name};
-
-/// For each kernel and shape of product: how often it ran, and its milliseconds in all.
-pub(crate) type Profile = BTreeMap<String, (u64, f32)>;
+use crate::render::{Argument, Command, Gemm, Group, KernelLaunch, Matrix, Work};
 
 pub(crate) struct Run<'a> {
     gpu: &'a Active,
     loaded: &'a Loaded,
     launch: &'a Launch,
     ids: DevicePtr,
-    profile: Option<&'a RefCell<Profile>>,
+    /// With one, each step runs alone, so that it can be timed.
+    recorder: Option<&'a KernelRecorder>,
 }
 
 impl<'a> Run<'a> {
@@ -35,9 +32,9 @@ impl<'a> Run<'a> {
         loaded: &'a Loaded,
         launch: &'a Launch,
         ids: DevicePtr,
-        profile: Option<&'a RefCell<Profile>>,
+        recorder: Option<&'a KernelRecorder>,
     ) -> Self {
-        Self { gpu, loaded, launch, ids, profile }
+        Self { gpu, loaded, launch, ids, recorder }
     }
 
     pub fn commands(&self, stream: StreamRef, commands: &[Command]) -> Result<()> {
@@ -46,10 +43,10 @@ impl<'a> Run<'a> {
 
     fn command(&self, stream: StreamRef, command: &Command) -> Result<()> {
         match command {
-            Command::Launch(launch) => {
-                self.timed(stream, || kernel_name(launch.kernel), || self.kernel(stream, launch))
-            }
-            Command::Gemm(gemm) => self.timed(stream, || gemm.to_string(), || self.gemm(stream, gemm)),
+            Command::Launch(launch) => self.kernel(stream, launch),
+            Command::Gemm(gemm) => self.gemm(stream, gemm),
+            Command::Work(work) => self.work(stream, work),
+            Command::Group(group) if self.recorder.is_some() => self.commands(stream, &group.commands),
             Command::Group(group) => self.group(stream, group),
             Command::Repeat { count, body } => (0..*count).try_for_each(|_| self.commands(stream, body)),
             Command::While { condition, flag, body } => loop {
@@ -92,10 +89,20 @@ impl<'a> Run<'a> {
         let mut locked = lock(&self.gpu.blas);
         let blas = match &mut *locked {
             Some(blas) => blas,
-            none => none.insert(self.gpu.with_room(|| Blas::new(stream.bound))?),
+            none => none.insert(self.gpu.with_room(Some(self.launch), || Blas::new(stream.bound))?),
         };
-        // SAFETY: the plan keeps each matrix within its buffer, and `new` vouches for the addresses.
-        unsafe { blas.multiply(stream, gemm, [&gemm.a, &gemm.b, &gemm.c].map(address)) }
+        let (matrices, bias) = ([&gemm.a, &gemm.b, &gemm.c].map(address), gemm.bias.as_ref());
+        // SAFETY: the plan keeps each matrix and the bias within its buffer, and `new` vouches for the addresses.
+        unsafe {
+            if let Some(bias) = bias
+                && blas.multiply_and_add(stream, gemm, matrices, self.address(bias.place))?
+            {
+                return Ok(());
+            }
+            blas.multiply(stream, gemm, matrices)?;
+        }
+        drop(locked);
+        bias.map_or(Ok(()), |bias| self.commands(stream, &bias.added_apart))
     }
 
     fn group(&self, stream: StreamRef, group: &Group) -> Result<()> {
@@ -130,17 +137,11 @@ impl<'a> Run<'a> {
         unsafe { self.gpu.compute.staging.download(stream, self.address(place), to, BYTES) }.map(|()| bytes)
     }
 
-    fn timed(
-        &self,
-        stream: StreamRef,
-        name: impl FnOnce() -> String,
-        enqueue: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let Some(profile) = self.profile else { return enqueue() };
-        let milliseconds = stream.time(enqueue)?;
-        let mut profile = profile.borrow_mut();
-        let (runs, total) = profile.entry(name()).or_default();
-        (*runs, *total) = (*runs + 1, *total + milliseconds);
+    fn work(&self, stream: StreamRef, work: &Work) -> Result<()> {
+        let enqueue = || self.commands(stream, &work.commands);
+        let Some(recorder) = self.recorder else { return enqueue() };
+        let (time, end) = (stream.time(enqueue)?, Instant::now());
+        recorder.record(work.index, end.checked_sub(time).unwrap_or(end)..end, || work.description.clone());
         Ok(())
     }
 }

@@ -10,6 +10,8 @@ use crate::render::ALIGNMENT;
 
 /// Enough blocks to fill a large GPU.
 const REDUCTION_PARTS: usize = 512;
+/// A GPU does some tens of additions in the time that it moves one element.
+const MEMORY_COST: f32 = 20.0;
 const CACHE_LIMIT_BYTES: usize = 1 << 30;
 
 pub(crate) struct Settings {
@@ -19,8 +21,6 @@ pub(crate) struct Settings {
     pub cache_folder: Option<PathBuf>,
     pub cache_limit_bytes: usize,
     pub uses_graphs: bool,
-    /// Whether to time each kernel and product, and print the times.
-    pub profiles: bool,
 }
 
 impl Settings {
@@ -35,17 +35,16 @@ impl Settings {
         }
         let cache_folder = options.get("cuda_cache_dir")?.or_else(CubinCache::default_folder);
         let uses_cache = options.get_flag("cuda_cache")?.unwrap_or(true);
-        let profiles = options.get_flag("cuda_profile")?.unwrap_or(false);
         let mut target = Target::from_options(options)?;
         (target.alignment, target.reduction_parts) = (ALIGNMENT, REDUCTION_PARTS);
-        (target.plain_products, target.narrow_products) = (true, true);
+        target.memory_cost = MEMORY_COST;
+        (target.plain_products, target.narrow_products, target.product_epilogues) = (true, true, true);
         Ok(Self {
             target,
             library_path,
             cache_folder: cache_folder.filter(|_| uses_cache),
             cache_limit_bytes: options.get_bytes("cuda_cache_limit")?.unwrap_or(CACHE_LIMIT_BYTES),
-            uses_graphs: options.get_flag("cuda_graphs")?.unwrap_or(true) && !profiles,
-            profiles,
+            uses_graphs: options.get_flag("cuda_graphs")?.unwrap_or(true),
         })
     }
 }

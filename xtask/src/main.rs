@@ -1,7 +1,9 @@
 //! The project's own chores, run as `cargo xtask`.
 
+mod gpu_bundle;
 mod process;
 mod python;
+mod stand_in;
 mod test;
 
 use std::process::ExitCode;
@@ -15,6 +17,8 @@ type Task = fn(&[String]) -> Result<ExitCode>;
 const TASKS: &[(&str, &str, Task)] = &[
     ("test", "[STEP...]  run every check, or only the named ones", test::run),
     ("python", "ARGUMENT...  run the Python that has the pinned tools", python::run),
+    ("gpu-bundle", "[--debug]  gather what checks and times the CUDA backend on a GPU", gpu_bundle::run),
+    ("with-stand-in", "COMMAND...  run a command on the stand-in for CUDA, with `pjrt` on its path", stand_in::run),
 ];
 
 fn main() -> ExitCode {

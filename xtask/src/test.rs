@@ -18,6 +18,7 @@ const STEPS: &[Step] = &[
     ("rust", rust),
     ("loom", loom),
     ("yardstick", yardstick),
+    ("cuda", crate::gpu_bundle::test),
 ];
 
 /// A failure does not stop the later steps, so that one run shows everything that is wrong.

@@ -5,8 +5,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Target;
 use crate::graph::{Coordinate, Graph, IndexMap, Kind, NodeId, Program};
 
-/// The cost of loading or storing an element, where an addition is 1.
-pub const MEMORY_COST: f32 = 3.0;
 /// How many nodes are searched for a read of the array that an update writes.
 const HAZARD_SEARCH_NODES: usize = 256;
 
@@ -19,6 +17,8 @@ pub struct Analysis {
     pub written_through: FxHashMap<NodeId, NodeId>,
     /// Of computing one element from what is in memory.
     pub cost: Vec<f32>,
+    /// [`Target::memory_cost`].
+    pub memory_cost: f32,
     /// The first node that writes over each one in place, if any.
     overwritten_at: Vec<Option<NodeId>>,
 }
@@ -40,6 +40,7 @@ impl Analysis {
             shares_operand: graph.ids().map(|id| shares_operand(graph, id)).collect(),
             written_through: FxHashMap::default(),
             cost: Vec::with_capacity(count),
+            memory_cost: target.memory_cost,
             overwritten_at: vec![None; count],
         };
         graph.results.iter().for_each(|&result| analysis.need(result, NodeId(count as u32)));
@@ -120,7 +121,7 @@ impl Analysis {
     fn cost_of(&self, graph: &Graph, id: NodeId) -> f32 {
         let node = &graph[id];
         let operand =
-            |id: &NodeId| if self.needed_at[id.index()].is_some() { MEMORY_COST } else { self.cost[id.index()] };
+            |id: &NodeId| if self.needed_at[id.index()].is_some() { self.memory_cost } else { self.cost[id.index()] };
         let cost = match &node.kind {
             Kind::Splat(_) => 0.0,
             Kind::Iota(_) => 1.0,
@@ -132,7 +133,7 @@ impl Analysis {
                 let share = (graph[node.operands[0]].size() as f32 / node.size().max(1) as f32).min(1.0);
                 operand(&node.operands[0]) * share + node.operands[1..].iter().map(operand).sum::<f32>()
             }
-            _ => MEMORY_COST,
+            _ => self.memory_cost,
         };
         cost.min(1e6)
     }

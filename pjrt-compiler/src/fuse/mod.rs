@@ -153,7 +153,7 @@ impl Fuser<'_> {
         }
         let evaluations: f32 = requests.iter().map(|request| evaluations(request).max(MIN_EVALUATIONS)).sum();
         let (cost, size) = (self.analysis.cost[id.index()], size.max(MIN_EVALUATIONS));
-        evaluations * cost <= size * cost + (size + evaluations) * analysis::MEMORY_COST + KERNEL_COST
+        evaluations * cost <= size * cost + (size + evaluations) * self.analysis.memory_cost + KERNEL_COST
     }
 
     /// Whether the request's kernel could compute each element of the node exactly once.

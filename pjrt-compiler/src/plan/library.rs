@@ -23,8 +23,11 @@ pub struct Product {
     pub lhs: Array,
     /// See `lhs`.
     pub rhs: Array,
-    /// Has the operands' wide type, in which the sum is formed.
+    /// Has the operands' wide type, in which the sum is formed. With
+    /// [`Target::product_epilogues`](crate::Target) it may have their narrow type, to which the sum is then rounded.
     pub out: Array,
+    /// `[n]` of `F32`, added to each row of an `out` of that type. Only with that option, and never with a batch.
+    pub bias: Option<BufferId>,
     /// The element of `lhs` and of `rhs` at position zero.
     pub offsets: [usize; 2],
     /// Axes of all three arrays.

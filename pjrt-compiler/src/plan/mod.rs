@@ -170,7 +170,7 @@ impl Action {
                 kernel.stores.iter().for_each(|store| visit(store.access.buffer));
             }
             Self::Product(product) => {
-                [product.lhs, product.rhs, product.out].iter().for_each(|array| visit(array.buffer))
+                buffers(&[product.lhs, product.rhs, product.out]).into_iter().chain(product.bias).for_each(visit)
             }
             Self::Scan(scan) => {
                 buffers(&scan.inputs).iter().chain(&scan.initial).chain(&scan.outputs).copied().for_each(visit)

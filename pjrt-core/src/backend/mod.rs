@@ -27,7 +27,7 @@
 mod host;
 pub(crate) mod host_memory;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use host::{HostBackend, HostCompiler, HostProgram};
 #[doc(hidden)]
@@ -203,4 +203,12 @@ pub struct Launch {
     pub recorder: Option<KernelRecorder>,
     /// Work that must end first. Always empty for a backend that makes no fences.
     pub after: Vec<Fence>,
+    pub(crate) runtime: Weak<crate::runtime::Runtime>,
+}
+
+impl Launch {
+    /// Has core [free](Backend::free) what its pool holds, for a launch that finds no room for code or constants.
+    pub fn release_pooled_memory(&self) {
+        self.runtime.upgrade().inspect(|runtime| _ = runtime.release_pooled_memory());
+    }
 }

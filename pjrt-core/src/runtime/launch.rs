@@ -104,6 +104,7 @@ impl<'a> Prepared<'a> {
             arena: DevicePtr::EMPTY,
             recorder: None,
             after: Vec::new(),
+            runtime: Arc::downgrade(runtime),
         };
         // The first of several launches shows that an arena fits while that still costs no donation. The others take
         // theirs when they start, which is as a rule the same one.

@@ -138,7 +138,7 @@ impl Runtime {
     }
 
     /// Tells whether there was any. Memory spaces may draw on the same hardware, so all of them give theirs up.
-    fn release_pooled_memory(&self) -> bool {
+    pub(crate) fn release_pooled_memory(&self) -> bool {
         self.pools.iter().map(|pool| pool.release_idle()).sum::<usize>() > 0
     }
 }

@@ -1,6 +1,7 @@
 //! Streams, the copies on them, and marks that order them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pjrt_core::{DevicePtr, Result};
 
@@ -96,8 +97,8 @@ impl<'a> StreamRef<'a> {
         insist(|| unsafe { call!(cuStreamSynchronize(self.handle)) })
     }
 
-    /// Runs `enqueue`, waits for its work, and gives the milliseconds that the device took. It needs CUDA 12.8.
-    pub fn time(self, enqueue: impl FnOnce() -> Result<()>) -> Result<f32> {
+    /// Runs `enqueue`, waits for its work, and gives the time that the device took. It needs CUDA 12.8.
+    pub fn time(self, enqueue: impl FnOnce() -> Result<()>) -> Result<Duration> {
         // SAFETY: the events are live until they are destroyed here, after the stream has passed them.
         unsafe {
             let [start, end] = [(); 2].map(|()| Handle::create(|out| call!(cuEventCreate(out, 0))));
@@ -108,7 +109,8 @@ impl<'a> StreamRef<'a> {
                 enqueue()?;
                 call!(cuEventRecord(end, self.handle))?;
                 self.drain()?;
-                call!(cuEventElapsedTime_v2(&mut milliseconds, start, end)).map(|()| milliseconds)
+                call!(cuEventElapsedTime_v2(&mut milliseconds, start, end))?;
+                Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
             };
             let measured = measure();
             [start, end].iter().flatten().for_each(|event| drop(call!(cuEventDestroy_v2(event.0))));

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use pjrt_compiler::plan::Place;
 
-use super::{Argument, Command, Group};
+use super::{Argument, Command, Group, Work};
 
 /// A graph of fewer launches than this is no faster than they are.
 const FEWEST_LAUNCHES: u64 = 3;
@@ -23,7 +23,7 @@ pub(super) fn launches(commands: &[Command]) -> Option<u64> {
     commands.iter().try_fold(0u64, |sum, command| {
         Some(sum.saturating_add(match command {
             Command::Launch(_) | Command::Gemm(_) => 1,
-            Command::Group(group) => launches(&group.commands)?,
+            Command::Work(Work { commands, .. }) | Command::Group(Group { commands, .. }) => launches(commands)?,
             Command::Repeat { count, body } => count.saturating_mul(launches(body)?),
             Command::While { .. } | Command::Case { .. } => return None,
         }))
@@ -84,7 +84,7 @@ fn add_places(commands: &[Command], places: &mut HashSet<Place>) {
         let own = match command {
             Command::Launch(launch) => launch.arguments.iter().filter_map(Argument::place).collect(),
             Command::Gemm(gemm) => gemm.places(),
-            Command::Repeat { body, .. } => {
+            Command::Repeat { body, .. } | Command::Work(Work { commands: body, .. }) => {
                 add_places(body, places);
                 continue;
             }

@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 
 use pjrt_compiler::plan::{
-    Access, Action, Array, Axes, BufferId, Expr, ExprId, ExprKind, Index, Kernel, Op, Product, ProductAxis, Scalar,
-    Store,
+    Access, Action, Axes, BufferId, Expr, ExprId, ExprKind, Index, Kernel, Op, Product, ProductAxis, Scalar, Store,
 };
 
 /// The action as a kernel, if it can be one.
@@ -38,25 +37,68 @@ fn copy(from: BufferId, to: BufferId, bytes: usize) -> Kernel {
     kernel
 }
 
+fn apply(kernel: &mut Kernel, op: Op, operands: &[ExprId], scalar: Scalar) -> ExprId {
+    push(kernel, ExprKind::Apply(op, operands.into()), scalar)
+}
+
+/// A kernel over the axes of a product's result, and then over `summed`.
+struct ProductLoops<'a> {
+    product: &'a Product,
+    axes: Vec<ProductAxis>,
+    kernel: Kernel,
+}
+
+impl<'a> ProductLoops<'a> {
+    fn new(product: &'a Product, summed: &[ProductAxis]) -> Self {
+        let axes = [&product.batch[..], &product.m, &product.n, summed].concat();
+        let extents = axes.iter().map(|axis| axis.extent).collect();
+        Self { product, kernel: Kernel { extents, outer: axes.len() - summed.len(), ..Kernel::default() }, axes }
+    }
+
+    fn access(&self, buffer: BufferId, offset: usize, stride: fn(&ProductAxis) -> i64) -> Access {
+        let strides = self.axes.iter().map(stride).collect();
+        Access { buffer, index: Index { offset: offset as i64, strides, ..Index::default() } }
+    }
+
+    fn result(&self) -> Access {
+        self.access(self.product.out.buffer, 0, |axis| axis.out)
+    }
+
+    /// Adds the bias, if any, and stores.
+    fn finish(mut self, mut value: ExprId, bias: Option<BufferId>) -> Kernel {
+        let (Product { batch, m, out, .. }, result) = (self.product, self.result());
+        if let Some(buffer) = bias {
+            let mut index = result.index.clone();
+            index.strides[..batch.len() + m.len()].fill(0);
+            let bias = push(&mut self.kernel, ExprKind::Load(Access { buffer, index }), out.scalar);
+            value = apply(&mut self.kernel, Op::Add, &[value, bias], out.scalar);
+        }
+        let value = apply(&mut self.kernel, Op::Convert, &[value], out.scalar);
+        self.kernel.stores.push(Store { access: result, value });
+        self.kernel
+    }
+}
+
 fn reduction(product: &Product) -> Kernel {
-    let axes = [&product.batch[..], &product.m, &product.n, &product.k].concat();
-    let access = |array: Array, offset: usize, stride: fn(&ProductAxis) -> i64| {
-        let index = Index { offset: offset as i64, strides: axes.iter().map(stride).collect(), ..Index::default() };
-        Access { buffer: array.buffer, index }
-    };
-    let extents = axes.iter().map(|axis| axis.extent).collect();
-    let mut kernel = Kernel { extents, outer: axes.len() - product.k.len(), ..Kernel::default() };
-    let (narrow, wide) = (product.lhs.scalar, product.out.scalar);
-    let lhs = access(product.lhs, product.offsets[0], |axis| axis.lhs);
-    let factors = [lhs, access(product.rhs, product.offsets[1], |axis| axis.rhs)].map(|access| {
-        let loaded = push(&mut kernel, ExprKind::Load(access), narrow);
-        push(&mut kernel, ExprKind::Apply(Op::Convert, [loaded].into_iter().collect()), wide)
+    let mut loops = ProductLoops::new(product, &product.k);
+    let lhs = loops.access(product.lhs.buffer, product.offsets[0], |axis| axis.lhs);
+    let rhs = loops.access(product.rhs.buffer, product.offsets[1], |axis| axis.rhs);
+    let (kernel, wide) = (&mut loops.kernel, product.out.scalar.wide());
+    let factors = [lhs, rhs].map(|access| {
+        let loaded = push(kernel, ExprKind::Load(access), product.lhs.scalar);
+        apply(kernel, Op::Convert, &[loaded], wide)
     });
-    let term = push(&mut kernel, ExprKind::Apply(Op::Mul, factors.into_iter().collect()), wide);
-    let sum = push(&mut kernel, ExprKind::Reduce(Op::Add, term), wide);
+    let term = apply(kernel, Op::Mul, &factors, wide);
     // A sum starts from +0, so it is never -0.
-    let zero = push(&mut kernel, ExprKind::Constant(0), wide);
-    let value = push(&mut kernel, ExprKind::Apply(Op::Add, [sum, zero].into_iter().collect()), wide);
-    kernel.stores.push(Store { access: access(product.out, 0, |axis| axis.out), value });
-    kernel
+    let parts = [ExprKind::Reduce(Op::Add, term), ExprKind::Constant(0)].map(|part| push(kernel, part, wide));
+    let sum = apply(kernel, Op::Add, &parts, wide);
+    loops.finish(sum, product.bias)
+}
+
+/// Adds `bias` to the result of `product`, in place.
+pub(super) fn bias(product: &Product, bias: BufferId) -> Kernel {
+    let mut loops = ProductLoops::new(product, &[]);
+    let result = ExprKind::Load(loops.result());
+    let sum = push(&mut loops.kernel, result, product.out.scalar);
+    loops.finish(sum, Some(bias))
 }

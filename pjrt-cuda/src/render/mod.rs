@@ -14,7 +14,7 @@ mod source;
 
 use loops::as_kernel;
 use pjrt_compiler::plan::{Action, BufferId, Place, Plan, Step};
-use pjrt_core::{Error, Result};
+use pjrt_core::{Cost, Error, KernelDescription, Result};
 pub(crate) use product::{Gemm, Matrix};
 use source::{Signature, Source};
 
@@ -50,6 +50,7 @@ pub(crate) fn kernel_name(kernel: usize) -> String {
 pub(crate) enum Command {
     Launch(KernelLaunch),
     Gemm(Gemm),
+    Work(Work),
     Group(Group),
     Repeat { count: u64, body: Vec<Command> },
     While { condition: Vec<Command>, flag: Place, body: Vec<Command> },
@@ -62,6 +63,14 @@ pub(crate) struct KernelLaunch {
     pub blocks: u32,
     pub threads: u32,
     pub arguments: Vec<Argument>,
+}
+
+/// The launches of one step, or of several that share a kernel: a row of a profile.
+#[derive(Clone, Debug)]
+pub(crate) struct Work {
+    pub index: usize,
+    pub description: KernelDescription,
+    pub commands: Vec<Command>,
 }
 
 /// Commands that one graph can replay.
@@ -96,6 +105,7 @@ pub(crate) fn render(plan: &Plan, fuses: bool, uses_graphs: bool) -> Result<Rend
         fuses,
         source: Source::new(),
         commands: Vec::new(),
+        works: 0,
         scratch_start,
         scratch_end: scratch_start,
         arena_bytes: if uses_ids { scratch_start } else { plan.arena_bytes },
@@ -113,6 +123,8 @@ struct Renderer<'a> {
     source: Source,
     /// Those of the block that is being rendered.
     commands: Vec<Command>,
+    /// The number of [`Work`]s so far.
+    works: usize,
     scratch_start: usize,
     scratch_end: usize,
     arena_bytes: usize,
@@ -121,13 +133,25 @@ struct Renderer<'a> {
 impl Renderer<'_> {
     fn block(&mut self, mut steps: &[Step]) -> Result<Vec<Command>> {
         let outer = std::mem::take(&mut self.commands);
+        let most_points = resident::most_points(steps);
         while let Some(step) = steps.first() {
             self.scratch_end = self.scratch_start;
-            let together = self.resident(steps)?;
+            let first_command = self.commands.len();
+            let together = self.resident(steps, most_points)?;
             if together == 0 {
                 self.action(&step.action)?;
             }
-            steps = &steps[together.max(1)..];
+            let done;
+            (done, steps) = steps.split_at(together.max(1));
+            if together > 0 || step.action.blocks().is_empty() {
+                let commands = self.commands.split_off(first_command);
+                self.commands.push(Command::Work(Work {
+                    index: self.works,
+                    description: describe(self.plan, done),
+                    commands,
+                }));
+                self.works += 1;
+            }
         }
         Ok(std::mem::replace(&mut self.commands, outer))
     }
@@ -135,7 +159,7 @@ impl Renderer<'_> {
     fn action(&mut self, action: &Action) -> Result<()> {
         let command = match action {
             Action::Kernel(_) | Action::Copy { .. } => return self.as_kernel(action),
-            Action::Product(product) => match self.gemm(product) {
+            Action::Product(product) => match self.gemm(product)? {
                 Some(gemm) => Command::Gemm(gemm),
                 None => return self.as_kernel(action),
             },
@@ -189,6 +213,14 @@ impl Renderer<'_> {
         );
         self.launch(signature, &body, count.div_ceil(THREADS), THREADS)
     }
+}
+
+fn describe(plan: &Plan, steps: &[Step]) -> KernelDescription {
+    let works = steps.iter().map(|step| plan.work(&step.action));
+    let (operations, bytes) = works.fold((0.0, 0.0), |sum, work| (sum.0 + work.operations, sum.1 + work.bytes));
+    let name = if let [step] = steps { step.action.title() } else { format!("{} steps in one kernel", steps.len()) };
+    let ops: Vec<_> = steps.iter().map(Step::fused_ops).filter(|ops| !ops.is_empty()).collect();
+    KernelDescription::new(name, ops.join("; "), Cost::new(operations as u64, bytes as u64))
 }
 
 fn too_large() -> Error {

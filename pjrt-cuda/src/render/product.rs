@@ -2,11 +2,11 @@
 //!
 //! cuBLAS is column-major, and a row-major matrix read that way is its transpose. So it is asked for `outᵀ = rhsᵀ lhsᵀ`.
 
-use std::fmt;
-
 use pjrt_compiler::plan::{Array, Place, Product, ProductAxis, Scalar};
 
-use super::Renderer;
+use pjrt_core::Result;
+
+use super::{Command, Renderer, loops};
 
 /// Up to this many multiplications in all, or in each matrix of a batch, a kernel of our own is as fast, and spares
 /// the time that cuBLAS takes to start.
@@ -25,8 +25,17 @@ pub(crate) struct Gemm {
     pub a: Matrix,
     pub b: Matrix,
     pub c: Matrix,
+    pub bias: Option<Bias>,
     /// Whether `f32` operands may be rounded to TF32.
     pub may_round: bool,
+}
+
+/// One `f32` for each row of `c`.
+#[derive(Clone, Debug)]
+pub(crate) struct Bias {
+    pub place: Place,
+    /// What adds it after the product, should cuBLASLt decline to.
+    pub added_apart: Vec<Command>,
 }
 
 #[derive(Clone, Debug)]
@@ -43,13 +52,10 @@ pub(crate) struct Matrix {
 
 impl Gemm {
     pub fn places(&self) -> Vec<Place> {
-        vec![self.a.place, self.b.place, self.c.place]
-    }
-}
-
-impl fmt::Display for Gemm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "product_{}_{}x{}x{}x{}", self.a.scalar, self.batch, self.n, self.m, self.k)
+        [self.a.place, self.b.place, self.c.place]
+            .into_iter()
+            .chain(self.bias.as_ref().map(|bias| bias.place))
+            .collect()
     }
 }
 
@@ -58,7 +64,17 @@ type Side = (usize, i64);
 
 impl Renderer<'_> {
     /// Nothing if the product is small, a stride is negative or a size is beyond an `int`.
-    pub(super) fn gemm(&self, product: &Product) -> Option<Gemm> {
+    pub(super) fn gemm(&mut self, product: &Product) -> Result<Option<Gemm>> {
+        let Some(mut gemm) = self.without_bias(product) else { return Ok(None) };
+        if let Some(bias) = product.bias {
+            let first_command = self.commands.len();
+            self.kernel(&loops::bias(product, bias))?;
+            gemm.bias = Some(Bias { place: self.place(bias), added_apart: self.commands.split_off(first_command) });
+        }
+        Ok(Some(gemm))
+    }
+
+    fn without_bias(&self, product: &Product) -> Option<Gemm> {
         let only = |axes: &[ProductAxis]| match axes {
             [] => Some(ProductAxis { extent: 1, lhs: 0, rhs: 0, out: 0 }),
             [axis] => Some(*axis),
@@ -79,6 +95,7 @@ impl Renderer<'_> {
             a: self.matrix(product.rhs, rhs_offset, (n.extent, n.rhs), (k.extent, k.rhs), batch.rhs)?,
             b: self.matrix(product.lhs, lhs_offset, (k.extent, k.lhs), (m.extent, m.lhs), batch.lhs)?,
             c: (!c.is_transposed).then_some(c)?,
+            bias: None,
             may_round: !product.full_precision && work >= LEAST_TF32_WORK,
         })
     }

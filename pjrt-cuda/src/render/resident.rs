@@ -15,6 +15,8 @@ use super::{Renderer, THREADS, as_kernel};
 const POINTS_IN_A_LINE: usize = 512;
 const POINTS_IN_A_LOOP: usize = 4096;
 const POINTS_UNDER_A_CONDITION: usize = 16384;
+const POINTS_PER_LOOP_STEP: usize = 4;
+const POINTS_BESIDE_A_LOOP: usize = 1 << 24;
 /// The time to compile a kernel grows faster than its length.
 const MOST_EXPRESSIONS: usize = 1500;
 /// A kernel's parameters may take 4 KiB.
@@ -28,12 +30,23 @@ struct Load {
     places: HashSet<Place>,
 }
 
+/// The most points in one of `steps` that may join its neighbours. Beside a long loop even a large step takes no time
+/// to speak of, since a block does hundreds of points while the loop does one step.
+pub(super) fn most_points(steps: &[Step]) -> usize {
+    let loop_steps = steps.iter().map(|step| match &step.action {
+        Action::Repeat { count, body } => (*count as usize).saturating_mul(body.len()),
+        _ => 0,
+    });
+    let share = loop_steps.max().unwrap_or(0) / steps.len().max(1);
+    share.saturating_mul(POINTS_PER_LOOP_STEP).clamp(POINTS_IN_A_LINE, POINTS_BESIDE_A_LOOP)
+}
+
 impl Renderer<'_> {
     /// Renders as many of the first steps as are better off in one kernel, and says how many that was.
-    pub(super) fn resident(&mut self, steps: &[Step]) -> Result<usize> {
+    pub(super) fn resident(&mut self, steps: &[Step], most_points: usize) -> Result<usize> {
         let (mut load, mut points) = (Load::default(), 0);
         let fits =
-            |step: &&Step| self.add(&mut load, step, POINTS_IN_A_LINE).inspect(|()| points = load.points).is_some();
+            |step: &&Step| self.add(&mut load, step, [most_points, 0]).inspect(|()| points = load.points).is_some();
         let steps = &steps[..steps.iter().take_while(fits).count()];
         if !self.fuses || (steps.len() < 2 && steps.iter().all(|step| step.action.blocks().is_empty())) {
             return Ok(0);
@@ -44,10 +57,11 @@ impl Renderer<'_> {
         self.launch(signature, &body, 1, threads).map(|()| steps.len())
     }
 
-    /// Nothing if the step is too large, or of a kind that needs a launch of its own.
-    fn add(&self, load: &mut Load, step: &Step, most_points: usize) -> Option<()> {
+    /// Nothing if the step is too large, or of a kind that needs a launch of its own. The second limit is the one that
+    /// an enclosing loop or branch sets.
+    fn add(&self, load: &mut Load, step: &Step, [most_points, in_loops]: [usize; 2]) -> Option<()> {
         let most_points = match &step.action {
-            Action::Repeat { .. } => most_points.max(POINTS_IN_A_LOOP),
+            Action::Repeat { .. } => in_loops.max(POINTS_IN_A_LOOP),
             Action::While { .. } | Action::Case { .. } => POINTS_UNDER_A_CONDITION,
             action => {
                 let kernel = as_kernel(action).filter(|kernel| kernel.points() <= most_points)?;
@@ -57,7 +71,7 @@ impl Renderer<'_> {
             }
         };
         step.action.for_each_buffer(|buffer| _ = load.places.insert(self.place(buffer)));
-        step.action.blocks().into_iter().flatten().try_for_each(|step| self.add(load, step, most_points))?;
+        step.action.blocks().into_iter().flatten().try_for_each(|step| self.add(load, step, [most_points; 2]))?;
         (load.expressions <= MOST_EXPRESSIONS && load.places.len() <= MOST_PLACES).then_some(())
     }
 

@@ -15,6 +15,7 @@ use crate::{Status, handle, put};
 pub struct Handle {
     stream: usize,
     workspace: Option<Operand>,
+    sums_in_full: bool,
 }
 
 pub fn on_machine<T>(action: impl FnOnce(&mut Machine) -> Status<T>) -> Status<T, Code> {
@@ -48,7 +49,12 @@ export! { sys;
     fn cublasCreate_v2(out: *mut cublasHandle_t) { put(out, handle(create()?)) }
     fn cublasDestroy_v2(handle: cublasHandle_t) { destroy(handle.addr()) }
     fn cublasSetStream_v2(handle: cublasHandle_t, stream: cudaStream_t) {
-        with_handle(handle.addr(), |handle| *handle = Handle { stream: stream.addr(), workspace: None })
+        with_handle(handle.addr(), |handle| (handle.stream, handle.workspace) = (stream.addr(), None))
+    }
+    fn cublasSetMathMode(handle: cublasHandle_t, mode: sys::cublasMath_t) {
+        let sums_in_full = mode == sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        require!(sums_in_full, "{mode:?} is not modelled");
+        with_handle(handle.addr(), |handle| handle.sums_in_full = sums_in_full)
     }
     fn cublasSetWorkspace_v2(handle: cublasHandle_t, address: *mut c_void, bytes: usize) {
         let workspace = workspace(address, bytes)?;
@@ -77,7 +83,9 @@ export! { sys;
             bias: None,
         };
         gemm.check_scales(alpha, beta);
-        let Handle { stream, workspace } = with_handle(handle.addr(), |handle| *handle)?;
+        let Handle { stream, workspace, sums_in_full } = with_handle(handle.addr(), |handle| *handle)?;
+        let is_narrow = [cudaDataType::CUDA_R_16F, cudaDataType::CUDA_R_16BF].contains(&c_type);
+        require!(sums_in_full || !is_narrow, "cuBLAS may add the parts of this sum in 16 bits");
         let Some(workspace) = workspace else { violation!("cuBLAS has no workspace; setting a stream discards it") };
         let job = gemm.job(workspace)?;
         on_machine(|machine| machine.submit(stream, job))

@@ -59,7 +59,7 @@ pub fn enter(function: &'static str) -> Option<u32> {
         return None;
     }
     *control.counters.entry("failures").or_default() += 1;
-    let releases = ["Free", "Destroy", "Unload", "Release", "PopCurrent"];
+    let releases = ["Free", "Destroy", "Unload", "Release"];
     if releases.iter().any(|word| function.contains(word)) {
         *control.counters.entry("failed releases").or_default() += 1;
     }

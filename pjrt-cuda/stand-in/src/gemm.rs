@@ -116,7 +116,7 @@ impl Gemm {
         let Self { a, b, c, batch, .. } = self;
         let is_supported = match (self.compute, a.element, c.element) {
             (IN_F32, F16 | BF16 | F32, F32) | (IN_TF32, F32, F32) => true,
-            (IN_F64, F64, F64) => self.bias.is_none(),
+            (IN_F64, F64, F64) | (IN_F32, F16, F16) | (IN_F32, BF16, BF16) => self.bias.is_none(),
             _ => false,
         };
         if !is_supported || a.element != b.element {
@@ -161,10 +161,35 @@ impl Gemm {
             }
             let converted = [self.a.converted(a, self.compute), self.b.converted(b, self.compute)];
             let pointer = |which: usize, own| converted[which].as_ref().map_or(own as *const f32, Vec::as_ptr);
-            let (a, b, c) = (pointer(0, a), pointer(1, b), c as *mut f32);
-            matrixmultiply::sgemm(m, k, n, 1., a, a_down, a_across, b, b_down, b_across, 0., c, 1, across);
-            for column in (0..n).filter(|_| self.bias.is_some()) {
-                (0..m).for_each(|row| *c.add(column * self.c.leading + row) += *(pointers[3] as *const f32).add(row));
+            let (a, b, mut sums) = (pointer(0, a), pointer(1, b), vec![0f32; m * n]);
+            matrixmultiply::sgemm(
+                m,
+                k,
+                n,
+                1.,
+                a,
+                a_down,
+                a_across,
+                b,
+                b_down,
+                b_across,
+                0.,
+                sums.as_mut_ptr(),
+                1,
+                m as isize,
+            );
+            for (column, sums) in sums.chunks(m).enumerate() {
+                for (row, &sum) in sums.iter().enumerate() {
+                    let at = column * self.c.leading + row;
+                    match self.c.element {
+                        F16 => *(c as *mut f16).add(at) = f16::from_f32(sum),
+                        BF16 => *(c as *mut bf16).add(at) = bf16::from_f32(sum),
+                        _ => {
+                            *(c as *mut f32).add(at) =
+                                self.bias.map_or(sum, |_| sum + *(pointers[3] as *const f32).add(row))
+                        }
+                    }
+                }
             }
         }
     }

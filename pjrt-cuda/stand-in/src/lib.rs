@@ -36,6 +36,7 @@ macro_rules! require {
 }
 
 mod blas;
+mod blas_light;
 mod control;
 mod driver;
 mod gemm;

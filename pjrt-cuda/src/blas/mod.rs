@@ -1,9 +1,12 @@
 //! Matrix products through cuBLAS.
 
+mod light;
+
 use std::ffi::c_void;
 use std::sync::Arc;
 
 use cudarc::cublas::sys::{self, cublasComputeType_t, cublasOperation_t, cublasStatus_t, cudaDataType};
+use light::Light;
 use pjrt_compiler::plan::Scalar;
 use pjrt_core::{DevicePtr, Error, ErrorCode, Result};
 
@@ -38,6 +41,7 @@ pub(crate) fn major_version() -> Result<i32> {
 pub(crate) struct Blas {
     context: Arc<Context>,
     handle: Handle<sys::cublasContext>,
+    light: Option<Light>,
     workspace: Allocation,
     /// The stream that the handle is set to.
     stream: Option<usize>,
@@ -48,7 +52,13 @@ impl Blas {
         let workspace = Allocation::new(bound, Space::Device, WORKSPACE_BYTES)?;
         // SAFETY: it writes one handle.
         let handle = Handle::create(|out| unsafe { call!(cublasCreate_v2(out)) })?;
-        Ok(Self { context: bound.context.clone(), handle, workspace, stream: None })
+        let mut blas = Self { context: bound.context.clone(), handle, light: None, workspace, stream: None };
+        // Otherwise the parts of a sum may be added in the narrow type of its result.
+        let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        // SAFETY: the handle is live.
+        unsafe { call!(cublasSetMathMode(blas.handle.0, mode)) }?;
+        blas.light = Light::new(bound)?;
+        Ok(blas)
     }
 
     /// Must follow the destruction of a stream that it has used, whose handle another stream may get.
@@ -70,6 +80,25 @@ impl Blas {
         Ok(())
     }
 
+    /// Gives false, having done nothing, if the bias must be added apart.
+    ///
+    /// # Safety
+    /// As for [`multiply`](Self::multiply), and the bias is valid as long.
+    pub unsafe fn multiply_and_add(
+        &self,
+        stream: StreamRef,
+        gemm: &Gemm,
+        [a, b, c]: [DevicePtr; 3],
+        bias: DevicePtr,
+    ) -> Result<bool> {
+        // SAFETY: the caller's promise, and the workspace outlives all work on the device.
+        self.light.as_ref().map_or(Ok(false), |light| unsafe {
+            light.multiply(stream, gemm, [a, b, c, bias], self.workspace.address())
+        })
+    }
+
+    /// Leaves out the bias.
+    ///
     /// # Safety
     /// `addresses` are those of `a`, `b` and `c`, which are valid until the product has ended.
     pub unsafe fn multiply(&mut self, stream: StreamRef, gemm: &Gemm, addresses: [DevicePtr; 3]) -> Result<()> {

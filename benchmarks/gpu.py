@@ -1,0 +1,65 @@
+#!/usr/bin/env python3
+"""Time what matters most on a GPU beside a peer platform: bf16 products, a bf16 transformer, and copies.
+
+A ratio above 1 means that rust_cuda is ahead.
+"""
+
+import argparse
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from compare import Workloads, compare, prepare, seconds_per_call
+from workloads import normal, transformer, transformer_weights
+
+PLATFORM = "rust_cuda"
+
+
+def workloads(side: int) -> Workloads:
+    rng = np.random.default_rng(0)
+    weights = jax.tree.map(
+        lambda w: w.astype(jnp.bfloat16), transformer_weights(rng, 1 + side // 1024, side // 8, side)
+    )
+    tokens = rng.integers(0, side, (8, side // 16), np.int32)
+    square = normal(rng, side, side)
+    return {
+        "bf16_transformer": lambda _: (lambda w, t: transformer(w, t)[0], (weights, tokens)),
+        "bf16_matmul": lambda _: (jnp.matmul, (square.astype(jnp.bfloat16),) * 2),
+        "elementwise": lambda _: (lambda x: x * 2 + 1, (square,)),
+    }
+
+
+def bandwidths(platform: str, array: np.ndarray) -> dict[str, float]:
+    """In GB/s. Work on the device counts the bytes that it reads and those that it writes."""
+    device = jax.devices(platform)[0]
+    resident = jax.device_put(array, device)
+    scale, _ = prepare(lambda x: x * 2, (array,), platform)
+    calls = {
+        "upload": (1, lambda: jax.device_put(array, device).block_until_ready()),
+        # JAX keeps an array's host copy, so each download needs a new array.
+        "download": (1, lambda: np.asarray(scale())),
+        "device copy": (2, lambda: jax.device_put(resident, device, may_alias=False).block_until_ready()),
+        "elementwise": (2, scale),
+    }
+    for _, call in calls.values():
+        call()
+    return {name: moves * array.nbytes / seconds_per_call(call) / 1e9 for name, (moves, call) in calls.items()}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--peer", default="cuda")
+    parser.add_argument("--small", action="store_true", help="tiny sizes, to try the script without a GPU")
+    options = parser.parse_args()
+    side = 512 if options.small else 8192
+    is_right = compare(workloads(side), PLATFORM, options.peer, 1)
+    ours, theirs = (bandwidths(platform, np.ones((side, side), np.float32)) for platform in (PLATFORM, options.peer))
+    print(f"{'':22}{'GB/s':>10}{'peer':>10}{'ratio':>7}")
+    for name in ours:
+        print(f"{name:22}{ours[name]:10.1f}{theirs[name]:10.1f}{ours[name] / theirs[name]:7.2f}")
+    return int(not is_right)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,69 @@
+//! Copies the backend's source with faults planted in it, each switched on by its name in `PLANTED_FAULT`.
+//!
+//! A fault whose place is no longer found is left out, and its test then fails.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+/// A file, some of its text, and what replaces that.
+const EDITS: &[(&str, &str, &str)] = &[
+    (
+        "driver/stream.rs",
+        "if mark.own_stream ==",
+        r#"if crate::is_planted("dropped_stream_wait") || mark.own_stream =="#,
+    ),
+    (
+        "lane.rs",
+        "promise.resolve(mark.wait()",
+        r#"promise.resolve((if crate::is_planted("early_free") { Ok(()) } else { mark.wait() })"#,
+    ),
+    (
+        "staging.rs",
+        "lock(&self.0[slot.class]).push_back(slot);",
+        r#"let mut slot = slot;
+        slot.busy_until.take_if(|_| crate::is_planted("staging_reused_too_soon"));
+        lock(&self.0[slot.class]).push_back(slot);"#,
+    ),
+    ("replay.rs", "*known == addresses", r#"crate::is_planted("graph_with_stale_addresses") || *known == addresses"#),
+    (
+        "lane.rs",
+        "let _ = self.0.drain();",
+        r#"let _ = crate::is_planted("failure_not_drained") || self.0.drain().is_ok();"#,
+    ),
+    (
+        "render/fused/reduction.rs",
+        r#"\n__syncthreads();", to_bits"#,
+        r#"\n/*no_barrier_before_parts*/__syncthreads();", to_bits"#,
+    ),
+    ("render/fused/reduction.rs", r"}}\n__syncthreads();", r"}}\n/*no_barrier_after_parts*/__syncthreads();"),
+    ("render/fused/transpose.rs", "__syncthreads();", "/*no_barrier_in_transpose*/__syncthreads();"),
+    ("render/resident.rs", "{}__syncthreads();", "{}/*no_barrier_between_steps*/__syncthreads();"),
+    ("render/order.rs", "__syncthreads();", "/*no_barrier_in_sort*/__syncthreads();"),
+    (
+        "render/source.rs",
+        "(self.text, self.kernels.len())",
+        "(crate::without_planted_barriers(self.text), self.kernels.len())",
+    ),
+    ("lib.rs", "//!", "//"),
+    ("lib.rs", r#"feature = "conformance""#, "any()"),
+    ("driver/stream.rs", r#"feature = "conformance""#, "any()"),
+];
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=../src");
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    // A file that has since moved would clash with itself.
+    fs::remove_dir_all(&out)?;
+    copy(Path::new("../src"), &out)
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_dir() {
+        fs::create_dir_all(to)?;
+        return from
+            .read_dir()?
+            .try_for_each(|entry| entry.and_then(|entry| copy(&entry.path(), &to.join(entry.file_name()))));
+    }
+    let edits = EDITS.iter().filter(|(file, ..)| from == Path::new("../src").join(file));
+    fs::write(to, edits.fold(fs::read_to_string(from)?, |text, (_, old, new)| text.replace(old, new)))
+}

@@ -1,0 +1,175 @@
+//! Replay as CUDA graphs, and what a warm launch asks of the driver.
+
+use cuda_checks::stand_in::StandIn;
+use pjrt_core::{Buffer, Client, ClientOptions, ExecuteOptions, LoadedExecutable, Profile, Result};
+
+use crate::kit::{apply, assert_holds, eventually, inline, open};
+use crate::{Outcome, Test, on_stand_in};
+
+const SIDE: usize = 80;
+
+pub fn tests() -> Vec<Test> {
+    on_stand_in![
+        a_warm_launch_is_one_graph_and_allocates_nothing,
+        graphs_follow_changing_addresses,
+        graphs_can_be_switched_off,
+        addresses_that_never_settle_cause_few_captures,
+        threads_share_an_executable_and_its_graphs,
+        a_counted_loop_replays_and_never_waits,
+        a_profile_lists_kernels_and_products,
+        a_bias_is_an_epilogue_unless_cublaslt_declines,
+    ]
+}
+
+/// Adds `count` to a matrix, in a loop of a product by a constant identity and a sum.
+pub fn counting(count: usize) -> String {
+    let matrix = format!("tensor<{SIDE}x{SIDE}xf32>");
+    let identity: Vec<Vec<f32>> =
+        (0..SIDE).map(|row| (0..SIDE).map(|column| f32::from(row == column)).collect()).collect();
+    format!(
+        "func.func @main(%x: {matrix}) -> {matrix} {{
+           %identity = stablehlo.constant dense<{identity:?}> : {matrix}
+           %ones = stablehlo.constant dense<1.0> : {matrix}
+           %zero = stablehlo.constant dense<0> : tensor<i32>
+           %one = stablehlo.constant dense<1> : tensor<i32>
+           %count = stablehlo.constant dense<{count}> : tensor<i32>
+           %end:2 = stablehlo.while(%i = %zero, %y = %x) : tensor<i32>, {matrix}
+           cond {{
+             %more = stablehlo.compare LT, %i, %count : (tensor<i32>, tensor<i32>) -> tensor<i1>
+             stablehlo.return %more : tensor<i1>
+           }} do {{
+             %same = stablehlo.dot %y, %identity : ({matrix}, {matrix}) -> {matrix}
+             %sum = stablehlo.add %same, %ones : {matrix}
+             %next = stablehlo.add %i, %one : tensor<i32>
+             stablehlo.return %next, %sum : tensor<i32>, {matrix}
+           }}
+           return %end#1 : {matrix}
+         }}"
+    )
+}
+
+pub fn matrix(start: usize) -> Vec<f32> {
+    (start..start + SIDE * SIDE).map(|number| number as f32).collect()
+}
+
+pub fn upload(client: &dyn Client, start: usize) -> Result<Box<dyn Buffer>> {
+    client.upload(&matrix(start), [SIDE, SIDE])
+}
+
+fn with_graphs() -> ClientOptions {
+    inline().with("cuda_graphs", true)
+}
+
+/// Runs it, and waits until its memory is back in the pool.
+fn run_and_settle(client: &dyn Client, program: &dyn LoadedExecutable, argument: &dyn Buffer) {
+    let live = || client.memory_stats(&client.default_memory()).unwrap().live_allocations;
+    let before = live();
+    apply(program, argument).unwrap().ready_event().wait().unwrap();
+    eventually("the launch lets go of its memory", || live() == before);
+}
+
+fn a_warm_launch_is_one_graph_and_allocates_nothing(stand_in: StandIn) -> Outcome {
+    let client = open(with_graphs())?;
+    let (program, argument) = (client.compile_mlir(counting(4))?, upload(&*client, 0)?);
+    (0..6).for_each(|_| run_and_settle(&*client, &*program, &*argument));
+    let counters = ["cuGraphLaunch", "products run", "host waits", "cuLaunchKernel", "cuMemAlloc_v2", "cuMemHostAlloc"];
+    assert_eq!(stand_in.growth(counters, || run_and_settle(&*client, &*program, &*argument)), [1, 4, 1, 0, 0, 0]);
+    assert_holds(&*apply(&*program, &*argument)?, &matrix(4));
+    Ok(())
+}
+
+fn graphs_follow_changing_addresses(stand_in: StandIn) -> Outcome {
+    let client = open(with_graphs())?;
+    let (program, arguments) = (client.compile_mlir(counting(4))?, [upload(&*client, 0)?, upload(&*client, 100)?]);
+    let mut kept = Vec::new();
+    for round in 0..40 {
+        let which = round / 3 % 2;
+        let result = apply(&*program, &*arguments[which])?;
+        assert_holds(&*result, &matrix(100 * which + 4));
+        // Keeping a result moves the later ones, and releasing the pool frees addresses that graphs hold.
+        kept.extend((round % 13 == 12).then_some((which, result)));
+        if round == 30 {
+            client.release_pooled_memory();
+        }
+    }
+    kept.iter().for_each(|(which, result)| assert_holds(&**result, &matrix(100 * which + 4)));
+    assert!(stand_in.count("cuGraphLaunch") >= 5 && stand_in.count("cuGraphInstantiateWithFlags") >= 2);
+    Ok(())
+}
+
+fn graphs_can_be_switched_off(stand_in: StandIn) -> Outcome {
+    let client = open(inline().with("cuda_graphs", false))?;
+    let (program, argument) = (client.compile_mlir(counting(4))?, upload(&*client, 0)?);
+    (0..6).for_each(|_| assert_holds(&*apply(&*program, &*argument).unwrap(), &matrix(4)));
+    assert_eq!(stand_in.count("cuStreamBeginCapture_v2"), 0);
+    Ok(())
+}
+
+fn addresses_that_never_settle_cause_few_captures(stand_in: StandIn) -> Outcome {
+    let client = open(with_graphs())?;
+    let program = client.compile_mlir(counting(4))?;
+    let arguments = (0..32).map(|start| upload(&*client, start)).collect::<Result<Vec<_>>>()?;
+    arguments.iter().for_each(|argument| (0..3).for_each(|_| run_and_settle(&*client, &*program, &**argument)));
+    let captures = stand_in.count("cuStreamBeginCapture_v2");
+    assert!((4..=10).contains(&captures), "{captures} captures in 96 launches");
+    Ok(())
+}
+
+fn threads_share_an_executable_and_its_graphs(stand_in: StandIn) -> Outcome {
+    let client = open(with_graphs())?;
+    let program = client.compile_mlir(counting(300))?;
+    std::thread::scope(|scope| {
+        for start in 0..4 {
+            let (program, argument) = (&*program, upload(&*client, start).unwrap());
+            scope.spawn(move || {
+                (0..2).for_each(|_| assert_holds(&*apply(program, &*argument).unwrap(), &matrix(start + 300)))
+            });
+        }
+    });
+    assert!(stand_in.count("cuGraphLaunch") > 0);
+    Ok(())
+}
+
+fn a_counted_loop_replays_and_never_waits(stand_in: StandIn) -> Outcome {
+    let client = open(with_graphs())?;
+    let (program, argument) = (client.compile_mlir(counting(1001))?, upload(&*client, 0)?);
+    let held = stand_in.hold();
+    let result = apply(&*program, &*argument)?;
+    eventually("the whole launch is on its stream", || result.ready_event().fence().is_some());
+    assert!(stand_in.count("cublasGemmStridedBatchedEx") < 200, "even the first launch replays most iterations");
+    drop(held);
+    assert_holds(&*result, &matrix(1001));
+    Ok(())
+}
+
+fn a_profile_lists_kernels_and_products(_: StandIn) -> Outcome {
+    let (client, profile) = (open(with_graphs())?, Profile::new());
+    let (program, argument) = (client.compile_mlir(counting(4))?, upload(&*client, 0)?);
+    for _ in 0..3 {
+        let outputs = program.execute(&[&[&*argument]], &ExecuteOptions::default().with_profile(&profile))?;
+        assert_holds(&*outputs[0].buffers[0], &matrix(4));
+    }
+    let rows = profile.kernels();
+    let has_row =
+        |name| rows.iter().any(|row| row.kernel.name.starts_with(name) && row.runs == 12 && !row.time.is_zero());
+    assert!(has_row("kernel") && has_row("product"), "{rows:?}");
+    Ok(())
+}
+
+fn a_bias_is_an_epilogue_unless_cublaslt_declines(stand_in: StandIn) -> Outcome {
+    let (client, square) = (open(with_graphs())?, format!("tensor<{SIDE}x{SIDE}xf32>"));
+    let program = client.compile_mlir(format!(
+        "func.func @main(%x: {square}, %bias: tensor<{SIDE}xf32>) -> {square} {{
+           %product = stablehlo.dot %x, %x : ({square}, {square}) -> {square}
+           %rows = stablehlo.broadcast_in_dim %bias, dims = [1] : (tensor<{SIDE}xf32>) -> {square}
+           %sum = stablehlo.add %product, %rows : {square}
+           return %sum : {square}
+         }}"
+    ))?;
+    let (ones, bias) = (client.upload(&[1f32; SIDE * SIDE], [SIDE, SIDE])?, client.upload(&matrix(0)[..SIDE], [SIDE])?);
+    let check = || assert_holds(&*program.run(&[&*ones, &*bias]).unwrap()[0], &matrix(SIDE)[..SIDE].repeat(SIDE));
+    assert_eq!(stand_in.growth(["cublasLtMatmul", "kernels run"], check), [1, 0]);
+    stand_in.fail("cublasLtMatmulAlgoGetHeuristic", 0);
+    assert_eq!(stand_in.growth(["cublasLtMatmul", "kernels run"], check), [0, 1]);
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! The CUDA backend's own tests, each in a process of its own. The contract is the conformance suite's to check.
+//!
+//! Run them with `cargo xtask with-stand-in cargo test -p cuda-checks`. The tests of kernels also run on a GPU.
+
+mod cache;
+mod failures;
+mod graphs;
+mod kernels;
+mod kit;
+mod loading;
+mod planted;
+mod streams;
+
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+use std::{env, thread};
+
+use cuda_checks::stand_in::StandIn;
+use libtest_mimic::{Arguments, Completion, Trial};
+
+/// Names the test that this process is to run.
+const CHILD: &str = "CUDA_TEST";
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+enum Body {
+    /// For a GPU or the stand-in.
+    Anywhere(Box<dyn Fn() -> Outcome>),
+    OnStandIn(Box<dyn Fn(StandIn) -> Outcome>),
+    /// Run only by another test, in an environment that it sets up.
+    Part(fn() -> Outcome),
+}
+
+type Test = (String, Body);
+
+/// Tests on the stand-in, named after their functions.
+#[macro_export]
+macro_rules! on_stand_in {
+    ($($test:ident),* $(,)?) => {
+        vec![$((
+            format!("{}::{}", module_path!().trim_start_matches("cuda::"), stringify!($test)),
+            $crate::Body::OnStandIn(Box::new($test)),
+        )),*]
+    };
+}
+
+fn main() -> ExitCode {
+    let lists =
+        [cache::tests, failures::tests, graphs::tests, kernels::tests, loading::tests, planted::tests, streams::tests];
+    let mut tests = lists.into_iter().flat_map(|list| list());
+    if let Ok(name) = env::var(CHILD) {
+        return serve(tests.find(|test| test.0 == name).expect("the parent names a test").1);
+    }
+    let no_cuda = pjrt_cuda::client(&Default::default()).err().map(|error| error.to_string());
+    let no_stand_in = StandIn::find().is_none().then(|| "needs `cargo xtask with-stand-in`".to_owned());
+    let trials = tests.filter_map(|(name, body)| {
+        let absence = match body {
+            Body::Anywhere(_) => no_stand_in.as_ref().and(no_cuda.clone()),
+            Body::OnStandIn(_) => no_stand_in.clone(),
+            Body::Part(_) => return None,
+        };
+        Some(Trial::ignorable_test(name.clone(), move || match absence {
+            Some(reason) => Ok(Completion::ignored_with(reason)),
+            None => Ok(finish(&mut child(&name)).map(|_| Completion::Completed)?),
+        }))
+    });
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+}
+
+fn serve(body: Body) -> ExitCode {
+    thread::spawn(|| {
+        thread::sleep(TIME_LIMIT);
+        eprintln!("hung for {TIME_LIMIT:?}");
+        std::process::abort();
+    });
+    let outcome = match body {
+        Body::Anywhere(test) => test(),
+        Body::OnStandIn(test) => test(StandIn::find().expect("the parent found it")),
+        Body::Part(test) => test(),
+    };
+    outcome.inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn child(test: &str) -> Command {
+    let mut command = Command::new(env::current_exe().expect("a test knows its own path"));
+    command.env(CHILD, test);
+    command
+}
+
+/// What the process printed, as an error unless it succeeded.
+fn finish(command: &mut Command) -> Result<String, String> {
+    let output = command.output().map_err(|error| error.to_string())?;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(text) } else { Err(format!("{}\n{text}", output.status)) }
+}

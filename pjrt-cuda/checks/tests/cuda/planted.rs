@@ -1,0 +1,33 @@
+//! Each fault that `build.rs` plants in a copy of the backend must fail a test that the copy otherwise passes.
+
+use crate::{Body, Test, child, finish};
+
+const WRONG: &str = "wrong result";
+
+/// The fault, the test that it fails, and what that test then says.
+const FAULTS: &[(&str, &str, &str)] = &[
+    ("dropped_stream_wait", "streams::dependent_work_is_enqueued_before_any_of_it_runs", "is not ordered after"),
+    ("early_free", "streams::memory_is_freed_only_after_its_last_use", "seen to end"),
+    ("staging_reused_too_soon", "streams::uploads_in_flight_keep_their_staging", "changed pinned memory"),
+    ("graph_with_stale_addresses", "graphs::graphs_follow_changing_addresses", WRONG),
+    ("failure_not_drained", "failures::a_launch_that_fails_half_way_outwaits_its_kernels", "seen to end"),
+    ("no_barrier_before_parts", "kernels::rows_kept_in_registers", WRONG),
+    ("no_barrier_after_parts", "kernels::rows_kept_in_registers", WRONG),
+    ("no_barrier_in_transpose", "kernels::transpose_with_ragged_tiles", WRONG),
+    ("no_barrier_between_steps", "kernels::small_loop_in_one_kernel", WRONG),
+    ("no_barrier_in_sort", "kernels::sort_within_a_tile", WRONG),
+];
+
+pub fn tests() -> Vec<Test> {
+    let test = |&(fault, test, symptom): &(&'static str, &'static str, &'static str)| {
+        let body = move |_| {
+            finish(child(test).env("PLANTED_FAULT", "none"))?;
+            match finish(child(test).env("PLANTED_FAULT", fault)) {
+                Err(printed) if printed.contains(symptom) => Ok(()),
+                outcome => Err(format!("{test} did not fail with `{symptom}`: {outcome:?}").into()),
+            }
+        };
+        (format!("planted::{fault}"), Body::OnStandIn(Box::new(body)))
+    };
+    FAULTS.iter().map(test).collect()
+}

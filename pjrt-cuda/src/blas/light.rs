@@ -1,0 +1,182 @@
+//! Products with a bias through cuBLASLt, which adds it as an epilogue. It may decline any product.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use cudarc::cublaslt::sys::{
+    self, cublasComputeType_t, cublasLtMatmulDescAttributes_t as Operation,
+    cublasLtMatmulPreferenceAttributes_t as Preference, cublasStatus_t, cudaDataType,
+};
+use pjrt_compiler::plan::Scalar;
+use pjrt_core::{DevicePtr, Error, Result};
+
+use super::{WORKSPACE_BYTES, operation, scales};
+use crate::driver::{Bound, Context, Handle, StreamRef};
+use crate::render::{ALIGNMENT, Gemm, Matrix};
+
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        match sys::$function($($argument),*) {
+            cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
+            status => Err(Error::internal(format!("{} gave {status:?}", stringify!($function)))),
+        }
+    };
+}
+
+/// A descriptor, which lives on the host alone.
+struct Descriptor<T>(*mut T, unsafe fn(*mut T) -> cublasStatus_t);
+
+impl<T> Descriptor<T> {
+    fn new(
+        create: impl FnOnce(*mut *mut T) -> Result<()>,
+        destroy: unsafe fn(*mut T) -> cublasStatus_t,
+    ) -> Result<Self> {
+        Handle::create(create).map(|handle| Self(handle.0, destroy))
+    }
+}
+
+impl<T> Drop for Descriptor<T> {
+    fn drop(&mut self) {
+        // SAFETY: this is its only owner, and the function is the one for its kind.
+        unsafe { (self.1)(self.0) };
+    }
+}
+
+pub(super) struct Light {
+    context: Arc<Context>,
+    handle: Handle<sys::cublasLtContext>,
+}
+
+fn bytes_of<T>(value: &T) -> (*const c_void, usize) {
+    (std::ptr::from_ref(value).cast(), size_of::<T>())
+}
+
+impl Light {
+    /// Nothing if the library is absent.
+    pub fn new(bound: &Bound) -> Result<Option<Self>> {
+        // SAFETY: NVIDIA's libraries ask nothing of whoever loads them, and the call writes one handle.
+        let handle = unsafe { sys::is_culib_present().then(|| Handle::create(|out| call!(cublasLtCreate(out)))) };
+        Ok(handle.transpose()?.map(|handle| Self { context: bound.context.clone(), handle }))
+    }
+
+    /// Gives false, having done nothing, if it has no algorithm for the product.
+    ///
+    /// # Safety
+    /// `addresses` are those of `a`, `b`, `c` and the bias. They and the workspace are valid until the product has ended.
+    pub unsafe fn multiply(
+        &self,
+        stream: StreamRef,
+        gemm: &Gemm,
+        addresses: [DevicePtr; 4],
+        workspace: DevicePtr,
+    ) -> Result<bool> {
+        let &Gemm { m, n, k, .. } = gemm;
+        let [a, b, c] = [layout(&gemm.a, m, k)?, layout(&gemm.b, k, n)?, layout(&gemm.c, m, n)?];
+        let [a_at, b_at, c_at, bias_at] = addresses.map(|address| address.as_ptr().cast::<c_void>());
+        let (description, preference) = (describe(gemm, bias_at)?, prefer(addresses)?);
+        let ([one, zero], handle) = (scales(gemm), self.handle.0);
+        // SAFETY: the caller's promise; the descriptors are live, and the result is plain data with room for one.
+        unsafe {
+            let (mut best, mut found) = (std::mem::zeroed::<sys::cublasLtMatmulHeuristicResult_t>(), 0);
+            let asked = sys::cublasLtMatmulAlgoGetHeuristic(
+                handle,
+                description.0,
+                a.0,
+                b.0,
+                c.0,
+                c.0,
+                preference.0,
+                1,
+                &mut best,
+                &mut found,
+            );
+            if asked != cublasStatus_t::CUBLAS_STATUS_SUCCESS || found == 0 {
+                return Ok(false);
+            }
+            let (workspace, stream) = (workspace.as_ptr().cast(), stream.handle.cast());
+            call!(cublasLtMatmul(
+                handle,
+                description.0,
+                one,
+                a_at,
+                a.0,
+                b_at,
+                b.0,
+                zero,
+                c_at,
+                c.0,
+                c_at,
+                c.0,
+                &best.algo,
+                workspace,
+                WORKSPACE_BYTES,
+                stream
+            ))
+            .map(|()| true)
+        }
+    }
+}
+
+impl Drop for Light {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's only owner.
+        self.context.release(|| unsafe { call!(cublasLtDestroy(self.handle.0)) });
+    }
+}
+
+/// `rows` and `columns` are those after the operation, while a layout has them as stored.
+fn layout(matrix: &Matrix, rows: i32, columns: i32) -> Result<Descriptor<sys::cublasLtMatrixLayoutOpaque_t>> {
+    let (rows, columns) = if matrix.is_transposed { (columns, rows) } else { (rows, columns) };
+    let element = match matrix.scalar {
+        Scalar::F16 => cudaDataType::CUDA_R_16F,
+        Scalar::BF16 => cudaDataType::CUDA_R_16BF,
+        _ => cudaDataType::CUDA_R_32F,
+    };
+    // SAFETY: it writes one handle.
+    let create = |out| unsafe {
+        call!(cublasLtMatrixLayoutCreate(out, element, rows as u64, columns as u64, matrix.leading.into()))
+    };
+    Descriptor::new(create, sys::cublasLtMatrixLayoutDestroy)
+}
+
+fn describe(gemm: &Gemm, bias: *mut c_void) -> Result<Descriptor<sys::cublasLtMatmulDescOpaque_t>> {
+    let compute = match gemm.a.scalar {
+        Scalar::F32 if gemm.may_round => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
+        _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
+    };
+    // SAFETY: it writes one handle.
+    let create = |out| unsafe { call!(cublasLtMatmulDescCreate(out, compute, cudaDataType::CUDA_R_32F)) };
+    let description = Descriptor::new(create, sys::cublasLtMatmulDescDestroy)?;
+    let (operations, epilogue) =
+        ([operation(&gemm.a), operation(&gemm.b)], sys::cublasLtEpilogue_t::CUBLASLT_EPILOGUE_BIAS);
+    for (attribute, (value, size)) in [
+        (Operation::CUBLASLT_MATMUL_DESC_TRANSA, bytes_of(&operations[0])),
+        (Operation::CUBLASLT_MATMUL_DESC_TRANSB, bytes_of(&operations[1])),
+        (Operation::CUBLASLT_MATMUL_DESC_EPILOGUE, bytes_of(&epilogue)),
+        (Operation::CUBLASLT_MATMUL_DESC_BIAS_POINTER, bytes_of(&bias)),
+    ] {
+        // SAFETY: each value is live, and of its attribute's type.
+        unsafe { call!(cublasLtMatmulDescSetAttribute(description.0, attribute, value, size)) }?;
+    }
+    Ok(description)
+}
+
+/// Unless it is told otherwise, cuBLASLt assumes no workspace and operands that are aligned to 256 bytes.
+fn prefer(addresses: [DevicePtr; 4]) -> Result<Descriptor<sys::cublasLtMatmulPreferenceOpaque_t>> {
+    // SAFETY: it writes one handle.
+    let create = |out| unsafe { call!(cublasLtMatmulPreferenceCreate(out)) };
+    let preference = Descriptor::new(create, sys::cublasLtMatmulPreferenceDestroy)?;
+    let [a, b, c, _] = addresses.map(|address| 1u32 << (address.addr() | ALIGNMENT).trailing_zeros());
+    let workspace = WORKSPACE_BYTES as u64;
+    for (attribute, (value, size)) in [
+        (Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, bytes_of(&workspace)),
+        (Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, bytes_of(&a)),
+        (Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, bytes_of(&b)),
+        (Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, bytes_of(&c)),
+        (Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, bytes_of(&c)),
+    ] {
+        // SAFETY: each value is live, and of its attribute's type.
+        unsafe { call!(cublasLtMatmulPreferenceSetAttribute(preference.0, attribute, value, size)) }?;
+    }
+    Ok(preference)
+}
