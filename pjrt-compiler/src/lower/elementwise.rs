@@ -33,7 +33,11 @@ pub fn unary(op: UnaryOp, tensor: Tensor<'_>) -> Result<Tensor<'_>> {
         UnaryOp::CountLeadingZeros => {
             unsigned().unary(Op::Clz) - (i64::from(x.scalar().bits()) - element.bits() as i64)
         }
-        UnaryOp::Logistic => x.like(1) / ((-x).exp() + 1),
+        UnaryOp::Logistic => {
+            // `exp(-x)` would overflow while the result is still a subnormal number.
+            let small = (-x.abs()).exp();
+            x.lt(0).select(small, x.like(1)) / (small + 1)
+        }
         UnaryOp::Square => x * x,
         _ => primitive_unary(op)
             .map(|op| x.unary(op))

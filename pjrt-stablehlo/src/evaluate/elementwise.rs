@@ -13,7 +13,8 @@ pub(super) fn unary(op: UnaryOp, x: Scalar, result: ElementType) -> Scalar {
     match op {
         _ if !x.is_inexact() => Scalar::from_bits(result, unary_integer(op, x) as u128),
         UnaryOp::Real => x.parts()[0],
-        UnaryOp::Imag => x.parts()[1],
+        UnaryOp::Imag if x.element.is_complex() => x.parts()[1],
+        UnaryOp::Imag => Scalar::from_float(result, 0.0),
         _ if x.element.is_complex() => Scalar::from_complex(result, complex::unary(op, x.complex())),
         UnaryOp::IsFinite => Scalar::from_bool(x.float().is_finite()),
         _ => Scalar::from_float(result, unary_float(op, x.float())),
@@ -165,9 +166,9 @@ pub(super) fn order(x: Scalar, y: Scalar, total: bool) -> Option<Ordering> {
 }
 
 fn total_order_key(x: Scalar) -> i128 {
-    // Such a format's only NaN has the sign bit, so it sorts first.
+    // Such a format's only NaN has no sign, although its sign bit is set. It sorts last, as in NumPy.
     if x.format().specials == Specials::NanNegativeZero && x.float().is_nan() {
-        return i128::MIN;
+        return i128::MAX;
     }
     x.steps_from_zero() - i128::from(x.has_sign_bit())
 }

@@ -54,7 +54,7 @@ impl<'a> Cursor<'a> {
                     self.line += 1;
                     self.line_start = self.offset;
                 }
-                b'/' if self.rest().starts_with(b"//") => self.offset += self.span(0, |byte| byte != b'\n'),
+                b'/' if self.rest().starts_with(b"//") => self.offset += self.span(0, |byte| !b"\r\n".contains(&byte)),
                 _ => return,
             }
         }
