@@ -50,7 +50,9 @@ impl ProgramFile {
         let client = context.backend.open()?;
         let options = context.backend.compile_options(&*client)?;
         let start = Instant::now();
-        let executable = client.compile(Program::mlir(&code).named(&self.program.to_string_lossy()), &options)?;
+        let name = self.program.to_string_lossy();
+        let in_file = |error: Error| if error.message().contains(&*name) { error } else { error.context(&name) };
+        let executable = client.compile(Program::mlir(&code).named(&name), &options).map_err(in_file)?;
         Ok(Compiled { compile_time: start.elapsed(), client, executable, code })
     }
 }

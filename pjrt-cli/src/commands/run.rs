@@ -39,12 +39,14 @@ impl Run {
         let (mut lines, mut report) = (Vec::new(), Vec::new());
         for (index, buffer) in compiled.run(&arguments?)?.iter().enumerate() {
             let result = Literal::new(buffer.shape().clone(), buffer.to_bytes().wait()?)?;
-            let folder = self.out.as_deref().filter(|_| result.shape().element() != ElementType::Token);
+            let is_token = result.shape().element() == ElementType::Token;
+            let folder = self.out.as_deref().filter(|_| !is_token);
             let file = folder.map(|folder| npy::save(&result, folder, "out", index)).transpose()?;
             let preview: Vec<String> =
                 (0..PREVIEW_LENGTH).map_while(|position| result.format_element(position)).collect();
             let more = if result.shape().element_count() > PREVIEW_LENGTH { ", ..." } else { "" };
-            lines.push(format!("result {index}: {} = [{}{more}]", result.shape(), preview.join(", ")));
+            let values = if is_token { String::new() } else { format!(" = [{}{more}]", preview.join(", ")) };
+            lines.push(format!("result {index}: {}{values}", result.shape()));
             report.push(json!({"type": result.shape().to_string(), "preview": preview, "file": file}));
         }
         let text = if lines.is_empty() { "no results".to_owned() } else { lines.join("\n") };

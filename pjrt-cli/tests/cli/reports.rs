@@ -1,0 +1,53 @@
+//! What the commands print.
+
+use serde_json::json;
+
+use crate::{ADD, Folder, identity};
+
+#[test]
+fn devices() {
+    let folder = Folder::new();
+    let text = folder.pjrt("PJRT_CPU_DEVICES=2 CUDA_VISIBLE_DEVICES= devices").succeeds();
+    assert!(text.contains("  device 1: ") && text.contains("cuda: unavailable: "), "{text}");
+    let report = folder.pjrt("PJRT_CPU_DEVICES=3 devices --backend cpu --json").json();
+    assert_eq!((&report[0]["devices"][2]["id"], &report[1]), (&json!(2), &json!(null)));
+    folder.pjrt("CUDA_VISIBLE_DEVICES= devices --backend cuda").fails(3, &["unavailable"]);
+}
+
+#[test]
+fn run_previews_its_results() {
+    let folder = Folder::new().with("same.mlir", identity("9xui8"));
+    let text = folder.pjrt("PJRT_CPU_DEVICES=2 run same.mlir 9xui8=7 --device 1").succeeds();
+    assert_eq!(text, "result 0: 9xui8 = [7, 7, 7, 7, 7, 7, 7, 7, ...]\n");
+    let result = json!({"type": "9xui8", "preview": vec!["7"; 8], "file": "o/out_000.npy"});
+    assert_eq!(folder.pjrt("run same.mlir 9xui8=7 --out o --json").json(), json!({"results": [result]}));
+}
+
+#[test]
+fn tuples_are_flattened_and_tokens_need_no_input() {
+    let types = "!stablehlo.token, tuple<tensor<i8>, tensor<f32>>";
+    let program = format!(
+        "func.func @main(%a: !stablehlo.token, %b: tuple<tensor<i8>, tensor<f32>>) -> ({types}) {{ return %a, %b : {types} }}"
+    );
+    let text = Folder::new().with("tuple.mlir", program).pjrt("run tuple.mlir i8=-3 f32=0.5").succeeds();
+    assert_eq!(text, "result 0: token\nresult 1: i8 = [-3]\nresult 2: f32 = [0.5]\n");
+}
+
+#[test]
+fn bench_replaces_donated_arguments() {
+    let folder = Folder::new().with("add.mlir", ADD.replace(">, %y", "> {tf.aliasing_output = 0 : i32}, %y"));
+    let report = folder.pjrt("bench add.mlir --random --runs 5 --json").json();
+    assert_eq!(report["runs"], 5);
+    assert!(report["peak_bytes"].as_u64().unwrap() >= 48, "{report}");
+    assert!(
+        ["compile_seconds", "first_run_seconds", "run_seconds"].iter().all(|key| report[key].as_f64().unwrap() > 0.0)
+    );
+}
+
+#[test]
+fn explain_shows_the_kernels_and_the_memory() {
+    let folder = Folder::new().with("add.mlir", ADD);
+    let text = folder.pjrt("explain add.mlir").succeeds();
+    assert!(text.contains("add") && text.contains("memory: arguments 48 B, results 24 B"), "{text}");
+    assert_eq!(folder.pjrt("explain add.mlir --json").json()["memory"]["output_bytes"], 24);
+}
