@@ -21,15 +21,12 @@ const OUT_OF_SCOPE: [&str; 2] = ["interpreter.", "quantized"];
 const ROUNDING: &str = include_str!("rounding.txt");
 const ROUNDING_ULPS: u64 = 1 << 16;
 
-pub fn tests(subject: Subject) -> [Trial; 3] {
+/// Tests that run every `stride`th file.
+pub fn tests(subject: Subject, stride: usize) -> [Trial; 3] {
     FOLDERS.map(|(folder, least)| {
-        Trial::ignorable_test(format!("{}::{folder}", subject.name()), move || {
-            let Some(root) = root()? else { return Ok(Completion::ignored_with("PJRT_STABLEHLO_TESTS is missing")) };
-            match subject.open() {
-                Ok(runner) => run_folder(&runner, &root.join(folder), least, subject.stride()),
-                Err(error) if error.code() == ErrorCode::Unavailable => Ok(Completion::ignored_with(error)),
-                Err(error) => Err(error.into()),
-            }
+        subject.test(folder, move |runner| match root()? {
+            Some(root) => run_folder(runner, &root.join(folder), least, stride),
+            None => Ok(Completion::ignored_with("the folder PJRT_STABLEHLO_TESTS is missing")),
         })
     })
 }
@@ -43,7 +40,6 @@ fn root() -> Result<Option<PathBuf>, Failed> {
     }
 }
 
-/// Runs every `stride`th file.
 fn run_folder(runner: &Runner, folder: &Path, least: usize, stride: usize) -> Result<Completion, Failed> {
     let mut files = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     files.sort();

@@ -1,23 +1,51 @@
 //! The reference evaluator and each backend, on StableHLO's own tests and on random programs.
+//!
+//! Compiling for CUDA takes far longer, so it gets a sample unless `PJRT_LONG_TESTS` is set.
 
 mod corpus;
 mod generator;
 mod subject;
+mod table;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use pjrt_core::CompileOptions;
 
-use crate::subject::Subject;
+use crate::subject::{Runner, Subject};
 
-type Outcome = Result<(), libtest_mimic::Failed>;
+type Outcome = Result<(), Failed>;
 
 fn main() -> std::process::ExitCode {
+    let is_long = std::env::var_os("PJRT_LONG_TESTS").is_some();
     let mut tests = vec![
         Trial::test("generator::a_seed_gives_one_program", generator::a_seed_gives_one_program),
         Trial::test("generator::covers_the_language", generator::covers_the_language),
         Trial::test("generator::notices_a_wrong_result", generator::notices_a_wrong_result),
+        Subject::CpuUnfused.test("op_table", |runner| table::is_current(runner, 0)),
+        Subject::Cuda.test("op_table", move |runner| match is_long {
+            true => table::is_current(runner, 1),
+            false => Ok(Completion::ignored_with("it needs PJRT_LONG_TESTS=1")),
+        }),
     ];
-    for subject in Subject::all() {
-        tests.extend(corpus::tests(subject));
+    tests.extend(corpus::tests(Subject::Evaluator, 1));
+    for (index, subject) in (0..).zip(Subject::backends()) {
+        let (stride, count) = match (subject, is_long) {
+            (Subject::Cuda, false) => (47, 30),
+            (Subject::Cuda, true) => (1, 2000),
+            (_, false) => (1, 2000),
+            (_, true) => (1, 100_000),
+        };
+        tests.extend(corpus::tests(subject, stride));
+        tests.push(subject.test("random_programs", move |runner| random_programs(runner, index * count, count)));
     }
     libtest_mimic::run(&Arguments::from_args(), tests).exit_code()
+}
+
+fn random_programs(runner: &Runner, first: u64, count: u64) -> Result<Completion, Failed> {
+    let (client, options) = (runner.0.as_deref().expect("a backend"), CompileOptions::default());
+    for seed in first..first + count {
+        let trial = pjrt_differential::Trial::generate(seed);
+        let shrunk = || trial.shrink(client, &options).module().to_string();
+        trial.check(client, &options).map_err(|error| format!("seed {seed}: {error}\n{}", shrunk()))?;
+    }
+    Ok(Completion::Completed)
 }

@@ -2,35 +2,54 @@
 
 use std::sync::Arc;
 
-use pjrt_core::{Client, CompileOptions, Result};
+use libtest_mimic::{Completion, Failed, Trial};
+use pjrt_core::{Client, ClientOptions, CompileOptions, ErrorCode, Result};
+use pjrt_simd::Isa;
 use pjrt_stablehlo::ir::{Literal, Module};
 use pjrt_stablehlo::{evaluate, selfcheck};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject {
     Evaluator,
+    /// With the instruction set of this name.
+    Cpu(&'static str),
+    CpuUnfused,
+    /// A GPU, or the stand-in under `cargo xtask with-stand-in`.
+    Cuda,
 }
 
 /// `None` stands for the reference evaluator.
 pub struct Runner(pub Option<Arc<dyn Client>>);
 
 impl Subject {
-    pub fn all() -> Vec<Self> {
-        vec![Self::Evaluator]
+    pub fn backends() -> impl Iterator<Item = Self> {
+        Isa::NAMES.map(Self::Cpu).into_iter().chain([Self::CpuUnfused, Self::Cuda])
     }
 
-    pub fn name(self) -> String {
-        "evaluator".to_owned()
-    }
-
-    /// One in this many files is run.
-    pub fn stride(self) -> usize {
-        1
-    }
-
-    /// An error says why this machine cannot run it.
-    pub fn open(self) -> Result<Runner> {
-        Ok(Runner(None))
+    /// A test that is skipped, with the reason, on a machine that cannot run this subject.
+    pub fn test(self, name: &str, body: impl FnOnce(&Runner) -> Result<Completion, Failed> + Send + 'static) -> Trial {
+        let prefix = match self {
+            Self::Evaluator => "evaluator".to_owned(),
+            Self::Cpu(isa) => format!("cpu::{isa}"),
+            Self::CpuUnfused => "cpu::unfused".to_owned(),
+            Self::Cuda => "cuda".to_owned(),
+        };
+        Trial::ignorable_test(format!("{prefix}::{name}"), move || {
+            let options = ClientOptions::new();
+            let client = match self {
+                Self::Evaluator => return body(&Runner(None)),
+                Self::Cpu(isa) => match isa.parse::<Isa>() {
+                    Ok(isa) => pjrt_cpu::client(&options.with("cpu_isa", isa)),
+                    Err(reason) => return Ok(Completion::ignored_with(reason)),
+                },
+                Self::CpuUnfused => pjrt_cpu::client(&options.with("fusion", false)),
+                Self::Cuda => pjrt_cuda::client(&options),
+            };
+            match client {
+                Err(error) if error.code() == ErrorCode::Unavailable => Ok(Completion::ignored_with(error)),
+                client => body(&Runner(Some(client?))),
+            }
+        })
     }
 }
 
