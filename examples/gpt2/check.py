@@ -3,7 +3,7 @@
 
 usage: check.py [--model DIR] [--command 'target/release/examples/gpt2 --backend cuda']
 
-Needs numpy, safetensors, tokenizers and, without --model, huggingface_hub.
+Needs numpy, safetensors, tokenizers 1.0 or later, and, without --model, huggingface_hub.
 """
 
 import argparse
@@ -78,7 +78,7 @@ def main() -> int:
     from tokenizers import Tokenizer
 
     folder = options.model or download()
-    reference, tokenizer = Reference(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    reference, tokenizer = Reference(folder), Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
     failures = 0
     for prompt in PROMPTS:
         command = [*shlex.split(options.command), "--json", "--tokens", str(TOKENS), "--model", str(folder), prompt]
