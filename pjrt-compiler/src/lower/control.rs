@@ -4,7 +4,7 @@ use pjrt_core::{Error, Result};
 use pjrt_stablehlo::ir::{self, OpKind, Region};
 
 use super::tensor::{self, Tensor};
-use super::{Frame, leaf_count};
+use super::{Frame, composite, leaf_count};
 use crate::graph::Value;
 use crate::plan::Scalar;
 
@@ -12,7 +12,11 @@ impl<'g> Frame<'g> {
     /// The op's results, or `None` if it is of another kind.
     pub(super) fn structural(&mut self, op: &ir::Op, operands: &[Tensor<'g>]) -> Option<Result<Vec<Tensor<'g>>>> {
         Some(match &op.kind {
-            OpKind::Call { callee } | OpKind::Composite { decomposition: callee, .. } => self.call(callee, operands),
+            OpKind::Call { callee } => self.call(callee, operands),
+            OpKind::Composite { name, decomposition, .. } => {
+                composite::native(name, operands, &self.shapes(&op.results))
+                    .map_or_else(|| self.call(decomposition, operands), Ok)
+            }
             OpKind::While => self.while_loop(&op.regions[0], &op.regions[1], operands),
             OpKind::If => self.case(op, (!operands[0].re).convert(Scalar::I32)),
             OpKind::Case => self.case(op, operands[0].re),

@@ -2,10 +2,13 @@
 
 mod bits;
 mod collective;
+mod composite;
 mod control;
 mod convert;
+mod convolution;
 mod custom_call;
 mod elementwise;
+mod extremum;
 mod fft;
 mod indexing;
 mod linalg;
@@ -181,7 +184,7 @@ fn single_result<'g>(graph: &'g Builder, kind: &OpKind, operands: &[Tensor<'g>],
 
         (OpKind::DotGeneral(dot), &[lhs, rhs]) => product::dot_general(lhs, rhs, dot, result),
         (OpKind::Convolution(convolution), &[input, kernel]) => {
-            product::convolution(input, kernel, convolution, result)
+            convolution::convolution(input, kernel, convolution, result)
         }
         (OpKind::Fft { kind, lengths }, &[x]) => fft::fft(x, *kind, lengths, result)?,
         _ => return Err(unsupported(kind)),

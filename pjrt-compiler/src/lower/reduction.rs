@@ -3,10 +3,10 @@
 use pjrt_core::{Result, Shape};
 use pjrt_stablehlo::ir::{BinaryOp, OpKind, Region};
 
-use super::Frame;
 use super::convert::{narrow, widen};
 use super::elementwise::primitive_binary;
 use super::tensor::{self, Tensor};
+use super::{Frame, extremum};
 use crate::graph::{Dims, Value, size_of};
 use crate::plan::{Function, Op};
 
@@ -49,8 +49,11 @@ impl<'g> Frame<'g> {
         dimensions: &[usize],
     ) -> Result<Vec<Tensor<'g>>> {
         let Some(ops) = monoids(region, inputs) else {
-            let parts =
-                fold(&tensor::parts(inputs), &tensor::parts(initial), dimensions, self.scalar_function(region)?);
+            let combine = self.scalar_function(region)?;
+            if let Some(op) = extremum::recognise(&combine, inputs)? {
+                return Ok(extremum::reduce(op, inputs, initial, dimensions));
+            }
+            let parts = fold(&tensor::parts(inputs), &tensor::parts(initial), dimensions, combine);
             return Ok(tensor::assemble_like(inputs, &parts));
         };
         let reduce = |((input, &initial), op): ((&Tensor<'g>, &Tensor<'g>), Op)| {

@@ -7,7 +7,7 @@ use super::Frame;
 use super::elementwise::total_order_key;
 use super::tensor::{self, Tensor};
 use crate::graph::{Coordinate, IndexMap, Value};
-use crate::plan::{ExprKind, Function, Op, Scalar};
+use crate::plan::{ExprId, ExprKind, Function, Op, Scalar};
 
 /// Which of the two elements under comparison an expression looks at.
 const FIRST: u8 = 1;
@@ -38,8 +38,8 @@ pub fn first<'g>(
         return Ok(inputs.iter().map(|input| input.map(|part| part.slice(dimension, 0, keep))).collect());
     }
     check_length(length)?;
-    let positions = match sort_key(&comparator, &parts) {
-        Some(key) => Value::order(&[key], None, keep),
+    let positions = match sort_keys(&comparator, &parts) {
+        Some(keys) => order_by(keys, keep),
         None => Value::order(&parts, Some(comparator), keep),
     };
     Ok(rows.iter().map(|row| row.map(|part| take(part, positions).move_last_to(dimension))).collect())
@@ -87,8 +87,9 @@ pub fn unsigned_key(value: Value<'_>) -> Value<'_> {
     }
 }
 
-/// The key to sort by, if the comparator is `key(a) < key(b)` or the reverse.
-fn sort_key<'g>(comparator: &Function, parts: &[Value<'g>]) -> Option<Value<'g>> {
+/// The keys to sort by, first to last, if the comparator is `key(a) < key(b)` or the reverse, perhaps followed by
+/// `or (key(a) == key(b) and …)` with more of the same.
+fn sort_keys<'g>(comparator: &Function, parts: &[Value<'g>]) -> Option<Vec<Value<'g>>> {
     let mut sides: Vec<u8> = Vec::new();
     for expr in &comparator.exprs {
         sides.push(match expr.kind {
@@ -96,14 +97,41 @@ fn sort_key<'g>(comparator: &Function, parts: &[Value<'g>]) -> Option<Value<'g>>
             ref kind => kind.operands().iter().fold(0, |side, operand| side | sides[operand.index()]),
         });
     }
-    let ExprKind::Apply(Op::Lt, compared) = &comparator.exprs[comparator.results[0].index()].kind else { return None };
-    let ascending = match [sides[compared[0].index()], sides[compared[1].index()]] {
-        [FIRST, SECOND] => true,
-        [SECOND, FIRST] => false,
-        _ => return None,
+    let operands = |id: ExprId, wanted: Op| match &comparator.exprs[id.index()].kind {
+        ExprKind::Apply(op, operands) if *op == wanted => Some([operands[0], operands[1]]),
+        _ => None,
     };
-    // Equal expressions are shared, so the sides are one function if they give one node for the same elements.
-    let both = Function { exprs: comparator.exprs.clone(), results: compared.to_vec() };
-    let keys = Value::call(&both, &parts.iter().flat_map(|&part| [part; 2]).collect::<Vec<_>>());
-    keys[0].is(keys[1]).then(|| if ascending { unsigned_key(keys[0]) } else { !unsigned_key(keys[0]) })
+    let (mut compared, mut rest) = (Vec::new(), comparator.results[0]);
+    while let Some([less, tie]) = operands(rest, Op::Or) {
+        let ([a, b], [equal, next]) = (operands(less, Op::Lt)?, operands(tie, Op::And)?);
+        operands(equal, Op::Eq).filter(|&pair| pair == [a, b] || pair == [b, a])?;
+        compared.extend([a, b]);
+        rest = next;
+    }
+    compared.extend(operands(rest, Op::Lt)?);
+
+    // Equal expressions are shared, so two sides are one function if they give one node for the same elements.
+    let both = Function { exprs: comparator.exprs.clone(), results: compared.clone() };
+    let values = Value::call(&both, &parts.iter().flat_map(|&part| [part; 2]).collect::<Vec<_>>());
+    let key = |(ids, pair): (&[ExprId], &[Value<'g>])| match [sides[ids[0].index()], sides[ids[1].index()]] {
+        [FIRST, SECOND] if pair[0].is(pair[1]) => Some(unsigned_key(pair[0])),
+        [SECOND, FIRST] if pair[0].is(pair[1]) => Some(!unsigned_key(pair[0])),
+        _ => None,
+    };
+    compared.chunks(2).zip(values.chunks(2)).map(key).collect()
+}
+
+/// A stable sort by each key in turn, from the last. Two narrow keys share a pass.
+fn order_by<'g>(mut keys: Vec<Value<'g>>, keep: usize) -> Value<'g> {
+    let (dims, last) = (keys[0].dims(), keys[0].rank() - 1);
+    let mut positions = None;
+    while let Some(mut key) = keys.pop() {
+        if let Some(earlier) = keys.pop_if(|earlier| [earlier.scalar(), key.scalar()] == [Scalar::U32; 2]) {
+            key = (earlier.convert(Scalar::U64) << 32) | key.convert(Scalar::U64);
+        }
+        let key = positions.map_or(key, |positions| take(key, positions));
+        let order = Value::order(&[key], None, if keys.is_empty() { keep } else { dims[last] });
+        positions = Some(positions.map_or(order, |positions| take(positions, order)));
+    }
+    positions.expect("a key")
 }

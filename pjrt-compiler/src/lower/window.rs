@@ -27,7 +27,7 @@ pub fn padded<'g>(array: Value<'g>, fill: Value<'g>, window: impl Fn(usize) -> O
 }
 
 /// The position in the padded array, given the axes that run over the windows and within one.
-pub fn coordinate(window: &WindowDimension, across: usize, within: usize) -> Coordinate {
+fn coordinate(window: &WindowDimension, across: usize, within: usize) -> Coordinate {
     Coordinate::constant(0).plus_axis(across, window.stride as i64).plus_axis(within, window.window_dilation as i64)
 }
 
@@ -36,6 +36,16 @@ fn windows<'g>(array: Value<'g>, fill: Value<'g>, window: &[WindowDimension], co
     let dims: Dims = counts.iter().copied().chain(window.iter().map(|w| w.size)).collect();
     let map: IndexMap = window.iter().enumerate().map(|(d, w)| coordinate(w, d, counts.len() + d)).collect();
     padded(array, fill, |d| Some(window[d])).view(&dims, map)
+}
+
+/// The inverse of [`windows`] for plain ones that do not overlap: an array of `dims`, with `fill` between them.
+fn place_windows<'g>(all: Value<'g>, fill: Value<'g>, window: &[WindowDimension], dims: &[usize]) -> Value<'g> {
+    let (counts, rank) = (all.dims(), dims.len());
+    let reach: Dims = window.iter().zip(&counts).map(|(w, count)| (count - 1) * w.stride + w.size).collect();
+    let paired = all.transpose(&(0..rank).flat_map(|d| [d, rank + d]).collect::<Dims>());
+    let map = window.iter().enumerate().map(|(d, w)| coordinate(w, 2 * d, 2 * d + 1)).collect();
+    let low: Vec<i64> = window.iter().map(|w| -w.padding_low).collect();
+    fill.spread(&reach).update(paired, map, &[]).pad(fill, dims, &low, &vec![1; rank])
 }
 
 /// The dimension along which the windows are all prefixes, or all suffixes (`true`), if they are.
@@ -159,9 +169,16 @@ impl<'g> Frame<'g> {
             candidates.iter().zip(&nothing).map(|(&part, &fill)| windows(part, fill, window, &counts)).collect();
         let chosen = fold(&all, &nothing, &(dims.len()..2 * dims.len()).collect::<Dims>(), choose)[last];
 
-        let apart = window.iter().all(|w| w.stride >= w.size);
+        if window.iter().all(|w| w.stride >= w.size) {
+            let received = Value::call(&combine, &tensor::parts(&[initial.map(|part| part.spread(&counts)), source]));
+            let is_chosen = all[last].eq(chosen.spread(&all[last].dims()));
+            let fill = |part: Value<'g>, initial| {
+                place_windows(is_chosen.select(part.spread(&is_chosen.dims()), initial), initial, window, &dims)
+            };
+            return Ok(vec![tensor::assemble_like(&[empty], &received)[0].zip(initial, fill)]);
+        }
         let parts =
-            Value::scatter(&tensor::parts(&[empty]), chosen, &tensor::parts(&[source]), Vec::new(), apart, combine);
+            Value::scatter(&tensor::parts(&[empty]), chosen, &tensor::parts(&[source]), Vec::new(), false, combine);
         Ok(tensor::assemble_like(&[empty], &parts))
     }
 }

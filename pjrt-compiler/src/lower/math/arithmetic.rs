@@ -107,9 +107,13 @@ impl Div for Tensor<'_> {
         if divisor.im.is_none() {
             return self.map(|part| part / divisor.re);
         }
-        let quotient = smith(self, divisor);
-        quotient.except(quotient.re.is_nan() & quotient.imag().is_nan(), limit_of_quotient(self, divisor))
+        divide(self, divisor)
     }
+}
+
+fn divide<'g>(x: Tensor<'g>, y: Tensor<'g>) -> Tensor<'g> {
+    let quotient = smith(x, y);
+    quotient.except(quotient.re.is_nan() & quotient.imag().is_nan(), limit_of_quotient(x, y))
 }
 
 /// Smith's division, which squares nothing.
@@ -129,7 +133,7 @@ fn limit_of_quotient<'g>(x: Tensor<'g>, y: Tensor<'g>) -> Tensor<'g> {
     let is_finite = |z: Tensor<'g>| z.largest_part().lt(f64::INFINITY);
     let infinity = y.re.like(f64::INFINITY);
     y.map(|part| part.like(f64::NAN))
-        .except(is_infinite(y) & is_finite(x), (x * direction(y).conj()).map(|part| part * 0))
+        .except(is_infinite(y) & is_finite(x), (x * direction(y).conj()).map(|part| part * 0.0))
         .except(is_infinite(x) & is_finite(y), (direction(x) * y.conj()).scale(infinity))
         .except(y.largest_part().eq(0), Tensor::complex(x.re, x.imag()).scale(infinity.copysign(y.re)))
 }

@@ -1,0 +1,139 @@
+//! `convolution`: a product of the input's overlapping windows and the kernel.
+//!
+//! With a dilated input, as in the gradient of a strided convolution, most taps meet holes. The outputs that use the
+//! same taps form a *phase*, and each phase is a smaller product without holes.
+
+use pjrt_core::Shape;
+use pjrt_stablehlo::ir::{Convolution, WindowDimension};
+
+use super::product::{multiply, options};
+use super::tensor::Tensor;
+use super::window;
+use crate::graph::{Coordinate, Dims, IndexMap, Value, size_of};
+
+/// A grouped convolution with no more than this many feature pairs in a group is a fused kernel.
+const THIN_GROUP: usize = 4;
+/// With more phases than this, holes are filled with zeros.
+const MOST_PHASES: usize = 64;
+
+/// `count` positions, `step` apart.
+#[derive(Clone, Copy)]
+struct Progression {
+    first: usize,
+    step: usize,
+    count: usize,
+}
+
+/// Along one spatial dimension, output `i` of `outputs` meets tap `j` of `taps` at `origin + i × stride + j × gap`.
+#[derive(Clone, Copy)]
+struct Phase {
+    outputs: Progression,
+    taps: Progression,
+    origin: i64,
+    stride: usize,
+    gap: usize,
+}
+
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// The phases that have taps, with origins in the padded input, and how to pad it. `holes` is the window's base
+/// dilation, or 1 to leave that to the padding.
+fn phases(window: WindowDimension, outputs: usize, holes: usize) -> (Vec<Phase>, WindowDimension) {
+    // Rounding the padding up to whole elements keeps all origins inside it.
+    let [low, high] =
+        [window.padding_low, window.padding_high].map(|padding| -(-i128::from(padding)).div_euclid(holes as i128));
+    let spare = (low * holes as i128 - i128::from(window.padding_low)) as usize;
+    let every = |first: usize, distance: usize, end: usize| {
+        let step = holes / gcd(distance, holes);
+        Progression { first, step, count: (end - first).div_ceil(step) }
+    };
+    let phase = |output: usize| {
+        let position = |tap: usize| spare + output * window.stride + tap * window.window_dilation;
+        let tap = (0..window.size.min(holes)).find(|&tap| position(tap) % holes == 0)?;
+        Some(Phase {
+            outputs: every(output, window.stride, outputs),
+            taps: every(tap, window.window_dilation, window.size),
+            origin: (position(tap) / holes) as i64,
+            stride: window.stride / gcd(window.stride, holes),
+            gap: window.window_dilation / gcd(window.window_dilation, holes),
+        })
+    };
+    let phases = (0..outputs.min(holes / gcd(window.stride, holes))).filter_map(phase).collect();
+    let base_dilation = window.base_dilation / holes;
+    (phases, WindowDimension { padding_low: low as i64, padding_high: high as i64, base_dilation, ..window })
+}
+
+pub fn convolution<'g>(input: Tensor<'g>, kernel: Tensor<'g>, numbers: &Convolution, result: &Shape) -> Tensor<'g> {
+    let dilations: Dims = numbers.window.iter().map(|window| window.base_dilation).collect();
+    let skips_holes = size_of(&dilations) <= MOST_PHASES && input.re.size() > 0;
+    let (mut combinations, mut paddings) = (vec![Vec::new()], Vec::new());
+    for (&window, &d) in numbers.window.iter().zip(&numbers.output_spatial) {
+        let (own, padding) = phases(window, result.dims()[d], if skips_holes { window.base_dilation } else { 1 });
+        let extend =
+            |earlier: &Vec<Phase>| own.iter().map(|&phase| [&earlier[..], &[phase]].concat()).collect::<Vec<_>>();
+        combinations = combinations.iter().flat_map(extend).collect();
+        paddings.push(padding);
+    }
+    let padding = |d| numbers.input_spatial.iter().position(|&spatial| spatial == d).map(|i| paddings[i]);
+    multiply(input, kernel, result.element(), |input, kernel| {
+        let (graph, scalar) = (input.graph, input.scalar());
+        let input = window::padded(input, graph.splat(scalar, 0, &[]), padding);
+        combinations.iter().fold(graph.splat(scalar.wide(), 0, result.dims()), |whole, phases| {
+            let (mut dims, mut map) = (Dims::from_slice(result.dims()), IndexMap::identity(result.rank()));
+            for (Phase { outputs, .. }, &d) in phases.iter().zip(&numbers.output_spatial) {
+                dims[d] = outputs.count;
+                map.0[d] = Coordinate::constant(outputs.first as i64).plus_axis(d, outputs.step as i64);
+            }
+            whole.update(product(input, kernel, numbers, phases, &dims), map, &[])
+        })
+    })
+}
+
+/// The outputs of one phase per spatial dimension, which have the dimensions `out`.
+fn product<'g>(
+    input: Value<'g>,
+    kernel: Value<'g>,
+    numbers: &Convolution,
+    phases: &[Phase],
+    out: &[usize],
+) -> Value<'g> {
+    let groups = numbers.feature_group_count * numbers.batch_group_count;
+    let (features_in, features_out) =
+        (kernel.dims()[numbers.kernel_input_feature], out[numbers.output_feature] / groups);
+
+    // The axes: the result's, with the feature split into group and feature, then the input's without the batch.
+    let kept = out.len() + 1;
+    let (group, feature_out) = (numbers.output_feature, numbers.output_feature + 1);
+    let across = |d: usize| d + usize::from(d > numbers.output_feature);
+    let within = |d: usize| kept + d - usize::from(d > numbers.input_batch);
+    let (batch, feature_in) = (across(numbers.output_batch), within(numbers.input_feature));
+
+    let mut input_dims = Dims::from_elem(1, kept + out.len() - 1);
+    (input_dims[group], input_dims[feature_in]) = (groups, features_in);
+    let mut kernel_dims = input_dims.clone();
+    (input_dims[batch], kernel_dims[feature_out]) = (out[numbers.output_batch], features_out);
+
+    let (mut input_map, mut kernel_map) = (IndexMap::identity(out.len()), IndexMap::identity(out.len()));
+    let grouped = |axis, is_grouped: bool, size: usize| {
+        Coordinate::axis(axis).plus_axis(group, if is_grouped { size as i64 } else { 0 })
+    };
+    input_map.0[numbers.input_batch] = grouped(batch, numbers.batch_group_count > 1, out[numbers.output_batch]);
+    input_map.0[numbers.input_feature] = grouped(feature_in, numbers.feature_group_count > 1, features_in);
+    kernel_map.0[numbers.kernel_input_feature] = Coordinate::axis(feature_in);
+    kernel_map.0[numbers.kernel_output_feature] = grouped(feature_out, true, features_out);
+    for (i, Phase { outputs, taps, origin, stride, gap }) in phases.iter().enumerate() {
+        let (position, tap) = (across(numbers.output_spatial[i]), within(numbers.input_spatial[i]));
+        (input_dims[position], input_dims[tap], kernel_dims[tap]) = (outputs.count, taps.count, taps.count);
+        input_map.0[numbers.input_spatial[i]] =
+            Coordinate::constant(*origin).plus_axis(position, *stride as i64).plus_axis(tap, *gap as i64);
+        kernel_map.0[numbers.kernel_spatial[i]] = if numbers.window[i].reversed {
+            Coordinate::constant((numbers.window[i].size - 1 - taps.first) as i64).plus_axis(tap, -(taps.step as i64))
+        } else {
+            Coordinate::constant(taps.first as i64).plus_axis(tap, taps.step as i64)
+        };
+    }
+    let options = options(numbers.precision, groups > 1 && features_in * features_out <= THIN_GROUP);
+    input.view(&input_dims, input_map).product(kernel.view(&kernel_dims, kernel_map), kept, options).reshape(out)
+}
