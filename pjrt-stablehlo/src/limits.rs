@@ -6,6 +6,8 @@ use crate::fault::ensure;
 use crate::ir::Type;
 
 pub(crate) const MAX_PROGRAM_BYTES: usize = 2 << 30;
+/// A constant that repeats one element can claim any size in a few bytes.
+pub(crate) const MAX_CONSTANT_BYTES: u64 = 256 << 30;
 /// Counted as if every call were inlined.
 pub(crate) const MAX_OPS: usize = 5_000_000;
 /// Of regions and calls together, of tuples, and of attributes.

@@ -70,6 +70,7 @@ fn programs_past_the_limits_are_refused() {
             (constant(&format!("dense<{}> : tensor<1xf32>", "[".repeat(1_000_000))), "expected a number"),
             (constant(&format!("dense<\"0x0000000000000000\"> : {huge}")), "needs 4000000000000 bytes, but has 8"),
             (constant(&format!("dense<[[1.0, 2.0]]> : {huge}")), "has 1000000 elements, but this list has 2"),
+            (constant(&format!("dense<1.0> : {huge}")), "4000000000000 bytes is over the limit of 256 GiB"),
             (doubling("#a", "1", ["[", "]"], 60), "expand to far more than its size"),
             (doubling("!t", "tensor<f32>", ["tuple<", ">"], 60), "tuple"),
             (tuples.clone() + &(0..50_000).map(|i| format!("!u{i} = tuple<!t15>\n")).collect::<String>(), "tuple"),
@@ -91,7 +92,7 @@ fn the_deepest_program_fits_a_small_stack() {
 
 fn a_huge_splat_stays_small() {
     capped("a_huge_splat_stays_small", || {
-        let constant = "stablehlo.constant dense<1.5> : tensor<1000000x1000000xf32>";
+        let constant = "stablehlo.constant dense<1.5> : tensor<262144x262144xf32>";
         assert!(printed(with_ops("", &format!("%c = {constant}"))).unwrap().contains(constant));
     });
 }

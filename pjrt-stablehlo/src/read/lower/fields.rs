@@ -4,6 +4,7 @@ use pjrt_core::{Error, Result, Shape};
 
 use crate::fault::{ensure, invalid};
 use crate::ir::{Attribute, Attributes, Commas, Literal};
+use crate::limits::MAX_CONSTANT_BYTES;
 use crate::read::dense;
 
 #[derive(Clone, Copy)]
@@ -103,7 +104,10 @@ impl<'a> Fields<'a> {
     }
 
     pub fn literal(self, name: &str) -> Result<Literal> {
-        self.optional_literal(name)?.cloned().ok_or_else(|| missing(name))
+        let literal = self.optional_literal(name)?.ok_or_else(|| missing(name))?;
+        let bytes = literal.shape().host_bytes() as u64;
+        ensure!(bytes <= MAX_CONSTANT_BYTES, "a constant of {bytes} bytes is over the limit of 256 GiB");
+        Ok(literal.clone())
     }
 
     pub fn text(self, name: &str) -> Result<&'a str> {
