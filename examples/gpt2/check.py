@@ -28,7 +28,7 @@ PROMPTS = [
 
 
 class Reference:
-    """Reads the whole text again for each token, so it shares no cache logic with the example."""
+    """Reads the whole text at once, so it shares no cache logic with the example."""
 
     def __init__(self, folder: pathlib.Path) -> None:
         from safetensors.numpy import load_file
@@ -51,7 +51,8 @@ class Reference:
             heads.append(shares / shares.sum(-1, keepdims=True) @ v)
         return np.hstack(heads)
 
-    def next_token(self, tokens: list[int]) -> int:
+    def next_tokens(self, tokens: list[int]) -> list[int]:
+        """The most likely token after each prefix."""
         x = self.weights["wte.weight"][tokens] + self.weights["wpe.weight"][: len(tokens)]
         for block in (f"h.{layer}" for layer in range(self.config["n_layer"])):
             qkv = self.dense(self.norm(x, f"{block}.ln_1"), f"{block}.attn.c_attn")
@@ -59,7 +60,7 @@ class Reference:
             h = self.dense(self.norm(x, f"{block}.ln_2"), f"{block}.mlp.c_fc")
             h = 0.5 * h * (1 + np.tanh((2 / np.pi) ** 0.5 * (h + 0.044715 * h * h * h)))
             x = x + self.dense(h, f"{block}.mlp.c_proj")
-        return int(np.argmax(self.weights["wte.weight"] @ self.norm(x[-1], "ln_f")))
+        return [int(np.argmax(logits)) for logits in self.norm(x, "ln_f") @ self.weights["wte.weight"].T]
 
 
 def download() -> pathlib.Path:
@@ -83,9 +84,9 @@ def main() -> int:
     for prompt in PROMPTS:
         command = [*shlex.split(options.command), "--json", "--tokens", str(TOKENS), "--model", str(folder), prompt]
         ours = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-        expected = {"prompt": list(tokenizer.encode(prompt).ids), "generated": []}
-        for _ in range(TOKENS):
-            expected["generated"].append(reference.next_token(expected["prompt"] + expected["generated"]))
+        # If each of our tokens is the reference's choice after those before it, greedy decoding gives the same text.
+        ids = list(tokenizer.encode(prompt).ids)
+        expected = {"prompt": ids, "generated": reference.next_tokens(ids + ours["generated"][:-1])[-TOKENS:]}
         failures += ours != expected
         print(f"same {TOKENS} tokens: {prompt!r}" if ours == expected else f"DIFFERENT:\n  {ours}\n  {expected}")
     return int(failures > 0)
