@@ -90,7 +90,8 @@ def op_checks(every: int, shards: int, scratch: Path) -> list[Check]:
         archive.extractall(scratch, filter="data")
     files = sorted(map(str, scratch.glob("**/*.mlir")))[::every]
     shards = min(shards, len(files))
-    return [Check(f"ops {i + 1} of {shards}", [PJRT, "check", *ON_CUDA, *files[i::shards]]) for i in range(shards)]
+    start = [sys.executable, "-u", "ops.py", PJRT]
+    return [Check(f"ops {i + 1} of {shards}", [*start, *files[i::shards]]) for i in range(shards)]
 
 
 def correctness_checks(options: argparse.Namespace, scratch: Path) -> list[Check]:

@@ -14,6 +14,8 @@ const LIMIT_BYTES: u64 = 50 << 20;
 const TEST_DATA: [&str; 4] = ["testdata", "tests/interpret", "tests/math", "LICENSE"];
 /// CI takes one in this many op tests and random programs, since each costs two compilers a tenth of a second.
 const SAMPLE: &str = "12";
+/// The workloads whose counts CI checks. The stand-in takes long to warm the larger ones up.
+const COUNTED: [&str; 5] = ["norm_gelu_softmax", "nbody_forces", "random_normal", "pendulum_ode", "lstm_scan"];
 
 pub fn run(arguments: &[String]) -> Result<ExitCode> {
     let is_debug = arguments == ["--debug"];
@@ -32,7 +34,7 @@ pub fn test() -> Result {
     let (mut script, mut counts) = (python()?, python()?);
     script.arg(folder.join("run.py")).args(["--seconds", "3000", "--every", SAMPLE, "--report"]);
     let checked = process::run(stand_in.apply(script.arg(process::target().join("cuda/report.txt")))?);
-    checked.and(process::run(stand_in.apply(counts.arg("benchmarks/cuda_counts.py"))?))
+    checked.and(process::run(stand_in.apply(counts.arg("benchmarks/cuda_counts.py").args(COUNTED))?))
 }
 
 fn make(is_debug: bool) -> Result<PathBuf> {
