@@ -85,9 +85,11 @@ impl Context {
             Err(Stop::Failed(format!("panicked: {}", message.unwrap_or("no message"))))
         });
         let probes = std::mem::take(&mut *lock(&self.probes));
-        // What the probe saw is the cause, and what the case saw only an effect.
-        probes.iter().try_for_each(Probe::check)?;
-        verdict?;
+        // What the probe saw is the cause, and what the case saw only an effect, unless the case tells of both.
+        match (probes.iter().try_for_each(Probe::check), verdict) {
+            (Err(cause), Err(seen)) if seen.to_string().contains(&cause.to_string()) => Err(seen),
+            (cause, verdict) => cause.and(verdict),
+        }?;
         probes.iter().try_for_each(|probe| {
             eventually("dropping the backend after the last handle", || probe.is_closed())
                 .map_err(|stop| stop.during(format_args!("leaked {} allocations", probe.live_allocations())))?;

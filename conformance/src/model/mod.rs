@@ -8,7 +8,7 @@ mod expectation;
 mod machine;
 mod scenario;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::time::Duration;
 
 use proptest::strategy::Strategy;
@@ -71,17 +71,20 @@ fn explore(context: &Context, longest: usize, check: impl Fn(&mut Benches, &Scen
     let config = Config { failure_persistence: None, max_shrink_time, max_shrink_iters: 4096, ..Config::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::from_seed(RngAlgorithm::ChaCha, &seed));
     let (benches, made, strategy) = (RefCell::new(Benches::new(context)?), Cell::new(0), Scenario::strategy(longest));
+    let first_seen = OnceCell::new();
     while made.get() < settings::operations() {
         let tree = strategy.new_tree(&mut runner).map_err(Stop::failed)?;
         let result = runner.run_one(tree, |scenario| {
             let operations = check(&mut benches.borrow_mut(), &scenario);
+            let operations = operations.inspect_err(|stop| _ = first_seen.set(stop.to_string()));
             made.set(made.get() + operations.map_err(|stop| TestCaseError::fail(stop.to_string()))?);
             Ok(())
         });
         match result {
             Ok(_) => {}
             Err(TestError::Fail(seen, scenario)) => {
-                return Err(Stop::Failed(format!("{seen}\nwith seed {}, shrunk to {scenario}", settings::seed())));
+                let (first, seed) = (first_seen.into_inner().unwrap_or_default(), settings::seed());
+                return Err(Stop::Failed(format!("{first}\nwith seed {seed}; once shrunk, {seen}\nin {scenario}")));
             }
             Err(TestError::Abort(reason)) => return Err(Stop::failed(reason)),
         }
