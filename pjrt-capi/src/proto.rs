@@ -27,6 +27,8 @@ struct BuildOptions {
     num_replicas: i64,
     #[prost(int64, tag = "5")]
     num_partitions: i64,
+    #[prost(bool, tag = "6")]
+    use_spmd_partitioning: bool,
     #[prost(message, optional, tag = "9")]
     device_assignment: Option<Assignment>,
 }
@@ -128,6 +130,7 @@ pub fn encode_options(options: &CompileOptions) -> Vec<u8> {
         device_ordinal: -1,
         num_replicas: count(options.replicas),
         num_partitions: count(options.partitions),
+        use_spmd_partitioning: false,
         device_assignment: options.device_assignment.as_ref().map(Assignment::new),
     };
     let setting =
@@ -147,6 +150,13 @@ pub fn decode_options(bytes: &[u8]) -> Result<CompileOptions> {
         return Err(Error::unimplemented("`parameter_is_tupled_arguments` is not supported"));
     }
     let build = given.executable_build_options.unwrap_or_default();
+    // Such a program has the shapes of whole arrays, so running it as it is on each device would be wrong.
+    if build.use_spmd_partitioning && build.num_partitions > 1 {
+        return Err(Error::unimplemented(format!(
+            "partitioning a program over {} devices is not supported; put its arrays on one device",
+            build.num_partitions
+        )));
+    }
     let count = |count: i64, what| natural(count, what).map(|count| Some(count).filter(|&count| count > 0));
     let mut options = CompileOptions::default();
     options.replicas = count(build.num_replicas, "num_replicas")?;

@@ -71,7 +71,7 @@ impl BackendOptions {
     /// The choice as the conformance suite's subject.
     pub fn subject(&self) -> Result<Subject> {
         Ok(match (self.plugin()?, self.backend.unwrap_or(Backend::Cpu)) {
-            (Some(plugin), _) => Subject::client("plugin", move |options| plugin.client(options)),
+            (Some(plugin), _) => Subject::plugin("plugin", plugin, ClientOptions::new()),
             (None, Backend::Cpu) => Subject::backend("cpu", |options| pjrt_cpu::backend(&with_cpu_devices(options)?)),
             (None, Backend::Cuda) => pjrt_cuda::conformance_subject(),
         })

@@ -1,6 +1,7 @@
 //! The project's own chores, run as `cargo xtask`.
 
 mod gpu_bundle;
+mod plugin;
 mod process;
 mod python;
 mod stand_in;

@@ -19,6 +19,8 @@ const STEPS: &[Step] = &[
     ("loom", loom),
     ("yardstick", yardstick),
     ("cuda", crate::gpu_bundle::test),
+    ("c-header", crate::plugin::header),
+    ("jax", crate::plugin::jax),
 ];
 
 /// A failure does not stop the later steps, so that one run shows everything that is wrong.

@@ -11,8 +11,8 @@ use crate::{Context, Stop, Verdict, ensure};
 
 cases! {
     x1_unknown_format_is_rejected,
-    x1_malformed_program_is_rejected,
-    x1_malformed_options_are_rejected,
+    x1_malformed_program_is_rejected: ours,
+    x1_malformed_options_are_rejected: ours,
     x1_unsupported_op_is_named_at_compile_time: ours,
     x1_no_truncation_of_a_program_panics: ours,
     x2_pending_launch_outlives_its_executable,

@@ -7,12 +7,12 @@ use crate::probe::{Call, Failure};
 use crate::{Context, Verdict, ensure};
 
 cases! {
-    d5_bad_argument_on_one_device_consumes_nothing_on_any,
-    d5_failed_allocation_on_one_device_consumes_nothing_on_any,
+    d5_bad_argument_on_one_device_consumes_nothing_on_any: ours,
+    d5_failed_allocation_on_one_device_consumes_nothing_on_any: ours,
     e4_each_device_has_its_own_completion_event,
     e5_each_device_gets_its_own_argument_list,
     e5_wrong_number_of_lists_is_rejected,
-    e5_launch_starts_on_all_devices_or_none,
+    e5_launch_starts_on_all_devices_or_none: ours,
     e5_portable_executable_runs_on_any_device,
 }
 

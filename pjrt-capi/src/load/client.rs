@@ -13,7 +13,7 @@ use super::executable::PluginExecutable;
 use super::platform::Topology;
 use super::transfer::PluginTransferManager;
 use super::{event, pointer_to};
-use crate::convert::{self, Addresses, LayoutArrays, element_number, natural, signed};
+use crate::convert::{self, Addresses, LayoutArrays, natural, signed};
 use crate::sys::{self, Span};
 use crate::{Plugin, proto};
 
@@ -104,7 +104,7 @@ impl Client for PluginClient {
             Client_BufferFromHostBuffer {
                 client,
                 data: data.as_ptr().cast(),
-                r#type: element_number(shape.element()),
+                r#type: plugin.element_number(shape)?,
                 dims: convert::sizes(shape.dims()),
                 byte_strides: match data.byte_strides() {
                     [] => Span::EMPTY,
@@ -164,7 +164,7 @@ impl Client for PluginClient {
                 error_code: error.code() as i32,
                 error_message: Span::of(error.message()),
                 shape_dims: convert::sizes(shape.dims()),
-                shape_element_type: element_number(shape.element()),
+                shape_element_type: plugin.element_number(shape)?,
                 memory: topology.raw_memory(memory)?,
             }
         )?;
@@ -174,16 +174,19 @@ impl Client for PluginClient {
     fn create_view(&self, mut view: View) -> Result<Box<dyn Buffer>> {
         let (plugin, client, topology) = self.parts();
         let (memory, device) = (topology.raw_memory(view.memory())?, topology.raw_device(&view.memory().device())?);
+        let element_type = plugin.element_number(view.shape())?;
         // SAFETY: only `release_view` runs it, and it is dropped only if the plugin refuses the view.
-        let on_release = unsafe { view.take_on_release() }.map(|callback| Box::into_raw(Box::new(callback)));
+        let on_release = unsafe { view.take_on_release() };
+        // XLA calls a null callback, although the header allows one.
+        let on_release: *mut OnRelease = Box::into_raw(Box::new(on_release.unwrap_or_else(|| Box::new(|| ()))));
         let mut args = sys::Client_CreateViewOfDeviceBuffer {
             client,
             device_buffer_ptr: view.address().as_ptr().cast(),
             dims: convert::sizes(view.shape().dims()),
-            element_type: element_number(view.shape().element()),
+            element_type,
             device,
-            on_delete_callback: on_release.map(|_| release_view as sys::OnDeleteCallback),
-            on_delete_callback_arg: on_release.unwrap_or_default().cast(),
+            on_delete_callback: Some(release_view),
+            on_delete_callback_arg: on_release.cast(),
             stream: view.stream().map_or(0, Stream::as_raw),
             memory,
             ..Default::default()
@@ -194,9 +197,9 @@ impl Client for PluginClient {
             // SAFETY: whoever made the view vouches for its memory.
             unsafe { plugin.call(&mut args) }
         };
-        if let (Err(_), Some(callback)) = (&outcome, on_release) {
+        if outcome.is_err() {
             // SAFETY: the plugin refused the callback, so it is still ours.
-            drop(unsafe { Box::from_raw(callback) });
+            drop(unsafe { Box::from_raw(on_release) });
         }
         outcome?;
         let mut buffer = PluginBuffer::new(&self.0, args.buffer)?;

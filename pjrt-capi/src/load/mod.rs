@@ -26,7 +26,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use pjrt_core::{Attribute, Client, ClientOptions, Error, ErrorCode, Result};
+use pjrt_core::{Attribute, Client, ClientOptions, Error, ErrorCode, Result, Shape};
 
 use crate::convert::{self, Addresses, NamedValues};
 use crate::sys::{self, Function, Signature, Span};
@@ -115,7 +115,7 @@ impl Plugin {
     pub fn create_raw_client(self, options: &ClientOptions) -> Result<*mut sys::Client> {
         let typed = |text: &str| {
             let value = text.parse().map(Attribute::Int).ok().or(text.parse().map(Attribute::Bool).ok());
-            value.unwrap_or_else(|| Attribute::String(text.to_owned()))
+            value.filter(|value| value.to_string() == text).unwrap_or_else(|| Attribute::String(text.to_owned()))
         };
         let options = NamedValues::new(options.iter().map(|(key, text)| (key, typed(text))));
         Ok(call!(self, Client_Create { create_options: options.span() })?.client)
@@ -201,6 +201,19 @@ impl Plugin {
                 self.call_void(&mut sys::Error_Destroy { error, ..Default::default() });
             }
             outcome
+        }
+    }
+
+    /// XLA crashes on a type that is newer than itself. The 6-bit floats came between our oldest and newest version.
+    fn element_number(self, shape: &Shape) -> Result<i32> {
+        let is_new = convert::EXTRA_ELEMENT_TYPES.iter().any(|(_, element)| *element == shape.element());
+        match self.api_version() {
+            (_, minor) if is_new && minor < sys::MINOR_VERSION => Err(Error::unimplemented(format!(
+                "{} needs C API 0.{}, but the plugin has 0.{minor}",
+                shape.element(),
+                sys::MINOR_VERSION
+            ))),
+            _ => Ok(convert::element_number(shape.element())),
         }
     }
 

@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pjrt_core::HostBufferSemantics::ImmutableOnlyDuringCall;
-use pjrt_core::{Buffer, Error, Event, HostData, MemorySpace, Promise, Result, Shape, TransferManager};
+use pjrt_core::{Buffer, Error, Event, HostData, Layout, MemorySpace, Promise, Result, Shape, TransferManager};
 
 use super::buffer::PluginBuffer;
 use super::client::Connection;
-use crate::convert::{self, Addresses, element_number, signed};
+use crate::convert::{self, Addresses, LayoutArrays, signed};
 use crate::sys::{self, Span};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -46,7 +46,7 @@ impl Chunks {
     }
 }
 
-/// XLA aborts on a bad index, on a second retrieval and on anything after an error, so those are refused here.
+/// XLA aborts or hangs on a bad index or range, a second retrieval and anything after an error, so we refuse those.
 struct Slot {
     shape: Shape,
     chunks: Chunks,
@@ -68,6 +68,7 @@ pub struct PluginTransferManager {
 
 impl PluginTransferManager {
     pub fn new(connection: &Arc<Connection>, shapes: &[Shape], memory: &MemorySpace) -> Result<Self> {
+        shapes.iter().try_for_each(|shape| connection.plugin.element_number(shape).map(drop))?;
         let specs: Vec<_> = shapes.iter().map(convert::shape_spec).collect();
         let made = call!(
             connection.plugin,
@@ -98,6 +99,21 @@ impl PluginTransferManager {
         // The plugin may run callbacks, which may use this manager.
         drop(state);
         send(buffer_index).inspect_err(|_| lock(&slot.state).is_finished &= !is_last)
+    }
+
+    fn send_chunk(&self, buffer_index: i32, offset: usize, chunk: Span<u8>, is_last: bool) -> Result<*mut sys::Event> {
+        let sent = call!(
+            self.connection.plugin,
+            AsyncHostToDeviceTransferManager_TransferData {
+                transfer_manager: *self.pointer,
+                buffer_index,
+                data: chunk.start.cast(),
+                offset: signed(offset, "offset")?,
+                transfer_size: signed(chunk.len, "size")?,
+                is_last_transfer: is_last.into(),
+            }
+        );
+        Ok(sent?.done_with_h2d_transfer)
     }
 
     /// Sends `data`, or `copy` in its place, and keeps what was sent until the event that `send` returns.
@@ -152,6 +168,15 @@ unsafe fn gather(start: *const u8, dims: &[usize], strides: &[isize], run: usize
     }
 }
 
+/// Packs the low `bits` of each byte, which divide a byte, into the start of the array.
+fn pack(elements: &mut [u8], bits: usize) {
+    let (per_byte, mask) = (8 / bits, (1 << bits) - 1);
+    for at in 0..elements.len().div_ceil(per_byte) {
+        let group = elements[at * per_byte..].iter().take(per_byte);
+        elements[at] = group.rev().fold(0, |packed, element| (packed << bits) | (element & mask));
+    }
+}
+
 impl TransferManager for PluginTransferManager {
     fn memory(&self) -> &MemorySpace {
         &self.memory
@@ -189,49 +214,54 @@ impl TransferManager for PluginTransferManager {
     }
 
     fn transfer_chunk(&self, index: usize, offset: usize, data: HostData<'_>, is_last: bool) -> Result<()> {
-        let len = data.chunk_len()?;
-        let (offset, transfer_size) = (signed(offset, "offset")?, signed(len, "size")?);
+        let (len, size) = (data.chunk_len()?, self.buffer_size(index)?);
+        if offset.checked_add(len).is_none_or(|end| end > size) {
+            return Err(Error::invalid_argument(format!(
+                "a chunk of {len} bytes at {offset} overruns buffer {index}, which has {size}"
+            )));
+        }
         let mut copy = (data.semantics() == ImmutableOnlyDuringCall).then(|| reserve(len)).transpose()?;
         if let Some(copy) = &mut copy {
             // SAFETY: `chunk_len` has checked the source.
             unsafe { gather(data.as_ptr(), &[], &[], len, copy) };
         }
         self.transfer(index, is_last, (data, copy), |buffer_index, start| {
-            let sent = call!(
-                self.connection.plugin,
-                AsyncHostToDeviceTransferManager_TransferData {
-                    transfer_manager: *self.pointer,
-                    buffer_index,
-                    data: start.cast(),
-                    offset,
-                    transfer_size,
-                    is_last_transfer: is_last.into(),
-                }
-            );
-            Ok(sent?.done_with_h2d_transfer)
+            self.send_chunk(buffer_index, offset, Span { start, len }, is_last)
         })
     }
 
     fn transfer_array(&self, index: usize, data: HostData<'_>) -> Result<()> {
-        let shape = &self.slot(index)?.0.shape;
+        let (plugin, shape) = (self.connection.plugin, &self.slot(index)?.0.shape);
         data.check(shape)?;
+        let takes_literals = plugin.slot::<sys::AsyncHostToDeviceTransferManager_TransferLiteral>().is_some();
+        let needs_packing = !takes_literals && shape.element().is_sub_byte();
         let (strides, bytes) = (data.byte_strides(), shape.host_bytes());
-        let needs_copy = !strides.is_empty() || data.semantics() == ImmutableOnlyDuringCall;
+        let needs_copy = needs_packing || !strides.is_empty() || data.semantics() == ImmutableOnlyDuringCall;
         let mut copy = needs_copy.then(|| reserve(bytes)).transpose()?;
         if let Some(copy) = copy.as_mut().filter(|_| bytes > 0) {
             let run = if strides.is_empty() { bytes } else { shape.element().host_bytes() };
             // SAFETY: `check` has found every addressed byte within the source.
             unsafe { gather(data.as_ptr(), shape.dims(), strides, run, copy) };
+            if needs_packing {
+                pack(copy, shape.element().bits());
+            }
         }
         self.transfer(index, true, (data, copy), |buffer_index, start| {
+            if !takes_literals {
+                return self.send_chunk(buffer_index, 0, Span { start, len: shape.device_bytes() }, true);
+            }
+            // XLA aborts without a layout.
+            let arrays = LayoutArrays::new(Layout::row_major(shape.rank()));
+            let mut layout = arrays.to_c();
             let sent = call!(
-                self.connection.plugin,
+                plugin,
                 AsyncHostToDeviceTransferManager_TransferLiteral {
                     transfer_manager: *self.pointer,
                     buffer_index,
                     data: start.cast(),
                     shape_dims: convert::sizes(shape.dims()),
-                    shape_element_type: element_number(shape.element()),
+                    shape_element_type: plugin.element_number(shape)?,
+                    shape_layout: &raw mut layout,
                 }
             );
             Ok(sent?.done_with_h2d_transfer)

@@ -20,6 +20,9 @@ pub(crate) struct Conformance {
     /// Leave out the cases that match this filter
     #[arg(long, value_name = "FILTER")]
     skip: Vec<String>,
+    /// Make every call cross the C API, within the process
+    #[arg(long)]
+    through_c_api: bool,
     /// Name the cases without running them
     #[arg(long)]
     list: bool,
@@ -31,6 +34,7 @@ pub(crate) struct Conformance {
 impl Conformance {
     pub fn run(&self, context: &Context) -> Result<Status> {
         let subject = context.backend.subject()?;
+        let subject = if self.through_c_api { subject.through_c_api() } else { subject };
         subject.serve_child();
         subject.check()?;
         let cases = self.select(subject.cases())?;

@@ -17,8 +17,13 @@ pub(crate) struct Explain {
 impl Explain {
     pub fn run(&self, context: &Context) -> Result<Status> {
         let executable = self.program.compile(context)?.executable;
-        let (plan, memory, cost) = (executable.plan_text()?, executable.memory_stats().ok(), executable.cost().ok());
-        let mut lines = vec![plan.trim_end().to_owned(), String::new()];
+        let plan = match executable.plan_text() {
+            Err(error) if error.code() == pjrt_core::ErrorCode::Unimplemented => None,
+            plan => Some(plan?),
+        };
+        let (memory, cost) = (executable.memory_stats().ok(), executable.cost().ok());
+        let shown = plan.as_deref().map_or("this plugin does not show its plan", str::trim_end);
+        let mut lines = vec![shown.to_owned(), String::new()];
         lines.extend(memory.map(|memory| {
             let [arguments, results, donated, temporaries] =
                 [memory.argument_bytes, memory.output_bytes, memory.alias_bytes, memory.temporary_bytes].map(bytes);

@@ -15,6 +15,7 @@ cases! {
     c1_c_api_copies_to_a_device,
     c3_c_api_rejects_a_foreign_destination: ours,
     c5_c_api_rejects_a_negative_range,
+    y2_c_api_rejects_a_layout_that_is_no_permutation: ours,
     x1_c_api_rejects_malformed_options,
     x3_c_api_loads_an_executable_with_its_own_options: ours,
     x4_c_api_shows_an_optimised_program,
@@ -124,6 +125,19 @@ fn c5_c_api_rejects_a_negative_range(context: &Context) -> Verdict {
     };
     rejected(outcome, "a raw download from a negative offset")?;
     ensure!(destination == [0; BYTES], "the rejected download wrote");
+    Ok(())
+}
+
+fn y2_c_api_rejects_a_layout_that_is_no_permutation(context: &Context) -> Verdict {
+    let session = Session::open(context)?;
+    let (src, mut destination) = (session.put(1)?, [0_u8; BYTES]);
+    for order in [&[1_i64][..], &[-1], &[0, 0], &[0, 1], &[]] {
+        let tiled = sys::Buffer_MemoryLayout_Tiled { minor_to_major: Span::of(order), ..Default::default() };
+        let mut layout = sys::Buffer_MemoryLayout { tiled, ..Default::default() };
+        let (host_layout, dst) = (&raw mut layout, destination.as_mut_ptr().cast());
+        let started = call!(session, Buffer_ToHostBuffer { src, host_layout, dst, dst_size: BYTES });
+        rejected(started, format_args!("a download of a vector with minor-to-major {order:?}"))?;
+    }
     Ok(())
 }
 

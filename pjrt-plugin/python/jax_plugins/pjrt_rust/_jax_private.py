@@ -1,7 +1,7 @@
 """Every use of JAX's private names.
 
-JAX keeps some features for platforms on fixed lists, and has no public way to join those. Each function here switches on
-one feature and imports what it needs itself, so that a JAX which has renamed something loses that feature alone.
+JAX keeps some features for platforms on fixed lists, and has no public way to join those. Each function here switches
+on one feature and imports what it needs itself, so that a JAX which has renamed something loses that feature alone.
 """
 
 import functools
@@ -81,4 +81,6 @@ def enable_features(platforms: list[str]) -> None:
     # Only now, because a warning may be set to raise.
     for loss in losses:
         tested = " and ".join(TESTED_VERSIONS)
-        warnings.warn(f"jax-pjrt-rust is tested with JAX {tested}; with {jax.__version__} it lacks {loss}", stacklevel=2)
+        warnings.warn(
+            f"jax-pjrt-rust is tested with JAX {tested}; with {jax.__version__} it lacks {loss}", stacklevel=2
+        )

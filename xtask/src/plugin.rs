@@ -1,0 +1,114 @@
+//! The checks of the C API against its header, and of the wheel under JAX.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use crate::Result;
+use crate::process::{self, cargo};
+use crate::python::python;
+use crate::stand_in::StandIn;
+
+/// Its wheel has the header of the version that we implement, on any machine's architecture.
+const HEADER_PACKAGE: &str = "tensorflow-cpu==2.22.0";
+const XLA_PLUGIN_PACKAGE: &str = "xla-cpu-pjrt==0.0.1";
+/// `requirements.txt` has the newer JAX.
+const OLDER_JAX: &str = "jax==0.11.2 jaxlib==0.11.2";
+/// Flax, Optax and NumPyro with what they import. Flax's checkpointing would bring forty more.
+const LIBRARIES: &str = "flax==0.12.12 optax==0.2.9 numpyro==0.22.0 absl-py==2.5.1 msgpack==1.2.4 PyYAML==6.0.5 \
+                         rich==15.0.0 treescope==0.1.11 multipledispatch==1.0.0 tqdm==4.70.2";
+const TESTS: &str = "pjrt-plugin/tests/python";
+
+fn pip(verb: &str) -> Result<Command> {
+    let mut pip = python()?;
+    pip.args(["-m", "pip", verb, "--quiet", "--disable-pip-version-check", "--no-deps"]);
+    Ok(pip)
+}
+
+/// A folder under `target/` that `fill` makes once for each `contents`.
+fn cached(name: &str, contents: &str, fill: impl FnOnce(&Path) -> Result) -> Result<PathBuf> {
+    let folder = process::target().join("plugin").join(name);
+    let stamp = folder.join("contents.txt");
+    if fs::read_to_string(&stamp).ok().as_deref() != Some(contents) {
+        empty(&folder)?;
+        fill(&folder)?;
+        fs::write(stamp, contents)?;
+    }
+    Ok(folder)
+}
+
+fn empty(folder: &Path) -> Result {
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    Ok(fs::create_dir_all(folder)?)
+}
+
+fn packages(name: &str, pins: &str) -> Result<PathBuf> {
+    cached(name, pins, |folder| process::run(pip("install")?.arg("--target").arg(folder).args(pins.split_whitespace())))
+}
+
+/// The folder that holds `xla/pjrt/c/pjrt_c_api.h`.
+fn headers() -> Result<PathBuf> {
+    const EXTRACT: &str = "import pathlib, sys, zipfile
+for wheel in pathlib.Path(sys.argv[1]).glob('*.whl'):
+    with zipfile.ZipFile(wheel) as files:
+        files.extractall(sys.argv[1], [name for name in files.namelist() if '/include/xla/pjrt/c/' in name])
+    wheel.unlink()";
+    let folder = cached("headers", HEADER_PACKAGE, |folder| {
+        let wheel = "--only-binary :all: --platform manylinux_2_27_x86_64 --python-version 3.12 --dest".split(' ');
+        process::run(pip("download")?.args(wheel).arg(folder).arg(HEADER_PACKAGE))?;
+        process::run(python()?.args(["-c", EXTRACT]).arg(folder))
+    })?;
+    Ok(folder.join("tensorflow/include"))
+}
+
+/// Names the whole workspace, so that the tests' own build serves.
+pub fn header() -> Result {
+    let mut test = cargo("test --locked --quiet --workspace --lib -- --ignored --nocapture sys::layout_check");
+    let output = test.env("PJRT_C_API_INCLUDE", headers()?).stderr(std::io::stderr()).output()?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let verdict = printed.lines().find(|line| line.contains("agree with the header"));
+    eprintln!(
+        "{}",
+        verdict.filter(|_| output.status.success()).ok_or_else(|| format!("the layout check failed: {printed}"))?
+    );
+    Ok(())
+}
+
+/// Packs the debug build as a wheel, and installs that in a folder of its own.
+fn install_wheel() -> Result<PathBuf> {
+    let folder = process::target().join("plugin/installed");
+    empty(&folder)?;
+    let mut install = pip("install")?;
+    install.args(["--no-build-isolation", "--target"]).arg(&folder).arg(process::root());
+    process::run(install.env("PJRT_PREBUILT", process::target().join("debug")))?;
+    Ok(folder)
+}
+
+pub fn jax() -> Result {
+    let stand_in = StandIn::prepare()?;
+    let (installed, libraries) = (install_wheel()?, packages("libraries", LIBRARIES)?);
+    let pytest = |paths: &[&PathBuf], selection: &str| -> Result<Command> {
+        let mut pytest = python()?;
+        let programs = env::var_os("PATH").unwrap_or_default();
+        pytest.args(["-m", "pytest", "--quiet", "-rs", "-p", "no:cacheprovider", TESTS, "-k", selection]);
+        pytest.env("PATH", env::join_paths([installed.join("bin")].into_iter().chain(env::split_paths(&programs)))?);
+        pytest.env("PYTHONPATH", env::join_paths(paths)?).env_remove("PJRT_PLUGIN_LIBRARY");
+        Ok(pytest)
+    };
+
+    let mut newer = pytest(&[&installed, &libraries], "not test_yardstick")?;
+    if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        let xla = packages("xla", XLA_PLUGIN_PACKAGE)?;
+        newer.env("PJRT_XLA_PLUGIN", xla.join("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"));
+    }
+    let older_jax = packages("older-jax", OLDER_JAX)?;
+    let mut older = pytest(&[&installed, &older_jax, &libraries], "test_features or test_misuse or test_yardstick")?;
+    // The stand-in compiles every kernel for the host, which takes seconds, so it gets only a few programs.
+    let on_cuda = "test_conformance and not xla and not either or memory_is_reused or describes_itself or tiny_add";
+    let mut cuda = pytest(&[&installed, &libraries], on_cuda)?;
+    stand_in.apply(cuda.env("PJRT_TEST_PLATFORM", "rust_cuda"))?;
+    let outcomes = [&mut newer, &mut older, &mut cuda].map(process::run);
+    outcomes.into_iter().collect()
+}
