@@ -1,0 +1,52 @@
+//! Every kind of kernel against the reference evaluator, on each instruction set in turn.
+
+mod elementwise;
+mod library;
+mod products;
+mod rig;
+mod threads;
+mod tiles;
+
+use libtest_mimic::{Arguments, Trial};
+use pjrt_core::ClientOptions;
+use pjrt_simd::Isa;
+use rig::Rig;
+
+type Test = (&'static str, fn(&Rig));
+
+const TESTS: &[Test] = &[
+    ("unary", elementwise::unary),
+    ("binary", elementwise::binary),
+    ("conversions", elementwise::conversions),
+    ("many_live_values", elementwise::many_live_values),
+    ("movement", tiles::movement),
+    ("reductions", tiles::reductions),
+    ("in_place", tiles::in_place),
+    ("matrices", products::matrices),
+    ("convolutions", products::convolutions),
+    ("sorts", library::sorts),
+    ("scans", library::scans),
+    ("scatters", library::scatters),
+    ("same_bits_for_any_threads", threads::same_bits),
+];
+
+fn main() {
+    let mut trials = Vec::new();
+    for isa in Isa::NAMES {
+        let absent = isa.parse::<Isa>().err();
+        if let Some(reason) = &absent {
+            eprintln!("skipping {isa}: {reason}");
+        }
+        for (jit, mode) in [(true, "generated"), (false, "precompiled")] {
+            for &(name, test) in TESTS {
+                let options = ClientOptions::new().with("cpu_isa", isa).with("cpu_jit", jit).with("cpu_threads", 3);
+                let run = move || {
+                    test(&Rig::new(options));
+                    Ok(())
+                };
+                trials.push(Trial::test(format!("{isa}::{mode}::{name}"), run).with_ignored_flag(absent.is_some()));
+            }
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}

@@ -1,0 +1,65 @@
+//! Sizes on both sides of each block, panel and method of a product.
+
+use crate::rig::{Data, Rig, program, shape};
+
+/// `[batch, m, n, k]`.
+const SIZES: [[usize; 4]; 13] = [
+    [1, 1, 67, 45],
+    [1, 70, 1, 33],
+    [3, 2, 50, 40],
+    [1, 1, 300, 250],
+    [1, 8, 130, 17],
+    [2, 7, 9, 11],
+    [1, 13, 64, 5],
+    [1, 50, 3, 21],
+    [1, 53, 49, 9],
+    [1, 17, 19, 401],
+    [1, 5, 6, 4_200],
+    [1, 14, 1_100, 3],
+    [5, 25, 24, 8],
+];
+
+/// `layout` says, by its bits, which operands are transposed and whether the result is.
+pub fn matrix_product([batch, m, n, k]: [usize; 4], element: &str, layout: usize) -> String {
+    let ordered = |bit: usize, a, b| shape(&if layout >> bit & 1 == 0 { [batch, a, b] } else { [batch, b, a] }, element);
+    let (lhs, rhs, plain) = (ordered(0, m, k), ordered(1, k, n), shape(&[batch, m, n], element));
+    let (order, result) = if layout & 4 == 0 { ([0, 1, 2], [batch, m, n]) } else { ([2, 1, 0], [n, m, batch]) };
+    let result = shape(&result, element);
+    let body = format!(
+        "%p = stablehlo.dot_general %a, %b, batching_dims = [0] x [0], contracting_dims = [{}] x [{}]
+           : (tensor<{lhs}>, tensor<{rhs}>) -> tensor<{plain}>
+         %r = stablehlo.transpose %p, dims = {order:?} : (tensor<{plain}>) -> tensor<{result}>",
+        2 - (layout & 1),
+        1 + (layout >> 1 & 1)
+    );
+    program(&[&lhs, &rhs], &result, &body)
+}
+
+pub fn matrices(rig: &Rig) {
+    for (index, size) in SIZES.into_iter().enumerate() {
+        for layout in 0..8 {
+            rig.check(&matrix_product(size, if (index + layout).is_multiple_of(3) { "f64" } else { "f32" }, layout), Data::Whole);
+        }
+    }
+}
+
+pub fn convolutions(rig: &Rig) {
+    let (last, first) = ("[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]", "[b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1]");
+    let cases = [
+        (last, "pad = [[1, 1], [1, 1]]", 1, ["2x9x8x3", "3x3x3x20", "2x9x8x20"]),
+        (first, "pad = [[1, 1], [1, 1]]", 1, ["2x5x7x19", "9x5x3x3", "2x9x7x19"]),
+        (first, "stride = [2, 2], reverse = [true, false]", 2, ["1x6x11x21", "14x3x3x3", "1x14x5x10"]),
+        (last, "pad = [[2, 1], [-1, 2]], lhs_dilate = [2, 2]", 1, ["1x5x6x7", "3x2x7x16", "1x10x11x16"]),
+        (last, "rhs_dilate = [2, 1]", 24, ["2x9x8x24", "3x3x1x24", "2x5x6x24"]),
+        ("[f, 0, 1, b]x[i, 0, 1, o]->[0, 1, b, f]", "pad = [[1, 1], [1, 1]]", 1, ["2x6x6x5", "2x6x6x50", "3x3x5x50"]),
+    ];
+    for (layout, window, groups, dims) in cases {
+        let [input, kernel, result] = dims.map(|dims| format!("{dims}xf32"));
+        let body = format!(
+            "%r = stablehlo.convolution(%a, %b) dim_numbers = {layout}, window = {{{window}}}
+               {{feature_group_count = {groups} : i64, batch_group_count = 1 : i64}}
+               : (tensor<{input}>, tensor<{kernel}>) -> tensor<{result}>"
+        );
+        rig.check(&program(&[&input, &kernel], &result, &body), Data::Whole);
+    }
+}

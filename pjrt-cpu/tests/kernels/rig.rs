@@ -1,0 +1,116 @@
+//! Runs a program on a client and on the reference evaluator.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use pjrt_core::{Client, ClientOptions, CompileOptions, ElementType, Shape};
+use pjrt_stablehlo::ir::{Literal, Module};
+use pjrt_stablehlo::number::{float_from_bits, float_to_bits};
+use pjrt_stablehlo::{evaluate, read, selfcheck};
+
+/// The reference results of each program, which all instruction sets share.
+static EXPECTED: LazyLock<Mutex<HashMap<String, Vec<Literal>>>> = LazyLock::new(Mutex::default);
+
+/// What the arguments hold.
+#[derive(Clone, Copy)]
+pub enum Data {
+    /// Small integers, so that sums are exact in any order.
+    Whole,
+    /// Values at which ops change their behaviour.
+    Edges,
+    /// Fractions, so that sums depend on their order.
+    Fractions,
+}
+
+pub struct Rig {
+    pub options: ClientOptions,
+    client: Arc<dyn Client>,
+}
+
+/// A function whose parameters are `%a`, `%b` and so on, and which returns `%r`.
+pub fn program(parameters: &[&str], result: &str, body: &str) -> String {
+    let parameters: Vec<_> = parameters.iter().zip('a'..).map(|(shape, name)| format!("%{name}: tensor<{shape}>")).collect();
+    format!("func.func @main({}) -> tensor<{result}> {{\n{body}\nreturn %r : tensor<{result}>\n}}", parameters.join(", "))
+}
+
+/// A region that applies one op to two scalars.
+pub fn region(op: &str, element: &str) -> String {
+    let scalar = format!("tensor<{element}>");
+    format!("({{ ^bb0(%p: {scalar}, %q: {scalar}): %s = stablehlo.{op} %p, %q : {scalar}\n stablehlo.return %s : {scalar} }})")
+}
+
+/// Such as `2x3xf32`.
+pub fn shape(dims: &[usize], element: &str) -> String {
+    dims.iter().map(|dim| format!("{dim}x")).collect::<String>() + element
+}
+
+impl Rig {
+    pub fn new(options: ClientOptions) -> Self {
+        Self { client: pjrt_cpu::client(&options).unwrap(), options }
+    }
+
+    pub fn run(&self, text: &str, data: Data) -> Vec<Literal> {
+        let (module, arguments) = prepare(text, data);
+        let results = selfcheck::run(&*self.client, &CompileOptions::default(), &module, &arguments);
+        results.unwrap_or_else(|error| panic!("{error}\n{text}"))
+    }
+
+    /// Every element must have the reference's bits, or be a NaN where that is.
+    pub fn check(&self, text: &str, data: Data) {
+        let known = EXPECTED.lock().unwrap().get(text).cloned();
+        let expected = known.unwrap_or_else(|| {
+            let (module, arguments) = prepare(text, data);
+            evaluate(&module, "main", &arguments).unwrap()
+        });
+        EXPECTED.lock().unwrap().insert(text.to_owned(), expected.clone());
+        for (result, (ours, theirs)) in self.run(text, data).iter().zip(&expected).enumerate() {
+            let element = ours.shape().element();
+            let is_nan = |bits| element.is_float() && float_from_bits(element, bits).is_nan();
+            for at in 0..ours.shape().element_count() {
+                let [a, b] = [ours, theirs].map(|side| side.element_bytes(at).iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)));
+                assert!(a == b || is_nan(a) && is_nan(b), "result {result}, element {at}: {a:#x}, not {b:#x}\n{text}");
+            }
+        }
+    }
+}
+
+fn prepare(text: &str, data: Data) -> (Module, Vec<Literal>) {
+    let module = read(text.as_bytes(), None).unwrap_or_else(|error| panic!("{error}\n{text}"));
+    let main = module.entry().unwrap();
+    let shapes = main.body.parameters.iter().map(|&parameter| main.type_of(parameter).shape().unwrap());
+    let arguments = shapes.enumerate().map(|(position, shape)| argument(shape, position, data)).collect();
+    (module, arguments)
+}
+
+/// The number of edge values. Two arguments of its square hold every pair.
+pub const EDGES: usize = 19;
+
+fn argument(shape: &Shape, position: usize, data: Data) -> Literal {
+    let element = shape.element();
+    let number = |value: f64| if element.is_float() { float_to_bits(element, value) } else { value as i64 as u64 };
+    let bits = |at: usize| {
+        let hash = ((at * at + 7 * at + 1000 * position + 1) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+        match data {
+            _ if element == ElementType::Pred => hash & 1,
+            Data::Whole => number((hash % 13) as f64 - 4.0),
+            Data::Fractions => number(hash as f64 / f64::from(1 << 20) - 4.0),
+            Data::Edges => edge(element, (if position == 1 { at / EDGES } else { at + at / EDGES * position }) % EDGES),
+        }
+    };
+    let bytes = (0..shape.element_count()).flat_map(|at| bits(at).to_le_bytes().into_iter().take(element.host_bytes()));
+    Literal::new(shape.clone(), bytes.collect()).unwrap()
+}
+
+fn edge(element: ElementType, index: usize) -> u64 {
+    const FLOATS: [f64; EDGES] = [
+        0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 1.00390625, 255.9, -129.0, 65520.0, 2147483648.0, -2147483904.0, 1e19, 1e-40, 6e-8,
+        f64::INFINITY, f64::NEG_INFINITY, f64::NAN,
+    ];
+    const INTEGERS: [i64; EDGES - 2] = [0, 1, -1, 2, -3, 7, 8, 15, 16, 31, 32, 33, 63, 64, 200, 0x0100_0001, -0x1234_5678_9abc];
+    let sign = 1u64 << (element.bits() - 1);
+    match INTEGERS.get(index) {
+        _ if element.is_float() => float_to_bits(element, FLOATS[index]),
+        Some(&value) => value as u64,
+        None => sign - (index - INTEGERS.len()) as u64,
+    }
+}

@@ -1,0 +1,26 @@
+//! Programs large enough to be shared out, whose sums would show any change of order.
+
+use crate::library::row_scatter;
+use crate::products::matrix_product;
+use crate::rig::{Data, Rig, program, region};
+
+pub fn same_bits(rig: &Rig) {
+    let sum = |dimensions: &str, result: &str| {
+        let body = format!(
+            "%z = stablehlo.constant dense<0.0> : tensor<f32>
+             %t = stablehlo.sine %a : tensor<450x700xf32>
+             %r = stablehlo.reduce(%t init: %z) applies stablehlo.add across dimensions = {dimensions}
+               : (tensor<450x700xf32>, tensor<f32>) -> tensor<{result}>"
+        );
+        program(&["450x700xf32"], result, &body)
+    };
+    let mut programs = vec![sum("[0]", "700xf32"), sum("[1]", "450xf32"), sum("[0, 1]", "f32"), row_scatter(2_000, [3, 40], &region("add", "f32"))];
+    for size in [[1, 150, 170, 420], [1, 1, 1_003, 300], [1, 9, 20, 9_000], [7, 30, 40, 50]] {
+        programs.extend([0, 3].map(|layout| matrix_product(size, "f32", layout)));
+    }
+    let others = [1, 2, 7].map(|threads| Rig::new(rig.options.clone().with("cpu_threads", threads)));
+    for text in programs {
+        let expected = rig.run(&text, Data::Fractions);
+        others.iter().for_each(|other| assert!(other.run(&text, Data::Fractions) == expected, "{:?}\n{text}", other.options));
+    }
+}
