@@ -15,7 +15,10 @@ use crate::memory::{Context, Location};
 use crate::step::{Compiler, Leaf};
 
 /// The windows that are picked out at a time.
-const BATCH: usize = 256;
+const BATCH: usize = 512;
+/// How many rows ahead memory is asked for, and how much of each.
+const PREFETCH_ROWS: usize = 12;
+const PREFETCH_BYTES: usize = 256;
 /// Rows of at least this many adjacent elements go through a vector routine.
 const VECTOR_LENGTH: usize = 8;
 
@@ -130,15 +133,23 @@ impl Scattering {
             stride: 0,
         };
         let (columns, bytes) = (self.row_length, self.row_length * self.element_bytes);
+        let with_prefetch = rows.iter().enumerate().map(|(index, row)| {
+            for array in 0..2 {
+                let ahead = at(array, &rows[(index + PREFETCH_ROWS).min(rows.len() - 1)]).start;
+                (0..bytes.min(PREFETCH_BYTES))
+                    .step_by(64)
+                    .for_each(|byte| pjrt_simd::prefetch(ahead.wrapping_add(byte)));
+            }
+            (at(0, row), at(1, row))
+        });
         // SAFETY: the caller passes rows that lie within the arrays, and targets are apart from updates.
         unsafe {
             match self.method {
-                Method::Assign => {
-                    rows.iter().for_each(|row| at(0, row).start.copy_from_nonoverlapping(at(1, row).start, bytes))
+                Method::Assign => with_prefetch
+                    .for_each(|(target, update)| target.start.copy_from_nonoverlapping(update.start, bytes)),
+                Method::Combine(routine) => {
+                    with_prefetch.for_each(|(totals, input)| routine(&Reduction { totals, input, rows: 1, columns }))
                 }
-                Method::Combine(routine) => rows
-                    .iter()
-                    .for_each(|row| routine(&Reduction { totals: at(0, row), input: at(1, row), rows: 1, columns })),
                 Method::Native(entry) => {
                     _ = context.call(entry, arrays.as_ptr(), [rows.as_ptr().expose_provenance(), rows.len(), 0])
                 }

@@ -141,8 +141,8 @@ macro_rules! float {
             Op::Log => function!(|a: $t| -> $t { math::log(a) }),
             Op::Log2 => function!(|a: $t| -> $t { math::log2(a) }),
             Op::Log1p => function!(|a: $t| -> $t { math::log1p(a) }),
-            Op::Sin => function!(|a: $t| -> $t { math::sin(a) } unless math::is_huge_angle(a) => f64::from(a).sin() as $t),
-            Op::Cos => function!(|a: $t| -> $t { math::cos(a) } unless math::is_huge_angle(a) => f64::from(a).cos() as $t),
+            Op::Sin => function!(|a: $t| -> $t { math::sin(a) } alone { math::sin_alone(a) } unless math::is_huge_angle(a) => f64::from(a).sin() as $t),
+            Op::Cos => function!(|a: $t| -> $t { math::cos(a) } alone { math::cos_alone(a) } unless math::is_huge_angle(a) => f64::from(a).cos() as $t),
             Op::Cbrt => function!(scalar |a: $t| -> $t { libm::cbrt(a.into()) as $t }),
             Op::Erfc => function!(scalar |a: $t| -> $t { libm::erfc(a.into()) as $t }),
             Op::Lgamma => function!(scalar |a: $t| -> $t { libm::lgamma(a.into()) as $t }),
@@ -154,6 +154,7 @@ macro_rules! float {
 
 fn arithmetic<T: Target>(op: Op, scalar: Scalar) -> Option<Elementwise> {
     Some(match scalar {
+        Scalar::I32 | Scalar::U32 if matches!(op, Op::Div | Op::Rem) => division::<T>(op, scalar),
         Scalar::I32 => integer!(op, i32, return arithmetic::<T>(op, Scalar::U32)),
         Scalar::I64 => integer!(op, i64, return arithmetic::<T>(op, Scalar::U64)),
         Scalar::U32 => unsigned!(op, u32),
@@ -182,4 +183,20 @@ fn special_f64<T: Target>(op: Op) -> Option<Elementwise> {
         Op::Pow => function!(scalar |a: f64, b: f64| -> f64 { a.powf(b) }),
         _ => return None,
     })
+}
+
+/// No instruction set divides vectors of integers, but an `f64` quotient of 32-bit ones truncates to the right value.
+#[rustfmt::skip]
+fn division<T: Target>(op: Op, scalar: Scalar) -> Elementwise {
+    #[inline(always)]
+    fn quotient(a: f64, b: f64) -> u32 {
+        // After the addition the integer stands in the low bits.
+        if b == 0.0 { !0 } else { ((a / b).trunc() + (3u64 << 51) as f64).to_bits() as u32 }
+    }
+    match (op, scalar) {
+        (Op::Div, Scalar::I32) => function!(|a: i32, b: i32| -> u32 { quotient(a.into(), b.into()) }),
+        (Op::Div, _) => function!(|a: u32, b: u32| -> u32 { quotient(a.into(), b.into()) }),
+        (_, Scalar::I32) => function!(|a: i32, b: i32| -> i32 { a.minus(b.times(quotient(a.into(), b.into()) as i32)) }),
+        _ => function!(|a: u32, b: u32| -> u32 { a.minus(b.times(quotient(a.into(), b.into()))) }),
+    }
 }

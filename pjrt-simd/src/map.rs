@@ -18,7 +18,7 @@ pub struct Input {
     pub repeats: bool,
 }
 
-/// The arguments of an element-wise routine. An input may be the output, but may not overlap it otherwise.
+/// The arguments of an element-wise routine. No row of the output overlaps the same row of an input.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Map {
@@ -33,13 +33,13 @@ pub struct Map {
 pub struct Elementwise {
     /// Over a tile.
     pub map: Entry<Map>,
-    /// From the bits of up to three scalars to the bits of the result.
-    pub call: unsafe extern "C" fn(u64, u64, u64) -> u64,
+    /// The address of a C function of scalars. A `Pred` is a `u8`, and a 16-bit float a `u16`.
+    pub call: usize,
 }
 
 impl Elementwise {
     pub(crate) fn of<T: Target, F: Function>() -> Self {
-        Self { map: T::enter::<Mapping<F>>, call: T::call::<F> }
+        Self { map: T::enter::<Mapping<F>>, call: (T::call::<F> as *const ()).expose_provenance() }
     }
 }
 
@@ -54,6 +54,12 @@ pub trait Function {
     /// Free of branches and calls, and right unless the operands are [rare](Self::is_rare).
     fn quick(a: Self::A, b: Self::B, c: Self::C) -> Self::Out;
 
+    /// The same bits as `quick`, for when there is one element and branches can shorten the wait for it.
+    #[inline(always)]
+    fn alone(a: Self::A, b: Self::B, c: Self::C) -> Self::Out {
+        Self::quick(a, b, c)
+    }
+
     #[inline(always)]
     fn is_rare(_: Self::A, _: Self::B) -> bool {
         false
@@ -67,13 +73,8 @@ pub trait Function {
 }
 
 #[inline(always)]
-fn apply<F: Function>(a: F::A, b: F::B, c: F::C) -> F::Out {
-    if F::is_rare(a, b) { F::careful(a, b) } else { F::quick(a, b, c) }
-}
-
-#[inline(always)]
-pub fn apply_to_bits<F: Function>(a: u64, b: u64, c: u64) -> u64 {
-    apply::<F>(Lane::from_word(a), Lane::from_word(b), Lane::from_word(c)).to_word()
+pub fn apply<F: Function>(a: F::A, b: F::B, c: F::C) -> F::Out {
+    if F::is_rare(a, b) { F::careful(a, b) } else { F::alone(a, b, c) }
 }
 
 /// Walks one row of an input. One that repeats stays on a chunk of copies.
@@ -91,6 +92,11 @@ impl<E: Lane> Cursor<E> {
         }
         // SAFETY: a row has an element.
         Self { next: copies.write([unsafe { next.read() }; CHUNK]).as_ptr(), step: 0 }
+    }
+
+    #[inline(always)]
+    fn go_back(&mut self, count: usize) {
+        self.next = self.next.wrapping_sub(self.step * count);
     }
 
     #[inline(always)]
@@ -137,6 +143,14 @@ impl<F: Function> Routine for Mapping<F> {
                 while F::VECTORISES && left >= CHUNK {
                     out.cast::<[F::Out; CHUNK]>().write(apply_to_chunk::<F, CHUNK>(a.take(), b.take(), c.take()));
                     (out, left) = (out.add(CHUNK), left - CHUNK);
+                    // A last chunk that overlaps the one before it is quicker than single elements.
+                    if (2..CHUNK).contains(&left) {
+                        let again = CHUNK - left;
+                        (out, left) = (out.sub(again), CHUNK);
+                        a.go_back(again);
+                        b.go_back(again);
+                        c.go_back(again);
+                    }
                 }
                 for column in 0..left {
                     // Volatile, so that no code is spent on vectorising this remainder.
@@ -156,7 +170,7 @@ macro_rules! function {
         $crate::map::function!($($mode)? |$a: $ta, $b: $tb, _c: ()| -> $out { $body } $($rest)*)
     };
     ($($mode:ident)? |$a:ident: $ta:ty, $b:ident: $tb:ty, $c:ident: $tc:ty| -> $out:ty { $body:expr }
-        $(unless $rare:expr => $careful:expr)?) => {{
+        $(alone { $alone:expr })? $(unless $rare:expr => $careful:expr)?) => {{
         struct Closure;
 
         impl $crate::map::Function for Closure {
@@ -170,6 +184,11 @@ macro_rules! function {
             fn quick($a: $ta, $b: $tb, $c: $tc) -> $out {
                 $body
             }
+
+            $(#[inline(always)]
+            fn alone($a: $ta, $b: $tb, $c: $tc) -> $out {
+                $alone
+            })?
 
             $(#[inline(always)]
             fn is_rare($a: $ta, $b: $tb) -> bool {

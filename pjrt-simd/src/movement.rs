@@ -195,8 +195,8 @@ impl<E: Lane, I: Copy + Into<i64>> Routine for Gathering<E, I> {
                 if index_repeats {
                     let ahead = (row + PREFETCH_ROWS).min(tile.rows - 1);
                     let next = tile.from.row::<u8>(ahead).wrapping_offset(offset(ahead, 0));
-                    T::prefetch(next);
-                    T::prefetch(next.wrapping_add(64));
+                    crate::prefetch(next);
+                    crate::prefetch(next.wrapping_add(64));
                     copy_row(
                         out,
                         size_of::<E>() as isize,

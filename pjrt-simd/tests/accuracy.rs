@@ -1,5 +1,7 @@
 //! The elementary functions, on every instruction set, against the `libm` crate in double precision.
 
+use std::mem::transmute;
+
 use pjrt_scalar::{Op, Scalar};
 use pjrt_simd::{Input, Isa, Map, Rows, elementwise};
 
@@ -59,6 +61,22 @@ fn map(isa: Isa, op: Op, scalar: Scalar, operands: [&[u64]; 2]) -> Vec<u64> {
     (0..SAMPLES).map(|i| memory[2][i * size / 8] >> (i * size % 8 * 8) & scalar.mask()).collect()
 }
 
+fn call_scalar(address: usize, scalar: Scalar, x: u64, y: u64) -> u64 {
+    type Of<F> = extern "C" fn(F, F) -> F;
+    let function = std::ptr::with_exposed_provenance::<()>(address);
+    // SAFETY: it is a C function of one or two floats of that type, and a spare one in a register does no harm.
+    unsafe {
+        match scalar {
+            Scalar::F32 => {
+                transmute::<*const (), Of<f32>>(function)(f32::from_bits(x as u32), f32::from_bits(y as u32))
+                    .to_bits()
+                    .into()
+            }
+            _ => transmute::<*const (), Of<f64>>(function)(f64::from_bits(x), f64::from_bits(y)).to_bits(),
+        }
+    }
+}
+
 #[test]
 fn elementary_functions_are_within_three_ulps_with_the_same_bits_everywhere() {
     for scalar in [Scalar::F32, Scalar::F64] {
@@ -70,8 +88,7 @@ fn elementary_functions_are_within_three_ulps_with_the_same_bits_everywhere() {
             for i in 0..SAMPLES {
                 let (x, y) = (scalar.float(xs[i]), scalar.float(ys[i]));
                 let expected = reference(x, y);
-                // SAFETY: the processor has the instruction set.
-                let alone = unsafe { call(xs[i], ys[i], 0) };
+                let alone = call_scalar(call, scalar, xs[i], ys[i]);
                 for (isa, results) in &results {
                     let got = scalar.float(results[i]);
                     let is_close = results[i] == alone && alone.abs_diff(scalar.float_bits(expected)) <= MAX_ULPS;

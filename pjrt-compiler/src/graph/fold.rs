@@ -43,6 +43,12 @@ fn with_constant(op: Op, value: Value<'_>, bits: u64) -> Option<Value<'_>> {
             let divisor = scalar.float(bits);
             (divisor.to_bits() << 12 == 0 && (1e-30..1e30).contains(&divisor.abs())).then(|| value * divisor.recip())
         }
+        Op::Div | Op::Rem if !scalar.is_float() && bits.is_power_of_two() && scalar.integer(bits) > 0 => {
+            // Rounding towards zero means rounding a negative number up.
+            let below = bits as i64 - 1;
+            let raised = if scalar.is_signed() { value.lt(0).select(value + below, value) } else { value };
+            Some(if op == Op::Div { raised >> i64::from(bits.ilog2()) } else { value - (raised & !below) })
+        }
         Op::Pow if scalar.float(bits) == 2.0 => Some(value * value),
         _ => (op.identity(scalar) == Some(bits)).then_some(value),
     }

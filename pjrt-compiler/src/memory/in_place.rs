@@ -122,19 +122,35 @@ impl Binder<'_> {
             })
     }
 
-    /// Moves the remaining results. One that lies in another's destination goes through a temporary.
+    /// Moves the remaining results, each before its place is overwritten. Only a cycle needs a temporary.
     fn final_copies(&mut self, moves: &[(BufferId, BufferId)]) -> Vec<Step> {
         let mut moves: Vec<_> =
             moves.iter().map(|&(from, to)| (self.buffers.root(from), self.buffers.root(to))).collect();
         moves.retain(|&(from, to)| from != to && self.buffers.bytes(to) > 0);
-        let overwritten: FxHashSet<BufferId> = moves.iter().map(|&(_, to)| to).collect();
-        let mut steps = Vec::new();
-        for (from, _) in moves.iter_mut().filter(|(from, _)| overwritten.contains(from)) {
-            let staged = self.buffers.add(self.buffers.bytes(*from), None);
-            steps.push(self.copy(*from, staged));
-            *from = staged;
+        let sources: FxHashMap<BufferId, BufferId> = moves.iter().map(|&(from, to)| (to, from)).collect();
+        let mut readers = FxHashMap::<BufferId, usize>::default();
+        moves.iter().for_each(|&(from, _)| *readers.entry(from).or_default() += 1);
+        let (mut steps, mut done) = (Vec::new(), FxHashSet::default());
+        for &(_, mut to) in &moves {
+            while let Some(&from) =
+                sources.get(&to).filter(|_| readers.get(&to).is_none_or(|&left| left == 0) && done.insert(to))
+            {
+                steps.push(self.copy(from, to));
+                readers.entry(from).and_modify(|left| *left -= 1);
+                to = from;
+            }
         }
-        steps.extend(moves.iter().map(|&(from, to)| self.copy(from, to)));
+        for &(_, first) in &moves {
+            if done.insert(first) {
+                let (staged, mut to) = (self.buffers.add(self.buffers.bytes(first), None), first);
+                steps.push(self.copy(first, staged));
+                while done.insert(sources[&to]) {
+                    steps.push(self.copy(sources[&to], to));
+                    to = sources[&to];
+                }
+                steps.push(self.copy(staged, to));
+            }
+        }
         steps
     }
 }

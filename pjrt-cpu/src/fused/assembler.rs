@@ -50,9 +50,11 @@ pub enum Scalar {
 
 #[derive(Clone, Copy)]
 pub enum Condition {
+    Zero = 0x84,
     NotZero = 0x85,
     AtMost = 0x86,
     Above = 0x87,
+    Negative = 0x88,
 }
 
 #[derive(Default)]

@@ -30,7 +30,8 @@ pub fn generate(run: &Run, lengths: [usize; 2], code: &mut CodeBuilder) -> (Entr
         }
     }
     let row_start = take(&mut block.instructions);
-    let loops = column_loops(&mut block, run, &repeated, lengths);
+    let overlaps = run.last_outputs.is_empty();
+    let loops = column_loops(&mut block, run, &repeated, lengths, overlaps);
 
     let mut assembler = Assembler::default();
     block.constants.iter().for_each(|pattern| assembler.bytes.extend([pattern.to_le_bytes(); 4].as_flattened()));
@@ -59,6 +60,10 @@ pub fn generate(run: &Run, lengths: [usize; 2], code: &mut CodeBuilder) -> (Entr
     encoder.encode(&row_start);
     encoder.assembler.scalar(Scalar::Xor, RCX, Operand::Register(RCX));
     for (columns, body) in &loops {
+        if *columns == LANES && overlaps {
+            encode_overlapping(&mut encoder, body);
+            continue;
+        }
         let skip = jump_on_columns_left(encoder.assembler, *columns, Condition::Above);
         encoder.encode(body);
         encoder.assembler.add_immediate(RCX, *columns as i8);
@@ -76,6 +81,26 @@ pub fn generate(run: &Run, lengths: [usize; 2], code: &mut CodeBuilder) -> (Entr
     (code.add(&assembler.bytes, start), scratch_bytes)
 }
 
+/// The loop over single vectors, where the last is moved back to end with the row. Shorter rows skip it.
+fn encode_overlapping(encoder: &mut Encoder, body: &[Instruction]) {
+    encoder.assembler.scalar(Scalar::Load, RAX, Operand::Register(RDX));
+    encoder.assembler.add_immediate(RAX, -(LANES as i8));
+    let is_short = encoder.assembler.jump_if(Condition::Negative);
+    encoder.assembler.scalar(Scalar::Compare, RCX, Operand::Register(RDX));
+    let is_done = encoder.assembler.jump_if(Condition::Zero);
+    let fits = jump_on_columns_left(encoder.assembler, LANES, Condition::AtMost);
+    encoder.assembler.scalar(Scalar::Load, RCX, Operand::Register(RDX));
+    encoder.assembler.add_immediate(RCX, -(LANES as i8));
+    encoder.assembler.aim(fits, encoder.assembler.bytes.len());
+    encoder.encode(body);
+    encoder.assembler.add_immediate(RCX, LANES as i8);
+    encoder.assembler.scalar(Scalar::Compare, RCX, Operand::Register(RDX));
+    let end = encoder.assembler.jump_if(Condition::NotZero);
+    for (jump, target) in [(end, is_done), (is_short, end), (is_done, end)] {
+        encoder.assembler.aim(jump, target);
+    }
+}
+
 /// Compares the end of the next `columns` with the end of the row.
 fn jump_on_columns_left(assembler: &mut Assembler, columns: usize, condition: Condition) -> usize {
     assembler.scalar(Scalar::Address, RAX, Operand::at(RCX, columns));
@@ -83,16 +108,19 @@ fn jump_on_columns_left(assembler: &mut Assembler, columns: usize, condition: Co
     assembler.jump_if(condition)
 }
 
-/// The loops that rows of those lengths need, each with the columns of one turn.
+/// The loops that rows of those lengths need, each with the columns of one turn. With `overlaps`, columns may be done twice.
 fn column_loops(
     block: &mut Block,
     run: &Run,
     repeated: &[Option<Source>],
-    mut lengths: [usize; 2],
+    lengths: [usize; 2],
+    overlaps: bool,
 ) -> Vec<(usize, Vec<Instruction>)> {
-    let mut loops = Vec::new();
+    let (mut loops, mut left) = (Vec::new(), lengths);
     for columns in [2 * LANES, LANES, 1] {
-        if lengths.iter().all(|&length| length < columns) {
+        let is_covered = |row: usize| overlaps && lengths[row] >= LANES && left[row] > 0;
+        if (0..2).all(|row| if is_covered(row) { left[row] < columns && columns != LANES } else { left[row] < columns })
+        {
             continue;
         }
         let mut instructions = body(block, run, repeated, 0, columns > 1);
@@ -104,7 +132,7 @@ fn column_loops(
             instructions = instructions.into_iter().zip(second).flat_map(<[_; 2]>::from).collect();
         }
         loops.push((columns, instructions));
-        lengths = lengths.map(|length| length % columns);
+        left = [0, 1].map(|row| if columns == LANES && is_covered(row) { 0 } else { left[row] % columns });
     }
     loops
 }

@@ -202,7 +202,9 @@ impl<'a> Model<'a> {
     fn cycles(&self, row: Side, column: Side) -> f64 {
         let Some((column, columns)) = column else { return 0.0 };
         let (kernel, row_axis, rows) = (self.kernel, row.map(|side| side.0), row.map_or(1.0, |side| side.1 as f64));
-        let (tail, columns) = ((columns % 8) as f64, columns as f64);
+        // A row of at least a vector ends with one that overlaps, which costs as much as one odd element.
+        let (odd, tail) = ((columns % 8) as f64, if columns < 8 { columns } else { (columns % 8).min(1) } as f64);
+        let columns = columns as f64;
         let share = |axes| {
             [1.0 / (rows * columns), 1.0 / columns, 1.0 / rows, 1.0][span(row_axis, Some(column), axes) as usize]
         };
@@ -229,7 +231,11 @@ impl<'a> Model<'a> {
         let inner_points = [row_axis.map(|row| (row, rows)), Some((column, columns))].into_iter().flatten();
         let inner_points: f64 = inner_points.filter(|side| side.0 >= kernel.outer).map(|side| side.1).product();
         cycles += self.reductions as f64
-            * if column >= kernel.outer { 0.1 + (25.0 + 3.0 * tail) / columns } else { 0.1 + 0.15 / inner_points };
+            * if column >= kernel.outer {
+                0.1 + (25.0 + 3.0 * odd) / columns
+            } else {
+                0.1 + 0.15 / inner_points + odd / columns
+            };
         let is_recomputed =
             self.reductions > 1 && inner_points < kernel.extents[kernel.outer..].iter().map(|&n| n as f64).product();
         if is_recomputed { cycles + arithmetic } else { cycles }

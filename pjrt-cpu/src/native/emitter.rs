@@ -1,7 +1,7 @@
 //! Memory accesses and loops in a function that is being built.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{BlockArg, InstBuilder, MemFlagsData, SigRef, Type, Value, types};
+use cranelift_codegen::ir::{BlockArg, InstBuilder, MemFlagsData, Type, Value, types};
 use cranelift_frontend::FunctionBuilder;
 use pjrt_compiler::plan::Scalar;
 use pjrt_simd::Isa;
@@ -11,8 +11,6 @@ pub struct Emitter<'f> {
     pub isa: Isa,
     /// The function's first parameter.
     pub table: Value,
-    /// The signature of a precompiled scalar routine.
-    pub routine: SigRef,
 }
 
 /// A `Pred` is a byte that is 0 or 1, and a 16-bit float is its bits.

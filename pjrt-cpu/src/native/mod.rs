@@ -52,19 +52,19 @@ impl Generator {
             Some(machine) => machine,
             None => self.machine.insert(host_machine()?),
         };
-        let words = |count| Signature {
-            params: vec![AbiParam::new(types::I64); count],
+        let words = Signature {
+            params: vec![AbiParam::new(types::I64); 4],
             returns: vec![AbiParam::new(types::I64)],
             call_conv: machine.default_call_conv(),
         };
         let (mut function, mut workspace) =
-            (ir::Function::with_name_signature(UserFuncName::default(), words(4)), FunctionBuilderContext::new());
+            (ir::Function::with_name_signature(UserFuncName::default(), words), FunctionBuilderContext::new());
         let mut builder = FunctionBuilder::new(&mut function, &mut workspace);
         let start = builder.create_block();
         builder.append_block_params_for_function_params(start);
         builder.switch_to_block(start);
         let [table, a, b, c] = std::array::from_fn(|i| builder.block_params(start)[i]);
-        let mut emitter = Emitter { routine: builder.import_signature(words(3)), builder, isa: self.isa, table };
+        let mut emitter = Emitter { builder, isa: self.isa, table };
 
         let result = body(&mut emitter, [a, b, c]).unwrap_or_else(|| emitter.word(0));
         emitter.builder.ins().return_(&[result]);

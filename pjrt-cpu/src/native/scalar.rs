@@ -2,7 +2,7 @@
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
-use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Type, Value, types};
+use cranelift_codegen::ir::{AbiParam, InstBuilder, InstructionData, MemFlagsData, Signature, Type, Value};
 use pjrt_compiler::plan::{ExprKind, Function, Op, Scalar};
 use smallvec::SmallVec;
 
@@ -67,16 +67,15 @@ impl Emitter<'_> {
     fn call_routine(&mut self, op: Op, scalar: Scalar, result: Scalar, operands: &[Value]) -> Value {
         let routine =
             pjrt_simd::elementwise(self.isa, op, scalar, result).expect("a routine for every op of a plan").call;
-        let mut words = SmallVec::<[Value; 3]>::new();
-        for &operand in operands {
-            let bits = self.reinterpret(operand, bits_type(scalar));
-            words.push(self.resize(bits, types::I64, false));
-        }
-        words.resize(3, words[0]);
-        let address = self.word(routine as usize as i64);
-        let call = self.builder.ins().call_indirect(self.routine, address, &words);
-        let bits = self.resize(self.builder.inst_results(call)[0], bits_type(result), false);
-        self.reinterpret(bits, machine_type(result))
+        let parameter = |own: Type| if own.bits() < 32 { AbiParam::new(own).uext() } else { AbiParam::new(own) };
+        let signature = Signature {
+            params: operands.iter().map(|&operand| parameter(self.builder.func.dfg.value_type(operand))).collect(),
+            returns: vec![AbiParam::new(machine_type(result))],
+            call_conv: self.builder.func.signature.call_conv,
+        };
+        let (signature, address) = (self.builder.import_signature(signature), self.word(routine as i64));
+        let call = self.builder.ins().call_indirect(signature, address, operands);
+        self.builder.inst_results(call)[0]
     }
 
     fn convert(&mut self, from: Scalar, to: Scalar, value: Value) -> Option<Value> {
@@ -120,8 +119,10 @@ impl Emitter<'_> {
 
     fn integer(&mut self, op: Op, scalar: Scalar, a: Value, b: Value) -> Option<Value> {
         let signed = scalar.is_signed();
-        if matches!(op, Op::Shl | Op::Shr) {
-            return Some(self.shift(op, scalar, a, b));
+        match op {
+            Op::Shl | Op::Shr => return Some(self.shift(op, scalar, a, b)),
+            Op::Div | Op::Rem => return Some(self.divide(op, scalar, a, b)),
+            _ => {}
         }
         let ins = self.builder.ins();
         Some(match op {
@@ -149,15 +150,46 @@ impl Emitter<'_> {
         })
     }
 
+    fn known_integer(&self, value: Value) -> Option<i64> {
+        let graph = &self.builder.func.dfg;
+        match graph.insts[graph.value_def(value).inst()?] {
+            InstructionData::UnaryImm { imm, .. } => Some(imm.bits()),
+            _ => None,
+        }
+    }
+
+    /// The machine traps on a divisor of 0, and may on one of -1.
+    fn divide(&mut self, op: Op, scalar: Scalar, a: Value, b: Value) -> Value {
+        let [zero, one, ones] = [0, 1, u64::MAX].map(|bits| self.constant(scalar, bits));
+        let by_zero = self.builder.ins().icmp(IntCC::Equal, b, zero);
+        let mut pair = [a, self.builder.ins().select(by_zero, one, b)];
+        if scalar.is_signed() {
+            let (by_minus_one, negated) = (self.builder.ins().icmp(IntCC::Equal, b, ones), self.builder.ins().ineg(a));
+            pair =
+                [(negated, pair[0]), (one, pair[1])].map(|(yes, no)| self.builder.ins().select(by_minus_one, yes, no));
+        }
+        let result = match (op, scalar.is_signed()) {
+            (Op::Div, true) => self.builder.ins().sdiv(pair[0], pair[1]),
+            (Op::Div, false) => self.builder.ins().udiv(pair[0], pair[1]),
+            (_, true) => self.builder.ins().srem(pair[0], pair[1]),
+            (_, false) => self.builder.ins().urem(pair[0], pair[1]),
+        };
+        self.builder.ins().select(by_zero, if op == Op::Div { ones } else { a }, result)
+    }
+
     /// The machine takes a count modulo the width.
     fn shift(&mut self, op: Op, scalar: Scalar, value: Value, count: Value) -> Value {
+        let is_short = self.known_integer(count).is_some_and(|count| (0..scalar.bits().into()).contains(&count));
         let longest = self.constant(scalar, u64::from(scalar.bits() - 1));
         if op == Op::Shr && scalar.is_signed() {
-            let count = self.builder.ins().umin(count, longest);
+            let count = if is_short { count } else { self.builder.ins().umin(count, longest) };
             return self.builder.ins().sshr(value, count);
         }
         let shifted =
             if op == Op::Shl { self.builder.ins().ishl(value, count) } else { self.builder.ins().ushr(value, count) };
+        if is_short {
+            return shifted;
+        }
         let (is_short, zero) =
             (self.builder.ins().icmp(IntCC::UnsignedLessThanOrEqual, count, longest), self.constant(scalar, 0));
         self.builder.ins().select(is_short, shifted, zero)

@@ -16,6 +16,9 @@ const ROW_BLOCK: usize = 8 * MAX_ROWS;
 /// With fewer columns than this, even a scattered `lhs` is not read often enough to be worth copying.
 const COPIED_LHS_COLUMNS: usize = 48;
 
+/// A call on fewer panels is over too soon to prefetch the next rows of `lhs`.
+const PREFETCHING_PANELS: usize = 4;
+
 /// Panels that one call of the micro-kernel takes.
 struct Segment {
     /// Within the block.
@@ -36,13 +39,13 @@ struct Panels<E> {
 impl<E: Element> Multiplication<E> {
     /// # Safety
     /// The block's addresses are valid, and nothing else uses its part of the result.
-    pub(super) unsafe fn blocked(&self, block: &Block<E>) {
+    pub(super) unsafe fn blocked(&self, block: &Block<E>, next: Option<&Block<E>>) {
         let whole_vectors = block.n.start + block.n.len() / self.kernels.lanes * self.kernels.lanes;
         let direct_end = if self.method == Method::Direct { whole_vectors } else { block.n.start };
         for (columns, is_direct) in [(block.n.start..direct_end, true), (direct_end..block.n.end, false)] {
             if !columns.is_empty() {
                 // SAFETY: the caller makes the same promise.
-                unsafe { self.columns(block, columns, is_direct) }
+                unsafe { self.columns(block, next, columns, is_direct) }
             }
         }
     }
@@ -73,7 +76,7 @@ impl<E: Element> Multiplication<E> {
         segments
     }
 
-    unsafe fn columns(&self, block: &Block<E>, columns: Range<usize>, is_direct: bool) {
+    unsafe fn columns(&self, block: &Block<E>, next: Option<&Block<E>>, columns: Range<usize>, is_direct: bool) {
         let (width, depth) = (self.width(), self.depth);
         let copies_lhs = self.k.minor_stride(LHS).abs() > 4 && columns.len() >= COPIED_LHS_COLUMNS && !is_direct;
         let lhs_size = if copies_lhs { ROW_BLOCK * depth } else { 0 };
@@ -92,14 +95,21 @@ impl<E: Element> Multiplication<E> {
             let n_out = self.n.offsets(OUT, columns.clone(), n_out);
             let n_rhs =
                 self.n.offsets(RHS, columns.start..if is_direct { columns.start + 1 } else { columns.end }, n_rhs);
-            let segments = self.segments(n_out);
+            let (segments, mut lines) = (self.segments(n_out), Vec::new());
             for first in block.k.clone().step_by(depth) {
                 let k = first..(first + depth).min(block.k.end);
+                // A streamed block takes one row from each of several long stretches, which the processor can prefetch.
+                let is_spread = is_direct && self.is_streamed && k.len() == depth;
+                let (start, spacing) = if is_spread {
+                    (block.k.start + (first - block.k.start) / depth, block.k.len() / depth)
+                } else {
+                    (first, 1)
+                };
                 let panels = if is_direct {
                     let step = self.k.minor_stride(RHS);
                     Panels {
-                        first: block.rhs.offset(n_rhs[0] + first as isize * step),
-                        step,
+                        first: block.rhs.offset(n_rhs[0] + start as isize * step),
+                        step: step * spacing as isize,
                         panel_step: width as isize,
                     }
                 } else {
@@ -113,7 +123,15 @@ impl<E: Element> Multiplication<E> {
                     });
                     Panels { first: rhs_copy, step: width as isize, panel_step: (k.len() * width) as isize }
                 };
-                let k_lhs = self.k.offsets(LHS, k.clone(), k_lhs);
+                let k_lhs = if is_spread {
+                    (0..depth).for_each(|at| k_lhs.add(at).write(self.k.offset(LHS, start + at * spacing)));
+                    std::slice::from_raw_parts(k_lhs, depth)
+                } else {
+                    self.k.offsets(LHS, k.clone(), k_lhs)
+                };
+                let following =
+                    if k.end < block.k.end { Some((block, k.end)) } else { next.map(|next| (next, next.k.start)) };
+                let mut upcoming = following.filter(|_| !is_direct).and_then(|(block, k)| self.upcoming(block, k));
                 if copies_lhs {
                     (0..k.len()).for_each(|at| k_other.add(at).write(at as isize));
                 }
@@ -127,6 +145,7 @@ impl<E: Element> Multiplication<E> {
                     panels: 0,
                     out: [stage; MAX_ROWS],
                     accumulates: first > block.k.start,
+                    upcoming: &[],
                 };
                 for top in block.m.clone().step_by(ROW_BLOCK) {
                     let m = top..(top + ROW_BLOCK).min(block.m.end);
@@ -155,6 +174,14 @@ impl<E: Element> Multiplication<E> {
                                 block.lhs.wrapping_offset(m_lhs[row])
                             };
                         }
+                        lines.clear();
+                        if let Some(upcoming) = &mut upcoming {
+                            upcoming.take_share(block.m.end - top - row, rows, segments[0].panels, &mut lines);
+                        }
+                        if !is_direct && !copies_lhs && segments[0].panels >= PREFETCHING_PANELS {
+                            self.upcoming_rows(block, top + row + rows, &k, &mut lines);
+                        }
+                        call.upcoming = &lines[..];
                         for segment in &segments {
                             self.segment(
                                 call,
@@ -163,6 +190,7 @@ impl<E: Element> Multiplication<E> {
                                 &m_out[row..row + rows],
                                 &n_out[segment.columns.clone()],
                             );
+                            call.upcoming = &[];
                         }
                         row += rows;
                     }

@@ -6,6 +6,7 @@
 mod axes;
 mod blocked;
 mod dots;
+mod upcoming;
 
 use std::ops::{Add, Mul, Range};
 
@@ -26,7 +27,10 @@ const DEPTH_BYTES: usize = 1536;
 const SKINNY_ROWS: usize = 2 * MAX_ROWS;
 /// The rows of an unpacked `rhs` that the processor can prefetch side by side.
 const STREAMED_DEPTH: usize = 8;
-const STREAMED_WIDTH: usize = 4096;
+const STREAMED_WIDTH: usize = 8192;
+/// A larger unpacked `rhs` is taken to come from main memory.
+const STREAMED_BYTES: usize = 256 << 10;
+const MAX_STREAMED_PARTS: usize = 8;
 /// A product with no more results than this, and a long sum, is summed in parts.
 const FEW_RESULTS: usize = 4096;
 const PART_DEPTH: usize = 2048;
@@ -57,6 +61,8 @@ struct Multiplication<E> {
     method: Method,
     /// The most of `k` in one block.
     depth: usize,
+    /// Whether an unpacked `rhs` is too large for the caches.
+    is_streamed: bool,
     /// Into how many ranges `k`, `m` and `n` are cut.
     parts: [usize; 3],
     tasks: usize,
@@ -105,12 +111,16 @@ impl<E: Element> Multiplication<E> {
             (Some(1), Some(_)) if m.count <= SKINNY_ROWS && n.count >= kernels.lanes => Method::Direct,
             _ => Method::Packed,
         };
-        let is_streamed = method == Method::Direct && k.count * n.count * size_of::<E>() > BLOCK_BYTES && n.count > 64;
+        let rhs_bytes = k.count * n.count * size_of::<E>();
+        let is_streamed = method == Method::Direct && rhs_bytes > STREAMED_BYTES && n.count > 64;
         let results = batch.count * m.count * n.count;
-        let k_parts = if results <= FEW_RESULTS && !is_streamed && method != Method::Dots {
-            (k.count / PART_DEPTH).clamp(1, MAX_PARTS)
-        } else {
-            1
+        let k_parts = match method {
+            // Whole rows of `rhs` stream better than halves.
+            Method::Direct if is_streamed && batch.count == 1 && n.count <= STREAMED_WIDTH => {
+                1 << (rhs_bytes / STREAMED_BYTES).min(k.count / (64 * m.count)).clamp(1, MAX_STREAMED_PARTS).ilog2()
+            }
+            Method::Direct | Method::Packed if results <= FEW_RESULTS => (k.count / PART_DEPTH).clamp(1, MAX_PARTS),
+            _ => 1,
         };
         let part = k.count.div_ceil(k_parts);
         let depth = if is_streamed {
@@ -118,7 +128,8 @@ impl<E: Element> Multiplication<E> {
         } else {
             part.div_ceil(part.div_ceil(DEPTH_BYTES / size_of::<E>())).next_multiple_of(8)
         };
-        let mut this = Self { kernels, arrays, batch, m, n, k, method, depth, parts: [k_parts, 1, 1], tasks: 1 };
+        let mut this =
+            Self { kernels, arrays, batch, m, n, k, method, depth, is_streamed, parts: [k_parts, 1, 1], tasks: 1 };
         this.divide(
             compiler,
             if method == Method::Packed { (BLOCK_BYTES / (depth * size_of::<E>())).min(1024) } else { STREAMED_WIDTH },
@@ -199,8 +210,12 @@ impl<E: Element> Multiplication<E> {
         context.pool.split(blocks, self.tasks, |numbers| {
             for number in numbers {
                 let block = self.block(context, std::ptr::with_exposed_provenance_mut(out), number);
+                let next = (self.method == Method::Packed && number + 1 < blocks)
+                    .then(|| self.block(context, block.out, number + 1));
                 // SAFETY: the block lies within the arrays, and no other writes to its part of the result.
-                unsafe { if self.method == Method::Dots { self.dots(&block) } else { self.blocked(&block) } }
+                unsafe {
+                    if self.method == Method::Dots { self.dots(&block) } else { self.blocked(&block, next.as_ref()) }
+                }
             }
         });
     }
@@ -217,9 +232,10 @@ impl<E: Element> Leaf for Multiplication<E> {
             let mut scratch = Scratch::new(Scratch::room::<E>(parts * results));
             let partial = scratch.take::<E>(parts * results);
             self.run_into(context, partial);
-            for at in 0..results {
-                out.add(at)
-                    .write((0..parts).fold(E::default(), |sum, part| sum + partial.add(part * results + at).read()));
+            out.copy_from_nonoverlapping(partial, results);
+            let sums = std::slice::from_raw_parts_mut(out, results);
+            for part in std::slice::from_raw_parts(partial, parts * results).chunks(results).skip(1) {
+                sums.iter_mut().zip(part).for_each(|(sum, &term)| *sum = *sum + term);
             }
         }
     }

@@ -18,19 +18,38 @@ fn check(rig: &Rig, element: &str, uses: &[Use]) {
         let operands: Vec<_> = op.matches('%').map(|_| of(element)).collect();
         format!("%{name} = {op} : ({}) -> {}\n", operands.join(", "), of(result))
     };
-    let list = |item: &dyn Fn(usize, &Use) -> String| uses.iter().enumerate().map(|(i, used)| item(i, used)).collect::<Vec<_>>().join(", ");
+    let list = |item: &dyn Fn(usize, &Use) -> String| {
+        uses.iter().enumerate().map(|(i, used)| item(i, used)).collect::<Vec<_>>().join(", ")
+    };
     let (types, array) = (list(&|_, used| whole(used.1)), whole(element));
     let (mut vector, mut scalar) = (String::new(), String::new());
     for name in ["x", "y", "z"] {
-        writeln!(scalar, "%{name}1 = stablehlo.dynamic_slice %{name}, %i, sizes = [1] : ({array}, tensor<i32>) -> {}", one(element)).unwrap();
+        writeln!(
+            scalar,
+            "%{name}1 = stablehlo.dynamic_slice %{name}, %i, sizes = [1] : ({array}, tensor<i32>) -> {}",
+            one(element)
+        )
+        .unwrap();
     }
     for (i, used) in uses.iter().enumerate() {
-        let zero = if used.1 == "i1" { "false" } else if FLOATS.contains(&used.1) { "0.0" } else { "0" };
+        let zero = if used.1 == "i1" {
+            "false"
+        } else if FLOATS.contains(&used.1) {
+            "0.0"
+        } else {
+            "0"
+        };
         vector += &apply(&format!("v{i}"), used, &|element| format!("tensor<{length}x{element}>"));
         writeln!(vector, "%e{i} = stablehlo.constant dense<{zero}> : {}", whole(used.1)).unwrap();
         let on_one = (used.0.replace("%x", "%x1").replace("%y", "%y1").replace("%z", "%z1"), used.1);
         scalar += &apply(&format!("s{i}"), &on_one, &|element| format!("tensor<1x{element}>"));
-        writeln!(scalar, "%n{i} = stablehlo.dynamic_update_slice %c{i}, %s{i}, %i : ({0}, {1}, tensor<i32>) -> {0}", whole(used.1), one(used.1)).unwrap();
+        writeln!(
+            scalar,
+            "%n{i} = stablehlo.dynamic_update_slice %c{i}, %s{i}, %i : ({0}, {1}, tensor<i32>) -> {0}",
+            whole(used.1),
+            one(used.1)
+        )
+        .unwrap();
     }
     let text = format!(
         "func.func @main(%x: {array}, %y: {array}, %z: {array}) -> ({types}, {types}) {{
@@ -64,7 +83,11 @@ fn uses<'a>(ops: &str, operands: &str, element: &'a str) -> Vec<Use<'a>> {
 
 pub fn unary(rig: &Rig) {
     for element in FLOATS {
-        check(rig, element, &uses("abs negate sign floor ceil round_nearest_even round_nearest_afz sqrt", "%x", element));
+        check(
+            rig,
+            element,
+            &uses("abs negate sign floor ceil round_nearest_even round_nearest_afz sqrt", "%x", element),
+        );
     }
     for element in INTEGERS {
         let signed = if element.starts_with('i') { "abs sign" } else { "" };
@@ -76,7 +99,10 @@ pub fn binary(rig: &Rig) {
     for element in FLOATS.into_iter().chain(INTEGERS) {
         let mut all = uses("add subtract multiply divide remainder maximum minimum", "%x, %y", element);
         all.extend(uses("clamp", "%x, %y, %z", element));
-        all.extend(["EQ", "NE", "LT", "LE", "GT", "GE"].map(|direction| (format!("stablehlo.compare {direction}, %x, %y"), "i1")));
+        all.extend(
+            ["EQ", "NE", "LT", "LE", "GT", "GE"]
+                .map(|direction| (format!("stablehlo.compare {direction}, %x, %y"), "i1")),
+        );
         if INTEGERS.contains(&element) {
             all.extend(uses("and or xor shift_left shift_right_logical shift_right_arithmetic", "%x, %y", element));
         } else if element == "f32" || element == "f64" {
@@ -101,7 +127,11 @@ pub fn many_live_values(rig: &Rig) {
         let (array, mut body) = (format!("tensor<{shape}>"), String::new());
         for (i, name) in ('a'..'q').cycle().take(count).enumerate() {
             let (op, bound) = (["maximum", "minimum"][i % 2], ["0.0", "-0.0", "2.0"][i % 3]);
-            writeln!(body, "%k{i} = stablehlo.constant dense<{bound}> : {array}\n%u{i} = stablehlo.{op} %{name}, %k{i} : {array}").unwrap();
+            writeln!(
+                body,
+                "%k{i} = stablehlo.constant dense<{bound}> : {array}\n%u{i} = stablehlo.{op} %{name}, %k{i} : {array}"
+            )
+            .unwrap();
         }
         writeln!(body, "%t0 = stablehlo.negate %a : {array}").unwrap();
         for step in 0..2 * count {

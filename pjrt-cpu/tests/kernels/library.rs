@@ -6,9 +6,12 @@ pub fn sorts(rig: &Rig) {
     let by_key = "%l = stablehlo.compare GT, %p, %q : (S, S) -> tensor<i1>";
     let by_difference = "%d = stablehlo.subtract %p, %q : S\n %z = stablehlo.subtract %p, %p : S
                          %l = stablehlo.compare LT, %d, %z : (S, S) -> tensor<i1>";
-    for (dims, element, comparison) in [([4, 50], "f32", by_key), ([3, 700], "f64", by_key), ([2, 300], "i8", by_key), ([3, 77], "f32", by_difference)] {
+    for (dims, element, comparison) in
+        [([4, 50], "f32", by_key), ([3, 700], "f64", by_key), ([2, 300], "i8", by_key), ([3, 77], "f32", by_difference)]
+    {
         let (keys, positions) = (shape(&dims, element), shape(&dims, "i32"));
-        let compare = format!("^bb0(%p: S, %q: S, %x: tensor<i32>, %y: tensor<i32>): {comparison}").replace('S', &format!("tensor<{element}>"));
+        let compare = format!("^bb0(%p: S, %q: S, %x: tensor<i32>, %y: tensor<i32>): {comparison}")
+            .replace('S', &format!("tensor<{element}>"));
         let body = format!(
             "%i = stablehlo.iota dim = 1 : tensor<{positions}>
              %k, %r = \"stablehlo.sort\"(%a, %i) <{{dimension = 1 : i64, is_stable = true}}> ({{
@@ -23,7 +26,8 @@ pub fn sorts(rig: &Rig) {
 }
 
 pub fn scans(rig: &Rig) {
-    for (dims, element, op) in [([3, 40, 1], "f32", "add"), ([2, 12, 70], "f64", "maximum"), ([2, 9, 3], "i32", "add")] {
+    for (dims, element, op) in [([3, 40, 1], "f32", "add"), ([2, 12, 70], "f64", "maximum"), ([2, 9, 3], "i32", "add")]
+    {
         let (array, length) = (shape(&dims, element), dims[1]);
         for padding in [[length - 1, 0], [0, length - 1]] {
             let body = format!(

@@ -21,7 +21,8 @@ const SIZES: [[usize; 4]; 13] = [
 
 /// `layout` says, by its bits, which operands are transposed and whether the result is.
 pub fn matrix_product([batch, m, n, k]: [usize; 4], element: &str, layout: usize) -> String {
-    let ordered = |bit: usize, a, b| shape(&if layout >> bit & 1 == 0 { [batch, a, b] } else { [batch, b, a] }, element);
+    let ordered =
+        |bit: usize, a, b| shape(&if layout >> bit & 1 == 0 { [batch, a, b] } else { [batch, b, a] }, element);
     let (lhs, rhs, plain) = (ordered(0, m, k), ordered(1, k, n), shape(&[batch, m, n], element));
     let (order, result) = if layout & 4 == 0 { ([0, 1, 2], [batch, m, n]) } else { ([2, 1, 0], [n, m, batch]) };
     let result = shape(&result, element);
@@ -38,7 +39,10 @@ pub fn matrix_product([batch, m, n, k]: [usize; 4], element: &str, layout: usize
 pub fn matrices(rig: &Rig) {
     for (index, size) in SIZES.into_iter().enumerate() {
         for layout in 0..8 {
-            rig.check(&matrix_product(size, if (index + layout).is_multiple_of(3) { "f64" } else { "f32" }, layout), Data::Whole);
+            rig.check(
+                &matrix_product(size, if (index + layout).is_multiple_of(3) { "f64" } else { "f32" }, layout),
+                Data::Whole,
+            );
         }
     }
 }

@@ -29,14 +29,20 @@ pub struct Rig {
 
 /// A function whose parameters are `%a`, `%b` and so on, and which returns `%r`.
 pub fn program(parameters: &[&str], result: &str, body: &str) -> String {
-    let parameters: Vec<_> = parameters.iter().zip('a'..).map(|(shape, name)| format!("%{name}: tensor<{shape}>")).collect();
-    format!("func.func @main({}) -> tensor<{result}> {{\n{body}\nreturn %r : tensor<{result}>\n}}", parameters.join(", "))
+    let parameters: Vec<_> =
+        parameters.iter().zip('a'..).map(|(shape, name)| format!("%{name}: tensor<{shape}>")).collect();
+    format!(
+        "func.func @main({}) -> tensor<{result}> {{\n{body}\nreturn %r : tensor<{result}>\n}}",
+        parameters.join(", ")
+    )
 }
 
 /// A region that applies one op to two scalars.
 pub fn region(op: &str, element: &str) -> String {
     let scalar = format!("tensor<{element}>");
-    format!("({{ ^bb0(%p: {scalar}, %q: {scalar}): %s = stablehlo.{op} %p, %q : {scalar}\n stablehlo.return %s : {scalar} }})")
+    format!(
+        "({{ ^bb0(%p: {scalar}, %q: {scalar}): %s = stablehlo.{op} %p, %q : {scalar}\n stablehlo.return %s : {scalar} }})"
+    )
 }
 
 /// Such as `2x3xf32`.
@@ -67,7 +73,8 @@ impl Rig {
             let element = ours.shape().element();
             let is_nan = |bits| element.is_float() && float_from_bits(element, bits).is_nan();
             for at in 0..ours.shape().element_count() {
-                let [a, b] = [ours, theirs].map(|side| side.element_bytes(at).iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)));
+                let [a, b] = [ours, theirs]
+                    .map(|side| side.element_bytes(at).iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)));
                 assert!(a == b || is_nan(a) && is_nan(b), "result {result}, element {at}: {a:#x}, not {b:#x}\n{text}");
             }
         }
@@ -103,10 +110,28 @@ fn argument(shape: &Shape, position: usize, data: Data) -> Literal {
 
 fn edge(element: ElementType, index: usize) -> u64 {
     const FLOATS: [f64; EDGES] = [
-        0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 1.00390625, 255.9, -129.0, 65520.0, 2147483648.0, -2147483904.0, 1e19, 1e-40, 6e-8,
-        f64::INFINITY, f64::NEG_INFINITY, f64::NAN,
+        0.0,
+        -0.0,
+        1.0,
+        -1.0,
+        0.5,
+        -2.5,
+        3.5,
+        1.00390625,
+        255.9,
+        -129.0,
+        65520.0,
+        2147483648.0,
+        -2147483904.0,
+        1e19,
+        1e-40,
+        6e-8,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+        f64::NAN,
     ];
-    const INTEGERS: [i64; EDGES - 2] = [0, 1, -1, 2, -3, 7, 8, 15, 16, 31, 32, 33, 63, 64, 200, 0x0100_0001, -0x1234_5678_9abc];
+    const INTEGERS: [i64; EDGES - 2] =
+        [0, 1, -1, 2, -3, 7, 8, 15, 16, 31, 32, 33, 63, 64, 200, 0x0100_0001, -0x1234_5678_9abc];
     let sign = 1u64 << (element.bits() - 1);
     match INTEGERS.get(index) {
         _ if element.is_float() => float_to_bits(element, FLOATS[index]),

@@ -14,13 +14,20 @@ pub fn same_bits(rig: &Rig) {
         );
         program(&["450x700xf32"], result, &body)
     };
-    let mut programs = vec![sum("[0]", "700xf32"), sum("[1]", "450xf32"), sum("[0, 1]", "f32"), row_scatter(2_000, [3, 40], &region("add", "f32"))];
+    let mut programs = vec![
+        sum("[0]", "700xf32"),
+        sum("[1]", "450xf32"),
+        sum("[0, 1]", "f32"),
+        row_scatter(2_000, [3, 40], &region("add", "f32")),
+    ];
     for size in [[1, 150, 170, 420], [1, 1, 1_003, 300], [1, 9, 20, 9_000], [7, 30, 40, 50]] {
         programs.extend([0, 3].map(|layout| matrix_product(size, "f32", layout)));
     }
     let others = [1, 2, 7].map(|threads| Rig::new(rig.options.clone().with("cpu_threads", threads)));
     for text in programs {
         let expected = rig.run(&text, Data::Fractions);
-        others.iter().for_each(|other| assert!(other.run(&text, Data::Fractions) == expected, "{:?}\n{text}", other.options));
+        others
+            .iter()
+            .for_each(|other| assert!(other.run(&text, Data::Fractions) == expected, "{:?}\n{text}", other.options));
     }
 }

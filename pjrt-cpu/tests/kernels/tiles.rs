@@ -2,7 +2,8 @@
 
 use crate::rig::{Data, Rig, program, shape};
 
-const SHAPES: [[usize; 3]; 7] = [[1, 1, 20_011], [3, 701, 2], [67, 5, 37], [2, 130, 70], [2_501, 3, 3], [9, 1, 2_050], [40, 33, 8]];
+const SHAPES: [[usize; 3]; 7] =
+    [[1, 1, 20_011], [3, 701, 2], [67, 5, 37], [2, 130, 70], [2_501, 3, 3], [9, 1, 2_050], [40, 33, 8]];
 
 pub fn movement(rig: &Rig) {
     for (dims, element) in SHAPES.into_iter().zip(["f32", "f64", "f32", "i32", "i8", "bf16", "f32"]) {
@@ -40,8 +41,10 @@ pub fn reductions(rig: &Rig) {
         for (turn, reduced) in [&[2][..], &[1], &[0], &[1, 2], &[0, 2], &[0, 1, 2]].into_iter().enumerate() {
             let (element, zero) = [("f32", "0.0"), ("i32", "0"), ("f64", "0.0"), ("i64", "0")][(index + turn) % 4];
             let kept: Vec<usize> = (0..3).filter(|d| !reduced.contains(d)).collect();
-            let (whole, part) = (shape(&dims, element), shape(&kept.iter().map(|&d| dims[d]).collect::<Vec<_>>(), element));
-            let across = format!("across dimensions = {reduced:?} : (tensor<{whole}>, tensor<{element}>) -> tensor<{part}>");
+            let (whole, part) =
+                (shape(&dims, element), shape(&kept.iter().map(|&d| dims[d]).collect::<Vec<_>>(), element));
+            let across =
+                format!("across dimensions = {reduced:?} : (tensor<{whole}>, tensor<{element}>) -> tensor<{part}>");
             let spread = format!("dims = {kept:?} : (tensor<{part}>) -> tensor<{whole}>");
             let body = format!(
                 "%z = stablehlo.constant dense<{zero}> : tensor<{element}>

@@ -8,7 +8,7 @@ mod trigonometric;
 
 pub use exponential::{erf, exp, exp2, expm1, tanh};
 pub use logarithm::{is_special_power, log, log1p, log2, pow};
-pub use trigonometric::{cos, is_huge_angle, sin, tan};
+pub use trigonometric::{cos, cos_alone, is_huge_angle, sin, sin_alone, tan};
 
 use crate::number::{Float, Lane, Number};
 

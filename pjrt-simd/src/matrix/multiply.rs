@@ -31,6 +31,8 @@ pub struct Multiply<E> {
     pub out: [*mut E; MAX_ROWS],
     /// Whether to add to `out`, and not to overwrite it.
     pub accumulates: bool,
+    /// Addresses that later calls will read. They are prefetched a few at a time, between the panels.
+    pub upcoming: *const [*const u8],
 }
 
 pub fn by_width<T: Target, V: Vector, const ROWS: usize>() -> [Entry<Multiply<V::Element>>; 4] {
@@ -74,10 +76,15 @@ impl<V: Vector, const ROWS: usize, const WIDTH: usize> Routine for Multiplying<V
         // SAFETY: the caller passes `ROWS` rows on both sides, `depth` offsets, and that many rows of each panel.
         unsafe {
             let (pairs, last) = std::slice::from_raw_parts(call.lhs_offsets, call.depth).as_chunks::<2>();
+            let mut upcoming = &*call.upcoming;
+            let share = if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil(call.panels) };
             for panel in 0..call.panels {
+                if let Some(now) = upcoming.split_off(..share.min(upcoming.len())) {
+                    now.iter().copied().for_each(crate::prefetch);
+                }
                 let first = panel * WIDTH * V::LANES;
                 for row in 0..ROWS {
-                    T::prefetch(call.out[row].add(first).cast());
+                    crate::prefetch(call.out[row].add(first).cast());
                 }
                 let mut sums = [[V::splat(Default::default()); WIDTH]; ROWS];
                 let mut rhs = call.rhs.offset(panel as isize * call.rhs_panel_step);

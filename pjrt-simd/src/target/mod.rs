@@ -32,8 +32,9 @@ pub trait Target: Sized {
 
     unsafe fn enter<R: Routine>(arguments: &R::Arguments);
 
-    /// Applies a function to the bits of scalars.
-    unsafe extern "C" fn call<F: Function>(a: u64, b: u64, c: u64) -> u64;
+    /// Applies a function to scalars. An operand that is not there takes no register.
+    #[allow(improper_ctypes_definitions)]
+    unsafe extern "C" fn call<F: Function>(a: F::A, b: F::B, c: F::C) -> F::Out;
 
     /// Writes element `j` of `sources[i]` as element `i` of the row at `out + j × stride`, for 8 by 8 words.
     #[inline(always)]
@@ -45,10 +46,6 @@ pub trait Target: Sized {
             }
         }
     }
-
-    /// A hint that memory is about to be read. The address need not be valid.
-    #[inline(always)]
-    fn prefetch(_address: *const u8) {}
 }
 
 /// A register of floats. All its functions need a processor that has it, and valid pointers.
@@ -98,8 +95,8 @@ macro_rules! entries {
         }
 
         $(#[$features])?
-        unsafe extern "C" fn call<F: $crate::map::Function>(a: u64, b: u64, c: u64) -> u64 {
-            $crate::map::apply_to_bits::<F>(a, b, c)
+        unsafe extern "C" fn call<F: $crate::map::Function>(a: F::A, b: F::B, c: F::C) -> F::Out {
+            $crate::map::apply::<F>(a, b, c)
         }
     };
 }

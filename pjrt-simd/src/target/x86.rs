@@ -36,12 +36,6 @@ impl Target for Avx2 {
             }
         }
     }
-
-    #[inline(always)]
-    fn prefetch(address: *const u8) {
-        // SAFETY: every x86-64 processor has it, and it does not fault.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
-    }
 }
 
 impl Target for Avx512 {
@@ -55,11 +49,6 @@ impl Target for Avx512 {
     unsafe fn transpose(sources: [*const u32; 8], out: *mut u8, stride: isize) {
         // SAFETY: AVX-512 includes AVX2, and the caller makes the same promises.
         unsafe { Avx2::transpose(sources, out, stride) }
-    }
-
-    #[inline(always)]
-    fn prefetch(address: *const u8) {
-        Avx2::prefetch(address);
     }
 }
 
