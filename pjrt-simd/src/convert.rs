@@ -28,7 +28,7 @@ pub fn conversion<T: Target>(from: Scalar, to: Scalar) -> Option<Elementwise> {
     Some(match (from, to) {
         (F16, F32) => function!(|a: u16| -> f32 { from_half(a) }),
         (F32, F16) => function!(|a: f32| -> u16 { to_half(a) }),
-        (BF16, F32) => function!(|a: u16| -> u32 { u32::from(a) << 16 }),
+        (BF16, F32) => function!(|a: u16| -> f32 { f32::from_bits(u32::from(a) << 16) }),
         (F32, BF16) => function!(|a: f32| -> u16 { to_bfloat(a) }),
         (F32, F64) => cast!(f32, f64),
         (F64, F32) => cast!(f64, f32),

@@ -2,7 +2,7 @@
 
 use pjrt_core::{ElementKind, ElementType, Error, Result};
 use pjrt_stablehlo::ir::{BinaryOp, Direction, UnaryOp};
-use pjrt_stablehlo::number::FloatFormat;
+use pjrt_stablehlo::number::{FloatFormat, Specials};
 
 use super::convert::extend;
 use super::tensor::Tensor;
@@ -169,5 +169,7 @@ pub fn total_order_key(tensor: Tensor<'_>) -> Value<'_> {
     let format = FloatFormat::of(tensor.element).expect("a float");
     let bits = extend(tensor.element, tensor.re, format.signed);
     let bits = bits.bitcast(bits.scalar().signed());
-    bits ^ ((bits >> (i64::from(bits.scalar().bits()) - 1)) & format.magnitude_mask() as i64)
+    let key = bits ^ ((bits >> (i64::from(bits.scalar().bits()) - 1)) & format.magnitude_mask() as i64);
+    // A NaN that takes the place of negative zero sorts last, as in NumPy.
+    if format.specials == Specials::NanNegativeZero { key.eq(-1).select(format.sign_mask() as i64, key) } else { key }
 }
