@@ -32,6 +32,10 @@ pub fn reduce_precision(tensor: Tensor<'_>, exponent_bits: u32, mantissa_bits: u
         let bias = (1 << (exponent_bits - 1)) - 1;
         size = size.ge(2f64.powi(bias + 1)).select(f64::INFINITY, size.lt(2f64.powi(1 - bias)).select(0, size));
     }
+    if mantissa_bits == 0 {
+        // A format with no mantissa has no NaN.
+        return tensor.narrowed(x.is_nan().select(f64::INFINITY, size.copysign(x)));
+    }
     tensor.map(|part| x.is_nan().select(part, narrow(tensor.element, size.copysign(x))))
 }
 

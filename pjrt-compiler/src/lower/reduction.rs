@@ -48,7 +48,8 @@ impl<'g> Frame<'g> {
         initial: &[Tensor<'g>],
         dimensions: &[usize],
     ) -> Result<Vec<Tensor<'g>>> {
-        let Some(ops) = monoids(region, inputs) else {
+        let length = size_of(&dimensions.iter().map(|&d| inputs[0].dims()[d]).collect::<Dims>());
+        let Some(ops) = monoids(region, inputs).filter(|_| !rounds_each_step(inputs, length)) else {
             let combine = self.scalar_function(region)?;
             if let Some(op) = extremum::recognise(&combine, inputs)? {
                 return Ok(extremum::reduce(op, inputs, initial, dimensions));
@@ -65,6 +66,12 @@ impl<'g> Frame<'g> {
         };
         Ok(inputs.iter().zip(initial).zip(ops).map(reduce).collect())
     }
+}
+
+/// Whether a reduction of narrow floats is short enough to round after each step, exactly as its region says. A
+/// longer one would lose too much that way, so it rounds once.
+pub fn rounds_each_step(inputs: &[Tensor], length: usize) -> bool {
+    length <= UNROLLED_FOLD && inputs.iter().any(|input| input.element.is_float() && input.element.bits() < 32)
 }
 
 /// Per input, the op on its wide parts, if the region combines each input by itself with one that can reduce.

@@ -5,7 +5,7 @@ use pjrt_stablehlo::ir::{Region, WindowDimension};
 
 use super::Frame;
 use super::convert::{narrow, widen};
-use super::reduction::{fold, monoids};
+use super::reduction::{fold, monoids, rounds_each_step};
 use super::tensor::{self, Tensor};
 use crate::graph::{Coordinate, Dims, IndexMap, Value, position_type};
 use crate::plan::Op;
@@ -78,7 +78,9 @@ impl<'g> Frame<'g> {
     ) -> Result<Vec<Tensor<'g>>> {
         let (inputs, initial) = operands.split_at(operands.len() / 2);
         let (inputs, initial) = (self.promoted(region, inputs), self.promoted(region, initial));
-        if let Some((dimension, backwards)) = running_dimension(window, &inputs[0].dims()) {
+        if let Some((dimension, backwards)) = running_dimension(window, &inputs[0].dims())
+            && !rounds_each_step(&inputs, window[dimension].size)
+        {
             let flip = |tensors: &[Tensor<'g>]| -> Vec<_> {
                 tensors
                     .iter()

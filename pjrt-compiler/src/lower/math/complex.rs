@@ -44,8 +44,7 @@ pub fn polar<'g>(size: Value<'g>, angle: Value<'g>) -> Tensor<'g> {
 pub fn exp(z: Tensor<'_>) -> Tensor<'_> {
     let is_large = z.re.gt(709);
     let size = is_large.select(z.re * 0.5, z.re).exp();
-    let power = polar(size, z.imag()).map(|part| is_large.select(times(size, part), part));
-    power.zero_where(z.re.eq(f64::NEG_INFINITY) & !z.imag().abs().lt(f64::INFINITY))
+    polar(size, z.imag()).map(|part| is_large.select(times(size, part), part))
 }
 
 pub fn exp_m1(z: Tensor<'_>) -> Tensor<'_> {

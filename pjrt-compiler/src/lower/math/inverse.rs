@@ -5,7 +5,13 @@ use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, LN_2};
 
 use super::complex::{HUGE, ln_size, norm_squared_plus, sqrt};
 use super::real::{asinh, cathetus, hypot};
+use crate::graph::Value;
 use crate::lower::tensor::Tensor;
+
+/// Whether either part is, even if the other is NaN.
+fn is_huge(z: Tensor<'_>) -> Value<'_> {
+    z.re.abs().gt(HUGE) | z.imag().abs().gt(HUGE)
+}
 
 /// `sqrt(1 - z)` and `sqrt(1 + z)`, keeping the sign of a zero imaginary part.
 fn roots(z: Tensor<'_>) -> (Tensor<'_>, Tensor<'_>) {
@@ -21,12 +27,12 @@ pub fn asin(z: Tensor<'_>) -> Tensor<'_> {
     );
     let result = usual
         .except(x.abs().lt(1) & y.abs().lt(HUGE.recip()), Tensor::complex(cathetus(x), y / cathetus(x)))
-        .except(z.largest_part().gt(HUGE), Tensor::complex(y.abs(), (ln_size(z) + LN_2).copysign(y)));
+        .except(is_huge(z), Tensor::complex(y.abs(), (ln_size(z) + LN_2).copysign(y)));
     Tensor::complex(x.atan2(result.re), result.imag())
 }
 
 pub fn acos(z: Tensor<'_>) -> Tensor<'_> {
-    let ((minus, plus), is_huge) = (roots(z), z.largest_part().gt(HUGE));
+    let ((minus, plus), is_huge) = (roots(z), is_huge(z));
     let angle = is_huge.select(z.imag().abs(), minus.re).atan2(is_huge.select(z.re, plus.re));
     Tensor::complex(is_huge.select(angle, angle * 2), -asin(z).imag())
 }
@@ -45,8 +51,5 @@ pub fn atanh(z: Tensor<'_>) -> Tensor<'_> {
     let pole = Tensor::complex((-y.ln() + LN_2) * 0.5, y.eq(0).select(0, y.like(FRAC_PI_4)));
     let (half_size, is_infinite) = (hypot(x * 0.5, y * 0.5), x.is_infinite() | y.is_infinite());
     let far = Tensor::complex(is_infinite.select(0, x * 0.25 / half_size / half_size), y.like(FRAC_PI_2));
-    usual
-        .except(x.eq(1) & y.lt(HUGE.recip()), pole)
-        .except(z.largest_part().gt(HUGE) | is_infinite, far)
-        .zip(z, |part, sign| part.copysign(sign))
+    usual.except(x.eq(1) & y.lt(HUGE.recip()), pole).except(is_huge(z), far).zip(z, |part, sign| part.copysign(sign))
 }

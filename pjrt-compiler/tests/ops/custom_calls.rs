@@ -1,0 +1,93 @@
+//! Custom calls and collectives, which the verifier does not check.
+
+use pjrt_core::ElementType::*;
+use pjrt_core::{ErrorCode, Shape};
+use pjrt_stablehlo::ir::Literal;
+
+use crate::support::{Call, array, from_bits, noise, numbers, run, shape};
+
+fn call(target: &str, attributes: &str, arguments: &[Literal], results: &[Shape]) -> String {
+    let rest = &format!("{{call_target_name = \"{target}\"{attributes}}}");
+    Call { op: "stablehlo.custom_call", rest, arguments, results }.text()
+}
+
+#[test]
+fn annotations_change_nothing() {
+    let arguments = [array(C64, &[2, 3], noise)];
+    for target in ["LayoutConstraint", "Sharding", "annotate_device_placement"] {
+        assert_eq!(run(&call(target, "", &arguments, &[shape(C64, &[2, 3])]), &arguments).unwrap(), arguments);
+    }
+}
+
+#[test]
+fn approximate_top_k_is_exact() {
+    let values = array(F32, &[4, 2], |i| [1.0, 8.0, 7.0, 2.0, 3.0, 6.0, 5.0, 4.0][i].into());
+    let arguments =
+        [values, from_bits(S32, &[4, 2], |i| i as u64 / 2), array(F32, &[], noise), from_bits(S32, &[], |_| 0)];
+    let attributes =
+        ", called_computations = [@greater], mhlo.backend_config = {reduction_dim = 0 : i64, top_k = 2 : i64}";
+    let program = call("ApproxTopK", attributes, &arguments, &[shape(F32, &[2, 2]), shape(S32, &[2, 2])])
+        + "func.func @greater(%a: tensor<f32>, %b: tensor<f32>, %i: tensor<i32>, %j: tensor<i32>) -> tensor<i1> {
+             %0 = stablehlo.compare GT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+             return %0 : tensor<i1>
+           }";
+    let results = run(&program, &arguments).unwrap();
+    assert_eq!(numbers(&results[0]), [7.0, 8.0, 5.0, 6.0].map(Into::into));
+    assert_eq!(results[1], from_bits(S32, &[2, 2], |i| [1, 0, 3, 2][i]));
+}
+
+#[test]
+fn a_false_shape_assertion_gives_its_message() {
+    let program = |limit: i32| {
+        format!(
+            "func.func @main(%x: tensor<3xf32>) {{
+               %size = stablehlo.get_dimension_size %x, dim = 0 : (tensor<3xf32>) -> tensor<i32>
+               %limit = stablehlo.constant dense<{limit}> : tensor<i32>
+               %fits = stablehlo.compare LT, %size, %limit : (tensor<i32>, tensor<i32>) -> tensor<i1>
+               stablehlo.custom_call @dce_sink(%x) {{has_side_effect = true}} : (tensor<3xf32>) -> ()
+               stablehlo.custom_call @shape_assertion(%fits, %size) {{error_message = \"{{0}} is too many\"}}
+                 : (tensor<i1>, tensor<i32>) -> ()
+               return
+             }}"
+        )
+    };
+    let arguments = [array(F32, &[3], noise)];
+    run(&program(4), &arguments).unwrap();
+    assert!(run(&program(3), &arguments).unwrap_err().message().ends_with("3 is too many"));
+}
+
+#[test]
+fn a_wrong_signature_is_refused_by_name() {
+    let types = [shape(F32, &[]), shape(F32, &[2, 3]), shape(S32, &[3, 3])];
+    let lists: Vec<&[Shape]> = vec![&types[..1], &types[1..2], &types[2..], &types[..2], &types[1..]];
+    for target in
+        ["Qr", "Eigh", "ProductOfElementaryHouseholderReflectors", "ApproxTopK", "dce_sink", "shape_assertion"]
+    {
+        for (operands, results) in lists.iter().chain([&&types[..0]]).flat_map(|a| lists.iter().map(move |b| (a, b))) {
+            let arguments: Vec<_> =
+                operands.iter().map(|shape| from_bits(shape.element(), shape.dims(), |_| 0)).collect();
+            let error = run(&call(target, "", &arguments, results), &arguments).unwrap_err();
+            assert!(error.code() == ErrorCode::InvalidArgument && error.message().contains(target), "{error}");
+        }
+    }
+    let error = run(&call("my_kernel", "", &[], &types[..1]), &[]).unwrap_err();
+    assert!(error.code() == ErrorCode::Unimplemented && error.message().contains("my_kernel"), "{error}");
+}
+
+#[test]
+fn collectives_run_with_one_participant_only() {
+    let (arguments, results) = (&[array(F32, &[3], noise)], &[shape(F32, &[3])]);
+    let permute = |pairs: &str| {
+        Call {
+            op: "stablehlo.collective_permute",
+            rest: &format!("{{source_target_pairs = {pairs}}}"),
+            arguments,
+            results,
+        }
+        .run()
+    };
+    assert_eq!(permute("dense<0> : tensor<1x2xi64>").unwrap(), arguments);
+    assert_eq!(numbers(&permute("dense<> : tensor<0x2xi64>").unwrap()[0]), [0.0.into(); 3]);
+    let error = permute("dense<[[0, 1]]> : tensor<1x2xi64>").unwrap_err();
+    assert!(error.code() == ErrorCode::Unimplemented && error.message().contains("collective_permute"), "{error}");
+}

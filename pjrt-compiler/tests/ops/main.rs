@@ -1,0 +1,8 @@
+//! The ops that the compiler composes of others, run on the CPU backend.
+
+mod custom_calls;
+mod factorisations;
+mod functions;
+mod idioms;
+mod support;
+mod transforms;

@@ -1,0 +1,73 @@
+//! Fourier transforms, random bits and batch normalization against the reference evaluator.
+
+use std::f64::consts::TAU;
+
+use num_complex::Complex64 as C;
+use pjrt_core::ElementType::*;
+use pjrt_stablehlo::ir::Check;
+
+use crate::support::{Call, array, assert_near, from_bits, mix, noise, numbers, shape};
+
+fn fft_attributes(kind: &str, lengths: &[usize]) -> String {
+    let lengths = lengths.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
+    format!("{{fft_type = #stablehlo<fft_type {kind}>, fft_length = array<i64: {lengths}>}}")
+}
+
+#[test]
+fn fft_of_any_length_and_rank() {
+    let all: [&[usize]; 12] =
+        [&[1], &[2], &[7], &[64], &[90], &[127], &[131], &[262], &[70, 3], &[131, 2], &[1, 5], &[3, 4, 6]];
+    for (lengths, complex) in all.into_iter().flat_map(|lengths| [(lengths, C64), (lengths, C128)]) {
+        let dims = [&[2], lengths].concat();
+        let mut half = dims.clone();
+        half[lengths.len()] = half[lengths.len()] / 2 + 1;
+        let (whole, real, half) = (shape(complex, &dims), shape(complex.real(), &dims), shape(complex, &half));
+        for (kind, from, to) in
+            [("FFT", &whole, &whole), ("IFFT", &whole, &whole), ("RFFT", &real, &half), ("IRFFT", &half, &real)]
+        {
+            let (arguments, rest) = (&[array(from.element(), from.dims(), noise)], &fft_attributes(kind, lengths));
+            Call { op: "stablehlo.fft", rest, arguments, results: std::slice::from_ref(to) }.assert_near(16.0);
+        }
+    }
+}
+
+#[test]
+fn a_long_fft_of_an_impulse_is_a_wave() {
+    for length in [1 << 17, 3 * 5 * 7 * 11 * 64, 65_537] {
+        let (place, rest) = (12_345, &fft_attributes("FFT", &[length]));
+        let arguments = &[array(C64, &[length], |i| f64::from(i == place).into())];
+        let results = Call { op: "stablehlo.fft", rest, arguments, results: &[shape(C64, &[length])] }.run().unwrap();
+        let wave: Vec<_> = (0..length).map(|i| C::cis(-TAU * (i * place % length) as f64 / length as f64)).collect();
+        assert_near(&numbers(&results[0]), &wave, 4e-6, rest);
+    }
+}
+
+#[test]
+fn random_bits_follow_the_reference_streams() {
+    let all: [&[usize]; 6] = [&[], &[0], &[7], &[3, 5], &[3, 4, 5], &[1, 1]];
+    for (algorithm, words) in [("THREE_FRY", 2), ("PHILOX", 2), ("DEFAULT", 3)] {
+        // The counter carries into its upper half.
+        let arguments = &[from_bits(U64, &[words], |i| if i == 1 { u64::MAX - 2 } else { mix(i) })];
+        let rest = &format!("{{rng_algorithm = #stablehlo<rng_algorithm {algorithm}>}}");
+        for (dims, element) in all.into_iter().flat_map(|dims| [U8, S16, F32, U64].map(|element| (dims, element))) {
+            let results = &[shape(U64, &[words]), shape(element, dims)];
+            Call { op: "stablehlo.rng_bit_generator", rest, arguments, results }.assert(Check::Equal);
+        }
+    }
+}
+
+#[test]
+fn batch_normalization() {
+    for (element, feature) in [(F32, 0), (BF16, 1), (F64, 2)] {
+        let (dims, rest) = ([3, 4, 5], &format!("{{epsilon = 0.125 : f32, feature_index = {feature} : i64}}"));
+        let [x, upstream] = [0, 100].map(|seed| array(element, &dims, |i| noise(i + seed)));
+        let [a, b, c, d] = [0, 10, 20, 30].map(|seed| array(element, &[dims[feature]], |i| noise(i + seed) + 1.0));
+        let results = [x.shape().clone(), a.shape().clone(), a.shape().clone()];
+        let (inference, gradient) = ([x.clone(), a.clone(), b.clone(), c.clone(), d], [x, a, b, c, upstream]);
+        Call { op: "stablehlo.batch_norm_inference", rest, arguments: &inference, results: &results[..1] }
+            .assert_near(4.0);
+        Call { op: "stablehlo.batch_norm_training", rest, arguments: &inference[..3], results: &results }
+            .assert_near(4.0);
+        Call { op: "stablehlo.batch_norm_grad", rest, arguments: &gradient, results: &results }.assert_near(4.0);
+    }
+}
