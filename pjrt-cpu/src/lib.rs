@@ -51,6 +51,10 @@ pub fn backend(options: &ClientOptions) -> Result<Arc<dyn Backend>> {
     Ok(Arc::new(HostBackend::new("rust_cpu", env!("CARGO_PKG_VERSION"), devices, compiler)?))
 }
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust-api.md")]
+struct Manual;
+
 struct Compiler {
     settings: Settings,
     pool: Arc<Pool>,

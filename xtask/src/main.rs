@@ -1,5 +1,6 @@
 //! The project's own chores, run as `cargo xtask`.
 
+mod downstream;
 mod gpu_bundle;
 mod plugin;
 mod process;
@@ -17,6 +18,7 @@ type Task = fn(&[String]) -> Result<ExitCode>;
 /// Name, usage and implementation.
 const TASKS: &[(&str, &str, Task)] = &[
     ("test", "[STEP...]  run every check, or only the named ones", test::run),
+    ("downstream", "[FILTER...]  build and run an outside crate that depends on the last commit", downstream::run),
     ("python", "ARGUMENT...  run the Python that has the pinned tools", python::run),
     ("gpu-bundle", "[--debug]  gather what checks and times the CUDA backend on a GPU", gpu_bundle::run),
     ("with-stand-in", "COMMAND...  run a command on the stand-in for CUDA, with `pjrt` on its path", stand_in::run),

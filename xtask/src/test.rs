@@ -17,6 +17,7 @@ const STEPS: &[Step] = &[
     ("mypy", mypy),
     ("rust", rust),
     ("loom", loom),
+    ("downstream", crate::downstream::resolve),
     ("yardstick", yardstick),
     ("cuda", crate::gpu_bundle::test),
     ("c-header", crate::plugin::header),

@@ -1,0 +1,12 @@
+//! The CPU backend through its public API.
+
+mod profile;
+mod serialised;
+
+use std::sync::Arc;
+
+use pjrt_core::{Client, ClientOptions};
+
+fn client() -> Arc<dyn Client> {
+    pjrt_cpu::client(&ClientOptions::new()).unwrap()
+}

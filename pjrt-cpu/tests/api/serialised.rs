@@ -1,0 +1,38 @@
+//! Executables that earlier releases wrote must load for ever. `executables/` has one per format version.
+
+use std::path::PathBuf;
+
+use pjrt_core::{Alias, CompileOptions, Program};
+
+const PROGRAM: &str = "module @axpy {
+  func.func @main(%a: tensor<f32>, %x: tensor<3xf32>, %y: tensor<3xf32> {tf.aliasing_output = 0 : i32}) -> tensor<3xf32> {
+    %scale = stablehlo.broadcast_in_dim %a, dims = [] : (tensor<f32>) -> tensor<3xf32>
+    %scaled = stablehlo.multiply %scale, %x : tensor<3xf32>
+    %sum = stablehlo.add %scaled, %y : tensor<3xf32>
+    return %sum : tensor<3xf32>
+  }
+}";
+
+#[test]
+fn the_executable_of_every_format_version_loads_and_runs() {
+    let client = crate::client();
+    let current = client.compile(Program::mlir(PROGRAM), &CompileOptions::portable()).unwrap().serialize().unwrap();
+    let newest = u32::from_le_bytes(current[8..12].try_into().unwrap());
+    for version in 1..=newest {
+        let name = format!("format_{version}.pjrt");
+        let path: PathBuf = [env!("CARGO_MANIFEST_DIR"), "tests/api/executables", &name].iter().collect();
+        let Ok(bytes) = std::fs::read(&path) else {
+            let candidate = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("format_{newest}.pjrt"));
+            std::fs::write(&candidate, &current).unwrap();
+            panic!("{} is missing; a new format adds the file now at {}", path.display(), candidate.display());
+        };
+        let axpy = client.deserialize_executable(&bytes, None).unwrap();
+        assert_eq!((axpy.name(), axpy.aliases().unwrap()), ("axpy", &[Alias { parameter: 2, result: 0 }][..]));
+        assert!(axpy.device_assignment().is_none(), "it was compiled as portable");
+
+        let a = client.upload(&[2f32], []).unwrap();
+        let [x, y] = [[1f32, 2., 3.], [10., 20., 30.]].map(|values| client.upload(&values, [3]).unwrap());
+        assert_eq!(axpy.run(&[&a, &x, &y]).unwrap()[0].to_vec::<f32>().wait().unwrap(), [12., 24., 36.]);
+        assert!(y.is_deleted());
+    }
+}
