@@ -45,7 +45,7 @@ fn callbacks_that_block_do_not_use_up_the_workers() {
     let together = Arc::new(Barrier::new(CALLBACKS + 1));
     for _ in 0..CALLBACKS {
         let together = together.clone();
-        rig.run("next", &[&input]).unwrap().ready_event().on_ready(move |_| drop(together.wait()));
+        rig.run("next", &[&input]).unwrap().ready_event().on_ready(move |_| _ = together.wait());
     }
     let last = rig.run("increment", &[&input]).unwrap();
     open(1);
