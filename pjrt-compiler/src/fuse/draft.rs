@@ -8,6 +8,9 @@ use crate::plan::{Op, Scalar};
 /// A longer row is not fused with its reductions, unless there are rows enough for many threads.
 const LONG_ROW: usize = 1 << 16;
 
+/// A backend that cannot keep a row recomputes it for each reduction, at a cost that is quadratic in their number.
+const MAX_REDUCTIONS: usize = 8;
+
 pub type Slot = usize;
 
 pub enum Definition {
@@ -33,6 +36,7 @@ pub struct Draft {
     pub extents: Vec<usize>,
     /// The number of outer axes, once a reduction has fixed it.
     pub outer: Option<usize>,
+    reductions: usize,
     pub slots: Vec<SlotData>,
     pub stores: Vec<(NodeId, Coordinate, Slot)>,
     pub origins: Vec<u32>,
@@ -43,7 +47,15 @@ impl Draft {
     pub fn new(root: NodeId, dims: &[usize]) -> (Self, IndexMap) {
         let extents = without_units(dims).collect();
         (
-            Self { root, extents, outer: None, slots: Vec::new(), stores: Vec::new(), origins: Vec::new() },
+            Self {
+                root,
+                extents,
+                outer: None,
+                reductions: 0,
+                slots: Vec::new(),
+                stores: Vec::new(),
+                origins: Vec::new(),
+            },
             axes_from(0, dims),
         )
     }
@@ -98,13 +110,14 @@ impl Draft {
         let (rows, row) = self.extents.split_at(outer);
         let matches_row = row.iter().copied().eq(without_units(reduced));
         match self.outer {
-            Some(fixed) => fixed == outer && matches_row,
+            Some(fixed) => fixed == outer && matches_row && self.reductions < MAX_REDUCTIONS,
             None => row.is_empty() || matches_row && (size_of(row) <= LONG_ROW || size_of(rows) >= 8),
         }
     }
 
     /// Makes `reduced` the inner axes, and returns the coordinates that run over them.
     pub fn reduce_over(&mut self, index: &Coordinate, reduced: &[usize]) -> Vec<Coordinate> {
+        self.reductions += 1;
         let outer = *self.outer.insert(index.axes.len());
         if self.extents.len() == outer {
             self.extents.extend(without_units(reduced));

@@ -105,7 +105,10 @@ impl Fuser<'_> {
         if self.analysis.is_written_through(self.graph, id) {
             return requests.iter().for_each(|request| self.load(id, request));
         }
-        if requests.iter().any(moved_on) {
+        // Static views fold into each other, but each dynamic one would repeat the whole chain before it.
+        let is_dynamic = matches!(&self.graph[id].kind, Kind::View(map) if !map.is_static());
+        let is_shared = self.analysis.needed_at[id.index()].is_some() || requests.len() > MAX_REQUESTS;
+        if is_dynamic && is_shared || requests.iter().any(moved_on) {
             requests.iter().for_each(|request| self.load(id, request));
         } else {
             requests.iter().for_each(|request| self.inline(id, request));

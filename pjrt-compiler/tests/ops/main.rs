@@ -3,6 +3,7 @@
 mod custom_calls;
 mod factorisations;
 mod functions;
+mod fusion;
 mod idioms;
 mod support;
 mod transforms;
