@@ -16,7 +16,7 @@ const XLA_PLUGIN_PACKAGE: &str = "xla-cpu-pjrt==0.0.1";
 const OLDER_JAX: &str = "jax==0.11.2 jaxlib==0.11.2";
 /// Flax, Optax and NumPyro with what they import. Flax's checkpointing would bring forty more.
 const LIBRARIES: &str = "flax==0.12.12 optax==0.2.9 numpyro==0.22.0 absl-py==2.5.1 msgpack==1.2.4 PyYAML==6.0.5 \
-                         rich==15.0.0 treescope==0.1.11 multipledispatch==1.0.0 tqdm==4.70.2";
+                         rich==15.0.0 treescope==0.1.11 multipledispatch==1.0.0 tqdm==4.70.2 typing_extensions==4.16.0";
 const TESTS: &str = "pjrt-plugin/tests/python";
 
 fn pip(verb: &str) -> Result<Command> {
