@@ -13,7 +13,8 @@ type Use<'a> = (String, &'a str);
 /// Applies each op to whole arrays, and to one element at a time in a loop.
 fn check(rig: &Rig, element: &str, uses: &[Use]) {
     let length = EDGES * EDGES;
-    let (whole, one) = (|element| format!("tensor<{length}x{element}>"), |element| format!("tensor<1x{element}>"));
+    let whole = |element: &str| format!("tensor<{length}x{element}>");
+    let one = |element: &str| format!("tensor<1x{element}>");
     let apply = |name: &str, (op, result): &Use, of: &dyn Fn(&str) -> String| {
         let operands: Vec<_> = op.matches('%').map(|_| of(element)).collect();
         format!("%{name} = {op} : ({}) -> {}\n", operands.join(", "), of(result))
@@ -39,10 +40,10 @@ fn check(rig: &Rig, element: &str, uses: &[Use]) {
         } else {
             "0"
         };
-        vector += &apply(&format!("v{i}"), used, &|element| format!("tensor<{length}x{element}>"));
+        vector += &apply(&format!("v{i}"), used, &whole);
         writeln!(vector, "%e{i} = stablehlo.constant dense<{zero}> : {}", whole(used.1)).unwrap();
         let on_one = (used.0.replace("%x", "%x1").replace("%y", "%y1").replace("%z", "%z1"), used.1);
-        scalar += &apply(&format!("s{i}"), &on_one, &|element| format!("tensor<1x{element}>"));
+        scalar += &apply(&format!("s{i}"), &on_one, &one);
         writeln!(
             scalar,
             "%n{i} = stablehlo.dynamic_update_slice %c{i}, %s{i}, %i : ({0}, {1}, tensor<i32>) -> {0}",
