@@ -194,8 +194,8 @@ pub unsafe fn layout(layout: &sys::Buffer_MemoryLayout, shape: &Shape) -> Result
             }
             Ok(Layout::new(naturals(layout.tiled.minor_to_major, "minor_to_major")?)?.with_tiles(tiles))
         }
-        // SAFETY: as above.
         sys::Buffer_MemoryLayout::STRIDES => {
+            // SAFETY: as above.
             dense_layout(unsafe { layout.byte_strides().to_slice("byte_strides") }?, shape)
         }
         other => Err(Error::invalid_argument(format!("{other} is not a type of layout"))),

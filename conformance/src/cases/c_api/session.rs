@@ -18,6 +18,7 @@ pub static DIMS: [i64; 1] = [LEN as i64];
 pub const ONE_DEVICE: [u8; 17] = [26, 15, 8, 255, 255, 255, 255, 255, 255, 255, 255, 255, 1, 32, 1, 40, 1];
 
 type Manager = sys::AsyncHostToDeviceTransferManager;
+type Cleanup = Box<dyn FnOnce(&Session)>;
 
 pub struct Session {
     pub plugin: Plugin,
@@ -25,7 +26,7 @@ pub struct Session {
     pub device: *mut sys::Device,
     pub memory: *mut sys::Memory,
     /// Run in reverse when the case ends.
-    cleanups: RefCell<Vec<Box<dyn FnOnce(&Session)>>>,
+    cleanups: RefCell<Vec<Cleanup>>,
 }
 
 impl Drop for Session {
