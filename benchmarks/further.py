@@ -97,7 +97,8 @@ def collatz_loops(rng: Generator, scale: int) -> Workload:
         def step(state: Tree) -> Tree:
             return jnp.where(state[0] % 2 == 0, state[0] // 2, 3 * state[0] + 1), state[1] + 1
 
-        return lax.while_loop(lambda state: state[0] > 1, step, (start, 0))[1]
+        first: Tree = (start, 0)
+        return lax.while_loop(lambda state: state[0] > 1, step, first)[1]
 
     return lambda starts: lax.map(steps, starts), (rng.integers(1, 10**6, 2000 * scale),)
 
