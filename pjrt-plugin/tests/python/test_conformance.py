@@ -23,7 +23,7 @@ func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
 CHECK = """
 func.func @check() {
   %x = stablehlo.constant dense<[3.0, 4.0]> : tensor<2xf32>
-  %square = func.call @main(%x) : (tensor<2xf32>) -> tensor<2xf32>
+  %square = func.call @square(%x) : (tensor<2xf32>) -> tensor<2xf32>
   check.expect_eq_const %square, dense<[9.0, 16.0]> : tensor<2xf32>
   return
 }
@@ -69,7 +69,7 @@ def test_xla_fails_only_what_the_docs_list():
 @pytest.mark.parametrize("library", [library_path(), pytest.param(XLA_PLUGIN, marks=needs_xla)], ids=["ours", "xla"])
 def test_the_commands_work_on_either_plugin(library, tmp_path):
     (program := tmp_path / "square.mlir").write_text(SQUARE)
-    (checked := tmp_path / "checked.mlir").write_text(SQUARE + CHECK)
+    (checked := tmp_path / "checked.mlir").write_text(SQUARE.replace("@main", "@square") + CHECK)
     assert pjrt("devices", "--plugin", library)[0]["devices"]
     pjrt("run", program, "2xf32=3,4", "--out", tmp_path, "--plugin", library)
     assert np.load(tmp_path / "out_000.npy").tolist() == [9, 16]
