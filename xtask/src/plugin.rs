@@ -63,10 +63,21 @@ for wheel in pathlib.Path(sys.argv[1]).glob('*.whl'):
     Ok(folder.join("tensorflow/include"))
 }
 
-/// Names the whole workspace, so that the tests' own build serves.
+/// The unit tests of `pjrt-capi` as the whole workspace builds them. Naming the package would build it again.
+fn unit_tests() -> Result<PathBuf> {
+    let mut build = cargo("test --locked --quiet --workspace --no-run --message-format json-render-diagnostics");
+    let messages = String::from_utf8(build.stderr(std::io::stderr()).output()?.stdout)?;
+    let mut executables = messages.lines().filter_map(|line| line.split_once(r#""executable":""#)?.1.split('"').next());
+    Ok(executables
+        .find(|path| path.contains("/deps/pjrt_capi-"))
+        .ok_or("the tests of pjrt-capi were not built")?
+        .into())
+}
+
 pub fn header() -> Result {
-    let mut test = cargo("test --locked --quiet --workspace --lib -- --ignored --nocapture sys::layout_check");
-    let output = test.env("PJRT_C_API_INCLUDE", headers()?).stderr(std::io::stderr()).output()?;
+    let mut test = process::command(unit_tests()?);
+    test.args(["--ignored", "--nocapture", "sys::layout_check"]).env("PJRT_C_API_INCLUDE", headers()?);
+    let output = test.stderr(std::io::stderr()).output()?;
     let printed = String::from_utf8_lossy(&output.stdout);
     let verdict = printed.lines().find(|line| line.contains("agree with the header"));
     eprintln!(
