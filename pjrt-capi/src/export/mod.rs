@@ -1,8 +1,8 @@
 //! Any client as a plugin. Only the macro's expansion and the conformance suite use the public items here.
 //!
-//! Each function of the C API is an `impl Serve` for its argument struct, which [`entry`] calls once it has checked the
+//! Each function of the C API is an `impl Serve` for its argument struct, which `entry` calls once it has checked the
 //! struct's size. The pointers in that struct are whatever the header says they are, or null. This is the one
-//! assumption of the module, and [`entry`] has the few readers that rest on it.
+//! assumption of the module, and `entry` has the few readers that rest on it.
 
 mod buffer;
 mod client;
