@@ -35,7 +35,7 @@ fn exercise(client: &dyn Client, program: &str) -> Result<Box<dyn LoadedExecutab
 /// The failure is an error or has no effect, the same client works afterwards, and nothing leaks.
 fn any_one_call_may_fail(stand_in: StandIn) -> Outcome {
     let (program, options) = (counting(2), inline().with("cuda_cache", false).with("cuda_graphs", true));
-    let (mut errors, mut leaked) = (0, 0);
+    let (mut injected, mut errors, mut leaked) = (0, 0, 0);
     for calls_to_pass in 0.. {
         let mut client: Option<Arc<dyn Client>> = None;
         let mut attempt = || {
@@ -62,8 +62,11 @@ fn any_one_call_may_fail(stand_in: StandIn) -> Outcome {
         if failures == 0 {
             break;
         }
+        injected += 1;
     }
-    assert!(errors > 100 && stand_in.count("cuGraphLaunch") > 0, "only {errors} failures were reported");
+    // Threads interleave their calls, so how many of the failed ones were needed for the result varies from run to run.
+    assert!(injected > 100 && errors > injected / 2, "{errors} of {injected} failures were reported");
+    assert!(stand_in.count("cuGraphLaunch") > 0, "no graph was launched");
     Ok(())
 }
 
