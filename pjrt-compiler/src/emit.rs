@@ -8,7 +8,9 @@ use crate::Target;
 use crate::fuse::{self, Fused, Fusion, strided_source};
 use crate::graph::{Block, Compound, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips, dense_strides, size_of};
 use crate::memory::{self, Buffers, Pending};
-use crate::plan::{Action, Array, BufferId, ExprKind, Order, Place, Product, ProductAxis, Scan, Scatter, Step};
+use crate::plan::{
+    Action, Array, BufferId, Effect, EffectKind, ExprKind, Order, Place, Product, ProductAxis, Scan, Scatter, Step,
+};
 
 pub struct Emitter<'a> {
     program: &'a Program,
@@ -233,6 +235,7 @@ impl<'a> Emitter<'a> {
                 selector: operands[0],
                 branches: branches.iter().map(|branch| block(branch, &[], &results).0).collect(),
             },
+            CompoundKind::Effect(kind) => return self.effect(kind, operands, results, graph.origins[id.index()]),
         };
         let (updated, read) = operands.split_at(compound.updated_operands());
         let ties = updated
@@ -242,6 +245,17 @@ impl<'a> Emitter<'a> {
             .filter(|&(_, new)| self.buffers.bytes(new) > 0)
             .collect();
         Pending { step: self.step(action, &[graph.origins[id.index()]]), reads: read.to_vec(), writes: results, ties }
+    }
+
+    fn effect(&self, kind: &EffectKind, mut inputs: Vec<BufferId>, outputs: Vec<BufferId>, origin: u32) -> Pending {
+        let in_place = kind.in_place().iter().filter(|&&(_, output)| self.buffers.bytes(outputs[output]) > 0);
+        let replace = |&(input, output): &(usize, usize)| {
+            (std::mem::replace(&mut inputs[input], outputs[output]), outputs[output])
+        };
+        let ties = in_place.map(replace).collect();
+        let reads = inputs.iter().copied().filter(|input| !outputs.contains(input)).collect();
+        let effect = Effect { kind: kind.clone(), inputs, outputs: outputs.clone() };
+        Pending { step: self.step(Action::Effect(effect), &[origin]), reads, writes: outputs, ties }
     }
 }
 

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::{
-    Buffer, CompileOptions, Device, DeviceAssignment, Error, HostData, Layout, LoadedExecutable, MemorySpace, Platform,
-    Program, Result, Shape, View,
+    Buffer, CompileOptions, CustomCallFunction, Device, DeviceAssignment, Error, HostData, Layout, LoadedExecutable,
+    MemorySpace, Platform, Program, Result, Shape, View,
 };
 
 /// A backend's devices, and the way to put data and programs on them.
@@ -60,6 +60,15 @@ pub trait Client: Send + Sync {
     fn create_transfer_manager(&self, shapes: &[Shape], memory: &MemorySpace) -> Result<Box<dyn TransferManager>> {
         let _ = (shapes, memory);
         Err(Error::unimplemented("this client has no transfer manager"))
+    }
+
+    /// Lets the programs that are compiled from now on call `function`, as `stablehlo.custom_call @name`.
+    ///
+    /// An error or a panic in it fails the launch. It is kept for as long as the client, so it should hold that only
+    /// weakly. A name can be registered once, and the targets that the compiler knows keep their meaning.
+    fn register_custom_call(&self, name: &str, function: CustomCallFunction) -> Result<()> {
+        let _ = (name, function);
+        Err(Error::unimplemented("this client takes no custom calls"))
     }
 
     /// The devices that are used when the options name none: the first ones, in order.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Alias, Buffer, Device, DeviceAssignment, Error, Event, MemoryKind, Profile, Result, Shape};
+use crate::{Alias, Buffer, Device, DeviceAssignment, Error, Event, HostChannels, MemoryKind, Profile, Result, Shape};
 
 /// A compiled program, loaded on its devices. Any number of threads may launch it at once.
 ///
@@ -99,10 +99,11 @@ impl Outputs {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ExecutionMode {
-    /// The caller's if the launch is expected to be short, or else a worker.
+    /// The caller's if the launch is expected to be short and has no transfers with the host, or else a worker.
     #[default]
     Automatic,
-    /// The caller's, which saves two thread switches if it would only wait for the result.
+    /// The caller's, which saves two thread switches if it would only wait for the result. It must not be
+    /// needed to serve a channel.
     Synchronous,
     /// A worker.
     Asynchronous,
@@ -123,6 +124,8 @@ pub struct ExecuteOptions {
     pub mode: ExecutionMode,
     /// Collects the time of each kernel, by the time that the launch has ended.
     pub profile: Option<Profile>,
+    /// Who serves the program's transfers with the host: one entry for all devices, or one per argument list.
+    pub channels: Vec<HostChannels>,
 }
 
 impl ExecuteOptions {
@@ -154,6 +157,13 @@ impl ExecuteOptions {
     #[must_use]
     pub fn with_profile(self, profile: &Profile) -> Self {
         Self { profile: Some(profile.clone()), ..self }
+    }
+
+    /// Adds to [`channels`](Self::channels). Call it once for all devices, or once for each.
+    #[must_use]
+    pub fn with_channels(mut self, channels: HostChannels) -> Self {
+        self.channels.push(channels);
+        self
     }
 }
 

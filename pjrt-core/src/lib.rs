@@ -23,6 +23,8 @@
 //! | Upload without a copy, or with strides | [`HostData`], [`lend`] |
 //! | Fill buffers after handing them out | [`TransferManager`] |
 //! | Donate arguments, or launch on several devices | [`LoadedExecutable::execute`], [`CompileOptions`] |
+//! | Exchange arrays with a running program | [`HostChannels`], [`Rendezvous`] |
+//! | Have programs call your own code | [`CustomCall`] |
 //! | Wait, await or be called back | [`Event`] |
 //! | Share memory with another library | [`DlpackTensor`], [`View`], [`ExternalReference`] |
 //! | Limit memory, or see where time goes | [`ClientOptions`], [`MemoryStats`], [`Profile`] |
@@ -46,7 +48,9 @@
 
 pub mod backend;
 mod buffer;
+mod channel;
 mod client;
+mod custom_call;
 mod dlpack;
 mod element;
 mod error;
@@ -69,7 +73,9 @@ mod trace;
 mod typed;
 
 pub use buffer::Buffer;
+pub use channel::{Arrival, Channel, CopyToDeviceStream, HostChannels, Rendezvous};
 pub use client::{Client, MemoryStats, TransferManager};
+pub use custom_call::{CustomCall, CustomCallFunction, DeviceArray};
 pub use dlpack::DlpackTensor;
 pub use element::{Element, ElementKind, ElementType};
 pub use error::{Error, ErrorCode, Result};
@@ -77,8 +83,8 @@ pub use event::{Event, Promise};
 pub use executable::{CompiledMemoryStats, Cost, ExecuteOptions, ExecutionMode, LoadedExecutable, Outputs};
 pub use external::{ALIGNMENT, DevicePtr, ExternalReference, Stream, View};
 pub use host::{
-    AlignedVec, DestinationPromise, HostBufferSemantics, HostData, HostDestination, LaterDestination, Lent, Returned,
-    lend,
+    AlignedVec, DestinationPromise, HostArray, HostBufferSemantics, HostData, HostDestination, LaterDestination, Lent,
+    Returned, lend,
 };
 pub use layout::Layout;
 pub use options::ClientOptions;

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, ready};
 
 use crate::backend::host_memory;
 use crate::{
-    Buffer, Client, CompileOptions, Device, Element, Error, Event, ExecuteOptions, HostData, HostDestination, Layout,
-    LoadedExecutable, MemorySpace, Program, Result, Returned, Shape, lend,
+    Buffer, Client, CompileOptions, CustomCall, Device, Element, Error, Event, ExecuteOptions, HostData,
+    HostDestination, Layout, LoadedExecutable, MemorySpace, Program, Result, Returned, Shape, lend,
 };
 
 impl dyn Client + '_ {
@@ -44,6 +44,15 @@ impl dyn Client + '_ {
     /// Compiles StableHLO text or bytecode with the default options.
     pub fn compile_mlir(&self, code: impl AsRef<[u8]>) -> Result<Box<dyn LoadedExecutable>> {
         self.compile(Program::mlir(&code), &CompileOptions::default())
+    }
+
+    /// [`register_custom_call`](Client::register_custom_call) for a closure.
+    pub fn register(
+        &self,
+        name: &str,
+        function: impl Fn(CustomCall<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.register_custom_call(name, std::sync::Arc::new(function))
     }
 }
 
@@ -122,14 +131,14 @@ impl Drop for WaitOnDrop {
     }
 }
 
-fn check_element<T: Element>(shape: &Shape) -> Result<()> {
+pub(crate) fn check_element<T: Element>(shape: &Shape) -> Result<()> {
     if shape.element() == T::TYPE && size_of::<T>() == T::TYPE.host_bytes() {
         return Ok(());
     }
-    Err(Error::invalid_argument(format!("asked for elements of {}, but the buffer is {shape}", T::TYPE)))
+    Err(Error::invalid_argument(format!("asked for elements of {}, but the array is {shape}", T::TYPE)))
 }
 
-fn check_count(shape: &Shape, count: usize) -> Result<()> {
+pub(crate) fn check_count(shape: &Shape, count: usize) -> Result<()> {
     if shape.element_count() == count {
         return Ok(());
     }

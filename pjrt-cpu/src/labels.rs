@@ -21,9 +21,10 @@ impl Labels {
         self.0.len() - 1
     }
 
-    pub fn time(&self, recorder: &KernelRecorder, label: usize, run: impl FnOnce()) {
+    pub fn time<T>(&self, recorder: &KernelRecorder, label: usize, run: impl FnOnce() -> T) -> T {
         let start = Instant::now();
-        run();
+        let outcome = run();
         recorder.record(label, start..Instant::now(), || self.0[label].clone());
+        outcome
     }
 }

@@ -1,7 +1,7 @@
 //! Where a plan's buffers lie during one launch.
 
 use pjrt_compiler::plan::{BufferId, Place, Plan};
-use pjrt_core::backend::KernelRecorder;
+use pjrt_core::backend::{KernelRecorder, Launch};
 
 use crate::code::{Code, Entry};
 use crate::labels::Labels;
@@ -34,6 +34,7 @@ pub struct Context<'a> {
     pub bases: &'a [*mut u8],
     pub code: &'a Code,
     pub pool: &'a Pool,
+    pub launch: &'a Launch,
     /// Present if somebody wants the time of each step.
     pub recorder: Option<(&'a KernelRecorder, &'a Labels)>,
 }

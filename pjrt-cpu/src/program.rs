@@ -85,10 +85,10 @@ unsafe impl HostProgram for CpuProgram {
         bases.extend(launch.arguments.iter().chain(&launch.results).map(|address| address.as_ptr()));
         bases.extend(self.constants.iter().map(|constant| constant.address().cast_mut()));
         let recorder = launch.recorder.as_ref().map(|recorder| (recorder, &self.labels));
-        let context = Context { bases: &bases, code: &self.code, pool: &self.pool, recorder };
+        let context = Context { bases: &bases, code: &self.code, pool: &self.pool, launch, recorder };
         // SAFETY: the caller passes the memory that the plan asks for.
         let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { step::run(&self.steps, &context) }));
-        outcome.map_err(|payload| *payload.downcast::<Error>().unwrap_or_else(|panic| resume_unwind(panic)))
+        outcome.map_err(|payload| *payload.downcast::<Error>().unwrap_or_else(|panic| resume_unwind(panic)))?
     }
 
     fn plan_text(&self) -> String {

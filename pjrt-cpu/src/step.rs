@@ -4,6 +4,7 @@ use pjrt_compiler::plan::{self, Action, BufferId, Plan};
 use pjrt_core::Result;
 
 use crate::code::{CodeBuilder, Entry};
+use crate::effect::{self, Effect};
 use crate::labels::Labels;
 use crate::memory::{Context, Location};
 use crate::native::{self, Generator};
@@ -23,6 +24,7 @@ pub trait Leaf: Send + Sync {
 
 pub enum Step {
     Leaf { leaf: Box<dyn Leaf>, label: usize },
+    Effect { effect: Box<Effect>, label: usize },
     Repeat { count: u64, body: Vec<Step> },
     While { condition: Vec<Step>, flag: Location, body: Vec<Step> },
     Case { selector: Location, branches: Vec<Vec<Step>> },
@@ -79,6 +81,10 @@ impl Compiler<'_> {
                 let tasks = self.tasks(bytes, bytes as f64 / 16.0);
                 Box::new(Copy { from: self.location(from), to: self.location(to), bytes, tasks })
             }
+            Action::Effect(source) => {
+                let label = self.labels.add(self.plan, std::slice::from_ref(step));
+                return Ok(Step::Effect { effect: Box::new(effect::compile(source, self)), label });
+            }
             Action::Repeat { count, body } => {
                 return Ok(Step::Repeat { count: *count, body: self.steps(body, inner_runs)? });
             }
@@ -97,7 +103,7 @@ impl Compiler<'_> {
 
 /// # Safety
 /// As for [`Leaf::run`].
-pub unsafe fn run(steps: &[Step], context: &Context) {
+pub unsafe fn run(steps: &[Step], context: &Context) -> Result<()> {
     for step in steps {
         // SAFETY: the caller makes the same promise, and the plan writes a flag or selector before it is read.
         unsafe {
@@ -106,23 +112,28 @@ pub unsafe fn run(steps: &[Step], context: &Context) {
                     None => leaf.run(context),
                     Some((recorder, labels)) => labels.time(recorder, *label, || leaf.run(context)),
                 },
-                Step::Repeat { count, body } => (0..*count).for_each(|_| run(body, context)),
+                Step::Effect { effect, label } => match context.recorder {
+                    None => effect.run(context)?,
+                    Some((recorder, labels)) => labels.time(recorder, *label, || effect.run(context))?,
+                },
+                Step::Repeat { count, body } => (0..*count).try_for_each(|_| run(body, context))?,
                 Step::While { condition, flag, body } => loop {
-                    run(condition, context);
+                    run(condition, context)?;
                     if context.address::<u8>(*flag).read() == 0 {
                         break;
                     }
-                    run(body, context);
+                    run(body, context)?;
                 },
                 Step::Case { selector, branches } => {
                     run(
                         &branches[(context.address::<u32>(*selector).read() as usize).min(branches.len() - 1)],
                         context,
-                    );
+                    )?;
                 }
             }
         }
     }
+    Ok(())
 }
 
 /// Several tiny steps, or a loop of them, as one function.

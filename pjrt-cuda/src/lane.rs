@@ -29,6 +29,11 @@ impl Lane {
         Ok(report(&self.worker, mark))
     }
 
+    /// Puts work on the stream behind what is now on `other`. Unless it fails, the caller must see to its end.
+    pub fn beside(&self, other: StreamRef, enqueue: impl FnOnce(StreamRef) -> Result<()>) -> Result<()> {
+        behind(&self.stream, &[Fence::new(Arc::new(other.mark()?))], enqueue)
+    }
+
     /// Does work that ends with the host's part on the lane's thread. It must leave nothing running.
     pub fn submit_on_host(
         &self,

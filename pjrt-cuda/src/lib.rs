@@ -7,6 +7,7 @@ mod backend;
 mod blas;
 mod cubin_cache;
 mod driver;
+mod effect;
 mod executable;
 mod gpu;
 mod lane;

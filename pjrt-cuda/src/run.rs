@@ -45,6 +45,10 @@ impl<'a> Run<'a> {
         match command {
             Command::Launch(launch) => self.kernel(stream, launch),
             Command::Gemm(gemm) => self.gemm(stream, gemm),
+            // SAFETY: `new` vouches for the addresses and the stream.
+            Command::Effect(effect) => unsafe {
+                crate::effect::run(effect, self.gpu, stream, self.launch, |place| self.address(place))
+            },
             Command::Work(work) => self.work(stream, work),
             Command::Group(group) if self.recorder.is_some() => self.commands(stream, &group.commands),
             Command::Group(group) => self.group(stream, group),

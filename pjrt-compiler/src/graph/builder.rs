@@ -88,7 +88,8 @@ impl Builder {
         let node = self.add(Kind::Compound(index), operands, Scalar::U8, &[]);
         let project = |(i, (scalar, dims)): (usize, &(Scalar, Dims))| self.add(Kind::Result(i), &[node], *scalar, dims);
         let values = results.iter().enumerate().map(project).collect();
-        self.state.borrow_mut().program.compounds.push(Compound { kind, results });
+        let program = &mut self.state.borrow_mut().program;
+        program.compounds.push(Compound { is_ordered: program.is_ordered_kind(&kind), kind, results });
         values
     }
 

@@ -42,7 +42,8 @@ impl Builder {
         let mut operands: Vec<_> = initial.iter().map(|value| value.writable()).collect();
         let body = self.block(&carried, &mut operands, body)?;
         let condition = self.block(&carried, &mut operands, |values| Ok(vec![condition(values)?]))?;
-        let trips = match trip_count(&condition.graph, &body.graph, initial) {
+        let must_test = self.state.borrow().program.has_ordered_nodes(&condition.graph);
+        let trips = match trip_count(&condition.graph, &body.graph, initial).filter(|_| !must_test) {
             Some(0) => return Ok(initial.to_vec()),
             Some(count) => Trips::Known(count),
             None => Trips::While(condition),

@@ -24,6 +24,7 @@ impl State {
         };
         mark(&mut live, results);
         for inner in (0..live.len()).rev() {
+            live[inner] |= self.program.is_ordered(&self.nodes[start + inner]);
             if live[inner] {
                 mark(&mut live, &self.nodes[start + inner].operands);
             }
@@ -61,6 +62,7 @@ impl State {
     /// What makes memory out of nothing waits too, which keeps the peak low.
     fn waits_until_needed(&self, node: &Node) -> bool {
         match node.kind {
+            _ if self.program.is_ordered(node) => false,
             Kind::Update(_) | Kind::Uninit | Kind::Copy | Kind::Splat(_) | Kind::Iota(_) => true,
             Kind::Compound(index) => self.program.compounds[index].updated_operands() > 0,
             Kind::Result(_) => true,

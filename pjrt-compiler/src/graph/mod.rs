@@ -4,6 +4,7 @@
 
 mod builder;
 mod control;
+mod effect;
 mod elementwise;
 mod extract;
 mod fold;
@@ -19,7 +20,7 @@ pub use index::{Coordinate, IndexMap, dense_strides};
 pub use reduction::ProductOptions;
 use smallvec::SmallVec;
 
-use crate::plan::{Function, Op, Origin, Scalar};
+use crate::plan::{EffectKind, Function, Op, Origin, Scalar};
 
 pub type Dims = SmallVec<[usize; 4]>;
 
@@ -99,6 +100,8 @@ pub enum Kind {
 pub struct Compound {
     pub kind: CompoundKind,
     pub results: Vec<(Scalar, Dims)>,
+    /// See [`Program::is_ordered`].
+    is_ordered: bool,
 }
 
 impl Compound {
@@ -123,6 +126,8 @@ pub enum CompoundKind {
     Loop { trips: Trips, body: Block },
     /// Operands: the selector, then the blocks' captures.
     Case { branches: Vec<Block> },
+    /// Operands: the inputs.
+    Effect(EffectKind),
 }
 
 #[derive(Debug)]

@@ -17,6 +17,7 @@ pub fn expect(holds: bool, what: &str) -> Result<()> {
 impl<'g> Frame<'g> {
     pub(super) fn custom_call(
         &self,
+        op: &pjrt_stablehlo::ir::Op,
         call: &CustomCall,
         operands: &[Tensor<'g>],
         shapes: &[&Shape],
@@ -32,7 +33,7 @@ impl<'g> Frame<'g> {
             "ProductOfElementaryHouseholderReflectors" => reflector_product(operands, shapes, results),
             "Eigh" => eigh(call, operands, shapes, results),
             "ApproxTopK" => self.top_k_by(call, operands, shapes, results),
-            target => return Err(Error::unimplemented(format!("the target `{target}` is not supported"))),
+            _ => self.registered_call(op, call, operands),
         }
         .map_err(|error| error.context(&call.target))
     }

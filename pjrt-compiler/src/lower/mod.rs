@@ -20,8 +20,10 @@ mod packing;
 mod product;
 mod random;
 mod reduction;
+mod registered;
 mod sort;
 mod tensor;
+mod transfer;
 mod window;
 
 use normalization::Batch;
@@ -135,7 +137,10 @@ impl<'g> Frame<'g> {
                 Ok(Batch::new(operands[0], feature_index, epsilon).gradients(wide_from(&operands[1..])))
             }
             OpKind::RngBitGenerator { algorithm } => Ok(random::bit_generator(*algorithm, operands[0], results[1])),
-            OpKind::CustomCall(call) => self.custom_call(call, operands, &self.shapes(&op.operands), &results),
+            OpKind::CustomCall(call) => self.custom_call(op, call, operands, &self.shapes(&op.operands), &results),
+            OpKind::Other { name, attributes } if transfer::is_with_host(name, attributes) => {
+                self.transfer(name, attributes, operands, &self.shapes(&op.operands), &results)
+            }
             OpKind::Other { name, attributes } => self.collective(name, attributes, operands, &results),
             kind => match results[..] {
                 [result] => Ok(vec![single_result(self.graph, kind, operands, result)?]),

@@ -8,14 +8,27 @@ use crate::graph::{Builder, Dims, Value};
 use crate::plan::Scalar;
 
 pub fn parameter<'g>(graph: &'g Builder, index: usize, shape: &Shape) -> Tensor<'g> {
-    let element = shape.element();
-    if element == ElementType::Token {
-        Tensor::token(graph)
-    } else if element.is_sub_byte() {
-        let bytes = graph.parameter(index, Scalar::U8, &[shape.device_bytes()]);
-        Tensor::real(element, regroup(bytes, 8, element.bits(), shape.element_count()).reshape(shape.dims()))
-    } else {
-        split(element, graph.parameter(index, storage(element), &interleaved_dims(shape)))
+    let (scalar, dims) = stored(shape);
+    unpack(shape, graph.parameter(index, scalar, &dims))
+}
+
+/// The type and dimensions of an array as it lies in device memory.
+pub fn stored(shape: &Shape) -> (Scalar, Dims) {
+    match shape.element() {
+        element if element == ElementType::Token || element.is_sub_byte() => {
+            (Scalar::U8, Dims::from_slice(&[shape.device_bytes()]))
+        }
+        element => (storage(element), interleaved_dims(shape)),
+    }
+}
+
+/// The inverse of [`result`], for a value of the type that [`stored`] gives.
+pub fn unpack<'g>(shape: &Shape, stored: Value<'g>) -> Tensor<'g> {
+    match shape.element() {
+        element if element.is_sub_byte() => {
+            Tensor::real(element, regroup(stored, 8, element.bits(), shape.element_count()).reshape(shape.dims()))
+        }
+        element => split(element, stored),
     }
 }
 

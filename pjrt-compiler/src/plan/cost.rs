@@ -55,7 +55,7 @@ impl Plan {
                 scatter.window.iter().fold(scatter.count as f64, |count, axis| count * axis.0 as f64)
             }
             Action::Order(order) => order.rows as f64 * order.length as f64 * (order.length as f64).log2(),
-            Action::Copy { .. } => 0.0,
+            Action::Copy { .. } | Action::Effect(_) => 0.0,
         };
         let mut bytes = 0.0;
         action.for_each_buffer(|buffer| bytes += self.buffers[buffer.index()].bytes as f64);

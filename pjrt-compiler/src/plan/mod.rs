@@ -1,6 +1,7 @@
 //! What the compiler gives a backend: steps to run in order, and where every buffer lies.
 
 mod cost;
+mod effect;
 mod explain;
 mod kernel;
 mod library;
@@ -8,6 +9,7 @@ mod library;
 use std::sync::Arc;
 
 pub use cost::Work;
+pub use effect::{Effect, EffectKind};
 pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, Store};
 pub use library::{Array, Order, Product, ProductAxis, Scan, Scatter};
 use pjrt_core::backend::ProgramInfo;
@@ -59,6 +61,7 @@ impl Plan {
         let work = self.work_of_all(&self.steps);
         info.cost = Cost::new(work.operations as _, work.bytes as _);
         (info.replicas, info.partitions) = (self.replicas, self.partitions);
+        self.effects().iter().for_each(|effect| effect.kind.declare(&mut info));
         info
     }
 }
@@ -126,6 +129,7 @@ pub enum Action {
     Scan(Scan),
     Scatter(Scatter),
     Order(Order),
+    Effect(Effect),
     /// Copies all of a buffer to another that it does not overlap.
     Copy {
         from: BufferId,
@@ -180,6 +184,7 @@ impl Action {
                 buffers(&scatter.targets).iter().chain(&scatter.updates).copied().for_each(visit);
             }
             Self::Order(order) => buffers(&order.keys).into_iter().chain([order.positions]).for_each(visit),
+            Self::Effect(effect) => effect.inputs.iter().chain(&effect.outputs).copied().for_each(visit),
             Self::Copy { from, to, .. } => [*from, *to].into_iter().for_each(visit),
             Self::Repeat { .. } => {}
             Self::While { flag: buffer, .. } | Self::Case { selector: buffer, .. } => visit(*buffer),

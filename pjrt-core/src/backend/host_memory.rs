@@ -45,9 +45,13 @@ pub(crate) fn zeroed_vec<T>(count: usize) -> Result<Vec<MaybeUninit<T>>> {
 }
 
 pub(crate) fn zeroed_bytes(count: usize) -> Result<Vec<u8>> {
-    let mut bytes = std::mem::ManuallyDrop::new(zeroed_vec::<u8>(count)?);
+    zeroed(count)
+}
+
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
+    let mut values = std::mem::ManuallyDrop::new(zeroed_vec::<T>(count)?);
     // SAFETY: the same allocation, whose bytes are all zero.
-    Ok(unsafe { Vec::from_raw_parts(bytes.as_mut_ptr().cast(), bytes.len(), bytes.capacity()) })
+    Ok(unsafe { Vec::from_raw_parts(values.as_mut_ptr().cast(), values.len(), values.capacity()) })
 }
 
 /// Faulting in small pages takes several times as long as filling them.

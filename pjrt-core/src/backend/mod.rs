@@ -24,20 +24,23 @@
 //! Freed memory goes to core's pool at step 2, and a launch that reuses it gets the fences of its earlier users. So
 //! [`Backend::free`] needs no ordering, and the backend needs no pool.
 
+pub(crate) mod effects;
 mod host;
 pub(crate) mod host_memory;
 
 use std::sync::{Arc, Weak};
 
+pub use effects::CallSite;
 pub use host::{HostBackend, HostCompiler, HostProgram};
 #[doc(hidden)]
 pub use host_memory::capacity as host_capacity;
 
+pub use crate::channel::HostLink;
 pub use crate::event::Fence;
 pub use crate::trace::KernelRecorder;
 use crate::{
-    Alias, Client, ClientOptions, CompileOptions, Cost, DevicePtr, Error, Event, MemoryKind, Platform, Program, Result,
-    Shape, Stream,
+    Alias, Channel, Client, ClientOptions, CompileOptions, Cost, DevicePtr, Error, Event, MemoryKind, Platform,
+    Program, Result, Shape, Stream,
 };
 
 /// Makes a client that obeys the whole contract out of a backend.
@@ -160,8 +163,14 @@ pub struct ProgramInfo {
     pub replicas: usize,
     /// The number of partitions that the program declares. With 1, the options may ask for any number.
     pub partitions: usize,
-    /// Whether a launch may wait for the host or for another device, and so must never run on the calling thread.
+    /// Whether a launch may wait for a device, and so must never run on the calling thread.
     pub may_block: bool,
+    /// The channels of its [sends](Launch::send). Core rejects a launch that does not serve them all.
+    pub send_channels: Vec<Channel>,
+    /// The channels of its [receives](Launch::recv), likewise.
+    pub recv_channels: Vec<Channel>,
+    /// Its [custom calls](Launch::call). Core refuses the program unless each has a registered function.
+    pub custom_calls: Vec<CallSite>,
 }
 
 impl ProgramInfo {
@@ -179,6 +188,9 @@ impl ProgramInfo {
             replicas: 1,
             partitions: 1,
             may_block: false,
+            send_channels: Vec::new(),
+            recv_channels: Vec::new(),
+            custom_calls: Vec::new(),
         }
     }
 }
@@ -203,6 +215,7 @@ pub struct Launch {
     pub recorder: Option<KernelRecorder>,
     /// Work that must end first. Always empty for a backend that makes no fences.
     pub after: Vec<Fence>,
+    pub(crate) effects: effects::Effects,
     pub(crate) runtime: Weak<crate::runtime::Runtime>,
 }
 

@@ -1,6 +1,7 @@
 //! Host memory on its way to or from a device.
 
 mod aligned;
+mod array;
 mod data;
 mod destination;
 mod loan;
@@ -8,6 +9,8 @@ pub(crate) mod packing;
 mod strided;
 
 pub use aligned::AlignedVec;
+pub use array::HostArray;
+pub(crate) use array::{Blank, elements};
 pub use data::{HostBufferSemantics, HostData};
 pub use destination::{DestinationPromise, HostDestination, LaterDestination};
 pub use loan::{Lent, Returned, lend};

@@ -14,8 +14,9 @@ use super::work::{Thread, Wait, Work};
 use crate::backend::Place;
 use crate::sync::Mutex;
 use crate::{
-    ALIGNMENT, Buffer, Client, CompileOptions, Device, DevicePtr, Error, Event, HostBufferSemantics, HostData, Layout,
-    LoadedExecutable, MemorySpace, MemoryStats, Platform, Program, Result, Shape, TransferManager, View, guard,
+    ALIGNMENT, Buffer, Client, CompileOptions, CustomCallFunction, Device, DevicePtr, Error, Event,
+    HostBufferSemantics, HostData, Layout, LoadedExecutable, MemorySpace, MemoryStats, Platform, Program, Result,
+    Shape, TransferManager, View, guard,
 };
 
 pub struct RuntimeClient(pub Arc<Runtime>);
@@ -93,6 +94,10 @@ impl Client for RuntimeClient {
 
     fn create_transfer_manager(&self, shapes: &[Shape], memory: &MemorySpace) -> Result<Box<dyn TransferManager>> {
         Ok(Box::new(RuntimeTransferManager::new(&self.0, shapes, self.0.accept_memory(memory)?)?))
+    }
+
+    fn register_custom_call(&self, name: &str, function: CustomCallFunction) -> Result<()> {
+        self.0.register_custom_call(name, function)
     }
 
     fn poison_launch(&self, device: &Device, launch_id: u64, error: Error) -> Result<bool> {

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::archive::Source;
 use super::placement::{self, Seat};
 use super::{Runtime, launch};
+use crate::backend::effects::Functions;
 use crate::backend::{CompiledProgram, ProgramInfo};
 use crate::fork::Inherited;
 use crate::trace::{KernelNames, Label};
@@ -86,6 +87,7 @@ fn total_bytes<'a>(shapes: impl IntoIterator<Item = &'a Shape>) -> usize {
 
 pub struct RuntimeExecutable {
     pub compiled: Arc<Compiled>,
+    pub functions: Inherited<Option<Arc<Functions>>>,
     /// Those of its devices in order; or, if it is portable, of all devices.
     seats: Vec<Seat>,
     devices: Vec<Device>,
@@ -120,6 +122,7 @@ impl RuntimeExecutable {
         }?;
         Ok(Self {
             result_memory_kinds: seats[0].result_memories.iter().map(|&id| runtime.memory(id).kind().clone()).collect(),
+            functions: Inherited::new(runtime.functions_of(&compiled.info)?),
             compiled: Arc::new(compiled),
             seats,
             devices,

@@ -14,7 +14,8 @@ use super::placement::Seat;
 use super::pool::Reuse;
 use super::slot::Contents;
 use super::work::{Events, Task, Thread, Work};
-use super::workers;
+use super::{effects, workers};
+use crate::backend::effects::Effects;
 use crate::backend::{KernelRecorder, Launch};
 use crate::trace::Label;
 use crate::{Buffer, DevicePtr, Event, ExecuteOptions, ExecutionMode, Outputs, Result};
@@ -30,9 +31,13 @@ pub fn execute<'a>(
     let mut prepared = SmallVec::<[Prepared; 1]>::new();
     // Each unfinished launch has a reference.
     let is_behind_others = Arc::strong_count(compiled) > 1;
-    for seat in seats {
-        prepared.push(Prepared::allocate(executable, seat, is_behind_others)?);
+    let link = effects::link(&compiled.info, options, seats.len())?;
+    for (position, seat) in seats.iter().enumerate() {
+        let effects =
+            Effects { link: link.clone().map(|link| (link, position)), functions: executable.functions.clone() };
+        prepared.push(Prepared::allocate(executable, seat, effects, is_behind_others)?);
     }
+    let has_channels = link.map(drop).is_some();
 
     let mut aftermath = Aftermath::default();
     let mut transaction = arguments.reserve()?;
@@ -53,6 +58,8 @@ pub fn execute<'a>(
     }
     let thread = match compiled.info.may_block {
         true => Thread::Worker,
+        false if has_channels && seats.len() > 1 => Thread::Worker,
+        false if has_channels => thread_for(Thread::Worker),
         false => thread_for(runtime.thread_for(compiled.expected_time())),
     };
     let mut is_queued = false;
@@ -81,7 +88,12 @@ struct Prepared<'a> {
 }
 
 impl<'a> Prepared<'a> {
-    fn allocate(executable: &RuntimeExecutable, seat: &'a Seat, is_behind_others: bool) -> Result<Self> {
+    fn allocate(
+        executable: &RuntimeExecutable,
+        seat: &'a Seat,
+        effects: Effects,
+        is_behind_others: bool,
+    ) -> Result<Self> {
         let RuntimeExecutable { runtime, compiled, .. } = executable;
         let mut work = Work::new(runtime);
         let mut results = SmallVec::with_capacity(compiled.info.results.len());
@@ -95,6 +107,10 @@ impl<'a> Prepared<'a> {
             }
             results.push(hold);
         }
+        if effects.link.is_some() {
+            // An input that is only sequenced may yet fail, and the host must not see what is computed from it.
+            work.wait_for_completion();
+        }
         let launch = Launch {
             device: seat.device,
             replica: seat.replica,
@@ -104,6 +120,7 @@ impl<'a> Prepared<'a> {
             arena: DevicePtr::EMPTY,
             recorder: None,
             after: Vec::new(),
+            effects,
             runtime: Arc::downgrade(runtime),
         };
         // The first of several launches shows that an arena fits while that still costs no donation. The others take
@@ -125,6 +142,11 @@ impl<'a> Prepared<'a> {
             users.push(work.event().clone());
         }
         let mut done = work.result().clone();
+        // The host may free what its callbacks use once the launch is done, so poison must not make it so too soon.
+        let ended = run.launch.effects.link.as_ref().filter(|_| options.launch_id.is_some()).map(|(link, _)| {
+            effects::stop_on_failure(link, &done);
+            work.event().clone()
+        });
         run.launch.results = results.iter().map(Hold::address).collect();
         run.launch.recorder = KernelRecorder::new(&compiled.kernels, options.profile.as_ref(), runtime.trace.as_ref());
         work.submit(run, thread);
@@ -135,7 +157,7 @@ impl<'a> Prepared<'a> {
             RuntimeBuffer::boxed(runtime, shape, memory, Contents { hold, users: users.clone() }, done.clone())
         };
         let buffers = results.into_iter().zip(&compiled.info.results).zip(&seat.result_memories).map(buffer).collect();
-        Outputs::new(buffers, done)
+        Outputs::new(buffers, ended.unwrap_or(done))
     }
 }
 
@@ -176,12 +198,19 @@ impl Task for Run {
         // SAFETY: the work keeps every address. It follows the producer of each argument, and every other user of
         // what it writes; and the results' handles wait for its event.
         let run = || unsafe { compiled.program.launch(launch) };
-        if compiled.info.may_block {
+        if compiled.info.may_block || launch.effects.link.is_some() {
             return workers::blocking(run);
         }
         let started_at = Instant::now();
         let started = run();
         compiled.record_time(started_at.elapsed());
         started
+    }
+
+    fn end(self, outcome: Result<()>) -> Result<()> {
+        if let (Err(cause), Some((link, _))) = (&outcome, &self.launch.effects.link) {
+            link.stop(cause);
+        }
+        outcome
     }
 }

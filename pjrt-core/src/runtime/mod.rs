@@ -19,6 +19,7 @@ mod buffer;
 mod client;
 mod copy;
 mod download;
+mod effects;
 mod executable;
 mod launch;
 mod placement;
@@ -40,7 +41,9 @@ use work::Thread;
 use workers::Workers;
 
 use crate::backend::Backend;
+use crate::backend::effects::Functions;
 use crate::fork::{Inherited, Process};
+use crate::sync::Mutex;
 use crate::trace::Trace;
 use crate::{Client, ClientOptions, Error, ErrorCode, MemorySpace, Platform, Result};
 
@@ -61,6 +64,7 @@ pub(crate) struct Runtime {
     inline_limit: Duration,
     trace: Option<Arc<Trace>>,
     backlog: Inherited<Backlog>,
+    custom_calls: Inherited<Mutex<Functions>>,
     workers: Inherited<Workers>,
     /// One per memory space.
     pools: Inherited<Vec<Arc<Pool>>>,
@@ -87,6 +91,7 @@ impl Runtime {
             inline_limit: Duration::from_micros(options.get("inline_micros")?.unwrap_or(DEFAULT_INLINE_MICROS)),
             trace: options.get::<String>("trace")?.as_deref().map(Trace::open).transpose()?,
             backlog: Inherited::new(Backlog::default()),
+            custom_calls: Inherited::new(Mutex::default()),
             workers: Inherited::new(Workers::new(threads)),
             pools: Inherited::new(pools),
             backend: Inherited::new(backend),

@@ -98,8 +98,13 @@ impl Work {
     /// Work that cannot be ordered by fences, and so starts only when all that it follows has ended.
     pub fn on_host(runtime: &Arc<Runtime>) -> Box<Self> {
         let mut work = Self::new(runtime);
-        work.stage = Stage::Complete;
+        work.wait_for_completion();
         work
+    }
+
+    /// Makes it start only when all that it follows has ended.
+    pub fn wait_for_completion(&mut self) {
+        self.stage = Stage::Complete;
     }
 
     pub fn runtime(&self) -> &Runtime {

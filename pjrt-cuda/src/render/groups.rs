@@ -25,7 +25,7 @@ pub(super) fn launches(commands: &[Command]) -> Option<u64> {
             Command::Launch(_) | Command::Gemm(_) => 1,
             Command::Work(Work { commands, .. }) | Command::Group(Group { commands, .. }) => launches(commands)?,
             Command::Repeat { count, body } => count.saturating_mul(launches(body)?),
-            Command::While { .. } | Command::Case { .. } => return None,
+            Command::While { .. } | Command::Case { .. } | Command::Effect(_) => return None,
         }))
     })
 }

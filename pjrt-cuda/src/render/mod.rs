@@ -1,5 +1,6 @@
 //! From a plan to one CUDA C program and the commands that run it. Nothing here needs a GPU.
 
+mod effect;
 mod fused;
 mod groups;
 mod loops;
@@ -12,6 +13,7 @@ mod scan;
 mod scatter;
 mod source;
 
+pub(crate) use effect::Effect;
 use loops::as_kernel;
 use pjrt_compiler::plan::{Action, BufferId, Place, Plan, Step};
 use pjrt_core::{Cost, Error, KernelDescription, Result};
@@ -50,6 +52,7 @@ pub(crate) fn kernel_name(kernel: usize) -> String {
 pub(crate) enum Command {
     Launch(KernelLaunch),
     Gemm(Gemm),
+    Effect(Effect),
     Work(Work),
     Group(Group),
     Repeat { count: u64, body: Vec<Command> },
@@ -166,6 +169,7 @@ impl Renderer<'_> {
             Action::Scan(scan) => return self.scan(scan),
             Action::Scatter(scatter) => return self.scatter(scatter),
             Action::Order(order) => return self.order(order),
+            Action::Effect(effect) => Command::Effect(self.effect(effect)?),
             Action::Repeat { count, body } => Command::Repeat { count: *count, body: self.block(body)? },
             Action::While { condition, flag, body } => {
                 Command::While { condition: self.block(condition)?, flag: self.place(*flag), body: self.block(body)? }

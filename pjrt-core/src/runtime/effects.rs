@@ -1,0 +1,63 @@
+//! Joining a program to the host: its custom calls when it is compiled, and its channels when it is launched.
+
+use std::sync::Arc;
+
+use super::Runtime;
+use crate::backend::effects::Functions;
+use crate::backend::{HostLink, ProgramInfo};
+use crate::{CustomCallFunction, Error, ErrorCode, Event, ExecuteOptions, Result};
+
+impl Runtime {
+    pub(super) fn register_custom_call(&self, name: &str, function: CustomCallFunction) -> Result<()> {
+        self.process.check()?;
+        let mut registered = self.custom_calls.lock();
+        if registered.by_name.contains_key(name) {
+            return Err(Error::new(
+                ErrorCode::AlreadyExists,
+                format!("the custom call `{name}` is registered already"),
+            ));
+        }
+        registered.by_name.insert(name.to_owned(), function);
+        Ok(())
+    }
+
+    /// The functions that a program calls, if it calls any.
+    pub(super) fn functions_of(&self, info: &ProgramInfo) -> Result<Option<Arc<Functions>>> {
+        if info.custom_calls.is_empty() {
+            return Ok(None);
+        }
+        let mut functions = Functions::default();
+        functions.is_memory_on_host =
+            self.platform.devices().iter().all(|device| device.default_memory().description().host_accessible);
+        for site in &info.custom_calls {
+            let function = self.custom_calls.lock().by_name.get(&site.target).cloned().ok_or_else(|| {
+                Error::unimplemented(format!(
+                    "{}: stablehlo.custom_call: the target `{}` is not supported, and no function is registered for it",
+                    site.location, site.target
+                ))
+            })?;
+            functions.by_name.insert(site.target.clone(), function);
+        }
+        Ok(Some(Arc::new(functions)))
+    }
+}
+
+/// The channels of a launch on so many devices, if its program uses any.
+pub fn link(info: &ProgramInfo, options: &ExecuteOptions, devices: usize) -> Result<Option<Arc<HostLink>>> {
+    if info.send_channels.is_empty() && info.recv_channels.is_empty() {
+        return Ok(None);
+    }
+    let link = HostLink::new(&options.channels, devices)?;
+    link.check(&info.send_channels, &info.recv_channels)?;
+    Ok(Some(Arc::new(link)))
+}
+
+/// Wakes a launch that waits for the host if `event` fails.
+pub fn stop_on_failure(link: &Arc<HostLink>, event: &Event) {
+    let link = Arc::downgrade(link);
+    event.on_ready(move |outcome| {
+        if let (Err(cause), Some(link)) = (outcome, link.upgrade()) {
+            link.stop(&cause);
+        }
+    });
+}

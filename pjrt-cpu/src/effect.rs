@@ -1,0 +1,44 @@
+//! Steps that call out to core.
+
+use pjrt_compiler::plan::{self, EffectKind};
+use pjrt_core::{DevicePtr, Result};
+use smallvec::SmallVec;
+
+use crate::memory::{Context, Location};
+use crate::step::Compiler;
+
+pub struct Effect {
+    kind: EffectKind,
+    inputs: Vec<Location>,
+    outputs: Vec<Location>,
+}
+
+pub fn compile(effect: &plan::Effect, compiler: &Compiler) -> Effect {
+    let locate = |buffers: &[_]| buffers.iter().map(|&buffer| compiler.location(buffer)).collect();
+    Effect { kind: effect.kind.clone(), inputs: locate(&effect.inputs), outputs: locate(&effect.outputs) }
+}
+
+impl Effect {
+    /// # Safety
+    /// The context holds the memory of the plan that the step is from.
+    pub unsafe fn run(&self, context: &Context) -> Result<()> {
+        let addresses = |locations: &[Location]| -> SmallVec<[DevicePtr; 4]> {
+            locations.iter().map(|&location| DevicePtr::new(context.address(location))).collect()
+        };
+        let (inputs, outputs, launch) = (addresses(&self.inputs), addresses(&self.outputs), context.launch);
+        // SAFETY: each buffer holds the array that the kind describes, and the plan keeps the outputs apart.
+        unsafe {
+            match &self.kind {
+                EffectKind::Send { channel, shape } => launch.send(*channel, shape, |bytes| {
+                    inputs[0].as_ptr().copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len());
+                    Ok(())
+                }),
+                EffectKind::Recv { channel, shape } => launch.recv(*channel, shape, |bytes| {
+                    outputs[0].as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                    Ok(())
+                }),
+                EffectKind::Call { site, .. } => launch.call(site, &inputs, &outputs, None),
+            }
+        }
+    }
+}
