@@ -27,6 +27,7 @@
 //! # Ok::<(), pjrt_core::Error>(())
 //! ```
 
+mod chunk;
 mod convert;
 #[doc(hidden)]
 pub mod export;

@@ -34,6 +34,15 @@ pub fn export(outcome: Result<()>) -> *mut sys::Error {
     outcome.map_or_else(allocate, |()| std::ptr::null_mut())
 }
 
+/// The inverse of [`export`].
+///
+/// # Safety
+/// `error` is null or a live error from [`export`], which the caller gives up.
+pub unsafe fn import(error: *mut sys::Error) -> Result<()> {
+    // SAFETY: the caller's promise.
+    if error.is_null() { Ok(()) } else { Err(unsafe { Box::from_raw(error.cast::<ErrorHandle>()) }.error) }
+}
+
 /// # Safety
 /// Here and below, `error` is null or a live error from [`export`].
 pub unsafe extern "C" fn destroy(error: *mut sys::Error) {

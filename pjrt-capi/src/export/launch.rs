@@ -4,7 +4,7 @@ use pjrt_core::{Buffer, Error, ExecuteOptions, Result};
 use smallvec::SmallVec;
 
 use super::entry::{CallerArray, CallerHandle, CallerStruct, Serve, boxed, check_output, opaque};
-use super::{buffer, event};
+use super::{buffer, channels, event};
 use crate::convert::{EXECUTION_MODES, natural};
 use crate::sys::{self, Span};
 
@@ -15,6 +15,9 @@ fn read_options(args: &sys::LoadedExecutable_Execute) -> Result<ExecuteOptions> 
     for &index in given.non_donatable_input_indices.read("non_donatable_input_indices")? {
         options.non_donatable.push(natural(index, "a non-donatable index")?);
     }
+    // A larger count is rejected later, and must not be believed here.
+    let devices = args.num_devices.min(args.executable.handle()?.owner.client.devices().len());
+    options.channels = channels::read(&given, devices)?;
     Ok(options)
 }
 

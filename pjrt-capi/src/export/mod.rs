@@ -5,6 +5,7 @@
 //! assumption of the module, and `entry` has the few readers that rest on it.
 
 mod buffer;
+mod channels;
 mod client;
 mod device;
 mod entry;

@@ -18,12 +18,6 @@ unsupported! {
     TopologyDescription_PlatformVersion TopologyDescription_Serialize
 }
 
-// Receiving from the host in a running program.
-unsupported! {
-    CopyToDeviceStream_AddChunk CopyToDeviceStream_CurrentBytes CopyToDeviceStream_GranuleSize
-    CopyToDeviceStream_TotalBytes
-}
-
 unsupported! {
     Buffer_Bitcast Client_CreateAliasBuffer Client_DmaMap Client_DmaUnmap Client_FulfillAliasBuffer
     Device_ClearMemoryStats Device_CreateAsyncTrackingEvent Executable_ParameterMemoryKinds
@@ -44,4 +38,4 @@ macro_rules! destroy_only_null {
     )*};
 }
 
-destroy_only_null!(AsyncTrackingEvent_Destroy.event CopyToDeviceStream_Destroy.stream TopologyDescription_Destroy.topology);
+destroy_only_null!(AsyncTrackingEvent_Destroy.event TopologyDescription_Destroy.topology);

@@ -21,6 +21,7 @@ use crate::{Plugin, proto};
 pub struct Connection {
     pub plugin: Plugin,
     pub topology: Topology,
+    pub named_launches: super::channels::Named,
     pub raw: RawClient,
 }
 
@@ -47,7 +48,12 @@ pub struct PluginClient(Arc<Connection>);
 impl PluginClient {
     pub fn new(plugin: Plugin, client: *mut sys::Client) -> Result<Self> {
         let raw = RawClient { plugin, pointer: Addresses(client) };
-        Ok(Self(Arc::new(Connection { plugin, topology: Topology::read(plugin, client)?, raw })))
+        Ok(Self(Arc::new(Connection {
+            plugin,
+            topology: Topology::read(plugin, client)?,
+            named_launches: Default::default(),
+            raw,
+        })))
     }
 
     fn parts(&self) -> (Plugin, *mut sys::Client, &Topology) {
@@ -250,6 +256,9 @@ impl Client for PluginClient {
                 unsafe { plugin.call(&mut args) }?;
             }
             None => drop(call!(plugin, Rust_Device_PoisonExecution { standard: &raw mut args, launch_id })?),
+        }
+        if args.poisoned != 0 {
+            self.0.named_launches.stop(launch_id, device, &error);
         }
         Ok(args.poisoned != 0)
     }

@@ -9,6 +9,7 @@ use pjrt_core::{
 };
 
 use super::buffer::PluginBuffer;
+use super::channels::Callbacks;
 use super::client::Connection;
 use super::{attributes, copied, optional, take_bytes, text};
 use crate::convert::{self, Addresses, EXECUTION_MODES, natural, signed};
@@ -153,6 +154,7 @@ impl PluginExecutable {
         &self,
         mut args: sys::LoadedExecutable_Execute,
         non_donatable: &[i64],
+        callbacks: Option<&Callbacks>,
         options: &ExecuteOptions,
     ) -> Result<()> {
         let plugin = self.raw.connection.plugin;
@@ -162,6 +164,7 @@ impl PluginExecutable {
             non_donatable_input_indices: Span::of(non_donatable),
             ..Default::default()
         };
+        callbacks.inspect(|callbacks| callbacks.add_to(&mut given));
         args.options = &raw mut given;
         if !plugin.is_ours() || (launch_id.is_some() && options.mode == ExecutionMode::Automatic) {
             // SAFETY: `execute` made the lists, with the lengths that the arguments state.
@@ -227,11 +230,20 @@ impl LoadedExecutable for PluginExecutable {
             execute_device,
             ..Default::default()
         };
-        self.launch(args, &non_donatable, options)?;
+        let connection = &self.raw.connection;
+        let callbacks = Callbacks::new(connection.plugin, &options.channels, num_devices)?;
+        if let (Some(callbacks), Some(launch_id)) = (&callbacks, options.launch_id) {
+            let chosen = connection.topology.device(execute_device).map(|device| vec![device.clone()]);
+            connection.named_launches.add(launch_id, chosen.unwrap_or_else(|_| self.devices.clone()), callbacks);
+        }
+        self.launch(args, &non_donatable, callbacks.as_deref(), options)?;
 
         // Every handle gets an owner before any failure is looked at.
-        let connection = &self.raw.connection;
-        let done: Vec<_> = events.into_iter().map(|event| connection.event(event)).collect();
+        let done = |(event, callbacks): (_, Option<Arc<Callbacks>>)| match callbacks {
+            Some(callbacks) => callbacks.until(connection, event),
+            None => connection.event(event),
+        };
+        let done: Vec<_> = events.into_iter().zip(std::iter::repeat_n(callbacks, num_devices)).map(done).collect();
         let buffers: Vec<_> = outputs.into_iter().map(|output| PluginBuffer::new(connection, output)).collect();
         let mut buffers = buffers.into_iter().map(|buffer| Ok(Box::new(buffer?) as Box<dyn Buffer>));
         done.into_iter()

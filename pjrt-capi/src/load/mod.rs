@@ -14,6 +14,7 @@ macro_rules! call {
 }
 
 mod buffer;
+mod channels;
 mod client;
 mod event;
 mod executable;

@@ -107,11 +107,11 @@ functions! {
         executable: *mut LoadedExecutable,
         executable_fingerprint & executable_fingerprint_size: Span<u8>,
     }
-    CopyToDeviceStream_Destroy { stream: *mut c_void }
-    CopyToDeviceStream_AddChunk { stream: *mut c_void, chunk: *mut c_void, transfer_complete: *mut Event }
-    CopyToDeviceStream_TotalBytes { stream: *mut c_void, total_bytes: i64 }
-    CopyToDeviceStream_GranuleSize { stream: *mut c_void, granule_size_in_bytes: i64 }
-    CopyToDeviceStream_CurrentBytes { stream: *mut c_void, current_bytes: i64 }
+    CopyToDeviceStream_Destroy { stream: *mut CopyToDeviceStream }
+    CopyToDeviceStream_AddChunk { stream: *mut CopyToDeviceStream, chunk: *mut Chunk, transfer_complete: *mut Event }
+    CopyToDeviceStream_TotalBytes { stream: *mut CopyToDeviceStream, total_bytes: i64 }
+    CopyToDeviceStream_GranuleSize { stream: *mut CopyToDeviceStream, granule_size_in_bytes: i64 }
+    CopyToDeviceStream_CurrentBytes { stream: *mut CopyToDeviceStream, current_bytes: i64 }
     Compile {
         topology: *const c_void,
         program: *const Program,

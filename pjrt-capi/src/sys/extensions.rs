@@ -90,4 +90,11 @@ functions! {
         has_launch_id: Bool,
         mode: i32,
     }
+    Rust_Chunk_Shape { chunk: *mut Chunk, shape: ShapeSpec }
+    Rust_CopyToDeviceStream_Shape { stream: *mut CopyToDeviceStream, shape: ShapeSpec }
+    Rust_CopyToDeviceStream_Fail {
+        stream: *mut CopyToDeviceStream,
+        error_code: i32,
+        error_message & error_message_size: Span<u8>,
+    }
 }

@@ -83,6 +83,17 @@ impl Beliefs {
         self.add("offsetof(PJRT_Buffer_MemoryLayout, strides.byte_strides)", strides);
         self.add("offsetof(PJRT_LogicalDeviceIds, partition)", offset_of!(LogicalDeviceIds, partition));
         self.add("sizeof(PJRT_LogicalDeviceIds)", size_of::<LogicalDeviceIds>());
+        macro_rules! plain {
+            ($($name:ident { $($field:ident)* })*) => {$(
+                self.add(concat!("sizeof(PJRT_", stringify!($name), ")"), size_of::<$name>());
+                $(self.add(concat!("offsetof(PJRT_", stringify!($name, $field), ")"), offset_of!($name, $field));)*
+            )*};
+        }
+        plain! {
+            Chunk { data size deleter deleter_arg }
+            SendCallbackInfo { channel_id user_arg send_callback }
+            RecvCallbackInfo { channel_id user_arg recv_callback }
+        }
         self.add("sizeof(PJRT_Error)", size_of::<Error>());
         self.add("sizeof(PJRT_Memory)", size_of::<Memory>());
     }

@@ -162,11 +162,14 @@ macro_rules! opaque {
 }
 
 opaque!(AsyncHostToDeviceTransferManager, Buffer, Client, Device, DeviceDescription, Event, Executable);
-opaque!(ExecuteContext, Layouts_MemoryLayout, LoadedExecutable);
+opaque!(CopyToDeviceStream, ExecuteContext, Layouts_MemoryLayout, LoadedExecutable);
 
 /// C's `bool`, which the other side may leave uninitialised.
 pub type Bool = u8;
 pub type Deleter = unsafe extern "C" fn(*mut c_void);
+pub type CallbackError = unsafe extern "C" fn(i32, *const u8, usize) -> *mut Error;
+pub type SendCallback = unsafe extern "C" fn(*mut Chunk, *mut CallbackError, usize, Bool, *mut c_void) -> *mut Error;
+pub type RecvCallback = unsafe extern "C" fn(*mut CopyToDeviceStream, *mut c_void);
 pub type OnReadyCallback = unsafe extern "C" fn(*mut Error, *mut c_void);
 pub type OnDeleteCallback = unsafe extern "C" fn(*mut c_void, *mut c_void);
 pub type PayloadVisitor = unsafe extern "C" fn(*const u8, usize, *const u8, usize, *mut c_void);

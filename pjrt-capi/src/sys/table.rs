@@ -133,6 +133,7 @@ macro_rules! functions_of {
             Rust_Client_Compile Rust_Client_CreateMutableView Rust_Client_ReleasePooledMemory
             Rust_Device_PoisonExecution Rust_Memory_Describe Rust_Memory_Stats Rust_Buffer_ReleaseOwnership
             Rust_Executable_Parameters Rust_Executable_Aliases Rust_Executable_PlanText Rust_LoadedExecutable_Execute
+            Rust_Chunk_Shape Rust_CopyToDeviceStream_Shape Rust_CopyToDeviceStream_Fail
         }
     };
 }

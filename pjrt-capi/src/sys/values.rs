@@ -21,6 +21,31 @@ pub struct LogicalDeviceIds {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
+pub struct Chunk {
+    pub data: *mut c_void,
+    pub size: usize,
+    pub deleter: Option<OnDeleteCallback>,
+    pub deleter_arg: *mut c_void,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct SendCallbackInfo {
+    pub channel_id: i64,
+    pub user_arg: *mut c_void,
+    pub send_callback: Option<SendCallback>,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RecvCallbackInfo {
+    pub channel_id: i64,
+    pub user_arg: *mut c_void,
+    pub recv_callback: Option<RecvCallback>,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
 pub union Value {
     pub string: *const u8,
     pub int: i64,
@@ -48,8 +73,8 @@ structs! { ""
     Buffer_MemoryLayout_Strides { byte_strides & num_byte_strides: Span<i64> }
     Buffer_MemoryLayout { tiled: Buffer_MemoryLayout_Tiled, r#type: i32 }
     ExecuteOptions {
-        send_callbacks: *const c_void,
-        recv_callbacks: *const c_void,
+        send_callbacks: *const *const SendCallbackInfo,
+        recv_callbacks: *const *const RecvCallbackInfo,
         num_send_ops: usize,
         num_recv_ops: usize,
         launch_id: i32,

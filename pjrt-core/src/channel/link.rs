@@ -71,7 +71,9 @@ impl HostLink {
         self.waiter.check()?;
         let handler = handler.ok_or_else(|| Error::invalid_argument("no callback serves it"));
         handler.and_then(|handler| guard::catch("its callback", handler)).or_else(|error| {
-            self.stop(&error.clone().context(name()));
+            // Behind the C API, the link on the other side has said it already.
+            let name = name();
+            self.stop(&if error.message().starts_with(&name) { error.clone() } else { error.clone().context(name) });
             self.waiter.check().and(Err(error))
         })
     }

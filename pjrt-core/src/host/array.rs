@@ -9,7 +9,7 @@ use crate::{Element, ElementType, Error, Result, Shape};
 
 /// What a running program and the host pass each other: a shape, and its elements in row-major order.
 ///
-/// A sub-byte element takes a byte. The array never changes, so a clone shares the bytes.
+/// A sub-byte element takes a byte. A clone shares the bytes.
 ///
 /// ```
 /// # use pjrt_core::HostArray;
@@ -21,7 +21,13 @@ use crate::{Element, ElementType, Error, Result, Shape};
 #[derive(Clone)]
 pub struct HostArray {
     shape: Shape,
-    bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    bytes: Bytes,
+}
+
+#[derive(Clone)]
+enum Bytes {
+    Own(Arc<Blank>),
+    Given(Arc<dyn AsRef<[u8]> + Send + Sync>),
 }
 
 impl HostArray {
@@ -34,21 +40,25 @@ impl HostArray {
 
     /// An array of rank 0.
     pub fn scalar<T: Element>(value: T) -> Self {
-        Self { shape: Shape::scalar(T::TYPE), bytes: Arc::new(Elements(vec![value])) }
+        Self { shape: Shape::scalar(T::TYPE), bytes: Bytes::Given(Arc::new(Elements(vec![value]))) }
     }
 
     /// Takes the bytes of any element type, from a `Vec<u8>`, a mapped file or another array, for instance.
     ///
     /// They are copied only if they are not aligned for that type.
     pub fn from_bytes(shape: Shape, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
-        let array = Self { shape, bytes: Arc::new(bytes) };
+        let array = Self { shape, bytes: Bytes::Given(Arc::new(bytes)) };
         let bytes = array.checked_bytes()?;
         if bytes.as_ptr().addr().is_multiple_of(array.shape.element().real().host_bytes().max(1)) {
             return Ok(array);
         }
-        let mut aligned = Blank::new(&array.shape)?;
-        aligned.bytes_mut().copy_from_slice(bytes);
-        Ok(aligned.finish())
+        array.copy()
+    }
+
+    fn copy(&self) -> Result<Self> {
+        let mut copy = Blank::new(&self.shape)?;
+        copy.bytes_mut().copy_from_slice(self.checked_bytes()?);
+        Ok(copy.finish())
     }
 
     /// The element type and dimensions.
@@ -63,7 +73,19 @@ impl HostArray {
 
     /// The bytes of the elements.
     pub fn as_bytes(&self) -> &[u8] {
-        (*self.bytes).as_ref()
+        match &self.bytes {
+            Bytes::Own(own) => &bytemuck::cast_slice(&own.words)[..own.shape.host_bytes()],
+            Bytes::Given(given) => (**given).as_ref(),
+        }
+    }
+
+    /// The bytes, for changing. They are first copied, unless they came from a program and no clone shares them.
+    pub fn make_mut(&mut self) -> Result<&mut [u8]> {
+        if !matches!(&self.bytes, Bytes::Own(own) if Arc::strong_count(own) == 1) {
+            *self = self.copy()?;
+        }
+        let Bytes::Own(own) = &mut self.bytes else { unreachable!("a copy has its own bytes") };
+        Ok(Arc::get_mut(own).expect("nobody else has them").bytes_mut())
     }
 
     /// An owner is free to give other bytes each time that it is asked.
@@ -181,12 +203,6 @@ impl Blank {
     }
 
     pub fn finish(self) -> HostArray {
-        HostArray { shape: self.shape.clone(), bytes: Arc::new(self) }
-    }
-}
-
-impl AsRef<[u8]> for Blank {
-    fn as_ref(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.shape.host_bytes()]
+        HostArray { shape: self.shape.clone(), bytes: Bytes::Own(Arc::new(self)) }
     }
 }

@@ -1,0 +1,215 @@
+"""Python callbacks, which reach the plugin as `send` and `recv`."""
+
+import gc
+import threading
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+from jax.experimental import checkify, io_callback
+
+
+def like(x):
+    return jax.ShapeDtypeStruct(x.shape, x.dtype)
+
+
+def host_sin(x, vmap_method="sequential"):
+    return jax.pure_callback(np.sin, like(x), x, vmap_method=vmap_method)
+
+
+def test_a_callback_is_lowered_to_transfers(device):
+    text = jax.jit(host_sin).lower(jnp.ones(3)).as_text()
+    assert "stablehlo.send" in text and "stablehlo.recv" in text and "custom_call" not in text
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_print_under_jit_and_scan(device, capsys, ordered):
+    def step(total, x):
+        jax.debug.print("{x} after {total}", x=x, total=total, ordered=ordered)
+        return total + x, None
+
+    assert jax.jit(lambda xs: jax.lax.scan(step, 0, xs)[0])(jnp.arange(1, 4)) == 6
+    jax.debug.print("no arguments", ordered=ordered)
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "1 after 0\n2 after 1\n3 after 3\nno arguments\n"
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_debug_callback_under_grad_cond_and_while(device, ordered):
+    seen = []
+
+    def note(tag, x):
+        jax.debug.callback(lambda x: seen.append((tag, x.tolist())), x, ordered=ordered)
+
+    def square(x):
+        note("square", x)
+        return x * x
+
+    def goes_on(i):
+        note("test", i)
+        return i < 2
+
+    @jax.jit
+    def run(x):
+        slope = jax.grad(square)(x)
+        jax.lax.cond(x > 0, lambda: note("yes", x), lambda: note("no", x))
+        return slope, jax.lax.while_loop(goes_on, lambda i: i + 1, 0)
+
+    assert run(3.0) == (6, 2)
+    jax.effects_barrier()
+    assert seen == [("square", 3), ("yes", 3), ("test", 0), ("test", 1), ("test", 2)]
+
+
+def test_callbacks_under_vmap(device):
+    seen = []
+
+    def both(x):
+        jax.debug.callback(lambda x: seen.append(int(x)), x)
+        return io_callback(lambda x: x * 2, like(x), x)
+
+    np.testing.assert_array_equal(jax.jit(jax.vmap(both))(jnp.arange(3)), [0, 2, 4])
+    jax.effects_barrier()
+    assert seen == [0, 1, 2]
+
+
+@pytest.mark.parametrize("method", ["sequential", "expand_dims", "broadcast_all"])
+def test_pure_callback_under_scan_vmap_and_grad(agree, method):
+    @jax.custom_jvp
+    def sin(x):
+        return host_sin(x, method)
+
+    sin.defjvp(lambda primals, tangents: (sin(*primals), sin(primals[0] + np.pi / 2) * tangents[0]))
+
+    def loss(x):
+        return jax.lax.scan(lambda x, _: (sin(x) + x, None), x, length=3)[0].sum()
+
+    agree(lambda: jax.jit(jax.vmap(jax.value_and_grad(loss)))(jnp.linspace(0, 1, 6).reshape(3, 2)))
+
+
+def test_ordered_callbacks_keep_their_order_across_launches(device):
+    seen = []
+
+    def count(x):
+        seen.append(int(x))
+        return np.int32(len(seen))
+
+    @jax.jit
+    def step(x, weight):
+        # The launches take different times, so without the token the later ones would overtake.
+        x += (weight @ weight).sum().astype(int)
+        return io_callback(count, like(x), x, ordered=True)
+
+    counts = [step(i, jnp.zeros((200 if i % 2 == 0 else 1,) * 2)) for i in range(20)]
+    assert [int(count) for count in counts] == list(range(1, 21))
+    assert seen == list(range(20))
+
+
+def test_an_unused_io_callback_runs_and_a_shared_function_runs_twice(device):
+    seen = []
+    note = jax.jit(lambda x: io_callback(lambda x: seen.append(int(x)), None, x))
+    jax.jit(lambda x: (note(x), note(x + 1), None)[-1])(1)
+    jax.effects_barrier()
+    assert seen == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "dtype", [bool, np.int8, np.uint32, np.float16, np.complex64, ml_dtypes.bfloat16, ml_dtypes.int4, jnp.float8_e4m3fn]
+)
+def test_types_and_shapes_cross_both_ways(device, dtype):
+    given = {shape: (np.arange(np.prod(shape)) % 5 - 1).astype(dtype).reshape(shape) for shape in [(), (3, 5), (0, 2)]}
+    kept = []
+
+    def transpose(arrays):
+        kept.append(arrays)
+        return {shape: np.asarray(array).T for shape, array in arrays.items()}
+
+    results = jax.jit(lambda arrays: io_callback(transpose, jax.tree.map(lambda x: like(x.T), arrays), arrays))(given)
+    for shape, array in given.items():
+        assert results[shape].dtype == dtype
+        np.testing.assert_array_equal(np.asarray(results[shape]).astype(complex), array.T.astype(complex))
+        np.testing.assert_array_equal(np.asarray(kept[0][shape]).astype(complex), array.astype(complex))
+
+
+def test_a_callback_may_keep_its_arguments(device):
+    kept = []
+    step = lambda x, _: (jax.debug.callback(kept.append, x) or x + 1, None)
+    jax.jit(lambda x: jax.lax.scan(step, x, length=20))(jnp.zeros(1 << 14))
+    jax.effects_barrier()
+    np.testing.assert_array_equal([np.unique(x) for x in kept], np.arange(20)[:, None])
+
+
+def test_a_callback_may_run_jax_with_one_worker(new_process):
+    script = """
+        import jax, jax.numpy as jnp
+        ours = jax.devices()[0]
+
+        def factorial(n):
+            def on_host(n):
+                if n == 0:
+                    return jnp.ones((), int)
+                with jax.default_device(ours):
+                    inner = jax.jit(factorial)(jax.device_put(n - 1, ours))
+                assert inner.device == ours
+                return n * int(inner)
+
+            return jax.pure_callback(on_host, jax.ShapeDtypeStruct((), jnp.int32), n)
+
+        print(jax.jit(factorial)(5))
+    """
+    assert new_process(script, PJRT_WORKER_THREADS="1").stdout == "120\n"
+
+
+def test_a_waiting_callback_holds_up_nothing_else(device):
+    go = threading.Event()
+    waiting = jax.jit(lambda: io_callback(lambda: np.bool_(go.wait(60)), jax.ShapeDtypeStruct((), bool)))()
+    assert (jnp.arange(4) * 2).sum() == 12
+    go.set()
+    assert waiting
+
+
+def raises(x):
+    raise ValueError("the host says no")
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize(
+    "callback, says", [(raises, "the host says no"), (lambda x: np.ones(7, np.float32), "Incorrect output shape")]
+)
+def test_a_failed_callback_fails_its_launch_alone(device, callback, says, ordered):
+    x = jnp.ones(1000).block_until_ready()
+
+    def run(callback):
+        step = lambda x, _: (io_callback(callback, like(x), x, ordered=ordered), None)
+        return jax.jit(lambda x: jax.lax.scan(step, x, length=3)[0])(x).block_until_ready()
+
+    def in_use():
+        # JAX keeps the last token of each effect, and raises its error once more.
+        jax._src.dispatch.runtime_tokens.clear()
+        gc.collect()
+        return device.memory_stats()["bytes_in_use"]
+
+    before = in_use()
+    with pytest.raises(jax.errors.JaxRuntimeError, match=says):
+        run(callback)
+    assert in_use() <= before
+    np.testing.assert_array_equal(run(lambda x: x * 2), 8)
+
+
+def test_a_debug_check_reaches_the_host(device):
+    def log(x):
+        checkify.debug_check(x > 0, "{x} is not positive", x=x)
+        return jnp.log(x)
+
+    assert jax.jit(log)(1.0) == 0
+    error, _ = jax.jit(checkify.checkify(log))(-1.0)
+    assert "-1.0 is not positive" in error.get()
+
+
+def test_exit_does_not_wait_for_ever_or_crash(new_process):
+    script = """
+        import jax
+        jax.jit(lambda: jax.lax.fori_loop(0, 100, lambda i, _: jax.debug.print("{}", i), None))()
+    """
+    assert new_process(script).stdout.split() == [str(i) for i in range(100)]
