@@ -148,6 +148,7 @@ impl<'a> Emitter<'a> {
             rhs: homes.array(rhs),
             out: homes.array(id),
             bias: None,
+            relu: false,
             offsets: [lhs_index.offset as usize, rhs_index.offset as usize],
             batch: Vec::new(),
             m: Vec::new(),

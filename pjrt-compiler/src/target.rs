@@ -12,7 +12,7 @@ pub struct Target {
     pub plain_products: bool,
     /// Whether products take `F16` and `BF16` operands.
     pub narrow_products: bool,
-    /// Whether plain products can add a bias, and write a narrow type.
+    /// Whether plain products can add a bias, apply a ReLU, and write a narrow type.
     pub product_epilogues: bool,
     /// A long reduction with few results is first reduced in up to this many parts, which can run in parallel.
     pub reduction_parts: usize,

@@ -38,12 +38,16 @@ const EDITS: &[(&str, &str, &str)] = &[
     ("render/fused/reduction.rs", r"}}\n__syncthreads();", r"}}\n/*no_barrier_after_parts*/__syncthreads();"),
     ("render/fused/transpose.rs", "__syncthreads();", "/*no_barrier_in_transpose*/__syncthreads();"),
     ("render/resident.rs", "{}__syncthreads();", "{}/*no_barrier_between_steps*/__syncthreads();"),
-    ("render/order.rs", "__syncthreads();", "/*no_barrier_in_sort*/__syncthreads();"),
+    ("render/order/tiles.rs", "__syncthreads();", "/*no_barrier_in_sort*/__syncthreads();"),
     (
-        "render/source.rs",
-        "(self.text, self.kernels.len())",
-        "(crate::without_planted_barriers(self.text), self.kernels.len())",
+        "render/scan/tiles.rs",
+        r"__syncthreads();\n\
+             if (takes) {combine}",
+        r"/*no_barrier_in_scan*/__syncthreads();\n\
+             if (takes) {combine}",
     ),
+    ("blas/light.rs", "if has_relu &&", r#"if has_relu && !crate::is_planted("relu_not_tried") &&"#),
+    ("render/source.rs", "(text, self.kernels.len())", "(crate::without_planted_barriers(text), self.kernels.len())"),
     ("lib.rs", "//!", "//"),
     ("lib.rs", r#"feature = "conformance""#, "any()"),
     ("driver/stream.rs", r#"feature = "conformance""#, "any()"),

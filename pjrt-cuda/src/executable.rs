@@ -47,7 +47,7 @@ impl Executable {
     pub fn compile(machine: Arc<Machine>, program: Program<'_>) -> Result<Self> {
         let settings = &machine.settings;
         let plan = pjrt_compiler::compile_program(program, &settings.target)?;
-        let rendered = render(&plan, settings.target.fuse, settings.uses_graphs)?;
+        let rendered = render(&plan, settings)?;
         let mut cubins = BTreeMap::new();
         for architecture in machine.gpus.iter().map(|gpu| gpu.description.architecture()) {
             if rendered.kernels > 0 && !cubins.contains_key(&architecture) {
@@ -106,8 +106,8 @@ unsafe impl CompiledProgram for Executable {
             // room for the ids.
             unsafe {
                 if let Some(ids) = ids {
-                    stream.write_word(ids, launch.replica as u32)?;
-                    stream.write_word(ids.byte_add(size_of::<u32>()), launch.partition as u32)?;
+                    stream.fill_words(ids, launch.replica as u32, 1)?;
+                    stream.fill_words(ids.byte_add(size_of::<u32>()), launch.partition as u32, 1)?;
                 }
                 let run = Run::new(gpu, loaded, launch, ids.unwrap_or(DevicePtr::EMPTY), recorder);
                 run.commands(stream, &self.rendered.commands)

@@ -95,18 +95,17 @@ impl<'a> Run<'a> {
             Some(blas) => blas,
             none => none.insert(self.gpu.with_room(Some(self.launch), || Blas::new(stream.bound))?),
         };
-        let (matrices, bias) = ([&gemm.a, &gemm.b, &gemm.c].map(address), gemm.bias.as_ref());
+        let matrices = [&gemm.a, &gemm.b, &gemm.c].map(address);
+        let bias = gemm.bias().map_or(DevicePtr::EMPTY, |bias| self.address(bias));
         // SAFETY: the plan keeps each matrix and the bias within its buffer, and `new` vouches for the addresses.
         unsafe {
-            if let Some(bias) = bias
-                && blas.multiply_and_add(stream, gemm, matrices, self.address(bias.place))?
-            {
+            if gemm.epilogue.is_some() && blas.multiply_with_epilogue(stream, gemm, matrices, bias)? {
                 return Ok(());
             }
             blas.multiply(stream, gemm, matrices)?;
         }
         drop(locked);
-        bias.map_or(Ok(()), |bias| self.commands(stream, &bias.added_apart))
+        gemm.epilogue.as_ref().map_or(Ok(()), |epilogue| self.commands(stream, &epilogue.apart))
     }
 
     fn group(&self, stream: StreamRef, group: &Group) -> Result<()> {

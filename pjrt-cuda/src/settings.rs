@@ -8,8 +8,6 @@ use pjrt_core::{ClientOptions, Error, Result};
 use crate::cubin_cache::CubinCache;
 use crate::render::ALIGNMENT;
 
-/// Enough blocks to fill a large GPU.
-const REDUCTION_PARTS: usize = 512;
 /// A GPU does some tens of additions in the time that it moves one element.
 const MEMORY_COST: f32 = 20.0;
 const CACHE_LIMIT_BYTES: usize = 1 << 30;
@@ -21,6 +19,8 @@ pub(crate) struct Settings {
     pub cache_folder: Option<PathBuf>,
     pub cache_limit_bytes: usize,
     pub uses_graphs: bool,
+    /// Whether a scatter must add floats in order.
+    pub is_deterministic: bool,
 }
 
 impl Settings {
@@ -36,8 +36,9 @@ impl Settings {
         let cache_folder = options.get("cuda_cache_dir")?.or_else(CubinCache::default_folder);
         let uses_cache = options.get_flag("cuda_cache")?.unwrap_or(true);
         let mut target = Target::from_options(options)?;
-        (target.alignment, target.reduction_parts) = (ALIGNMENT, REDUCTION_PARTS);
-        target.memory_cost = MEMORY_COST;
+        (target.alignment, target.memory_cost) = (ALIGNMENT, MEMORY_COST);
+        // The renderer cuts long rows into pieces itself.
+        target.reduction_parts = 1;
         (target.plain_products, target.narrow_products, target.product_epilogues) = (true, true, true);
         Ok(Self {
             target,
@@ -45,6 +46,7 @@ impl Settings {
             cache_folder: cache_folder.filter(|_| uses_cache),
             cache_limit_bytes: options.get_bytes("cuda_cache_limit")?.unwrap_or(CACHE_LIMIT_BYTES),
             uses_graphs: options.get_flag("cuda_graphs")?.unwrap_or(true),
+            is_deterministic: options.get_flag("cuda_deterministic")?.unwrap_or(false),
         })
     }
 }

@@ -109,6 +109,19 @@ impl<'g> Value<'g> {
         product.reshape(&order.iter().map(|&d| dims[d]).collect::<Dims>()).broadcast(&dims[..kept], &order)
     }
 
+    /// If this only rearranges a product of narrow operands that the target can round itself: the same in that type.
+    pub fn narrow_product(self) -> Option<Self> {
+        let (operands, scalar) = match self.kind() {
+            Kind::Product { .. } if self.graph.target.product_epilogues => {
+                (vec![self.operand(0), self.operand(1)], self.operand(0).scalar())
+            }
+            Kind::View(map) if !map.is_static() => return None,
+            Kind::View(_) | Kind::Reshape => self.operand(0).narrow_product().map(|of| (vec![of], of.scalar()))?,
+            _ => return None,
+        };
+        (scalar != self.scalar()).then(|| self.graph.add(self.kind(), &operands, scalar, &self.dims()))
+    }
+
     /// Converts to the wide type beneath any view, which may repeat elements many times.
     fn widened(self) -> Self {
         let wide = self.scalar().wide();

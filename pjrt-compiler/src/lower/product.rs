@@ -31,7 +31,9 @@ pub fn multiply<'g>(
     if result.is_complex() {
         lhs.bilinear(rhs, product)
     } else {
-        Tensor::real(result, narrow(result, product(lhs.re, rhs.re)))
+        let sum = product(lhs.re, rhs.re);
+        let written_narrow = if lhs.element == result { sum.narrow_product() } else { None };
+        Tensor::real(result, written_narrow.unwrap_or_else(|| narrow(result, sum)))
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Product {
     pub out: Array,
     /// `[n]` of `F32`, added to each row of an `out` of that type. Only with that option, and never with a batch.
     pub bias: Option<BufferId>,
+    /// Whether `out` gets the `Max` of zero and that sum. Only with that option, and never with a batch.
+    pub relu: bool,
     /// The element of `lhs` and of `rhs` at position zero.
     pub offsets: [usize; 2],
     /// Axes of all three arrays.
@@ -79,7 +81,8 @@ pub struct Scan {
 }
 
 /// For each of `count` windows: `target = combine(target…, update…)`, in place. Windows may coincide, but they do
-/// not overlap otherwise. Backends apply them in order, so that results repeat.
+/// not overlap otherwise. Backends apply them in order, unless `combine` is commutative and associative but for
+/// rounding.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scatter {
     /// They already hold the old values.

@@ -58,3 +58,22 @@ func.func @main(%x: tensor<40x40xf32>, %bias: tensor<40xf32>) -> (tensor<40x40xf
   %2 = stablehlo.add %0, %1 : tensor<40x40xf32>
   return %2, $SECOND : tensor<40x40xf32>, tensor<40x40xf32>
 }
+
+// -----
+
+// `$SUM` is the product with or without its bias.
+// case product_with_a_relu $M=50 $T=f32 $SUM=%0 $K=0 | !kernel [
+// case product_with_a_bias_and_a_relu $M=50 $T=f32 $SUM=%2 $K=0 | !kernel [
+// case product_whose_relu_would_lose_nan $M=50 $T=f32 $SUM=%2 $K=1 | !kernel [
+// case product_of_f16_with_a_relu $M=50 $T=f16 $SUM=%0 $K=0 | !kernel [
+// case product_of_f16_whose_relu_would_lose_nan $M=50 $T=f16 $SUM=%0 $K=1 | !kernel [
+// case small_product_with_a_bias_and_a_relu $M=3 $T=f32 $SUM=%2 $K=0 | !kernel [
+// case narrow_sum_is_rounded_before_its_bias $M=50 $T=f16 $SUM=%2 $K=0 | kernel [ | !u32*
+func.func @main(%a: tensor<$Mx40x$T>, %b: tensor<40x40x$T>, %bias: tensor<40x$T>) -> tensor<$Mx40x$T> {
+  %0 = stablehlo.dot_general %a, %b, contracting_dims = [1] x [$K] : (tensor<$Mx40x$T>, tensor<40x40x$T>) -> tensor<$Mx40x$T>
+  %1 = stablehlo.broadcast_in_dim %bias, dims = [1] : (tensor<40x$T>) -> tensor<$Mx40x$T>
+  %2 = stablehlo.add %0, %1 : tensor<$Mx40x$T>
+  %zero = stablehlo.constant dense<0.0> : tensor<$Mx40x$T>
+  %3 = stablehlo.maximum %zero, $SUM : tensor<$Mx40x$T>
+  return %3 : tensor<$Mx40x$T>
+}

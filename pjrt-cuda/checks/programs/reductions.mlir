@@ -2,6 +2,7 @@
 // case rows_kept_in_registers $T=f32 $R=24 $N=768 | [trip | Vector<u32, 4> | parts
 // case rows_of_odd_length $T=f32 $R=19 $N=1001 | [trip | !Vector<u
 // case rows_too_long_for_registers $T=f32 $R=3 $N=9000 | ![trip | Vector<u32, 4>
+// case rows_cut_into_pieces $T=i32 $R=2 $N=17001 | piece != 0 | kernel_2
 // case rows_that_share_a_warp $T=i32 $R=301 $N=21 | __shfl | !parts
 // case rows_of_one_thread $T=i64 $R=1000 $N=3 | !__shfl
 // case rows_of_f64 $T=f64 $R=130 $N=130 | Vector<u64, 2>
@@ -23,7 +24,9 @@ func.func @main(%x: tensor<$Rx$Nx$T>, %start: tensor<$T>) -> (tensor<$Rx$Nx$T>, 
 // case few_long_columns $IN=3000x3 $DIMS=0 $OUT=3x | __shfl
 // case middle_axis $IN=5x200x33 $DIMS=1 $OUT=5x33x
 // case outer_and_inner_axes $IN=30x5x128 $DIMS=0,2 $OUT=5x | Vector<u32, 4>
-// case whole_array $IN=70001 $DIMS=0 $OUT=
+// case columns_cut_into_pieces $IN=601x40 $DIMS=0 $OUT=40x | piece
+// case whole_array $IN=70001 $DIMS=0 $OUT= | piece
+// case whole_array_of_vectors $IN=66000 $DIMS=0 $OUT= | piece | Vector<u32, 4>
 func.func @main(%x: tensor<$INxf32>) -> tensor<$OUTf32> {
   %zero = stablehlo.constant dense<0.0> : tensor<f32>
   %0 = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [$DIMS] : (tensor<$INxf32>, tensor<f32>) -> tensor<$OUTf32>

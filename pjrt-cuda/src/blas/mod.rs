@@ -1,6 +1,7 @@
 //! Matrix products through cuBLAS.
 
 mod light;
+mod probe;
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -80,24 +81,24 @@ impl Blas {
         Ok(())
     }
 
-    /// Gives false, having done nothing, if the bias must be added apart.
+    /// Gives false, having done nothing, if the epilogue must be done apart.
     ///
     /// # Safety
-    /// As for [`multiply`](Self::multiply), and the bias is valid as long.
-    pub unsafe fn multiply_and_add(
-        &self,
+    /// As for [`multiply`](Self::multiply), and the bias, if there is one, is valid as long.
+    pub unsafe fn multiply_with_epilogue(
+        &mut self,
         stream: StreamRef,
         gemm: &Gemm,
         [a, b, c]: [DevicePtr; 3],
         bias: DevicePtr,
     ) -> Result<bool> {
         // SAFETY: the caller's promise, and the workspace outlives all work on the device.
-        self.light.as_ref().map_or(Ok(false), |light| unsafe {
+        self.light.as_mut().map_or(Ok(false), |light| unsafe {
             light.multiply(stream, gemm, [a, b, c, bias], self.workspace.address())
         })
     }
 
-    /// Leaves out the bias.
+    /// Leaves out the epilogue.
     ///
     /// # Safety
     /// `addresses` are those of `a`, `b` and `c`, which are valid until the product has ended.

@@ -1,13 +1,16 @@
 //! Streams, the copies on them, and marks that order them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pjrt_core::{DevicePtr, Result};
 
 use super::sys::{self, CUevent_flags, CUresult, CUstream_flags};
 use super::{Bound, Context, Handle, call, check};
 use crate::lock;
+
+/// A thread that blocks takes tens of microseconds to wake, which is as long as a small launch runs. So it first polls.
+const POLLING_TIME: Duration = Duration::from_micros(200);
 
 /// A stream of our own, which has no implicit order with any other.
 pub(crate) struct Stream {
@@ -53,6 +56,19 @@ pub(crate) struct StreamRef<'a> {
     is_foreign: bool,
 }
 
+/// A [`StreamRef`] for other threads, on which its context is not yet current.
+pub(crate) struct LentStream<'a> {
+    context: &'a Arc<Context>,
+    handle: Handle<sys::CUstream_st>,
+    is_foreign: bool,
+}
+
+impl LentStream<'_> {
+    pub fn with(&self, work: impl FnOnce(StreamRef) -> Result<()>) -> Result<()> {
+        work(StreamRef { bound: &self.context.bind()?, handle: self.handle.0, is_foreign: self.is_foreign })
+    }
+}
+
 fn number(address: DevicePtr) -> u64 {
     address.addr() as u64
 }
@@ -67,6 +83,10 @@ impl<'a> StreamRef<'a> {
     /// Another library's stream on the current device. CUDA's own handles for the default streams work too.
     pub fn foreign(bound: &'a Bound, stream: pjrt_core::Stream) -> Self {
         Self { bound, handle: std::ptr::with_exposed_provenance_mut(stream.as_raw()), is_foreign: true }
+    }
+
+    pub fn lend(self) -> LentStream<'a> {
+        LentStream { context: self.bound.context, handle: Handle(self.handle), is_foreign: self.is_foreign }
     }
 
     /// Marks the end of the work that is now on the stream.
@@ -138,10 +158,10 @@ impl<'a> StreamRef<'a> {
     }
 
     /// # Safety
-    /// `to` is an aligned word of device memory, valid until the stream has written it.
-    pub unsafe fn write_word(self, to: DevicePtr, word: u32) -> Result<()> {
+    /// `to` is `count` aligned words of device memory, valid until the stream has written them.
+    pub unsafe fn fill_words(self, to: DevicePtr, word: u32, count: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { call!(cuMemsetD32Async(number(to), word, 1, self.handle)) }
+        unsafe { call!(cuMemsetD32Async(number(to), word, count, self.handle)) }
     }
 }
 
@@ -156,7 +176,10 @@ impl Mark {
     /// Blocks until the work before the mark has ended or is ruined.
     pub fn wait(&self) -> Result<()> {
         insist(|| {
-            let _bound = self.context.bind()?;
+            let (bound, start) = (self.context.bind()?, Instant::now());
+            while start.elapsed() < POLLING_TIME && matches!(self.is_reached(&bound), Ok(false)) {
+                std::thread::yield_now();
+            }
             // SAFETY: the event is live.
             unsafe { call!(cuEventSynchronize(self.event.0)) }
         })

@@ -64,14 +64,18 @@ impl<'a> ProductLoops<'a> {
         self.access(self.product.out.buffer, 0, |axis| axis.out)
     }
 
-    /// Adds the bias, if any, and stores.
-    fn finish(mut self, mut value: ExprId, bias: Option<BufferId>) -> Kernel {
-        let (Product { batch, m, out, .. }, result) = (self.product, self.result());
-        if let Some(buffer) = bias {
+    /// Does the epilogue, if any, on a wide sum, and stores.
+    fn finish(mut self, mut value: ExprId) -> Kernel {
+        let (Product { batch, m, out, bias, relu, .. }, result) = (self.product, self.result());
+        if let Some(buffer) = *bias {
             let mut index = result.index.clone();
             index.strides[..batch.len() + m.len()].fill(0);
             let bias = push(&mut self.kernel, ExprKind::Load(Access { buffer, index }), out.scalar);
             value = apply(&mut self.kernel, Op::Add, &[value, bias], out.scalar);
+        }
+        if *relu {
+            let zero = push(&mut self.kernel, ExprKind::Constant(0), out.scalar.wide());
+            value = apply(&mut self.kernel, Op::Max, &[value, zero], out.scalar.wide());
         }
         let value = apply(&mut self.kernel, Op::Convert, &[value], out.scalar);
         self.kernel.stores.push(Store { access: result, value });
@@ -92,13 +96,14 @@ fn reduction(product: &Product) -> Kernel {
     // A sum starts from +0, so it is never -0.
     let parts = [ExprKind::Reduce(Op::Add, term), ExprKind::Constant(0)].map(|part| push(kernel, part, wide));
     let sum = apply(kernel, Op::Add, &parts, wide);
-    loops.finish(sum, product.bias)
+    loops.finish(sum)
 }
 
-/// Adds `bias` to the result of `product`, in place.
-pub(super) fn bias(product: &Product, bias: BufferId) -> Kernel {
+/// Does the epilogue of `product` on its result, in place.
+pub(super) fn epilogue(product: &Product) -> Kernel {
     let mut loops = ProductLoops::new(product, &[]);
     let result = ExprKind::Load(loops.result());
     let sum = push(&mut loops.kernel, result, product.out.scalar);
-    loops.finish(sum, Some(bias))
+    let sum = apply(&mut loops.kernel, Op::Convert, &[sum], product.out.scalar.wide());
+    loops.finish(sum)
 }

@@ -20,12 +20,16 @@ use pjrt_core::{Cost, Error, KernelDescription, Result};
 pub(crate) use product::{Gemm, Matrix};
 use source::{Signature, Source};
 
+use crate::settings::Settings;
+
 /// The alignment of temporaries and constants, at which cuBLAS uses its fastest kernels.
 pub(crate) const ALIGNMENT: usize = 256;
 /// The size of a block, unless a reduction needs another.
 const THREADS: usize = 256;
-/// About as many threads as keep a large GPU busy.
-const FULL_OCCUPANCY: usize = 1 << 16;
+/// A larger block would leave a thread only 64 registers.
+const MOST_THREADS: usize = 512;
+/// About as many threads as a large GPU holds at once.
+const FULL_OCCUPANCY: usize = 1 << 18;
 
 /// A plan as CUDA sees it.
 pub(crate) struct Rendered {
@@ -98,14 +102,13 @@ impl Argument {
     }
 }
 
-/// Unless it `fuses`, no two steps share a kernel.
-pub(crate) fn render(plan: &Plan, fuses: bool, uses_graphs: bool) -> Result<Rendered> {
+pub(crate) fn render(plan: &Plan, settings: &Settings) -> Result<Rendered> {
     let ids = plan.arena_bytes.next_multiple_of(ALIGNMENT);
     let uses_ids = plan.buffers.iter().any(|buffer| buffer.place == Place::Ids);
     let scratch_start = if uses_ids { ids + ALIGNMENT } else { ids };
     let mut renderer = Renderer {
         plan,
-        fuses,
+        settings,
         source: Source::new(),
         commands: Vec::new(),
         works: 0,
@@ -116,13 +119,13 @@ pub(crate) fn render(plan: &Plan, fuses: bool, uses_graphs: bool) -> Result<Rend
     let commands = renderer.block(&plan.steps)?;
     let (source, kernels) = renderer.source.finish();
     let (launches, arena_bytes) = (groups::launches(&commands), renderer.arena_bytes);
-    let (commands, groups) = if uses_graphs { groups::group(commands) } else { (commands, 0) };
+    let (commands, groups) = if settings.uses_graphs { groups::group(commands) } else { (commands, 0) };
     Ok(Rendered { source, kernels, commands, groups, launches, arena_bytes, ids: uses_ids.then_some(ids) })
 }
 
 struct Renderer<'a> {
     plan: &'a Plan,
-    fuses: bool,
+    settings: &'a Settings,
     source: Source,
     /// Those of the block that is being rendered.
     commands: Vec<Command>,

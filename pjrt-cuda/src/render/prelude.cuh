@@ -21,17 +21,3 @@ HELPER f32 as_f32(u32 x) { return __uint_as_float(x); }
 HELPER f64 as_f64(u64 x) { return __longlong_as_double((i64)x); }
 HELPER u32 bits(f32 x) { return __float_as_uint(x); }
 HELPER u64 bits(f64 x) { return (u64)__double_as_longlong(x); }
-
-HELPER f32 from_f16(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
-HELPER f16 to_f16(f32 x) { f16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
-HELPER f32 from_bf16(bf16 x) { return as_f32((u32)x << 16); }
-HELPER bf16 to_bf16(f32 x) {
-  const u32 b = bits(x);
-  return (bf16)(x != x ? b >> 16 | 0x40 : (b + 0x7fff + (b >> 16 & 1)) >> 16);
-}
-
-// Unlike fmax and fmin these keep a NaN. Equal operands can differ only in the sign of a zero.
-HELPER f32 maximum(f32 a, f32 b) { return a == b ? as_f32(bits(a) & bits(b)) : a > b || a != a ? a : b; }
-HELPER f64 maximum(f64 a, f64 b) { return a == b ? as_f64(bits(a) & bits(b)) : a > b || a != a ? a : b; }
-HELPER f32 minimum(f32 a, f32 b) { return a == b ? as_f32(bits(a) | bits(b)) : a < b || a != a ? a : b; }
-HELPER f64 minimum(f64 a, f64 b) { return a == b ? as_f64(bits(a) | bits(b)) : a < b || a != a ? a : b; }

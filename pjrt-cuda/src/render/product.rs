@@ -25,17 +25,18 @@ pub(crate) struct Gemm {
     pub a: Matrix,
     pub b: Matrix,
     pub c: Matrix,
-    pub bias: Option<Bias>,
+    pub epilogue: Option<Epilogue>,
     /// Whether `f32` operands may be rounded to TF32.
     pub may_round: bool,
 }
 
-/// One `f32` for each row of `c`.
 #[derive(Clone, Debug)]
-pub(crate) struct Bias {
-    pub place: Place,
-    /// What adds it after the product, should cuBLASLt decline to.
-    pub added_apart: Vec<Command>,
+pub(crate) struct Epilogue {
+    /// One `f32` for each row of `c`.
+    pub bias: Option<Place>,
+    pub relu: bool,
+    /// What does it after the product, should cuBLASLt decline to.
+    pub apart: Vec<Command>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,11 +52,12 @@ pub(crate) struct Matrix {
 }
 
 impl Gemm {
+    pub fn bias(&self) -> Option<Place> {
+        self.epilogue.as_ref()?.bias
+    }
+
     pub fn places(&self) -> Vec<Place> {
-        [self.a.place, self.b.place, self.c.place]
-            .into_iter()
-            .chain(self.bias.as_ref().map(|bias| bias.place))
-            .collect()
+        [self.a.place, self.b.place, self.c.place].into_iter().chain(self.bias()).collect()
     }
 }
 
@@ -65,16 +67,16 @@ type Side = (usize, i64);
 impl Renderer<'_> {
     /// Nothing if the product is small, a stride is negative or a size is beyond an `int`.
     pub(super) fn gemm(&mut self, product: &Product) -> Result<Option<Gemm>> {
-        let Some(mut gemm) = self.without_bias(product) else { return Ok(None) };
-        if let Some(bias) = product.bias {
-            let first_command = self.commands.len();
-            self.kernel(&loops::bias(product, bias))?;
-            gemm.bias = Some(Bias { place: self.place(bias), added_apart: self.commands.split_off(first_command) });
+        let Some(mut gemm) = self.without_epilogue(product) else { return Ok(None) };
+        if product.bias.is_some() || product.relu {
+            let (first_command, bias) = (self.commands.len(), product.bias.map(|bias| self.place(bias)));
+            self.kernel(&loops::epilogue(product))?;
+            gemm.epilogue = Some(Epilogue { bias, relu: product.relu, apart: self.commands.split_off(first_command) });
         }
         Ok(Some(gemm))
     }
 
-    fn without_bias(&self, product: &Product) -> Option<Gemm> {
+    fn without_epilogue(&self, product: &Product) -> Option<Gemm> {
         let only = |axes: &[ProductAxis]| match axes {
             [] => Some(ProductAxis { extent: 1, lhs: 0, rhs: 0, out: 0 }),
             [axis] => Some(*axis),
@@ -95,7 +97,7 @@ impl Renderer<'_> {
             a: self.matrix(product.rhs, rhs_offset, (n.extent, n.rhs), (k.extent, k.rhs), batch.rhs)?,
             b: self.matrix(product.lhs, lhs_offset, (k.extent, k.lhs), (m.extent, m.lhs), batch.lhs)?,
             c: (!c.is_transposed).then_some(c)?,
-            bias: None,
+            epilogue: None,
             may_round: !product.full_precision && work >= LEAST_TF32_WORK,
         })
     }

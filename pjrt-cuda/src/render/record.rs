@@ -36,7 +36,11 @@ impl Record {
         let mut fields: Vec<_> = scalars.iter().enumerate().collect();
         fields.sort_by_key(|(_, scalar)| std::cmp::Reverse(scalar.bytes()));
         let fields: String = fields.iter().map(|(index, scalar)| format!("{} f{index}; ", c_type(**scalar))).collect();
-        Self { name: source.helper("Record", format!("struct $ {{ {fields}}};\n")), scalars }
+        let mut record = Self { name: String::new(), scalars };
+        // So that a record moves in as few instructions as its size allows.
+        let alignment = 1 << (record.bytes() | 16).trailing_zeros();
+        record.name = source.helper("Record", format!("struct alignas({alignment}) $ {{ {fields}}};\n"));
+        record
     }
 
     pub fn bytes(&self) -> usize {

@@ -27,7 +27,7 @@ pub(super) struct Source {
 
 impl Source {
     pub fn new() -> Self {
-        Self { text: include_str!("prelude.cuh").to_owned(), kernels: HashMap::new(), helpers: HashMap::new() }
+        Self { text: String::new(), kernels: HashMap::new(), helpers: HashMap::new() }
     }
 
     /// Defines a type or function whose text has `$` for its name, and gives that name.
@@ -60,7 +60,15 @@ impl Source {
 
     /// The text and its number of kernels.
     pub fn finish(self) -> (String, usize) {
-        (self.text, self.kernels.len())
+        let mut text = self.text;
+        for helper in include_str!("helpers.cuh").rsplit("\n\n") {
+            let name = helper.split_once("HELPER ").and_then(|(_, rest)| rest.split([' ', '(']).nth(1));
+            if name.is_some_and(|name| text.contains(&format!("{name}("))) {
+                text.insert_str(0, &format!("\n{}\n", helper.trim_end()));
+            }
+        }
+        text.insert_str(0, include_str!("prelude.cuh"));
+        (text, self.kernels.len())
     }
 
     fn append(&mut self, definition: &str, name: &str) {

@@ -81,6 +81,7 @@ export! { sys;
             batch: batch.try_into().map_err(|_| Code::CUBLAS_STATUS_INVALID_VALUE)?,
             compute: compute as u32,
             bias: None,
+            relu: false,
         };
         gemm.check_scales(alpha, beta);
         let Handle { stream, workspace, sums_in_full } = with_handle(handle.addr(), |handle| *handle)?;

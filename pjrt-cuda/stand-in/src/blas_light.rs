@@ -1,13 +1,13 @@
-//! cuBLASLt: descriptors, a heuristic that declines operands which are not aligned to 16 bytes, and a bias epilogue.
+//! cuBLASLt: descriptors, a heuristic that declines operands which are not aligned to 16 bytes, a bias and a ReLU.
 
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 
 use cudarc::cublaslt::sys::{
-    self, cublasComputeType_t, cublasLtHandle_t, cublasLtMatmulAlgo_t, cublasLtMatmulDesc_t,
-    cublasLtMatmulDescAttributes_t as Operation, cublasLtMatmulHeuristicResult_t, cublasLtMatmulPreference_t,
-    cublasLtMatmulPreferenceAttributes_t as Preference, cublasLtMatrixLayout_t, cublasStatus_t as Code, cudaDataType,
-    cudaStream_t,
+    self, cublasComputeType_t, cublasLtEpilogue_t as Epilogue, cublasLtHandle_t, cublasLtMatmulAlgo_t,
+    cublasLtMatmulDesc_t, cublasLtMatmulDescAttributes_t as Operation, cublasLtMatmulHeuristicResult_t,
+    cublasLtMatmulPreference_t, cublasLtMatmulPreferenceAttributes_t as Preference, cublasLtMatrixLayout_t,
+    cublasStatus_t as Code, cudaDataType, cudaStream_t,
 };
 
 use crate::gemm::{Gemm, Matrix};
@@ -19,6 +19,8 @@ const ALIGNMENTS: [Preference; 4] = [
     Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
     Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
 ];
+
+const LONGEST_WITHOUT_WORKSPACE: i64 = 128;
 
 struct Layout(u32, [i64; 3]);
 /// The compute type, and the attributes that are set.
@@ -85,7 +87,7 @@ export! { sys;
         Ok(())
     }
 
-    // The algorithm relies on all the alignment and workspace that it was promised.
+    // The algorithm relies on all the alignment that it was promised, and on all the workspace for a large matrix.
     fn cublasLtMatmulAlgoGetHeuristic(
         handle: cublasLtHandle_t, _description: cublasLtMatmulDesc_t,
         _a: cublasLtMatrixLayout_t, _b: cublasLtMatrixLayout_t, _c: cublasLtMatrixLayout_t, _d: cublasLtMatrixLayout_t,
@@ -100,6 +102,7 @@ export! { sys;
         let mut result: cublasLtMatmulHeuristicResult_t = std::mem::zeroed();
         result.algo.data[..4].copy_from_slice(&alignments);
         result.algo.data[4] = preferences.get(&Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES).map_or(0, |&bytes| bytes);
+        result.algo.data[5] = preferences.get(&Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK).map_or(u64::MAX, |&mask| mask);
         put(out, result).and(put(found, 1))
     }
 
@@ -113,10 +116,16 @@ export! { sys;
         convert(blas::with_handle(handle.addr(), |_| ()))?;
         let (Description(compute, attributes), needs) = (&*description.cast::<Description>(), (*algorithm).data);
         let get = |which| attributes.get(&which).copied().unwrap_or(0);
-        let has_bias = get(Operation::CUBLASLT_MATMUL_DESC_EPILOGUE) == sys::cublasLtEpilogue_t::CUBLASLT_EPILOGUE_BIAS as u64;
-        require!(has_bias && c == d && c_layout == d_layout, "only a product in place with a bias is modelled");
+        let epilogue = get(Operation::CUBLASLT_MATMUL_DESC_EPILOGUE);
+        let has = |part: Epilogue| epilogue & part as u64 != 0;
+        let is_modelled = epilogue != 0 && epilogue & !(Epilogue::CUBLASLT_EPILOGUE_RELU_BIAS as u64) == 0;
+        require!(is_modelled && c == d && c_layout == d_layout, "only a product in place with a bias or a ReLU is modelled");
+        let sums_in_full = needs[5] & !(sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u64) == 0;
+        let is_wide = (*d_layout.cast::<Layout>()).0 == cudaDataType::CUDA_R_32F as u32;
+        require!(sums_in_full || is_wide, "cuBLASLt may add the parts of this sum in 16 bits");
         let is_aligned = [a, b, c, d].iter().zip(needs).all(|(address, need)| (address.addr() as u64).is_multiple_of(need));
-        require!(is_aligned && workspace_bytes as u64 >= needs[4], "the heuristic was promised more than the product has");
+        let is_long = (*a_layout.cast::<Layout>()).1.into_iter().any(|side| side > LONGEST_WITHOUT_WORKSPACE);
+        require!(is_aligned && (!is_long || workspace_bytes as u64 >= needs[4]), "the heuristic was promised more than the product has");
         let matrix = |address: *const c_void, layout: cublasLtMatrixLayout_t, operation: u64| {
             let Layout(element, sizes) = *layout.cast::<Layout>();
             convert(Matrix::new(address as u64, element, sizes, 0, operation != 0))
@@ -127,7 +136,8 @@ export! { sys;
             c: matrix(d, d_layout, 0)?,
             batch: 1,
             compute: *compute,
-            bias: Some(get(Operation::CUBLASLT_MATMUL_DESC_BIAS_POINTER)),
+            bias: has(Epilogue::CUBLASLT_EPILOGUE_BIAS).then(|| get(Operation::CUBLASLT_MATMUL_DESC_BIAS_POINTER)),
+            relu: has(Epilogue::CUBLASLT_EPILOGUE_RELU),
         };
         gemm.check_scales(alpha, beta);
         let job = convert(blas::workspace(workspace, workspace_bytes).and_then(|workspace| gemm.job(workspace)))?;

@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex};
 
 use crate::string;
 
-/// The name that stands for every function.
+/// The name that stands for every function but `cuEventQuery`.
 const ANY: &str = "*";
 
 struct Failure {
@@ -50,10 +50,10 @@ pub fn enter(function: &'static str) -> Option<u32> {
     let mut control = CONTROL.lock().unwrap();
     *control.counters.entry(function).or_default() += 1;
     // How often an event is polled depends on timing.
-    if function != "cuEventQuery" {
-        *control.counters.entry("calls").or_default() += 1;
-    }
-    let failure = control.failure.as_mut().filter(|failure| [function, ANY].contains(&failure.function.as_str()))?;
+    let is_poll = function == "cuEventQuery";
+    *control.counters.entry("calls").or_default() += u64::from(!is_poll);
+    let is_named = |failure: &&mut Failure| failure.function == function || (failure.function == ANY && !is_poll);
+    let failure = control.failure.as_mut().filter(is_named)?;
     if failure.calls_to_pass > 0 {
         failure.calls_to_pass -= 1;
         return None;

@@ -99,6 +99,8 @@ pub struct Gemm {
     pub compute: u32,
     /// The address of one `f32` to add to each row of `c`.
     pub bias: Option<u64>,
+    /// NVIDIA does not say what this makes of a NaN. Here it becomes zero if `a` is transposed, and otherwise stays.
+    pub relu: bool,
 }
 
 impl Gemm {
@@ -181,13 +183,13 @@ impl Gemm {
             for (column, sums) in sums.chunks(m).enumerate() {
                 for (row, &sum) in sums.iter().enumerate() {
                     let at = column * self.c.leading + row;
+                    let sum = self.bias.map_or(sum, |_| sum + *(pointers[3] as *const f32).add(row));
+                    let is_kept = !self.relu || sum > 0.0 || (sum.is_nan() && !self.a.is_transposed);
+                    let sum = if is_kept { sum } else { 0.0 };
                     match self.c.element {
                         F16 => *(c as *mut f16).add(at) = f16::from_f32(sum),
                         BF16 => *(c as *mut bf16).add(at) = bf16::from_f32(sum),
-                        _ => {
-                            *(c as *mut f32).add(at) =
-                                self.bias.map_or(sum, |_| sum + *(pointers[3] as *const f32).add(row))
-                        }
+                        _ => *(c as *mut f32).add(at) = sum,
                     }
                 }
             }

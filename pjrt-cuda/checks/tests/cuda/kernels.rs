@@ -9,7 +9,7 @@ use pjrt_stablehlo::ir::Literal;
 use pjrt_stablehlo::number::{float_from_bits, float_to_bits};
 
 use crate::kit::open;
-use crate::{Body, Outcome, Test};
+use crate::{Body, Outcome, Test, child, finish};
 
 const FILES: [&str; 5] = [
     include_str!("../../programs/control.mlir"),
@@ -24,6 +24,7 @@ const LAUNCHES: usize = 3;
 pub fn tests() -> Vec<Test> {
     let mut tests =
         vec![("kernels::precision_is_honoured".to_owned(), Body::Anywhere(Box::new(precision_is_honoured)))];
+    tests.extend(crate::on_stand_in![a_gpu_before_ampere_gets_other_helpers]);
     for text in FILES.iter().flat_map(|file| file.split("// -----")) {
         for header in text.lines().filter_map(|line| line.strip_prefix("// case ")) {
             let mut parts = header.split(" | ");
@@ -90,6 +91,13 @@ fn is_equal(a: &Literal, b: &Literal, at: usize) -> bool {
     let [a, b] =
         [a, b].map(|side| side.element_bytes(at).iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)));
     a == b || (element.kind() == ElementKind::Float && float_from_bits(element, a) == float_from_bits(element, b))
+}
+
+fn a_gpu_before_ampere_gets_other_helpers(_: cuda_checks::stand_in::StandIn) -> Outcome {
+    for case in ["kernels::vectors_of_bf16", "kernels::scatter_of_float_maxima"] {
+        finish(child(case).env("STAND_IN_ARCHITECTURE", "75"))?;
+    }
+    Ok(())
 }
 
 /// TF32 would round 1 + 2⁻¹⁵ to 1.

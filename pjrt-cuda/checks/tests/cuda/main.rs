@@ -8,6 +8,7 @@ mod graphs;
 mod kernels;
 mod kit;
 mod loading;
+mod numerics;
 mod planted;
 mod streams;
 
@@ -46,8 +47,16 @@ macro_rules! on_stand_in {
 }
 
 fn main() -> ExitCode {
-    let lists =
-        [cache::tests, failures::tests, graphs::tests, kernels::tests, loading::tests, planted::tests, streams::tests];
+    let lists = [
+        cache::tests,
+        failures::tests,
+        graphs::tests,
+        kernels::tests,
+        loading::tests,
+        numerics::tests,
+        planted::tests,
+        streams::tests,
+    ];
     let mut tests = lists.into_iter().flat_map(|list| list());
     if let Ok(name) = env::var(CHILD) {
         return serve(tests.find(|test| test.0 == name).expect("the parent names a test").1);

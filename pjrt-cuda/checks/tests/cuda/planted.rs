@@ -16,6 +16,8 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("no_barrier_in_transpose", "kernels::transpose_with_ragged_tiles", WRONG),
     ("no_barrier_between_steps", "kernels::small_loop_in_one_kernel", WRONG),
     ("no_barrier_in_sort", "kernels::sort_within_a_tile", WRONG),
+    ("no_barrier_in_scan", "kernels::running_sum_within_a_tile", WRONG),
+    ("relu_not_tried", "numerics::relu_keeps_nan", WRONG),
 ];
 
 pub fn tests() -> Vec<Test> {

@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         memory_is_freed_only_after_its_last_use,
         uploads_in_flight_keep_their_staging,
         large_copies_go_through_bounded_staging,
+        a_copy_in_shares_is_whole_or_an_error,
         a_client_holds_nothing_before_use_or_after_drop,
         the_callers_context_stays_current,
         exhausted_device_memory_is_reported_and_comes_back,
@@ -81,6 +82,19 @@ fn large_copies_go_through_bounded_staging(stand_in: StandIn) -> Outcome {
     assert_eq!(stand_in.count("cuMemHostAlloc"), 8);
     drop(held);
     assert_holds(&*buffer, &values);
+    Ok(())
+}
+
+fn a_copy_in_shares_is_whole_or_an_error(stand_in: StandIn) -> Outcome {
+    let client = open(ClientOptions::new())?;
+    let bytes: Vec<u8> = (0..=250).collect::<Vec<u8>>().repeat(270_001);
+    let round_trip = || client.upload(&bytes, [bytes.len()])?.to_bytes().wait();
+    // Each way takes 17 chunks.
+    for chunks_to_pass in [12, 29] {
+        stand_in.fail("cuMemcpyAsync", chunks_to_pass);
+        assert!(round_trip().is_err_and(|error| error.message().contains("cuMemcpyAsync")));
+    }
+    assert!(round_trip()? == bytes, "wrong result");
     Ok(())
 }
 

@@ -4,13 +4,17 @@ use std::cmp::Reverse;
 
 use pjrt_compiler::plan::{Access, ExprKind, Index, Kernel, Scalar};
 
-use crate::render::{FULL_OCCUPANCY, THREADS};
+use super::passes::MOST_POINTS_KEPT;
+use super::reduction::{stages, stores_along_row};
+use crate::render::{FULL_OCCUPANCY, MOST_THREADS, THREADS};
 
 pub(in crate::render) const WARP: usize = 32;
-/// A larger block would leave a thread only 64 registers.
-const MOST_THREADS: usize = 512;
 /// With fewer points than this for each thread, combining their parts costs more than the threads gain.
 const POINTS_PER_LANE: usize = 4;
+/// Cutting rows into pieces takes another launch, which costs about as much as this many trips of a thread.
+const LEAST_TRIPS_TO_CUT: usize = 32;
+const LEAST_PIECES: usize = 4;
+const LEAST_TRIPS_PER_PIECE: usize = 4;
 const VECTOR_BYTES: usize = 16;
 const WIDEST_VECTOR: usize = 8;
 /// Vectors multiply the code, so they are only for kernels that are large and bound by memory.
@@ -30,6 +34,8 @@ pub(in crate::render) struct Mapping {
     pub row_length: usize,
     pub rows_per_block: usize,
     pub lanes: usize,
+    /// How many blocks share each row. They take its vectors by turns, `lanes` at a time.
+    pub pieces: usize,
     /// Whether neighbouring threads take neighbouring rows, as when summing columns, or else the same row.
     pub across_rows: bool,
 }
@@ -51,7 +57,7 @@ impl Mapping {
             (Some(&outer), Some(&inner)) => distance(outer) < distance(inner) && stride(inner) != 0,
             _ => false,
         };
-        Self { outer, inner, width: 1, rows, row_length, rows_per_block: THREADS, lanes: 1, across_rows }
+        Self { outer, inner, width: 1, rows, row_length, rows_per_block: THREADS, lanes: 1, pieces: 1, across_rows }
     }
 
     pub fn on_grid(kernel: &Kernel) -> Self {
@@ -63,12 +69,17 @@ impl Mapping {
         let lanes_to_fill_gpu = FULL_OCCUPANCY.div_ceil(rows).next_power_of_two();
         let most_lanes = match across_rows {
             true => lanes_to_fill_gpu.min(MOST_THREADS / rows.min(WARP).next_power_of_two()),
-            false => lanes_to_fill_gpu.clamp(THREADS, MOST_THREADS),
+            false => lanes_to_fill_gpu.max(mapping.lanes_to_keep_row(kernel)).clamp(WARP, MOST_THREADS),
         };
         mapping.lanes = mapping.useful_lanes().min(most_lanes);
         let least_rows = if across_rows { WARP } else { 1 };
         let wanted_rows = (THREADS / mapping.lanes).max(least_rows).min(rows.min(THREADS).next_power_of_two());
         mapping.rows_per_block = wanted_rows.max(WARP / mapping.lanes);
+
+        let pieces_to_fill_gpu = FULL_OCCUPANCY.div_ceil(mapping.blocks().saturating_mul(mapping.threads()));
+        if mapping.lanes > 1 && mapping.trips() >= LEAST_TRIPS_TO_CUT && pieces_to_fill_gpu >= LEAST_PIECES {
+            mapping.pieces = pieces_to_fill_gpu.min(mapping.trips() / LEAST_TRIPS_PER_PIECE);
+        }
         mapping
     }
 
@@ -78,6 +89,15 @@ impl Mapping {
         let spare_threads = threads / mapping.rows.min(threads).next_power_of_two();
         let lanes = mapping.useful_lanes().min(spare_threads);
         Self { lanes, rows_per_block: threads / lanes, ..mapping }
+    }
+
+    /// As many as hold a row in their registers, if the kernel passes over it more than once.
+    fn lanes_to_keep_row(&self, kernel: &Kernel) -> usize {
+        let reducing = stages(kernel).iter().filter(|stage| !stage.reductions.is_empty()).count();
+        if reducing <= 1 && stores_along_row(kernel).0.is_empty() {
+            return 1;
+        }
+        self.row_length.div_ceil(MOST_POINTS_KEPT / self.width).min(MOST_THREADS).next_power_of_two()
     }
 
     fn useful_lanes(&self) -> usize {
@@ -116,13 +136,14 @@ impl Mapping {
         self.rows_per_block * self.lanes
     }
 
+    /// For each piece.
     pub fn blocks(&self) -> usize {
         self.rows.div_ceil(self.rows_per_block)
     }
 
     /// How many vectors of a row one thread takes.
     pub fn trips(&self) -> usize {
-        self.row_length.div_ceil(self.lanes)
+        self.row_length.div_ceil(self.lanes * self.pieces)
     }
 
     /// The distance between the threads of one row.

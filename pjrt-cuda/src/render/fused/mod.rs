@@ -5,6 +5,7 @@
 
 mod mapping;
 mod passes;
+mod pieces;
 mod reduction;
 mod transpose;
 
@@ -20,6 +21,9 @@ use super::{Renderer, index_type};
 impl Renderer<'_> {
     pub(super) fn kernel(&mut self, kernel: &Kernel) -> Result<()> {
         let (mut signature, mapping) = (Signature::default(), Mapping::on_grid(kernel));
+        if mapping.pieces > 1 {
+            return self.kernel_in_pieces(kernel, &mapping);
+        }
         let mut writer = Writer::new(self.plan, kernel, &mapping, &mut signature, ["blockIdx.x", "return"]);
         let (blocks, threads) = match Transpose::of(kernel, &mapping) {
             Some(transpose) => writer.write_tiles(&transpose),

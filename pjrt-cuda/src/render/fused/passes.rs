@@ -2,23 +2,19 @@
 
 use pjrt_compiler::plan::{Access, ExprId, ExprKind, Op, Scalar, Store};
 
-use super::{Writer, name, sum};
+use super::reduction::varies_along_row;
+use super::{Mapping, Writer, name, sum};
 use crate::render::scalar::{c_type, from_bits, to_bits};
 use crate::render::source::emit;
 
 /// A row's values stay in registers between passes if a thread has this few points, and this few values in all.
-const MOST_POINTS_KEPT: usize = 8;
+pub(super) const MOST_POINTS_KEPT: usize = 8;
 const MOST_VALUES_KEPT: usize = 48;
 
 /// A reduction's own id, its op and what it combines.
 pub(super) type Reduction = (ExprId, Op, ExprId);
 
 impl Writer<'_> {
-    pub(super) fn varies_along_row(&self, id: ExprId) -> bool {
-        let expr = &self.kernel.exprs[id.index()];
-        expr.axes.intersects(self.kernel.inner_axes()) && !matches!(expr.kind, ExprKind::Reduce(..))
-    }
-
     fn varies_in_vector(&self, id: ExprId) -> bool {
         self.mapping.fastest().is_some_and(|axis| self.kernel.exprs[id.index()].axes.contains(axis))
     }
@@ -28,7 +24,7 @@ impl Writer<'_> {
         let mut needed = vec![false; self.kernel.exprs.len()];
         wanted.iter().for_each(|id| needed[id.index()] = true);
         for id in self.ids().rev() {
-            needed[id.index()] &= self.varies_along_row(id);
+            needed[id.index()] &= varies_along_row(self.kernel, id);
             if needed[id.index()] && !is_at_hand(id) {
                 self.kernel.exprs[id.index()].kind.operands().iter().for_each(|operand| needed[operand.index()] = true);
             }
@@ -59,9 +55,13 @@ impl Writer<'_> {
 
     /// Goes over this thread's share of the row.
     pub(super) fn pass(&mut self, wanted: &[ExprId], reductions: &[Reduction], stores: &[&Store]) {
-        let (index, lanes, length, trips) =
-            (self.index, self.mapping.lanes, self.mapping.row_length, self.mapping.trips());
-        let start = if lanes == 1 { "0".to_owned() } else { format!("live ? lane : {length}") };
+        let (index, trips, &Mapping { lanes, pieces, row_length: length, .. }) =
+            (self.index, self.mapping.trips(), self.mapping);
+        let start = match (lanes, pieces) {
+            (1, _) => "0".to_owned(),
+            (_, 1) => format!("live ? lane : {length}"),
+            _ => format!("live ? piece * {lanes} + lane : {length}"),
+        };
         if self.is_kept.contains(&true) {
             // An array stays in registers only if every index into it is a constant.
             emit!(self.body, "#pragma unroll\nfor (u32 trip = 0; trip < {trips}; trip++) {{");
@@ -69,7 +69,7 @@ impl Writer<'_> {
         } else {
             // Loads in flight hide latency, but every copy of the body costs compile time.
             emit!(self.body, "#pragma unroll {}", if self.mapping.width == 1 && trips >= 16 { 4 } else { 1 });
-            emit!(self.body, "for ({index} k = {start}; k < {length}; k += {lanes}) {{");
+            emit!(self.body, "for ({index} k = {start}; k < {length}; k += {}) {{", lanes * pieces);
         }
         let mapping = self.mapping;
         self.positions(&mapping.inner, "k", |axis| mapping.step(axis));

@@ -1,6 +1,6 @@
 //! Kernels with reductions: their stages, and how a row's threads combine their parts.
 
-use pjrt_compiler::plan::{ExprId, ExprKind, Op, Scalar, Store};
+use pjrt_compiler::plan::{ExprId, ExprKind, Kernel, Op, Scalar, Store};
 
 use super::passes::Reduction;
 use super::{WARP, Writer, name};
@@ -9,64 +9,83 @@ use crate::render::source::emit;
 
 /// What follows the same number of reductions.
 #[derive(Clone, Default)]
-struct Stage {
+pub(super) struct Stage {
     /// Values that are the same along the row.
-    per_row: Vec<ExprId>,
-    reductions: Vec<Reduction>,
+    pub per_row: Vec<ExprId>,
+    pub reductions: Vec<Reduction>,
 }
 
 impl Stage {
-    fn reduced(&self) -> Vec<ExprId> {
+    pub fn reduced(&self) -> Vec<ExprId> {
         self.reductions.iter().map(|&(.., value)| value).collect()
     }
 }
 
+pub(super) fn varies_along_row(kernel: &Kernel, id: ExprId) -> bool {
+    let expr = &kernel.exprs[id.index()];
+    expr.axes.intersects(kernel.inner_axes()) && !matches!(expr.kind, ExprKind::Reduce(..))
+}
+
+/// Only the last may be without reductions.
+pub(super) fn stages(kernel: &Kernel) -> Vec<Stage> {
+    let (mut stages, mut follows) = (Vec::<Stage>::new(), Vec::<usize>::new());
+    for (id, expr) in (0..).map(ExprId).zip(&kernel.exprs) {
+        let stage = expr.kind.operands().iter().map(|operand| follows[operand.index()]).max().unwrap_or(0);
+        stages.resize(stages.len().max(stage + 1), Stage::default());
+        follows.push(stage + usize::from(matches!(expr.kind, ExprKind::Reduce(..))));
+        match expr.kind {
+            ExprKind::Reduce(op, value) => stages[stage].reductions.push((id, op, value)),
+            _ if !varies_along_row(kernel, id) => stages[stage].per_row.push(id),
+            _ => {}
+        }
+    }
+    stages
+}
+
+/// The stores along the row, and those of one value for each row.
+pub(super) fn stores_along_row(kernel: &Kernel) -> (Vec<&Store>, Vec<&Store>) {
+    kernel.stores.iter().partition(|store| kernel.axes_of(&store.access.index).intersects(kernel.inner_axes()))
+}
+
+/// The values and the indices that `stores` need.
+fn stored(stores: &[&Store]) -> Vec<ExprId> {
+    let terms = stores.iter().flat_map(|store| &store.access.index.terms).map(|&(term, _)| term);
+    stores.iter().map(|store| store.value).chain(terms).collect()
+}
+
 impl Writer<'_> {
     pub(super) fn write_rows(&mut self) {
-        let (kernel, stages) = (self.kernel, self.stages());
-        let (along_row, per_row): (Vec<&Store>, Vec<&Store>) =
-            kernel.stores.iter().partition(|store| kernel.axes_of(&store.access.index).intersects(kernel.inner_axes()));
-        let terms = along_row.iter().flat_map(|store| &store.access.index.terms).map(|&(term, _)| term);
-        let stored: Vec<_> = along_row.iter().map(|store| store.value).chain(terms).collect();
-        self.keep_between(&stages.iter().map(Stage::reduced).chain([stored.clone()]).collect::<Vec<_>>());
-
+        let (stages, stored) = (stages(self.kernel), stored(&stores_along_row(self.kernel).0));
+        self.keep_between(&stages.iter().map(Stage::reduced).chain([stored]).collect::<Vec<_>>());
         for stage in &stages {
             stage.per_row.iter().for_each(|&id| self.define(id));
             if !stage.reductions.is_empty() {
-                self.reduce(stage);
+                self.reduce(stage, |writer| writer.pass(&stage.reduced(), &stage.reductions, &[]));
             }
         }
+        self.store_rows();
+    }
+
+    pub(super) fn store_rows(&mut self) {
+        let (along_row, per_row) = stores_along_row(self.kernel);
         if !along_row.is_empty() {
-            self.pass(&stored, &[], &along_row);
+            self.pass(&stored(&along_row), &[], &along_row);
         }
         if self.mapping.lanes > 1 && !per_row.is_empty() {
-            emit!(self.body, "if (!live || lane != 0) {};", self.leave);
+            let later_piece = if self.mapping.pieces > 1 { " || piece != 0" } else { "" };
+            emit!(self.body, "if (!live || lane != 0{later_piece}) {};", self.leave);
         }
         per_row.iter().for_each(|store| self.store(store));
     }
 
-    fn stages(&self) -> Vec<Stage> {
-        let (mut stages, mut follows) = (Vec::<Stage>::new(), Vec::<usize>::new());
-        for (id, expr) in self.ids().zip(&self.kernel.exprs) {
-            let stage = expr.kind.operands().iter().map(|operand| follows[operand.index()]).max().unwrap_or(0);
-            stages.resize(stages.len().max(stage + 1), Stage::default());
-            follows.push(stage + usize::from(matches!(expr.kind, ExprKind::Reduce(..))));
-            match expr.kind {
-                ExprKind::Reduce(op, value) => stages[stage].reductions.push((id, op, value)),
-                _ if !self.varies_along_row(id) => stages[stage].per_row.push(id),
-                _ => {}
-            }
-        }
-        stages
-    }
-
-    fn reduce(&mut self, stage: &Stage) {
+    /// Defines the stage's reductions, of what `accumulate` adds to them in each of a row's threads.
+    pub(super) fn reduce(&mut self, stage: &Stage, accumulate: impl FnOnce(&mut Self)) {
         for &(id, op, _) in &stage.reductions {
             let scalar = self.scalar(id);
             let identity = op.identity(scalar).expect("a plan reduces only by ops that have an identity");
             emit!(self.body, "{} {} = {};", c_type(scalar), name(id), constant(scalar, identity));
         }
-        self.pass(&stage.reduced(), &stage.reductions, &[]);
+        accumulate(self);
         if self.mapping.lanes > 1 {
             stage.reductions.iter().for_each(|&(id, op, _)| self.combine_lanes(id, op));
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use super::cache;
-use crate::control;
+use crate::{control, driver};
 
 /// What C++ leaves undefined traps, since a GPU would do something else.
 const FLAGS: &str = "-x c++ - -std=c++17 -O1 -pipe -w -shared -fPIC -fvisibility=hidden -fno-exceptions -nostdlib \
@@ -13,10 +13,25 @@ const FLAGS: &str = "-x c++ - -std=c++17 -O1 -pipe -w -shared -fPIC -fvisibility
     -fsanitize=shift-exponent,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow,bounds,alignment \
     -fsanitize-undefined-trap-on-error -lm -lgcc";
 
-/// Each piece of inline PTX, and C++ that does the same.
+/// Each piece of inline PTX, and C++ that does the same. A NaN that they make is the canonical one.
 const TWINS: &[(&str, &str)] = &[
     (r#"asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));"#, "y = (float)__builtin_bit_cast(Half, x);"),
-    (r#"asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x));"#, "y = __builtin_bit_cast(unsigned short, (Half)x);"),
+    (
+        r#"asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x));"#,
+        "y = x != x ? 0x7fff : __builtin_bit_cast(unsigned short, (Half)x);",
+    ),
+    (
+        r#"asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x));"#,
+        "y = x != x ? 0x7fff : (bits(x) >> 16) + ((bits(x) & 0xffff) + (bits(x) >> 16 & 1) > 0x8000);",
+    ),
+    (
+        r#"asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));"#,
+        "y = a != a || b != b ? as_f32(0x7fffffff) : a > b || (a == b && bits(a) < bits(b)) ? a : b;",
+    ),
+    (
+        r#"asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));"#,
+        "y = a != a || b != b ? as_f32(0x7fffffff) : a < b || (a == b && bits(a) > bits(b)) ? a : b;",
+    ),
 ];
 
 const KERNEL_START: &str = "extern \"C\" __global__ void __launch_bounds__(";
@@ -59,7 +74,10 @@ pub fn declarations(source: &str) -> Vec<Declaration> {
 }
 
 pub fn compile(source: &str, declarations: &[Declaration]) -> PathBuf {
-    let mut text = include_str!("host.hpp").to_owned();
+    let mut text = format!("#define __CUDA_ARCH__ {}0\n{}", driver::architecture(), include_str!("host.hpp"));
+    if source.contains("atomic") {
+        text += include_str!("atomics.hpp");
+    }
     text += &TWINS.iter().fold(source.to_owned(), |source, (ptx, twin)| source.replace(ptx, twin));
     for Declaration { name, parameters, .. } in declarations {
         let arguments: Vec<_> = (0..parameters.len()).map(|index| format!("Argument{{values[{index}]}}")).collect();

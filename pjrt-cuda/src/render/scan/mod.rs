@@ -1,15 +1,19 @@
 //! Scans, and reductions by a general function.
 //!
-//! A line that is too long for one thread is cut into chunks. One kernel reduces each chunk, the totals are scanned in
-//! the same way, and a last kernel scans each chunk from the total before it. Operands never change sides.
+//! A line that is too long for one thread or block is cut into chunks. One kernel reduces each chunk, the totals are
+//! scanned in the same way, and a last kernel scans each chunk from the total before it. Operands never change sides.
+
+mod tiles;
 
 use pjrt_compiler::plan::{Place, Scan};
 use pjrt_core::Result;
+use tiles::{Pass, Tile};
 
 use super::record::{Columns, Record};
 use super::source::Signature;
 use super::{FULL_OCCUPANCY, Renderer, index_type};
 
+/// What one thread takes.
 const CHUNK: usize = 32;
 
 /// What all levels of one scan share.
@@ -20,6 +24,15 @@ struct Levels<'a> {
     initial: Columns<'a>,
     /// The C type of indices.
     index: &'static str,
+}
+
+impl Levels<'_> {
+    /// Statements that set `state` to the initial one in the first chunk, and in any other to the carry at `before`.
+    fn start(&self, signature: &mut Signature, carries: Option<&Columns>, is_first: &str, before: &str) -> String {
+        let initial = self.initial.load(signature, "0", "state");
+        let Some(carries) = carries else { return initial };
+        format!("if ({is_first}) {{\n{initial}\n}} else {{\n{}\n}}", carries.load(signature, before, "state"))
+    }
 }
 
 impl Renderer<'_> {
@@ -42,18 +55,28 @@ impl Renderer<'_> {
         let [outer, _, inner] = levels.scan.extents;
         let lines = outer * inner;
         // Whole lines suit threads only if there are many, and neighbours read neighbouring addresses.
-        if length <= CHUNK || (lines >= FULL_OCCUPANCY && inner >= CHUNK) {
+        if length <= CHUNK || (lines >= FULL_OCCUPANCY / 4 && inner >= CHUNK) {
             return self.scan_chunks(levels, [length, length], inputs, None, outputs);
         }
-        let chunks = length.div_ceil(CHUNK);
+        let tile = Tile::for_lines(levels, length);
+        let chunks = length.div_ceil(tile.map_or(CHUNK, Tile::length));
+        if let Some(tile) = tile.filter(|_| chunks == 1) {
+            return self.scan_tiles(levels, (length, tile), Pass::Outputs(None), [inputs, outputs]);
+        }
         let totals = self.scratch_columns(levels.state, lines * chunks)?;
-        self.reduce_chunks(levels, length, inputs, &totals)?;
+        match tile {
+            Some(tile) => self.scan_tiles(levels, (length, tile), Pass::Totals, [inputs, &totals])?,
+            None => self.reduce_chunks(levels, length, inputs, &totals)?,
+        }
         if levels.scan.only_last {
             return self.scan_level(levels, chunks, &totals, outputs);
         }
         let carries = self.scratch_columns(levels.state, lines * chunks)?;
         self.scan_level(levels, chunks, &totals, &carries)?;
-        self.scan_chunks(levels, [length, CHUNK], inputs, Some(&carries), outputs)
+        match tile {
+            Some(tile) => self.scan_tiles(levels, (length, tile), Pass::Outputs(Some(&carries)), [inputs, outputs]),
+            None => self.scan_chunks(levels, [length, CHUNK], inputs, Some(&carries), outputs),
+        }
     }
 
     fn scratch_columns<'a>(&mut self, record: &'a Record, elements: usize) -> Result<Columns<'a>> {
@@ -86,11 +109,7 @@ impl Renderer<'_> {
     ) -> Result<()> {
         let (Levels { combine, index, .. }, inner) = (levels, levels.scan.extents[2]);
         let mut signature = Signature::default();
-        let mut start = levels.initial.load(&mut signature, "0", "state");
-        if let Some(carries) = carries {
-            let carried = carries.load(&mut signature, &format!("i - {inner}"), "state");
-            start = format!("if (begin == 0) {{\n{start}\n}} else {{\n{carried}\n}}");
-        }
+        let start = levels.start(&mut signature, carries, "begin == 0", &format!("i - {inner}"));
         let next = inputs.load(&mut signature, "at", "next");
         let (each, last) = if levels.scan.only_last {
             (String::new(), outputs.store(&mut signature, "i", "state") + "\n")

@@ -1,0 +1,86 @@
+//! Values on which NVIDIA's short cuts differ from the program. These also run on a GPU.
+
+use cuda_checks::stand_in::StandIn;
+use pjrt_core::ClientOptions;
+
+use crate::kit::{assert_holds, open};
+use crate::{Body, Outcome, Test};
+
+pub fn tests() -> Vec<Test> {
+    let tests: [(&str, fn() -> Outcome); 3] = [
+        ("relu_keeps_nan", relu_keeps_nan),
+        ("scattered_sums_keep_subnormals", scattered_sums_keep_subnormals),
+        ("scattered_sums_can_be_in_order", scattered_sums_can_be_in_order),
+    ];
+    tests.map(|(name, test)| (format!("numerics::{name}"), Body::Anywhere(Box::new(test)))).into()
+}
+
+/// The stand-in's epilogue keeps a NaN for only one of the two layouts.
+fn relu_keeps_nan() -> Outcome {
+    const SIDE: usize = 64;
+    let client = open(ClientOptions::new())?;
+    let rows = |values: [f32; 4]| -> Vec<f32> { (0..SIDE * SIDE).map(|at| values[at / SIDE % 4]).collect() };
+    let x = client.upload(&rows([f32::NAN, -1.0, 1.0, f32::NEG_INFINITY]), [SIDE, SIDE])?;
+    let ones = client.upload(&rows([1.0; 4]), [SIDE, SIDE])?;
+    for (element, contracted) in [("f32", 0), ("f32", 1), ("bf16", 0), ("bf16", 1), ("f16", 0), ("f16", 1)] {
+        let [wide, own] = ["f32", element].map(|element| format!("tensor<{SIDE}x{SIDE}x{element}>"));
+        let program = client.compile_mlir(format!(
+            "func.func @main(%x: {wide}, %w: {wide}) -> {own} {{
+               %0 = stablehlo.convert %x : ({wide}) -> {own}
+               %1 = stablehlo.convert %w : ({wide}) -> {own}
+               %2 = stablehlo.dot_general %0, %1, contracting_dims = [1] x [{contracted}] : ({own}, {own}) -> {own}
+               %zero = stablehlo.constant dense<0.0> : {own}
+               %3 = stablehlo.maximum %2, %zero : {own}
+               return %3 : {own}
+             }}"
+        ))?;
+        let widen = client.compile_mlir(format!(
+            "func.func @main(%x: {own}) -> {wide} {{
+               %0 = stablehlo.convert %x : ({own}) -> {wide}
+               return %0 : {wide}
+             }}"
+        ))?;
+        let products = || StandIn::find().map(|stand_in| stand_in.count("cublasGemmStridedBatchedEx"));
+        let before = products();
+        let actual = widen.run(&[&*program.run(&[&*x, &*ones])?[0]])?[0].to_vec::<f32>().wait()?;
+        let mut pairs = actual.iter().zip(rows([f32::NAN, 0.0, SIDE as f32, 0.0]));
+        let is_right = pairs.all(|(a, b)| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()));
+        assert!(is_right, "wrong result for {element}, contracting {contracted}");
+        assert_eq!(products(), before.map(|before| before + contracted), "an epilogue that keeps NaN is used");
+    }
+    Ok(())
+}
+
+/// Adds update `i` to element `i % 4` of `target`.
+fn scattered_sums(options: ClientOptions, target: [f32; 4], updates: &[f32], expected: [f32; 4]) -> Outcome {
+    let (client, count) = (open(options)?, updates.len());
+    let program = client.compile_mlir(format!(
+        r#"func.func @main(%target: tensor<4xf32>, %at: tensor<{count}x1xi32>, %updates: tensor<{count}xf32>) -> tensor<4xf32> {{
+             %0 = "stablehlo.scatter"(%target, %at, %updates) ({{
+             ^bb0(%old: tensor<f32>, %update: tensor<f32>):
+               %new = stablehlo.add %old, %update : tensor<f32>
+               stablehlo.return %new : tensor<f32>
+             }}) {{scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}}
+               : (tensor<4xf32>, tensor<{count}x1xi32>, tensor<{count}xf32>) -> tensor<4xf32>
+             return %0 : tensor<4xf32>
+           }}"#
+    ))?;
+    let at = client.upload(&(0..count as i32).map(|i| i % 4).collect::<Vec<_>>(), [count, 1])?;
+    let (target, updates) = (client.upload(&target, [4])?, client.upload(updates, [count])?);
+    assert_holds(&*program.run(&[&*target, &*at, &*updates])?[0], &expected);
+    Ok(())
+}
+
+fn scattered_sums_keep_subnormals() -> Outcome {
+    let (least, normal) = (f32::from_bits(1), f32::MIN_POSITIVE);
+    let updates = [least, 0.0, -normal, 1.0].repeat(100);
+    let target = [0.0, least, 100.5 * normal, least];
+    scattered_sums(ClientOptions::new(), target, &updates, [100.0 * least, least, normal / 2.0, 100.0])
+}
+
+/// Only the ones that come before the large number count.
+fn scattered_sums_can_be_in_order() -> Outcome {
+    let (large, mut updates) = (2f32.powi(25), vec![1.0; 400]);
+    updates[32..36].fill(large);
+    scattered_sums(ClientOptions::new().with("cuda_deterministic", true), [0.0; 4], &updates, [large + 8.0; 4])
+}

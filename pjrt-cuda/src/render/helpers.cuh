@@ -1,0 +1,34 @@
+// A program gets each of these paragraphs only if it calls the function. One may use those before it.
+
+HELPER f32 from_f16(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+
+HELPER f16 to_f16(f32 x) { f16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+
+HELPER f32 from_bf16(bf16 x) { return as_f32((u32)x << 16); }
+
+HELPER bf16 to_bf16(f32 x) {
+#if __CUDA_ARCH__ >= 800
+  bf16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;
+#else
+  return (bf16)(x != x ? 0x7fff : (bits(x) + 0x7fff + (bits(x) >> 16 & 1)) >> 16);
+#endif
+}
+
+// Unlike fmax and fmin these keep a NaN. Equal operands can differ only in the sign of a zero.
+HELPER f64 maximum(f64 a, f64 b) { return a == b ? as_f64(bits(a) & bits(b)) : a > b || a != a ? a : b; }
+HELPER f32 maximum(f32 a, f32 b) {
+#if __CUDA_ARCH__ >= 800
+  f32 y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y;
+#else
+  return a == b ? as_f32(bits(a) & bits(b)) : a > b || a != a ? a : b;
+#endif
+}
+
+HELPER f64 minimum(f64 a, f64 b) { return a == b ? as_f64(bits(a) | bits(b)) : a < b || a != a ? a : b; }
+HELPER f32 minimum(f32 a, f32 b) {
+#if __CUDA_ARCH__ >= 800
+  f32 y; asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y;
+#else
+  return a == b ? as_f32(bits(a) | bits(b)) : a < b || a != a ? a : b;
+#endif
+}
