@@ -16,6 +16,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use builder::{Builder, Value};
+pub use elementwise::Operand;
 pub use index::{Coordinate, IndexMap, dense_strides};
 pub use reduction::ProductOptions;
 use smallvec::SmallVec;

@@ -24,10 +24,11 @@ pub(super) fn unary(op: UnaryOp, z: C) -> C {
         UnaryOp::Atanh => atanh(z),
         UnaryOp::Cbrt => C::from_polar(libm::cbrt(hypot(z.re, z.im)), atan2(z.im, z.re) / 3.0),
         UnaryOp::Conj => z.conj(),
-        UnaryOp::Cosh => C::new(times(cosh(z.re), cos(z.im)), times(sinh(z.re), sin(z.im))),
+        UnaryOp::Cosh => hyperbolic(z, cosh, sinh),
         UnaryOp::Cosine => unary(UnaryOp::Cosh, C::new(-z.im, z.re)),
         UnaryOp::Exp2 => C::new(times(libm::exp2(z.re), cos(z.im * LN_2)), times(libm::exp2(z.re), sin(z.im * LN_2))),
         UnaryOp::Exponential => exp(z),
+        UnaryOp::ExponentialMinusOne if z.re.abs() > 700.0 => exp(z) - 1.0,
         UnaryOp::ExponentialMinusOne => {
             C::new(libm::expm1(z.re) * cos(z.im) - 2.0 * sin(z.im / 2.0).powi(2), exp(z).im)
         }
@@ -41,7 +42,7 @@ pub(super) fn unary(op: UnaryOp, z: C) -> C {
         UnaryOp::Sign if z.is_nan() => C::new(f64::NAN, f64::NAN),
         UnaryOp::Sign => z / hypot(z.re, z.im),
         UnaryOp::Sine => swap(unary(UnaryOp::Sinh, swap(z))),
-        UnaryOp::Sinh => C::new(times(sinh(z.re), cos(z.im)), times(cosh(z.re), sin(z.im))),
+        UnaryOp::Sinh => hyperbolic(z, sinh, cosh),
         UnaryOp::Sqrt => sqrt(z),
         UnaryOp::Square if z.re.is_finite() && z.re.abs() == z.im.abs() => C::new(0.0, 2.0 * (z.re * z.im)),
         UnaryOp::Square => C::new((z.re - z.im) * (z.re + z.im), 2.0 * (z.re * z.im)),
@@ -77,6 +78,15 @@ fn swap(z: C) -> C {
 /// A product in which an exact zero beats an overflowed factor.
 fn times(large: f64, factor: f64) -> f64 {
     if factor == 0.0 { factor * 1f64.copysign(large) } else { large * factor }
+}
+
+/// `f(x) cos y + i g(x) sin y`, whose parts may be in range though `f(x)` and `g(x)` are not.
+fn hyperbolic(z: C, f: fn(f64) -> f64, g: fn(f64) -> f64) -> C {
+    let part = |function: fn(f64) -> f64, factor: f64| match function(z.re) {
+        size if size.is_infinite() => times(libm::exp(z.re.abs() / 2.0), times(function(z.re / 2.0), factor)),
+        size => times(size, factor),
+    };
+    C::new(part(f, cos(z.im)), part(g, sin(z.im)))
 }
 
 /// Smith's method, with C99's results for zero and infinite operands.

@@ -1,11 +1,12 @@
 //! Elementary functions of complex numbers, arranged so that neither part suffers cancellation or early overflow.
 //! The thresholds are those of `F64`.
 
-use std::f64::consts::LN_2;
-
+use super::pair::Pair;
+use super::precise::{LN_2_PARTS, Precise, Precision, two_sum};
 use super::real::{self, hypot};
 use crate::graph::Value;
 use crate::lower::tensor::Tensor;
+use crate::plan::Op;
 
 /// Beside a part this large, 1 is negligible, and its square is near overflow.
 pub const HUGE: f64 = 1e150;
@@ -28,54 +29,79 @@ pub fn sign(z: Tensor<'_>) -> Tensor<'_> {
     z.map(|part| part / size)
 }
 
-pub fn angle(z: Tensor<'_>) -> Value<'_> {
-    z.imag().atan2(z.re)
-}
-
 /// A product in which an exact zero beats an overflowed factor.
-fn times<'g>(large: Value<'g>, factor: Value<'g>) -> Value<'g> {
-    factor.eq(0).select(large.like(1).copysign(large), large) * factor
+fn times<'g>(large: Precise<'g>, factor: Precise<'g>) -> Precise<'g> {
+    large.except(factor.value.eq(0), large.like(large.value.like(1).copysign(large.value))) * factor
 }
 
-pub fn polar<'g>(size: Value<'g>, angle: Value<'g>) -> Tensor<'g> {
-    Tensor::complex(times(size, angle.cos()), times(size, angle.sin()))
+fn polar<'g>(size: Precise<'g>, angle: Precise<'g>) -> Pair<'g> {
+    let (sine, cosine) = angle.sin_cos();
+    Pair { re: times(size, cosine), im: times(size, sine) }
 }
 
-pub fn exp(z: Tensor<'_>) -> Tensor<'_> {
-    let is_large = z.re.gt(709);
-    let size = is_large.select(z.re * 0.5, z.re).exp();
-    polar(size, z.imag()).map(|part| is_large.select(times(size, part), part))
+/// Whether the exponential of `x` is near overflow, and `x`, halved if so. The exponential then comes in as a factor
+/// twice, since a sine or cosine may bring the result back into range.
+fn halved_if_large(x: Precise<'_>) -> (Value<'_>, Precise<'_>) {
+    let is_large = x.value.gt(700);
+    (is_large, x.except(is_large, x.scaled(0.5)))
 }
 
-pub fn exp_m1(z: Tensor<'_>) -> Tensor<'_> {
-    let (power, half_sine) = (exp(z), (z.imag() * 0.5).sin());
-    let near = z.re.exp_m1().fma(z.imag().cos(), half_sine * half_sine * -2);
-    Tensor::complex(z.re.abs().gt(700).select(power.re - 1, near), power.imag())
+pub fn exp(z: Pair<'_>) -> Pair<'_> {
+    let (is_large, exponent) = halved_if_large(z.re);
+    let size = exponent.exp();
+    polar(size, z.im).map(|part| part.except(is_large, times(size, part)))
 }
 
-pub fn sinh(z: Tensor<'_>) -> Tensor<'_> {
-    Tensor::complex(times(real::sinh(z.re), z.imag().cos()), times(real::cosh(z.re), z.imag().sin()))
+pub fn exp2(z: Pair<'_>) -> Pair<'_> {
+    polar(z.re.like(z.re.value.unary(Op::Exp2)), z.im * z.im.constant(LN_2_PARTS))
 }
 
-pub fn cosh(z: Tensor<'_>) -> Tensor<'_> {
-    Tensor::complex(times(real::cosh(z.re), z.imag().cos()), times(real::sinh(z.re), z.imag().sin()))
+/// `exp z + unit`, where that is 1 or -1.
+pub fn exp_plus(z: Pair<'_>, unit: i64) -> Pair<'_> {
+    let (power, (sine, cosine), unit) = (exp(z), z.im.sin_cos(), z.re.like(unit));
+    let moved = (cosine + unit).except((cosine.value * unit.value).lt(0), sine * sine / (unit - cosine));
+    let near = z.re.exp_m1() * cosine + moved;
+    Pair { re: near.except(z.re.value.abs().gt(700), power.re + unit), ..power }
 }
 
-pub fn tanh(z: Tensor<'_>) -> Tensor<'_> {
-    let (sinh, cosine) = (real::sinh(z.re), z.imag().cos());
-    let (turn, size) = (z.imag().sin() * cosine, sinh.fma(sinh, cosine * cosine));
-    let fading = z.imag().abs().lt(f64::INFINITY).select(turn * 4, turn.like(0)) * (z.re.abs() * -2).exp();
-    let far = Tensor::complex(z.re.like(1).copysign(z.re), fading);
-    Tensor::complex(sinh * sinh.fma(sinh, 1).sqrt() / size, turn / size).except(z.re.abs().gt(40), far)
+/// `sinh x` and `cosh x`, given `exp |x| - 1`.
+fn hyperbolic<'g>(x: Value<'g>, excess: Precise<'g>) -> (Precise<'g>, Precise<'g>) {
+    let power = excess + excess.like(1);
+    let sinh = (excess + excess / power).scaled(x.like(0.5).copysign(x));
+    (sinh, (power + power.like(1) / power).scaled(0.5))
+}
+
+/// `sinh z` and `cosh z`.
+pub fn sinh_cosh(z: Pair<'_>) -> (Pair<'_>, Pair<'_>) {
+    let (x, (sine, cosine)) = (z.re.value, z.im.sin_cos());
+    let (is_large, exponent) = halved_if_large(z.re.like(x.abs()));
+    let excess = exponent.exp_m1();
+    let (sinh, cosh) = hyperbolic(x, excess);
+    let sinh = sinh.except(is_large, excess.scaled(x.like(0.5).copysign(x)));
+    let combine = |re, im| {
+        Pair { re: times(re, cosine), im: times(im, sine) }.map(|part| part.except(is_large, times(excess, part)))
+    };
+    let cosh = cosh.except(is_large, excess.scaled(0.5));
+    (combine(sinh, cosh), combine(cosh, sinh))
+}
+
+pub fn tanh(z: Pair<'_>) -> Pair<'_> {
+    let (x, (sine, cosine)) = (z.re.value, z.im.sin_cos());
+    let excess = z.re.like(x.abs().min(400)).exp_m1();
+    let (sinh, cosh) = hyperbolic(x, excess);
+    let (turn, size) = (sine * cosine, sinh * sinh + cosine * cosine);
+    let fading = turn.like(0).except(z.im.value.abs().lt(f64::INFINITY), turn.scaled(4)) / excess / excess;
+    let far = Pair { re: z.re.like(x.like(1).copysign(x)), im: fading };
+    Pair { re: sinh * cosh / size, im: turn / size }.except(x.abs().gt(45), far)
 }
 
 /// `huge` where a part is huge, `tiny` where both are tiny, otherwise `usual`.
 fn by_size(z: Tensor<'_>, [tiny, usual, huge]: [f64; 3]) -> Value<'_> {
     let size = z.largest_part();
-    size.gt(HUGE).select(huge, size.lt(HUGE.recip()).select(tiny, size.like(usual)))
+    size.gt(HUGE).select(huge, size.lt(1e-140).select(tiny, size.like(usual)))
 }
 
-pub fn sqrt(z: Tensor<'_>) -> Tensor<'_> {
+fn plain_sqrt(z: Tensor<'_>) -> Tensor<'_> {
     let (scaled, y) = (z.scale(by_size(z, [2f64.powi(200), 1.0, 0.25])), z.imag());
     let larger = ((scaled.re.abs() + hypot(scaled.re, scaled.imag())) * 0.5).sqrt();
     let larger = larger * by_size(z, [2f64.powi(-100), 1.0, 2.0]);
@@ -85,53 +111,62 @@ pub fn sqrt(z: Tensor<'_>) -> Tensor<'_> {
     root.except(y.is_infinite(), Tensor::complex(y.abs(), y))
 }
 
-/// A rounded sum and its exact error.
-fn two_sum<'g>(a: Value<'g>, b: Value<'g>) -> (Value<'g>, Value<'g>) {
-    let sum = a + b;
-    let from_b = sum - a;
-    (sum, (a - (sum - from_b)) + (b - from_b))
+pub fn sqrt(z: Pair<'_>) -> Pair<'_> {
+    z.root(2, plain_sqrt(z.plain()))
 }
 
-/// `|z|² + offset`, right even when nearly all of it cancels.
-pub fn norm_squared_plus<'g>(z: Tensor<'g>, offset: Value<'g>) -> Value<'g> {
-    let (x, y) = (z.re, z.imag());
+pub fn cbrt(z: Pair<'_>) -> Pair<'_> {
+    let plain = z.plain();
+    let (size, angle) = (hypot(plain.re, plain.imag()).unary(Op::Cbrt), plain.imag().atan2(plain.re) / 3);
+    z.root(3, polar(Precision::Plain.of(size), Precision::Plain.of(angle)).plain())
+}
+
+/// `|z|² + offset`, right even when nearly all of it cancels. It ignores the errors of `z`.
+pub fn norm_squared_plus<'g>(z: Pair<'g>, offset: Value<'g>) -> Precise<'g> {
+    let (x, y) = (z.re.value, z.im.value);
     let mut terms = [x.fma(x, -(x * x)), y.fma(y, -(y * y)), x * x, y * y, offset];
     for _ in 0..2 {
         for i in 1..terms.len() {
             (terms[i], terms[i - 1]) = two_sum(terms[i], terms[i - 1]);
         }
     }
-    terms[1..].iter().fold(terms[0], |sum, &term| sum + term)
+    z.re.like(terms[1..4].iter().fold(terms[0], |sum, &term| sum + term)) + z.re.like(terms[4])
 }
 
 /// `ln |z|`, with a small absolute error.
-pub fn ln_size(z: Tensor<'_>) -> Value<'_> {
-    let scaled = z.scale(by_size(z, [2f64.powi(64), 1.0, 0.5]));
-    hypot(scaled.re, scaled.imag()).ln() + by_size(z, [-64.0 * LN_2, 0.0, LN_2])
+pub fn ln_size(z: Pair<'_>) -> Precise<'_> {
+    let by_size = |choices| by_size(z.plain(), choices);
+    let Pair { re, im } = z.map(|part| part.scaled(by_size([2f64.powi(600), 1.0, 2f64.powi(-600)])));
+    let is_infinite = re.value.is_infinite() | im.value.is_infinite();
+    let square = (re * re + im * im).except(is_infinite, re.like(f64::INFINITY));
+    square.ln().scaled(0.5) + re.like(by_size([-600.0, 0.0, 600.0])) * re.constant(LN_2_PARTS)
 }
 
 /// `ln z`, given `|z|² - 1` for use near the unit circle.
-fn ln_with<'g>(z: Tensor<'g>, excess: Value<'g>) -> Tensor<'g> {
-    let is_near = excess.gt(-0.6) & excess.lt(100);
-    Tensor::complex(is_near.select(excess.ln_1p() * 0.5, ln_size(z)), angle(z))
+fn ln_with<'g>(z: Pair<'g>, excess: Precise<'g>) -> Pair<'g> {
+    let is_near = excess.value.gt(-0.6) & excess.value.lt(100);
+    Pair { re: ln_size(z).except(is_near, excess.ln_1p().scaled(0.5)), im: z.im.atan2(z.re) }
 }
 
-pub fn ln(z: Tensor<'_>) -> Tensor<'_> {
-    ln_with(z, norm_squared_plus(z, z.re.like(-1)))
+pub fn ln(z: Pair<'_>) -> Pair<'_> {
+    ln_with(z, norm_squared_plus(z, z.re.value.like(-1)))
 }
 
-pub fn ln_1p(z: Tensor<'_>) -> Tensor<'_> {
-    ln_with(Tensor::complex(z.re + 1, z.imag()), norm_squared_plus(z, z.re * 2))
+pub fn ln_1p(z: Pair<'_>) -> Pair<'_> {
+    ln_with(z.plus_one(), norm_squared_plus(z, z.re.value * 2))
 }
 
-pub fn power<'g>(base: Tensor<'g>, exponent: Tensor<'g>) -> Tensor<'g> {
+pub fn power<'g>(base: Tensor<'g>, exponent: Tensor<'g>, precision: Precision) -> Tensor<'g> {
     let is_one = exponent.largest_part().eq(0) | (base.re.eq(1) & base.imag().eq(0));
     let is_zero = base.largest_part().eq(0) & exponent.re.gt(0);
-    exp(exponent * ln(base)).zero_where(is_zero).except(is_one, Tensor::of(base.re.like(1), None))
+    let logarithm = Pair::new(exponent, precision) * ln(Pair::new(base, precision));
+    let usual = exp(logarithm.map(Precise::normalised)).rounded();
+    usual.zero_where(is_zero).except(is_one, Tensor::of(base.re.like(1), None))
 }
 
 pub fn atan2<'g>(y: Tensor<'g>, x: Tensor<'g>) -> Tensor<'g> {
-    ln((x + y.conj().swap()) / sqrt(x * x + y * y)).swap().conj()
+    let direction = (x + y.conj().swap()) / plain_sqrt(x * x + y * y);
+    ln(Pair::new(direction, Precision::Plain)).plain().swap().conj()
 }
 
 pub fn remainder<'g>(x: Tensor<'g>, y: Tensor<'g>) -> Tensor<'g> {

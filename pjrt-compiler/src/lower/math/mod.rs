@@ -3,15 +3,19 @@
 mod arithmetic;
 mod complex;
 mod inverse;
+mod pair;
+mod precise;
 mod real;
 mod special;
 
+use pair::Pair;
 use pjrt_core::ElementType;
 use pjrt_stablehlo::ir::{BinaryOp, UnaryOp};
+use precise::{LN_2_PARTS, Precise, Precision};
 
 use super::tensor::Tensor;
 use crate::graph::Value;
-use crate::plan::{Op, Scalar};
+use crate::plan::Scalar;
 
 /// The CHLO functions of one wide real float.
 pub fn real_unary(op: UnaryOp, x: Value<'_>) -> Option<Value<'_>> {
@@ -50,13 +54,19 @@ pub fn complex_unary(op: UnaryOp, z: Tensor<'_>) -> Option<Tensor<'_>> {
         UnaryOp::Negate => -z,
         UnaryOp::Real => Tensor::of(z.re, None),
         UnaryOp::Square => complex::square(z),
-        _ => elementary(op, z.convert(ElementType::C128))?.convert(z.element),
+        UnaryOp::Sign => complex::sign(z.convert(ElementType::C128)).convert(z.element),
+        _ => elementary(op, Pair::new(z.convert(ElementType::C128), precision(z)))?.rounded().convert(z.element),
     })
 }
 
-fn elementary(op: UnaryOp, z: Tensor<'_>) -> Option<Tensor<'_>> {
+/// What `F64` arithmetic needs to give a result of this tensor's type.
+fn precision(z: Tensor<'_>) -> Precision {
+    if z.element == ElementType::C128 { Precision::Compensated } else { Precision::Plain }
+}
+
+fn elementary(op: UnaryOp, z: Pair<'_>) -> Option<Pair<'_>> {
     // Exchanging the parts before and after an odd function turns it from hyperbolic to circular, or back.
-    let (swapped, one) = (z.swap(), Tensor::of(z.re.like(1), None));
+    let swapped = z.swap();
     Some(match op {
         UnaryOp::Acos => inverse::acos(z),
         UnaryOp::Acosh => inverse::acosh(z),
@@ -64,20 +74,19 @@ fn elementary(op: UnaryOp, z: Tensor<'_>) -> Option<Tensor<'_>> {
         UnaryOp::Asinh => inverse::asin(swapped).swap(),
         UnaryOp::Atan => inverse::atanh(swapped).swap(),
         UnaryOp::Atanh => inverse::atanh(z),
-        UnaryOp::Cbrt => complex::polar(real::hypot(z.re, z.imag()).unary(Op::Cbrt), complex::angle(z) / 3),
-        UnaryOp::Cosh => complex::cosh(z),
-        UnaryOp::Cosine => complex::cosh(z.conj().swap()),
-        UnaryOp::Exp2 => complex::polar(z.re.unary(Op::Exp2), z.imag() * std::f64::consts::LN_2),
+        UnaryOp::Cbrt => complex::cbrt(z),
+        UnaryOp::Cosh => complex::sinh_cosh(z).1,
+        UnaryOp::Cosine => complex::sinh_cosh(z.conj().swap()).1,
+        UnaryOp::Exp2 => complex::exp2(z),
         UnaryOp::Exponential => complex::exp(z),
-        UnaryOp::ExponentialMinusOne => complex::exp_m1(z),
+        UnaryOp::ExponentialMinusOne => complex::exp_plus(z, -1),
         UnaryOp::Log => complex::ln(z),
-        UnaryOp::Log2 => complex::ln(z).map(|part| part / std::f64::consts::LN_2),
+        UnaryOp::Log2 => complex::ln(z).map(|part| part / part.constant(LN_2_PARTS)),
         UnaryOp::LogPlusOne => complex::ln_1p(z),
-        UnaryOp::Logistic => one / (complex::exp(-z) + one),
-        UnaryOp::Rsqrt => one / complex::sqrt(z),
-        UnaryOp::Sign => complex::sign(z),
-        UnaryOp::Sine => complex::sinh(swapped).swap(),
-        UnaryOp::Sinh => complex::sinh(z),
+        UnaryOp::Logistic => complex::exp_plus(-z, 1).map(Precise::normalised).reciprocal(),
+        UnaryOp::Rsqrt => complex::sqrt(z).reciprocal(),
+        UnaryOp::Sine => complex::sinh_cosh(swapped).0.swap(),
+        UnaryOp::Sinh => complex::sinh_cosh(z).0,
         UnaryOp::Sqrt => complex::sqrt(z),
         UnaryOp::Tan => complex::tanh(swapped).swap(),
         UnaryOp::Tanh => complex::tanh(z),
@@ -86,18 +95,18 @@ fn elementary(op: UnaryOp, z: Tensor<'_>) -> Option<Tensor<'_>> {
 }
 
 pub fn complex_binary<'g>(op: BinaryOp, x: Tensor<'g>, y: Tensor<'g>) -> Option<Tensor<'g>> {
-    let precisely = |function: fn(Tensor<'g>, Tensor<'g>) -> Tensor<'g>| {
+    let precisely = |function: &dyn Fn(Tensor<'g>, Tensor<'g>) -> Tensor<'g>| {
         function(x.convert(ElementType::C128), y.convert(ElementType::C128)).convert(x.element)
     };
     Some(match op {
         BinaryOp::Add => x + y,
-        BinaryOp::Atan2 => precisely(complex::atan2),
-        BinaryOp::Divide => precisely(|x, y| x / y),
+        BinaryOp::Atan2 => precisely(&complex::atan2),
+        BinaryOp::Divide => precisely(&|x, y| x / y),
         BinaryOp::Maximum => complex::extreme(x, y, Value::gt),
         BinaryOp::Minimum => complex::extreme(x, y, Value::lt),
         BinaryOp::Multiply => x * y,
-        BinaryOp::Power => precisely(complex::power),
-        BinaryOp::Remainder => precisely(complex::remainder),
+        BinaryOp::Power => precisely(&|base, exponent| complex::power(base, exponent, precision(x))),
+        BinaryOp::Remainder => precisely(&complex::remainder),
         BinaryOp::Subtract => x - y,
         _ => return None,
     })
