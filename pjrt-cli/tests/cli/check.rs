@@ -23,6 +23,18 @@ fn folders_and_split_files_are_searched() {
 }
 
 #[test]
+fn a_check_may_call_main() {
+    let check = "func.func @doubles() {
+      %x = stablehlo.constant dense<1.5> : tensor<2x3xf32>
+      %y = call @main(%x, %x) : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>
+      check.expect_eq_const %y, dense<3.0> : tensor<2x3xf32>
+      return
+    }";
+    let summary = Folder::new().with("calls.mlir", format!("{ADD}\n{check}")).pjrt("check calls.mlir").succeeds();
+    assert_eq!(summary, "1 passed, 0 failed, 0 invalid, 0 unsupported, 0 skipped\n");
+}
+
+#[test]
 fn the_worst_outcome_decides_the_status() {
     let quantized = "func.func @main(%x: tensor<2x!quant.uniform<i8:f32, 0.5>>) { return }";
     let folder = Folder::new()

@@ -110,8 +110,9 @@ impl Case {
         let arguments = take_data_as_parameters(&mut main.body, &data);
         main.parameter_attributes = vec![Default::default(); main.body.parameters.len()];
         main.result_attributes = vec![Default::default(); main.body.results.len()];
-        (main.name, main.public) = ("main".to_owned(), true);
-        let module = Module { functions: with_callees(module, main), ..module_header(module) };
+        let mut functions = with_callees(module, main);
+        make_entry(&mut functions);
+        let module = Module { functions, ..module_header(module) };
         Self { name: function.name.clone(), module, arguments, assertions }
     }
 }
@@ -192,4 +193,24 @@ fn with_callees(module: &Module, main: Function) -> Vec<Function> {
         next += 1;
     }
     functions
+}
+
+/// Names the first function `main`. If another has that name, the two exchange names.
+fn make_entry(functions: &mut [Function]) {
+    let vacated = std::mem::replace(&mut functions[0].name, "main".to_owned());
+    functions[0].public = true;
+    functions[1..].iter_mut().filter(|other| other.name == "main").for_each(|other| other.name.clone_from(&vacated));
+    functions.iter_mut().for_each(|function| redirect_calls_of_main(&mut function.body, &vacated));
+}
+
+fn redirect_calls_of_main(region: &mut Region, to: &str) {
+    for op in &mut region.ops {
+        let callees = match &mut op.kind {
+            OpKind::Call { callee } | OpKind::Composite { decomposition: callee, .. } => std::slice::from_mut(callee),
+            OpKind::CustomCall(custom) => &mut custom.called_computations[..],
+            _ => &mut [],
+        };
+        callees.iter_mut().filter(|callee| *callee == "main").for_each(|callee| to.clone_into(callee));
+        op.regions.iter_mut().for_each(|inner| redirect_calls_of_main(inner, to));
+    }
 }
