@@ -53,7 +53,7 @@ fn make(is_debug: bool) -> Result<PathBuf> {
         process::run(process::command("strip").arg(binary).arg("-o").arg(folder.join(name)))?;
     }
 
-    let data = root.join(env::var_os("PJRT_STABLEHLO_TESTS").unwrap_or_else(|| "../shared/stablehlo".into()));
+    let data = root.join(env::var_os("PJRT_STABLEHLO_TESTS").ok_or("run this as `cargo xtask`")?);
     if data.is_dir() {
         let parts = TEST_DATA.iter().filter(|part| data.join(part).exists());
         process::run(

@@ -31,11 +31,14 @@ pub fn tests(subject: Subject, stride: usize) -> [Trial; 3] {
     })
 }
 
+/// `.cargo/config.toml` has the default.
 fn root() -> Result<Option<PathBuf>, Failed> {
-    let folder = env::var_os("PJRT_STABLEHLO_TESTS").unwrap_or_else(|| "../shared/stablehlo".into());
-    match Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder) {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    match env::var_os("PJRT_STABLEHLO_TESTS").map(|folder| workspace.join(folder)).unwrap_or_default() {
         root if root.is_dir() => Ok(Some(root)),
-        root if env::var_os("PJRT_REQUIRE_TEST_DATA").is_some() => Err(format!("{} is missing", root.display()).into()),
+        root if env::var_os("PJRT_REQUIRE_TEST_DATA").is_some() => {
+            Err(format!("PJRT_STABLEHLO_TESTS names no folder: {root:?}").into())
+        }
         _ => Ok(None),
     }
 }

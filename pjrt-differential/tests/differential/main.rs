@@ -4,6 +4,9 @@
 
 mod corpus;
 mod generator;
+mod loader;
+#[path = "../../../pjrt-stablehlo/tests/programs/mutants.rs"]
+mod mutants;
 mod subject;
 mod table;
 
@@ -20,6 +23,7 @@ fn main() -> std::process::ExitCode {
         Trial::test("generator::a_seed_gives_one_program", generator::a_seed_gives_one_program),
         Trial::test("generator::covers_the_language", generator::covers_the_language),
         Trial::test("generator::notices_a_wrong_result", generator::notices_a_wrong_result),
+        Trial::test("loader::mutants_are_loaded_or_refused", loader::mutants_are_loaded_or_refused),
         Subject::CpuUnfused.test("op_table", |runner| table::is_current(runner, 0)),
         Subject::Cuda.test("op_table", move |runner| match is_long {
             true => table::is_current(runner, 1),

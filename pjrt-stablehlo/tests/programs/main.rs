@@ -4,6 +4,7 @@ mod bytecode;
 mod diagnostics;
 mod fuzz;
 mod limits;
+mod mutants;
 mod rewrites;
 mod syntax;
 mod upstream;
@@ -30,10 +31,10 @@ fn trial(module: &str, name: &str, test: fn()) -> Trial {
     })
 }
 
-/// StableHLO's own test files.
+/// StableHLO's own test files. `.cargo/config.toml` has the default.
 fn test_data() -> PathBuf {
-    let default = || concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/stablehlo").into();
-    std::env::var_os("PJRT_STABLEHLO_TESTS").map_or_else(default, PathBuf::from)
+    let workspace = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    std::env::var_os("PJRT_STABLEHLO_TESTS").map(|folder| workspace.join(folder)).unwrap_or_default()
 }
 
 /// A trial is skipped without the test data, unless that is required.
