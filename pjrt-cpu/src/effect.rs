@@ -37,6 +37,10 @@ impl Effect {
                     outputs[0].as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
                     Ok(())
                 }),
+                EffectKind::Seed => {
+                    outputs[0].as_ptr().cast::<[u8; 16]>().write(plan::fresh_seed());
+                    Ok(())
+                }
                 EffectKind::Call { site, .. } => launch.call(site, &inputs, &outputs, None),
             }
         }

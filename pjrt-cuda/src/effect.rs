@@ -3,7 +3,7 @@
 //! A user's code runs on the thread that is putting the launch on its stream. That stream never waits for the host, so
 //! other launches go on meanwhile. The bytes travel through pinned memory on the copy streams.
 
-use pjrt_compiler::plan::Place;
+use pjrt_compiler::plan::{self, Place};
 use pjrt_core::backend::Launch;
 use pjrt_core::{DevicePtr, Result, Stream};
 
@@ -20,20 +20,22 @@ pub(crate) unsafe fn run(
     launch: &Launch,
     address: impl Fn(Place) -> DevicePtr,
 ) -> Result<()> {
+    let upload = |bytes: &[u8], to: Place| {
+        let (lane, from) = (&gpu.upload, DevicePtr::new(bytes.as_ptr().cast_mut()));
+        lane.beside(compute, |stream| {
+            // SAFETY: the source is only read, and now. The launch ends behind the copy, or fails after it.
+            unsafe { lane.staging.upload(stream, from, address(to), bytes.len()) }?;
+            compute.follow(&stream.mark()?)
+        })
+    };
     match effect {
         Effect::Send { channel, shape, from } => launch.send(*channel, shape, |bytes| {
             let (lane, to) = (&gpu.download, DevicePtr::new(bytes.as_mut_ptr()));
             // SAFETY: the plan has these bytes there, and the copy has ended when the call returns.
             lane.beside(compute, |stream| unsafe { lane.staging.download(stream, address(*from), to, bytes.len()) })
         }),
-        Effect::Recv { channel, shape, to } => launch.recv(*channel, shape, |bytes| {
-            let (lane, from) = (&gpu.upload, DevicePtr::new(bytes.as_ptr().cast_mut()));
-            lane.beside(compute, |stream| {
-                // SAFETY: the source is only read, and now. The launch ends behind the copy, or fails after it.
-                unsafe { lane.staging.upload(stream, from, address(*to), bytes.len()) }?;
-                compute.follow(&stream.mark()?)
-            })
-        }),
+        Effect::Recv { channel, shape, to } => launch.recv(*channel, shape, |bytes| upload(bytes, *to)),
+        Effect::Seed { to } => upload(&plan::fresh_seed(), *to),
         Effect::Call { site, inputs, outputs } => {
             let [inputs, outputs] =
                 [inputs, outputs].map(|places| places.iter().map(|&place| address(place)).collect::<Vec<_>>());

@@ -86,12 +86,19 @@ impl Builder {
         parameters: impl IntoIterator<Item = Scalar>,
         build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
     ) -> Result<Function> {
+        let refusal = || Error::unimplemented("its region is not element-wise arithmetic on its own parameters");
+        self.try_function(parameters, build)?.ok_or_else(refusal)
+    }
+
+    /// Gives `None`, and leaves nothing behind, if what `build` makes is not a function of its scalars alone.
+    pub fn try_function<'g>(
+        &'g self,
+        parameters: impl IntoIterator<Item = Scalar>,
+        build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
+    ) -> Result<Option<Function>> {
         let parameters: Vec<_> = parameters.into_iter().map(|scalar| (scalar, Dims::new())).collect();
         let (graph, captured) = self.scope(&parameters, build)?;
-        if !captured.is_empty() {
-            return Err(Error::unimplemented("its region uses a value from outside that is not a constant"));
-        }
-        scalar_function(&graph).ok_or_else(|| Error::unimplemented("its region has ops that are not element-wise"))
+        Ok(scalar_function(&graph).filter(|_| captured.is_empty()))
     }
 
     pub fn finish(&self, parameters: usize, results: &[Value]) -> Program {

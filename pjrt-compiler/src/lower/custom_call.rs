@@ -4,7 +4,7 @@ use pjrt_core::{ElementType, Error, Result, Shape};
 use pjrt_stablehlo::ir::{Attribute, CustomCall};
 
 use super::tensor::{self, Tensor};
-use super::{Frame, linalg, sort};
+use super::{Frame, linalg, random, sort};
 
 /// Each gives its operands back. They speak of layouts and placements, of which a program has no choice here.
 const ANNOTATIONS: [&str; 5] =
@@ -29,6 +29,10 @@ impl<'g> Frame<'g> {
             }
             "dce_sink" => expect(results.is_empty(), "no results").map(|()| Vec::new()),
             "shape_assertion" => shape_assertion(call, operands, results),
+            CustomCall::FRESH_SEED => {
+                let fits = operands.is_empty() && results == [&Shape::new(ElementType::U64, [2])?];
+                expect(fits, "no operands, and one result of 2xui64").map(|()| vec![random::fresh_seed(self.graph)])
+            }
             "Qr" => qr(operands, shapes, results),
             "ProductOfElementaryHouseholderReflectors" => reflector_product(operands, shapes, results),
             "Eigh" => eigh(call, operands, shapes, results),
@@ -77,7 +81,8 @@ impl<'g> Frame<'g> {
         });
         expect(compares, "a comparator of two scalars per array")?;
         let inputs = &operands[..results.len()];
-        sort::first(inputs, dimension, kept[dimension], |pairs| {
+        let may_be_plain = comparator.is_some_and(|function| !self.has_nested_regions(&function.body));
+        sort::first(inputs, dimension, kept[dimension], may_be_plain, |pairs| {
             Ok(tensor::parts(&self.call(&call.called_computations[0], pairs)?)[0])
         })
     }

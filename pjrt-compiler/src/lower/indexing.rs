@@ -3,8 +3,8 @@
 use pjrt_core::Result;
 use pjrt_stablehlo::ir::{IndexDimensions, Region};
 
-use super::Frame;
 use super::tensor::{self, Tensor};
+use super::{Frame, serial};
 use crate::graph::{Coordinate, Dims, IndexMap, Value, dense_strides, position_type};
 use crate::plan::{Function, Scalar};
 
@@ -101,8 +101,16 @@ impl<'g> Frame<'g> {
             return Ok(targets);
         }
         let addressing = Addressing::new(numbers, rest[0], old[0].rank(), new[0].rank());
-        let parts = one_window(&old, &new, &addressing, &combine)
-            .unwrap_or_else(|| many_windows(&old, &new, &addressing, unique, combine));
+        let parts = match combine {
+            Some(combine) => one_window(&old, &new, &addressing, &combine).unwrap_or_else(|| {
+                let Windows { starts, updates, extents } = Windows::new(&old, &new, &addressing, false);
+                Value::scatter(&old, starts, &updates, extents, unique, combine)
+            }),
+            None => {
+                let Windows { starts, updates, .. } = Windows::new(&old, &new, &addressing, true);
+                serial::scatter(&old, starts, &updates, |parts| self.on_parts(region, parts))?
+            }
+        };
         Ok(tensor::assemble_like(&targets, &parts))
     }
 }
@@ -138,40 +146,49 @@ fn one_window<'g>(
     )
 }
 
-/// Cuts windows along the indexed dimensions, so that each is wholly inside or outside and none partly overlaps another.
-fn many_windows<'g>(
-    targets: &[Value<'g>],
-    updates: &[Value<'g>],
-    addressing: &Addressing<'g>,
-    unique: bool,
-    combine: Function,
-) -> Vec<Value<'g>> {
-    let (graph, own, dims) = (targets[0].graph, targets[0].dims(), updates[0].dims());
-    let (scalar, strides) = (position_type(targets[0].size()), dense_strides(&own));
-    let cut = addressing.starts.iter().filter_map(|&(d, _)| addressing.along[d]);
-    let leading: Dims = addressing.batch.iter().copied().chain(cut).collect();
-    let extents: Dims = leading.iter().map(|&axis| dims[axis]).collect();
-    let batch: Dims = (0..addressing.batch.len()).collect();
+/// A scatter's updates, as windows of the flattened targets.
+struct Windows<'g> {
+    /// Negative for a window that lies outside.
+    starts: Value<'g>,
+    updates: Vec<Value<'g>>,
+    /// The size and stride of each dimension of a window.
+    extents: Vec<(usize, usize)>,
+}
 
-    let (mut start, mut inside) = (graph.splat(scalar, 0, &extents), graph.splat(Scalar::Pred, 1, &extents));
-    let (mut order, mut window) = (leading.clone(), Vec::new());
-    for (d, &along) in addressing.along.iter().enumerate() {
-        let mut position = graph.splat(scalar, 0, &extents);
-        match along.map(|axis| (axis, leading.iter().position(|&other| other == axis))) {
-            Some((_, Some(i))) => position = graph.iota(scalar, &extents, i),
-            Some((axis, None)) => {
-                order.push(axis);
-                window.extend(Some((dims[axis], strides[d] as usize)).filter(|_| dims[axis] > 1));
+impl<'g> Windows<'g> {
+    /// Cuts them along the indexed dimensions, so that each is wholly inside or outside and none partly overlaps another,
+    /// or else into `single_elements`.
+    fn new(targets: &[Value<'g>], updates: &[Value<'g>], addressing: &Addressing<'g>, single_elements: bool) -> Self {
+        let (graph, own, dims) = (targets[0].graph, targets[0].dims(), updates[0].dims());
+        let (scalar, strides) = (position_type(targets[0].size()), dense_strides(&own));
+        let cut = addressing.starts.iter().filter_map(|&(d, _)| addressing.along[d]);
+        let mut leading: Dims = addressing.batch.iter().copied().chain(cut).collect();
+        if single_elements {
+            leading.extend((0..dims.len()).filter(|axis| !leading.contains(axis)).collect::<Dims>());
+        }
+        let extents: Dims = leading.iter().map(|&axis| dims[axis]).collect();
+        let batch: Dims = (0..addressing.batch.len()).collect();
+
+        let (mut start, mut inside) = (graph.splat(scalar, 0, &extents), graph.splat(Scalar::Pred, 1, &extents));
+        let (mut order, mut window) = (leading.clone(), Vec::new());
+        for (d, &along) in addressing.along.iter().enumerate() {
+            let mut position = graph.splat(scalar, 0, &extents);
+            match along.map(|axis| (axis, leading.iter().position(|&other| other == axis))) {
+                Some((_, Some(i))) => position = graph.iota(scalar, &extents, i),
+                Some((axis, None)) => {
+                    order.push(axis);
+                    window.extend(Some((dims[axis], strides[d] as usize)).filter(|_| dims[axis] > 1));
+                }
+                None => {}
             }
-            None => {}
+            if let Some(&(_, index)) = addressing.starts.iter().find(|start| start.0 == d) {
+                let extent = own[d] as i64;
+                position = position + clamp(index, -extent, extent, scalar).broadcast(&extents, &batch);
+                inside = inside & position.bits().lt(extent);
+            }
+            start = start + position * strides[d];
         }
-        if let Some(&(_, index)) = addressing.starts.iter().find(|start| start.0 == d) {
-            let extent = own[d] as i64;
-            position = position + clamp(index, -extent, extent, scalar).broadcast(&extents, &batch);
-            inside = inside & position.bits().lt(extent);
-        }
-        start = start + position * strides[d];
+        let updates = updates.iter().map(|update| update.transpose(&order)).collect();
+        Self { starts: inside.select(start, start.like(-1)), updates, extents: window }
     }
-    let updates: Vec<_> = updates.iter().map(|update| update.transpose(&order)).collect();
-    Value::scatter(targets, inside.select(start, start.like(-1)), &updates, window, unique, combine)
 }

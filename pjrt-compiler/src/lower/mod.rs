@@ -21,6 +21,7 @@ mod product;
 mod random;
 mod reduction;
 mod registered;
+mod serial;
 mod sort;
 mod tensor;
 mod transfer;
@@ -35,7 +36,7 @@ use tensor::Tensor;
 
 use crate::Target;
 use crate::graph::{Builder, Program, Value};
-use crate::plan::{Function, Origin};
+use crate::plan::Origin;
 
 pub fn lower(module: &Module, entry: &ir::Function, is_alone: bool, target: &Target) -> Result<Program> {
     let graph = Builder::new(target.clone());
@@ -99,14 +100,6 @@ impl<'g> Frame<'g> {
 
     fn shapes(&self, values: &[ValueId]) -> Vec<&'g Shape> {
         values.iter().flat_map(|&value| self.function.type_of(value).leaves()).collect()
-    }
-
-    /// A region of scalars as a function of the parts of its parameters.
-    fn scalar_function(&mut self, region: &Region) -> Result<Function> {
-        let elements: Vec<_> = self.shapes(&region.parameters).iter().map(|shape| shape.element()).collect();
-        self.graph.function(elements.iter().flat_map(|&element| tensor::part_scalars(element)), |parts| {
-            Ok(tensor::parts(&self.region(region, &tensor::assemble(elements.iter().copied(), parts))?))
-        })
     }
 
     /// Lowers an op that computes arrays from arrays.

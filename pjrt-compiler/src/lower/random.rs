@@ -1,12 +1,17 @@
 //! Random bits, from the generators in Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3". The streams are
 //! XLA's, and the default algorithm is Philox.
 
-use pjrt_core::Shape;
+use pjrt_core::{ElementType, Shape};
 use pjrt_stablehlo::ir::RngAlgorithm;
 
 use super::tensor::{Tensor, storage};
-use crate::graph::{Dims, Value, size_of};
-use crate::plan::Scalar;
+use crate::graph::{Builder, Dims, Value, size_of};
+use crate::plan::{EffectKind, Scalar};
+
+/// A state that is new each time the program gets here.
+pub fn fresh_seed(graph: &Builder) -> Tensor<'_> {
+    Tensor::real(ElementType::U64, graph.effect(EffectKind::Seed, &[], vec![(Scalar::U64, Dims::from_slice(&[2]))])[0])
+}
 
 /// The next state and the bits. A state is a key followed by a counter.
 pub fn bit_generator<'g>(algorithm: RngAlgorithm, state: Tensor<'g>, shape: &Shape) -> Vec<Tensor<'g>> {

@@ -6,7 +6,7 @@ use pjrt_stablehlo::ir::{BinaryOp, OpKind, Region};
 use super::convert::{narrow, widen};
 use super::elementwise::primitive_binary;
 use super::tensor::{self, Tensor};
-use super::{Frame, extremum};
+use super::{Frame, extremum, serial};
 use crate::graph::{Dims, Value, size_of};
 use crate::plan::{Function, Op};
 
@@ -15,8 +15,12 @@ const UNROLLED_FOLD: usize = 16;
 
 impl<'g> Frame<'g> {
     pub(super) fn map(&mut self, region: &Region, operands: &[Tensor<'g>], result: &Shape) -> Result<Vec<Tensor<'g>>> {
-        let function = self.scalar_function(region)?;
-        Ok(tensor::assemble([result.element()], &Value::call(&function, &tensor::parts(operands))))
+        let inputs = tensor::parts(operands);
+        let parts = match self.scalar_function(region)? {
+            Some(function) => Value::call(&function, &inputs),
+            None => serial::map(&inputs, Tensor::zero(self.graph, result), |parts| self.on_parts(region, parts))?,
+        };
+        Ok(tensor::assemble([result.element()], &parts))
     }
 
     pub(super) fn reduce(
@@ -50,12 +54,15 @@ impl<'g> Frame<'g> {
     ) -> Result<Vec<Tensor<'g>>> {
         let length = size_of(&dimensions.iter().map(|&d| inputs[0].dims()[d]).collect::<Dims>());
         let Some(ops) = monoids(region, inputs).filter(|_| !rounds_each_step(inputs, length)) else {
-            let combine = self.scalar_function(region)?;
+            let (parts, first) = (tensor::parts(inputs), tensor::parts(initial));
+            let Some(combine) = self.scalar_function(region)? else {
+                let parts = serial::fold(&parts, &first, dimensions, |parts| self.on_parts(region, parts))?;
+                return Ok(tensor::assemble_like(inputs, &parts));
+            };
             if let Some(op) = extremum::recognise(&combine, inputs)? {
                 return Ok(extremum::reduce(op, inputs, initial, dimensions));
             }
-            let parts = fold(&tensor::parts(inputs), &tensor::parts(initial), dimensions, combine);
-            return Ok(tensor::assemble_like(inputs, &parts));
+            return Ok(tensor::assemble_like(inputs, &fold(&parts, &first, dimensions, combine)));
         };
         let reduce = |((input, &initial), op): ((&Tensor<'g>, &Tensor<'g>), Op)| {
             let element = input.element;

@@ -3,9 +3,9 @@
 use pjrt_core::{ElementType, Error, Result};
 use pjrt_stablehlo::ir::Region;
 
-use super::Frame;
 use super::elementwise::total_order_key;
 use super::tensor::{self, Tensor};
+use super::{Frame, serial};
 use crate::graph::{Coordinate, IndexMap, Value};
 use crate::plan::{ExprId, ExprKind, Function, Op, Scalar};
 
@@ -15,32 +15,44 @@ const SECOND: u8 = 2;
 
 impl<'g> Frame<'g> {
     pub(super) fn sort(&mut self, region: &Region, inputs: &[Tensor<'g>], dimension: usize) -> Result<Vec<Tensor<'g>>> {
-        first(inputs, dimension, inputs[0].dims()[dimension], |pairs| Ok(self.region(region, pairs)?[0].re))
+        let (keep, may_be_plain) = (inputs[0].dims()[dimension], !self.has_nested_regions(region));
+        first(inputs, dimension, keep, may_be_plain, |pairs| Ok(self.region(region, pairs)?[0].re))
     }
 }
 
 /// The first `keep` elements along `dimension`, in the order that `precedes` gives, from two scalars per input.
+/// Unless it `may_be_plain`, no time is spent on finding that it is not a scalar function.
 pub fn first<'g>(
     inputs: &[Tensor<'g>],
     dimension: usize,
     keep: usize,
-    precedes: impl FnOnce(&[Tensor<'g>]) -> Result<Value<'g>>,
+    may_be_plain: bool,
+    mut precedes: impl FnMut(&[Tensor<'g>]) -> Result<Value<'g>>,
 ) -> Result<Vec<Tensor<'g>>> {
     let length = inputs[0].dims()[dimension];
     let rows: Vec<_> = inputs.iter().map(|input| input.map(|part| part.move_to_end(&[dimension]))).collect();
     let parts = tensor::parts(&rows);
-    let comparator = parts[0].graph.function(parts.iter().flat_map(|part| [part.scalar(); 2]), |pairs| {
-        let side =
-            |first| tensor::assemble_like(&rows, &pairs.iter().copied().skip(first).step_by(2).collect::<Vec<_>>());
-        Ok(vec![precedes(&side(0).into_iter().zip(side(1)).flat_map(|(a, b)| [a, b]).collect::<Vec<_>>())?])
-    })?;
+    let mut compare = |one: &[Value<'g>], other: &[Value<'g>]| {
+        let pairs = tensor::assemble_like(&rows, one).into_iter().zip(tensor::assemble_like(&rows, other));
+        Ok(vec![precedes(&pairs.flat_map(|(a, b)| [a, b]).collect::<Vec<_>>())?])
+    };
+    let comparator = may_be_plain.then(|| {
+        parts[0].graph.try_function(parts.iter().flat_map(|part| [part.scalar(); 2]), |pairs| {
+            let side = |first| pairs.iter().copied().skip(first).step_by(2).collect::<Vec<_>>();
+            compare(&side(0), &side(1))
+        })
+    });
+    let comparator = comparator.transpose()?.flatten();
     if length <= 1 || keep == 0 || parts[0].size() == 0 {
         return Ok(inputs.iter().map(|input| input.map(|part| part.slice(dimension, 0, keep))).collect());
     }
     check_length(length)?;
-    let positions = match sort_keys(&comparator, &parts) {
-        Some(keys) => order_by(keys, keep),
-        None => Value::order(&parts, Some(comparator), keep),
+    let positions = match comparator {
+        Some(comparator) => match sort_keys(&comparator, &parts) {
+            Some(keys) => order_by(keys, keep),
+            None => Value::order(&parts, Some(comparator), keep),
+        },
+        None => serial::order(&parts, compare)?.slice(parts[0].rank() - 1, 0, keep),
     };
     Ok(rows.iter().map(|row| row.map(|part| take(part, positions).move_last_to(dimension))).collect())
 }

@@ -3,10 +3,10 @@
 use pjrt_core::Result;
 use pjrt_stablehlo::ir::{Region, WindowDimension};
 
-use super::Frame;
 use super::convert::{narrow, widen};
 use super::reduction::{fold, monoids, rounds_each_step};
 use super::tensor::{self, Tensor};
+use super::{Frame, serial};
 use crate::graph::{Coordinate, Dims, IndexMap, Value, position_type};
 use crate::plan::Op;
 
@@ -109,8 +109,8 @@ impl<'g> Frame<'g> {
         backwards: bool,
     ) -> Result<Option<Vec<Tensor<'g>>>> {
         let Some(ops) = monoids(region, inputs) else {
-            let (combine, parts, first) =
-                (self.scalar_function(region)?, tensor::parts(inputs), tensor::parts(initial));
+            let Some(combine) = self.scalar_function(region)? else { return Ok(None) };
+            let (parts, first) = (tensor::parts(inputs), tensor::parts(initial));
             let combine = self.graph.function(parts.iter().chain(&parts).map(|part| part.scalar()), |arguments| {
                 let (state, element) = arguments.split_at(parts.len());
                 Ok(Value::call(&combine, &if backwards { [element, state] } else { [state, element] }.concat()))
@@ -161,16 +161,26 @@ impl<'g> Frame<'g> {
             .enumerate()
             .map(|(i, part)| graph.splat(part.scalar(), if i == last { u64::MAX } else { 0 }, &[]))
             .collect();
-        let choose = graph.function(candidates.iter().chain(&candidates).map(|part| part.scalar()), |arguments| {
+        let mut choose = |arguments: &[Value<'g>]| {
             let (best, next) = arguments.split_at(candidates.len());
-            let keeps = next[last].lt(0)
-                | (best[last].ge(0) & Value::call(&select, &[&best[..last], &next[..last]].concat())[0]);
+            let selects = self.on_parts(&regions[0], &[&best[..last], &next[..last]].concat())?[0];
+            let keeps = next[last].lt(0) | (best[last].ge(0) & selects);
             Ok(best.iter().zip(next).map(|(&best, &next)| keeps.select(best, next)).collect())
-        })?;
+        };
         let all: Vec<_> =
             candidates.iter().zip(&nothing).map(|(&part, &fill)| windows(part, fill, window, &counts)).collect();
-        let chosen = fold(&all, &nothing, &(dims.len()..2 * dims.len()).collect::<Dims>(), choose)[last];
+        let within: Dims = (dims.len()..2 * dims.len()).collect();
+        let scalars = candidates.iter().chain(&candidates).map(|part| part.scalar());
+        let chosen = match select {
+            Some(_) => fold(&all, &nothing, &within, graph.function(scalars, &mut choose)?)[last],
+            None => serial::fold(&all, &nothing, &within, choose)?[last],
+        };
 
+        let (targets, updates) = (tensor::parts(&[empty]), tensor::parts(&[source]));
+        let Some(combine) = combine else {
+            let parts = serial::scatter(&targets, chosen, &updates, |parts| self.on_parts(&regions[1], parts))?;
+            return Ok(tensor::assemble_like(&[empty], &parts));
+        };
         if window.iter().all(|w| w.stride >= w.size) {
             let received = Value::call(&combine, &tensor::parts(&[initial.map(|part| part.spread(&counts)), source]));
             let is_chosen = all[last].eq(chosen.spread(&all[last].dims()));
@@ -179,8 +189,6 @@ impl<'g> Frame<'g> {
             };
             return Ok(vec![tensor::assemble_like(&[empty], &received)[0].zip(initial, fill)]);
         }
-        let parts =
-            Value::scatter(&tensor::parts(&[empty]), chosen, &tensor::parts(&[source]), Vec::new(), false, combine);
-        Ok(tensor::assemble_like(&[empty], &parts))
+        Ok(tensor::assemble_like(&[empty], &Value::scatter(&targets, chosen, &updates, Vec::new(), false, combine)))
     }
 }

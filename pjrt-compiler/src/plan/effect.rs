@@ -1,5 +1,6 @@
 //! Steps that reach outside the program, and can fail.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use pjrt_core::backend::{CallSite, ProgramInfo};
@@ -26,8 +27,17 @@ pub enum EffectKind {
     Send { channel: Channel, shape: Shape },
     /// Fills its one output from the host.
     Recv { channel: Channel, shape: Shape },
+    /// Fills its one output with a [`fresh_seed`].
+    Seed,
     /// Calls a registered function. Without a side effect the call is dropped if its results are unused.
     Call { site: Arc<CallSite>, has_side_effect: bool, in_place: Vec<(usize, usize)> },
+}
+
+/// Unpredictable bytes, which are not fit for cryptography.
+pub fn fresh_seed() -> [u8; 16] {
+    // The standard library keys these from the system's entropy, and no two alike.
+    let hasher = RandomState::new();
+    (u128::from(hasher.hash_one(0)) << 64 | u128::from(hasher.hash_one(1))).to_le_bytes()
 }
 
 impl EffectKind {
@@ -41,7 +51,7 @@ impl EffectKind {
 
     /// Whether it must run even if its results are unused, and in its turn.
     pub(crate) fn is_ordered(&self) -> bool {
-        !matches!(self, Self::Call { has_side_effect: false, .. })
+        !matches!(self, Self::Seed | Self::Call { has_side_effect: false, .. })
     }
 
     pub(super) fn title(&self) -> String {
@@ -50,6 +60,7 @@ impl EffectKind {
             Self::Recv { channel: Channel::Id(id), shape } => format!("recv {shape} on channel {id}"),
             Self::Send { shape, .. } => format!("outfeed {shape}"),
             Self::Recv { shape, .. } => format!("infeed {shape}"),
+            Self::Seed => "draw a seed".to_owned(),
             Self::Call { site, .. } => format!("call {}", site.target),
         }
     }
@@ -59,6 +70,7 @@ impl EffectKind {
         match self {
             Self::Send { channel, .. } => info.send_channels.push(*channel),
             Self::Recv { channel, .. } => info.recv_channels.push(*channel),
+            Self::Seed => {}
             Self::Call { site, .. } => info.custom_calls.push(CallSite::clone(site)),
         }
     }

@@ -9,7 +9,7 @@ mod library;
 use std::sync::Arc;
 
 pub use cost::Work;
-pub use effect::{Effect, EffectKind};
+pub use effect::{Effect, EffectKind, fresh_seed};
 pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, Store};
 pub use library::{Array, Order, Product, ProductAxis, Scan, Scatter};
 use pjrt_core::backend::ProgramInfo;

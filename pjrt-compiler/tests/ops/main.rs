@@ -5,5 +5,7 @@ mod factorisations;
 mod functions;
 mod fusion;
 mod idioms;
+mod random;
+mod regions;
 mod support;
 mod transforms;

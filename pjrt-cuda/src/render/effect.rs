@@ -12,6 +12,7 @@ use super::Renderer;
 pub(crate) enum Effect {
     Send { channel: Channel, shape: Shape, from: Place },
     Recv { channel: Channel, shape: Shape, to: Place },
+    Seed { to: Place },
     Call { site: Arc<CallSite>, inputs: Vec<Place>, outputs: Vec<Place> },
 }
 
@@ -22,6 +23,7 @@ impl Renderer<'_> {
         Ok(match effect.kind.clone() {
             EffectKind::Send { channel, shape } => Effect::Send { channel, shape, from: inputs[0] },
             EffectKind::Recv { channel, shape } => Effect::Recv { channel, shape, to: outputs[0] },
+            EffectKind::Seed => Effect::Seed { to: outputs[0] },
             EffectKind::Call { site, .. } => Effect::Call { site, inputs, outputs },
         })
     }

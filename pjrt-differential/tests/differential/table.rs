@@ -8,7 +8,7 @@ use std::path::Path;
 use libtest_mimic::{Completion, Failed};
 use pjrt_core::{ElementKind, ElementType, ErrorCode, Result};
 use pjrt_stablehlo::builder::{Builder, Tensor};
-use pjrt_stablehlo::ir::{BinaryOp, Check, Literal, Module, UnaryOp};
+use pjrt_stablehlo::ir::{BinaryOp, Check, CustomCall, Literal, Module, UnaryOp};
 use pjrt_stablehlo::{evaluate, read, selfcheck};
 
 use crate::subject::Runner;
@@ -103,7 +103,10 @@ fn run_together(runner: &Runner, examples: &[(ElementType, Module)]) -> Result<(
     }
     let module = builder.finish(&results)?;
     let actual = runner.run(&module, &all)?;
-    // Ops that the evaluator lacks need only run.
+    // Ops that the evaluator lacks, or that are random, need only run.
+    if module.to_string().contains(CustomCall::FRESH_SEED) {
+        return Ok(());
+    }
     evaluate(&module, "main", &all).unwrap_or_default().iter().zip(&actual).try_for_each(|(expected, actual)| {
         let is_narrow = expected.shape().element().bits() < 32;
         let check =

@@ -15,17 +15,20 @@ mod reduction;
 pub(crate) mod scalar;
 mod special;
 
+use std::cell::Cell;
+
 use pjrt_core::{Error, ErrorCode, Result, Shape};
 
 use self::array::Array;
 use self::scalar::Scalar;
-use crate::ir::{Function, Literal, Module, Op, OpKind, Region, Type};
+use crate::ir::{CustomCall, Function, Literal, Module, Op, OpKind, Region, Type};
 
 /// Runs a function on the host, slowly and exactly. Tuples in its parameters and results are flattened depth first.
 ///
 /// Where the specification leaves a result open, it is XLA's: integer division by zero gives all ones, the remainder
 /// of that gives the dividend, over-long shifts give zero or the sign, and a float becomes an integer by saturating,
-/// with NaN as zero. A `check` op that does not hold is an error with the code `FailedPrecondition`.
+/// with NaN as zero. Seeds are counted, so `rng` gives the same numbers in each evaluation. A `check` op that
+/// does not hold is an error with the code `FailedPrecondition`.
 pub fn evaluate(module: &Module, function_name: &str, arguments: &[Literal]) -> Result<Vec<Literal>> {
     crate::verify(module)?;
     let function = find_function(module, function_name)?;
@@ -33,7 +36,7 @@ pub fn evaluate(module: &Module, function_name: &str, arguments: &[Literal]) -> 
     check_arguments(&types.iter().flat_map(|each| each.leaves()).collect::<Vec<_>>(), arguments)?;
     let mut arrays = arguments.iter().map(Array::from_literal).collect::<Result<Vec<_>>>()?.into_iter();
     let arguments = types.iter().map(|each| Value::assemble(each, &mut arrays)).collect();
-    call(module, function, arguments)?.iter().flat_map(Value::leaves).map(Array::to_literal).collect()
+    call(module, function, &Cell::new(0), arguments)?.iter().flat_map(Value::leaves).map(Array::to_literal).collect()
 }
 
 fn find_function<'a>(module: &'a Module, name: &str) -> Result<&'a Function> {
@@ -54,8 +57,8 @@ fn check_arguments(expected: &[&Shape], arguments: &[Literal]) -> Result<()> {
     }
 }
 
-fn call(module: &Module, function: &Function, arguments: Vec<Value>) -> Result<Vec<Value>> {
-    Frame { module, function, values: vec![None; function.types.len()] }.run(&function.body, arguments)
+fn call(module: &Module, function: &Function, seeds: &Cell<u64>, arguments: Vec<Value>) -> Result<Vec<Value>> {
+    Frame { module, function, seeds, values: vec![None; function.types.len()] }.run(&function.body, arguments)
 }
 
 #[derive(Clone)]
@@ -95,6 +98,8 @@ impl Value {
 struct Frame<'a> {
     module: &'a Module,
     function: &'a Function,
+    /// How many seeds `rng` ops have taken.
+    seeds: &'a Cell<u64>,
     values: Vec<Option<Value>>,
 }
 
@@ -143,7 +148,7 @@ impl Frame<'_> {
                 self.run(&op.regions[index.min(op.regions.len() - 1)], Vec::new())
             }
             OpKind::Call { callee } | OpKind::Composite { decomposition: callee, .. } => {
-                call(self.module, find_function(self.module, callee)?, operands)
+                call(self.module, find_function(self.module, callee)?, self.seeds, operands)
             }
             OpKind::OptimizationBarrier => Ok(operands),
             OpKind::Tuple => Ok(vec![Value::Tuple(operands)]),
@@ -151,6 +156,11 @@ impl Frame<'_> {
                 Value::Tuple(parts) => Ok(vec![parts[*index].clone()]),
                 Value::Array(_) => unreachable!("the verifier requires a tuple here"),
             },
+            OpKind::CustomCall(custom) if custom.target == CustomCall::FRESH_SEED => {
+                let declared: Vec<_> = op.results.iter().map(|&result| self.function.type_of(result)).collect();
+                self.seeds.set(self.seeds.get() + 1);
+                Ok(vec![Value::Array(random::seed(self.seeds.get(), &declared)?)])
+            }
             OpKind::CustomCall(custom) => Err(unsupported(op, &format!("custom call @{}", custom.target))),
             OpKind::Other { name, .. } => Err(unsupported(op, name)),
             _ => {

@@ -3,11 +3,19 @@
 //! Both generators are from Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3". The state is a key followed
 //! by a counter.
 
-use pjrt_core::{Error, Result, Shape};
+use pjrt_core::{ElementType, Error, Result, Shape};
 
 use super::array::{Array, index_at, position_of, with};
 use super::scalar::Scalar;
-use crate::ir::RngAlgorithm;
+use crate::fault::ensure;
+use crate::ir::{RngAlgorithm, Type};
+
+/// A state with this key, as the result of a call that is `declared` to give one.
+pub(super) fn seed(key: u64, declared: &[&Type]) -> Result<Array> {
+    let shape = Shape::new(ElementType::U64, [2])?;
+    ensure!(declared == [&Type::Tensor(shape.clone())], "a seed is one {shape}");
+    Array::from_positions(&shape, |word| Scalar::from_bits(ElementType::U64, [key.into(), 0][word]))
+}
 
 pub(super) fn generate(algorithm: RngAlgorithm, state: &Array, shape: &Shape) -> Result<Vec<Array>> {
     if state.shape.element().bits() != 64 || !matches!(state.dims(), [2 | 3]) {

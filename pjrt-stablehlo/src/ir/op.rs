@@ -297,6 +297,11 @@ pub struct CustomCall {
     pub attributes: Attributes,
 }
 
+impl CustomCall {
+    /// The target that `rng` is rewritten to draw on. It takes nothing, and gives a new `2xui64` each time it runs.
+    pub const FRESH_SEED: &str = "pjrt.fresh_seed";
+}
+
 /// How near two arrays must be. NaN matches NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]

@@ -41,6 +41,16 @@ fn an_invalid_op_is_told_which_constraint_failed() {
              lhs_component_count = 0> : (tensor<i32>, tensor<i32>) -> tensor<i32>",
             "`lhs_component_count` must be positive",
         ),
+        (
+            "%y = chlo.scan(%x) inits () dimension=1 { ^bb0(%c: tensor<3xf32>): stablehlo.return %c : tensor<3xf32> }
+             : (tensor<2x3xf32>) -> tensor<2x3xf32>",
+            "chlo.scan: the body takes (tensor<3xf32>), not (tensor<2xf32>)",
+        ),
+        (
+            "%y = \"chlo.ragged_dot\"(%x, %x, %i) {ragged_dot_dimension_numbers = #chlo.ragged_dot<>}
+             : (tensor<2x3xf32>, tensor<2x3xf32>, tensor<i32>) -> tensor<2x3xf32>",
+            "chlo.ragged_dot: the group sizes must list integers",
+        ),
         ("call @absent() : () -> ()", "there is no function @absent"),
         ("call @main(%x, %i) : (tensor<2x3xf32>, tensor<i32>) -> ()", "@main is called recursively"),
         ("stablehlo.custom_call @f() {a = \"b} : () -> ()", "2:33: the string has no closing quote"),

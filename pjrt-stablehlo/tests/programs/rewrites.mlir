@@ -89,3 +89,57 @@ func.func @a_manual_computation_on_one_device() {
   check.expect_eq_const %0, dense<[-1, -2]> : tensor<2xi32>
   return
 }
+
+func.func @scans() {
+  %m = stablehlo.constant dense<[[1, 2, 3], [4, 5, 6]]> : !m
+  %first = stablehlo.constant dense<[10, 20]> : tensor<2xi32>
+  %0:2 = chlo.scan(%m) inits (%first) dimension=1 attributes {is_reverse = true} {
+  ^bb0(%column: tensor<2xi32>, %carry: tensor<2xi32>):
+    %next = stablehlo.subtract %carry, %column : tensor<2xi32>
+    stablehlo.return %carry, %next : tensor<2xi32>, tensor<2xi32>
+  } : (!m, tensor<2xi32>) -> (!m, tensor<2xi32>)
+  check.expect_eq_const %0#0, dense<[[5, 7, 10], [9, 14, 20]]> : !m
+  check.expect_eq_const %0#1, dense<[4, 5]> : tensor<2xi32>
+  %1:2 = "chlo.scan"(%first) <{dimension = 0 : i64, scan_dim_size = 3 : i64, operandSegmentSizes = array<i32: 0, 1>, resultSegmentSizes = array<i32: 1, 1>}> ({
+  ^bb0(%carry: tensor<2xi32>):
+    %next = stablehlo.add %carry, %first : tensor<2xi32>
+    stablehlo.return %next, %next : tensor<2xi32>, tensor<2xi32>
+  }) : (tensor<2xi32>) -> (tensor<3x2xi32>, tensor<2xi32>)
+  check.expect_eq_const %1#0, dense<[[20, 40], [30, 60], [40, 80]]> : tensor<3x2xi32>
+  %none = stablehlo.constant dense<> : tensor<0x2xi32>
+  %2:2 = chlo.scan(%none) inits (%first) dimension=0 {
+  ^bb0(%row: tensor<2xi32>, %carry: tensor<2xi32>):
+    stablehlo.return %row, %row : tensor<2xi32>, tensor<2xi32>
+  } : (tensor<0x2xi32>, tensor<2xi32>) -> (tensor<0x2xi32>, tensor<2xi32>)
+  check.expect_eq %2#1, %first : tensor<2xi32>
+  return
+}
+
+func.func @ragged_products() {
+  %m = stablehlo.constant dense<[[1, 2, 3], [4, 5, 6]]> : !m
+  %sizes = stablehlo.constant dense<[1, 0, 1]> : tensor<3xi32>
+  %weights = stablehlo.constant dense<[[1, 10], [7, 7], [100, 1000]]> : tensor<3x2xi32>
+  %0 = "chlo.ragged_dot"(%m, %weights, %sizes) <{
+    ragged_dot_dimension_numbers = #chlo.ragged_dot<lhs_contracting_dimensions = [0], rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [1], rhs_group_dimensions = [0]>,
+    precision_config = [#chlo<precision HIGH>, #chlo<precision DEFAULT>]
+  }> : (!m, tensor<3x2xi32>, tensor<3xi32>) -> tensor<3xi32>
+  check.expect_eq_const %0, dense<[41, 5200, 0]> : tensor<3xi32>
+  %per_row = stablehlo.constant dense<[[2, 1], [0, 2]]> : tensor<2x2xi32>
+  %1 = "chlo.ragged_dot"(%m, %weights, %per_row) <{
+    ragged_dot_dimension_numbers = #chlo.ragged_dot<lhs_batching_dimensions = [0], rhs_batching_dimensions = [1], lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0], lhs_ragged_dimensions = [1]>
+  }> : (!m, tensor<3x2xi32>, tensor<2x2xi32>) -> tensor<2x2xi32>
+  check.expect_eq_const %1, dense<[[15, 0], [300, 75]]> : tensor<2x2xi32>
+  %2 = "chlo.ragged_dot"(%m, %m, %sizes) <{
+    ragged_dot_dimension_numbers = #chlo.ragged_dot<lhs_batching_dimensions = [0], rhs_batching_dimensions = [0], lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1], lhs_ragged_dimensions = [0]>
+  }> : (!m, !m, tensor<3xi32>) -> tensor<2xi32>
+  check.expect_eq_const %2, dense<[14, 77]> : tensor<2xi32>
+  return
+}
+
+func.func @a_dimension_set_to_its_own_size() {
+  %m = stablehlo.constant dense<[[1, 2, 3], [4, 5, 6]]> : !m
+  %three = stablehlo.constant dense<3> : tensor<i32>
+  %0 = stablehlo.set_dimension_size %m, %three, dim = 1 : (!m, tensor<i32>) -> !m
+  check.expect_eq %0, %m : !m
+  return
+}

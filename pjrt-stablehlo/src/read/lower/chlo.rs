@@ -15,6 +15,8 @@ impl Lowering<'_> {
         match op.name {
             "tan" => Ok(Some(OpKind::Unary(UnaryOp::Tan))),
             "top_k" => self.top_k(op).map(Some),
+            "ragged_dot" => self.ragged_dot(op).map(Some),
+            "scan" => self.scan(op).map(Some),
             "constant_like" => self.constant_like(op),
             "is_inf" | "is_pos_inf" | "is_neg_inf" => self.is_infinite(op).map(Some),
             name => match name.strip_prefix("broadcast_") {

@@ -60,15 +60,19 @@ fn check_algorithm(fields: Fields) -> Result<()> {
 
 pub(super) fn dot_general(fields: Fields) -> Result<OpKind> {
     check_algorithm(fields)?;
+    product(fields.record("dot_dimension_numbers", "dot", &DotGeneral::FIELDS)?, fields).map(OpKind::DotGeneral)
+}
+
+/// From the `record` of its dimension numbers and the op's other `fields`.
+pub(super) fn product(record: Fields, fields: Fields) -> Result<Box<DotGeneral>> {
     let names = DotGeneral::FIELDS;
-    let record = fields.record("dot_dimension_numbers", "dot", &names)?;
-    Ok(OpKind::DotGeneral(Box::new(DotGeneral {
+    Ok(Box::new(DotGeneral {
         lhs_batching: record.sizes_or_empty(names[0])?,
         rhs_batching: record.sizes_or_empty(names[1])?,
         lhs_contracting: record.sizes_or_empty(names[2])?,
         rhs_contracting: record.sizes_or_empty(names[3])?,
         precision: precision(fields)?,
-    })))
+    }))
 }
 
 pub(super) fn convolution(fields: Fields, kernel: &Shape, padding: Option<&Literal>) -> Result<OpKind> {

@@ -1,6 +1,6 @@
 //! The `dynamic_*` ops, which take as operands what their static twins take as attributes.
 
-use pjrt_core::{Result, Shape};
+use pjrt_core::{ElementType, Result, Shape};
 
 use super::fields::{Fields, all_non_negative};
 use super::{Draft, Lowering, dimensions};
@@ -14,7 +14,7 @@ impl Lowering<'_> {
     pub(super) fn made_static(&self, op: &mut Draft) -> Result<Option<OpKind>> {
         let (data, shapes) = match op.name {
             "dynamic_iota" => (0, 1),
-            "dynamic_reshape" | "dynamic_broadcast_in_dim" => (1, 1),
+            "dynamic_reshape" | "dynamic_broadcast_in_dim" | "set_dimension_size" => (1, 1),
             "dynamic_gather" | "dynamic_conv" => (2, 1),
             "dynamic_pad" => (2, 3),
             "real_dynamic_slice" => (1, 3),
@@ -35,8 +35,10 @@ impl Lowering<'_> {
 
     fn static_kind(&self, op: &Draft, first: usize) -> Result<Option<OpKind>> {
         let fields = Fields(&op.attributes);
-        if op.name == "dynamic_conv" {
-            return self.static_convolution(op);
+        match op.name {
+            "dynamic_conv" => return self.static_convolution(op),
+            "set_dimension_size" => return self.unchanged_size(op),
+            _ => {}
         }
         let lists = (first..op.operands.len()).map(|index| self.known_list(op, index)).collect::<Result<Vec<_>>>()?;
         let lists: Option<Vec<Vec<i64>>> = lists.into_iter().collect();
@@ -100,6 +102,15 @@ impl Lowering<'_> {
         let values =
             |literal| dense::integers(literal, Shape::MAX_RANK).ok_or_else(|| invalid!("operand {index} is too large"));
         self.known(op.operands[index]).map(values).transpose()
+    }
+
+    /// Any other size would make the result's shape dynamic.
+    fn unchanged_size(&self, op: &Draft) -> Result<Option<OpKind>> {
+        let (operand, dimension) = (self.operand(op, 0)?, Fields(&op.attributes).size("dimension")?);
+        let extent = operand.dims().get(dimension).ok_or_else(|| invalid!("{operand} has no dimension {dimension}"))?;
+        ensure!(self.operand(op, 1)? == &Shape::scalar(ElementType::S32), "the size must be one i32");
+        let size = self.known(op.operands[1]).and_then(|size| dense::integers(size, 1));
+        Ok((size == Some(vec![*extent as i64]) && operand == self.result(op)?).then_some(OpKind::Reshape))
     }
 
     fn static_convolution(&self, op: &Draft) -> Result<Option<OpKind>> {

@@ -4,7 +4,7 @@ use pjrt_core::{ElementType, Result, Shape};
 
 use super::{Draft, Lowering};
 use crate::fault::ensure;
-use crate::ir::{BinaryOp, Literal, Op, OpKind, Type, ValueId};
+use crate::ir::{BinaryOp, Literal, Op, OpKind, Region, Type, ValueId};
 use crate::number::float_to_bits;
 
 impl Lowering<'_> {
@@ -18,6 +18,24 @@ impl Lowering<'_> {
     pub(super) fn emit_constant(&mut self, for_op: &Draft, literal: Literal) -> ValueId {
         let shape = literal.shape().clone();
         self.emit(for_op, OpKind::Constant(literal), Vec::new(), shape)
+    }
+
+    /// An array of any size with these bits in each element, which a constant could not be.
+    pub(super) fn emit_splat(&mut self, for_op: &Draft, shape: &Shape, bits: u64) -> Result<ValueId> {
+        let scalar = self.emit_constant(for_op, filled(&Shape::scalar(shape.element()), bits)?);
+        let broadcast = OpKind::BroadcastInDim { dimensions: Vec::new() };
+        Ok(if shape.rank() == 0 { scalar } else { self.emit(for_op, broadcast, vec![scalar], shape.clone()) })
+    }
+
+    /// A reduction whose region adds.
+    pub(super) fn emit_sum(&mut self, for_op: &Draft, kind: OpKind, operands: Vec<ValueId>, sum: Shape) -> ValueId {
+        let [a, b, total] = [(); 3].map(|()| self.function.add_value(Type::Tensor(Shape::scalar(sum.element()))));
+        let (add, location) = (OpKind::Binary(BinaryOp::Add), for_op.location.clone());
+        let add = Op { kind: add, operands: vec![a, b], results: vec![total], regions: Vec::new(), location };
+        let sum = self.emit(for_op, kind, operands, sum);
+        let reduction = self.ops.last_mut().expect("an op was just emitted");
+        reduction.regions.push(Region { parameters: vec![a, b], ops: vec![add], results: vec![total] });
+        sum
     }
 
     pub(super) fn emit_binary(&mut self, for_op: &Draft, binary: BinaryOp, operands: [ValueId; 2]) -> Result<ValueId> {

@@ -2,11 +2,10 @@
 
 use pjrt_core::{Result, Shape};
 
-use super::emit::filled;
 use super::fields::Fields;
 use super::{Draft, Lowering, dimensions};
 use crate::fault::{ensure, invalid};
-use crate::ir::{BinaryOp, DotGeneral, IndexDimensions, Op, OpKind, Precision, Region, Type};
+use crate::ir::{DotGeneral, IndexDimensions, OpKind, Precision};
 
 impl Lowering<'_> {
     pub(super) fn legacy(&mut self, op: &mut Draft) -> Result<Option<OpKind>> {
@@ -101,14 +100,8 @@ impl Lowering<'_> {
         labels.retain(|label| used.contains(label));
         let operand = self.operand(op, index)?;
         let sum = Shape::new(operand.element(), kept.iter().map(|&d| operand.dims()[d]).collect::<Vec<_>>())?;
-        let scalar = Shape::scalar(sum.element());
-        let zero = self.emit_constant(op, filled(&scalar, 0)?);
-        let [a, b, total] = [(); 3].map(|()| self.function.add_value(Type::Tensor(scalar.clone())));
-        let (kind, location) = (OpKind::Binary(BinaryOp::Add), op.location.clone());
-        let add = Op { kind, operands: vec![a, b], results: vec![total], regions: Vec::new(), location };
-        op.operands[index] = self.emit(op, OpKind::Reduce { dimensions }, vec![op.operands[index], zero], sum);
-        let reduce = self.ops.last_mut().expect("an op was just emitted");
-        reduce.regions.push(Region { parameters: vec![a, b], ops: vec![add], results: vec![total] });
+        let zero = self.emit_splat(op, &Shape::scalar(sum.element()), 0)?;
+        op.operands[index] = self.emit_sum(op, OpKind::Reduce { dimensions }, vec![op.operands[index], zero], sum);
         Ok(())
     }
 

@@ -8,7 +8,9 @@ mod fields;
 mod kinds;
 mod legacy;
 mod open_attributes;
+mod ragged_dot;
 mod rng;
+mod scan;
 mod shapes;
 mod widen;
 
@@ -42,7 +44,6 @@ pub(super) fn functions<'a>(program: &'a mut syntax::Program) -> impl Iterator<I
         function: Function::default(),
         ops: Vec::new(),
         known_values: None,
-        generators: 0,
         tuple_parts: TupleParts::default(),
     };
     let defined = functions.into_iter().filter(|function| !function.body.ops.is_empty());
@@ -62,8 +63,6 @@ struct Lowering<'a> {
     ops: Vec<Op>,
     /// The values that could be the shape operand of an op, if the function has such an op.
     known_values: Option<FxHashMap<ValueId, Literal>>,
-    /// How many `rng` ops there have been.
-    generators: u64,
     tuple_parts: TupleParts,
 }
 

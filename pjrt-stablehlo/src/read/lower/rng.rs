@@ -1,7 +1,6 @@
 //! `stablehlo.rng`, as arithmetic on random bits.
 //!
-//! The specification leaves the generator open. Here each op has a fixed key of its own, so a program gives the same
-//! numbers on every run and every backend.
+//! The specification leaves the generator open. Here each execution of the op starts one from a fresh seed.
 
 use std::f64::consts::SQRT_2;
 
@@ -12,7 +11,7 @@ use super::fields::Fields;
 use super::{Draft, Lowering};
 use crate::fault::ensure;
 use crate::ir::BinaryOp::{Add, Multiply, Remainder, ShiftRightLogical, Subtract};
-use crate::ir::{Direction, Literal, Op, OpKind, RngAlgorithm, Type, UnaryOp, ValueId};
+use crate::ir::{CustomCall, Direction, Op, OpKind, RngAlgorithm, Type, UnaryOp, ValueId};
 
 impl Lowering<'_> {
     pub(super) fn rng(&mut self, op: &mut Draft) -> Result<OpKind> {
@@ -54,10 +53,14 @@ impl Lowering<'_> {
     }
 
     fn random_bits(&mut self, op: &Draft, dims: &[usize]) -> Result<ValueId> {
-        self.generators += 1;
         let state_shape = Shape::new(ElementType::U64, [2])?;
-        let state = Literal::new(state_shape.clone(), u128::from(self.generators).to_le_bytes().into())?;
-        let operands = vec![self.emit_constant(op, state)];
+        let seed = CustomCall {
+            target: CustomCall::FRESH_SEED.to_owned(),
+            has_side_effect: true,
+            called_computations: Vec::new(),
+            attributes: Default::default(),
+        };
+        let operands = vec![self.emit(op, OpKind::CustomCall(Box::new(seed)), Vec::new(), state_shape.clone())];
         let results = [state_shape, Shape::new(ElementType::U64, dims)?];
         let results = results.map(|shape| self.function.add_value(Type::Tensor(shape)));
         let kind = OpKind::RngBitGenerator { algorithm: RngAlgorithm::ThreeFry };

@@ -12,7 +12,9 @@ use crate::read::syntax;
 pub(super) fn has_shape_operands(region: &syntax::Region) -> bool {
     region.ops.iter().any(|op| {
         let is_dynamic = op.name.starts_with("dynamic_") && !op.name.ends_with("slice");
-        is_dynamic || matches!(op.name, "real_dynamic_slice" | "rng") || op.regions.iter().any(has_shape_operands)
+        is_dynamic
+            || matches!(op.name, "real_dynamic_slice" | "set_dimension_size" | "rng")
+            || op.regions.iter().any(has_shape_operands)
     })
 }
 

@@ -149,7 +149,10 @@ impl<'a> Parser<'a> {
         let name = self.at.prefixed(b'#', "an attribute")?;
         match name.strip_prefix("#stablehlo") {
             Some("") => self.enumeration(),
-            None if name == "#chlo" && self.at.rest().starts_with(b"<comparison_") => self.enumeration(),
+            None if name == "#chlo" => self.enumeration(),
+            None if name == "#chlo.ragged_dot" => {
+                self.record_fields().map(|fields| Attribute::record("ragged_dot", fields))
+            }
             Some(".conv") => self.convolution_attribute(),
             Some(
                 record @ (".dot"

@@ -19,9 +19,8 @@ impl<'a> Parser<'a> {
             ("stablehlo", "while") => self.while_loop(op),
             ("stablehlo", "reduce") => self.reduce(op),
             ("sdy", "manual_computation" | "named_computation") => self.sharded_computation(op),
-            ("stablehlo" | "chlo" | "func" | "check" | "sdy" | "builtin", name) if name != "scan" => {
-                self.plain_op(op, is_bound)
-            }
+            ("chlo", "scan") => self.scan(op),
+            ("stablehlo" | "chlo" | "func" | "check" | "sdy" | "builtin", _) => self.plain_op(op, is_bound),
             // Another dialect's op may well be right in a syntax that we do not know.
             _ => self.plain_op(op, is_bound).map_err(|_| {
                 Fault::new(Error::unimplemented(format!("{} is not supported", op.full_name())), &op.location)

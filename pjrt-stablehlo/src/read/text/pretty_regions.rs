@@ -3,7 +3,7 @@
 use super::Parser;
 use super::regions::{Parameter, op_fault};
 use crate::fault::{Located, invalid};
-use crate::ir::ValueId;
+use crate::ir::{Attribute, ValueId};
 use crate::read::syntax::{Op, Region};
 
 impl<'a> Parser<'a> {
@@ -96,6 +96,24 @@ impl<'a> Parser<'a> {
         let mut terminator = Op::new("stablehlo", "return", reduce.location.clone());
         terminator.operands.push(ValueId(applied.results.start));
         Ok(Region { parameters, ops: vec![applied, terminator] })
+    }
+
+    /// `(inputs) inits (initial) dimension=… [attributes {…}] {…} : signature`.
+    pub(super) fn scan(&mut self, op: &mut Op<'a>) -> Located<()> {
+        self.scan_header(op)?;
+        op.regions.push(self.region(&[])?);
+        self.attributes_and_signature(op)
+    }
+
+    fn scan_header(&mut self, op: &mut Op<'a>) -> Located<()> {
+        let inputs = self.list("(", ")", Self::operand)?;
+        self.at.expect_word("inits")?;
+        let initial = self.list("(", ")", Self::operand)?;
+        op.attributes.push("operandSegmentSizes", Attribute::integers([inputs.len() as i64, initial.len() as i64]));
+        op.operands = [inputs, initial].concat();
+        self.at.expect_key("dimension")?;
+        op.attributes.push("dimension", self.untyped_number()?);
+        if self.at.eat_word("attributes") { self.optional_dictionary(&mut op.attributes) } else { Ok(()) }
     }
 
     /// `[<"name">](operands) shardings (parameters) {…} : signature`.
