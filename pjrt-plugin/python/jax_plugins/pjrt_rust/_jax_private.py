@@ -104,12 +104,24 @@ def _enable_callbacks(platforms: list[str]) -> None:
     callback.emit_python_callback = mlir.emit_python_callback = also_for_ours
 
 
+def _drop_whole_windows(platforms: list[str]) -> None:
+    from jax._src.interpreters import mlir
+
+    from . import _scatter
+
+    for primitive in _scatter.PRIMITIVES:
+        rule = _scatter.dropping_whole_windows(mlir._lowerings[primitive].rule)
+        for platform in platforms:
+            mlir.register_lowering(primitive, rule, platform=platform)
+
+
 _FEATURES: dict[str, Callable[[list[str]], None]] = {
     "a quiet start without a GPU (set JAX_PLATFORMS instead)": _start_quietly,
     "buffer donation": _enable_donation,
     "the persistent compilation cache": _enable_compilation_cache,
     "eigh and svd": _enable_eigh,
     "Python callbacks": _enable_callbacks,
+    "scatters that drop all of a window that is partly out of range": _drop_whole_windows,
 }
 
 
