@@ -16,6 +16,7 @@ use crate::{Error, Result};
 /// | `memory_limit` | The most bytes that each memory space may hold | its capacity |
 /// | `pool_limit` | The most freed bytes that each memory space keeps for reuse; 0 frees at once | its peak use + 64 MiB |
 /// | `inline_micros` | Ready work expected to be shorter than this runs on the calling thread; 0 for none | 200 |
+/// | `inline_transfers` | Whether a launch with host transfers runs on the calling thread, which then cannot serve it | off |
 /// | `worker_threads` | How many launches and copies may run at once | the number of cores, and more than of devices |
 /// | `trace` | A file to write compiles, transfers, launches and kernels to, for Perfetto | none |
 #[derive(Clone, Debug, Default)]

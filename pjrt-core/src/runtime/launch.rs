@@ -59,7 +59,7 @@ pub fn execute<'a>(
     let thread = match compiled.info.may_block {
         true => Thread::Worker,
         false if has_channels && seats.len() > 1 => Thread::Worker,
-        false if has_channels => thread_for(Thread::Worker),
+        false if has_channels => thread_for(runtime.thread_for_transfers),
         false => thread_for(runtime.thread_for(compiled.expected_time())),
     };
     let mut is_queued = false;

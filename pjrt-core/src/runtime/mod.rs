@@ -62,6 +62,8 @@ pub(crate) struct Runtime {
     platform: Platform,
     process: Process,
     inline_limit: Duration,
+    /// Who starts a launch on one device that has transfers with the host.
+    thread_for_transfers: Thread,
     trace: Option<Arc<Trace>>,
     backlog: Inherited<Backlog>,
     custom_calls: Inherited<Mutex<Functions>>,
@@ -89,6 +91,10 @@ impl Runtime {
         Ok(Self {
             process: Process::current(),
             inline_limit: Duration::from_micros(options.get("inline_micros")?.unwrap_or(DEFAULT_INLINE_MICROS)),
+            thread_for_transfers: match options.get_flag("inline_transfers")? {
+                Some(true) => Thread::Caller,
+                _ => Thread::Worker,
+            },
             trace: options.get::<String>("trace")?.as_deref().map(Trace::open).transpose()?,
             backlog: Inherited::new(Backlog::default()),
             custom_calls: Inherited::new(Mutex::default()),

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -162,11 +163,29 @@ def test_a_callback_may_run_jax_with_one_worker(new_process):
 
 
 def test_a_waiting_callback_holds_up_nothing_else(device):
-    go = threading.Event()
-    waiting = jax.jit(lambda: io_callback(lambda: np.bool_(go.wait(60)), jax.ShapeDtypeStruct((), bool)))()
-    assert (jnp.arange(4) * 2).sum() == 12
-    go.set()
-    assert waiting
+    entered, go = threading.Event(), threading.Event()
+
+    def wait(x):
+        entered.set()
+        return np.bool_(go.wait(60))
+
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(jax.jit(lambda x: io_callback(wait, like(x), x)), jax.device_put(False, device))
+        assert entered.wait(60) and (jnp.arange(4) * 2).sum() == 12
+        go.set()
+        assert waiting.result()
+
+
+def test_the_barrier_covers_a_launch_that_a_later_one_could_overtake(device):
+    seen = []
+    note = jax.jit(lambda x: jax.debug.callback(lambda x: seen.append(float(x)), x.max()))
+    slow = jax.jit(lambda x: jax.lax.fori_loop(0, 20, lambda _, x: x @ x, x))
+    big, small = jnp.eye(300), jnp.full(1, 2.0)
+    for _ in range(2):
+        note(slow(big))
+        note(small)
+        jax.effects_barrier()
+    assert seen == [1, 2, 1, 2]
 
 
 def raises(x):
@@ -185,16 +204,15 @@ def test_a_failed_callback_fails_its_launch_alone(device, callback, says, ordere
         return jax.jit(lambda x: jax.lax.scan(step, x, length=3)[0])(x).block_until_ready()
 
     def in_use():
-        # JAX keeps the last token of each effect, and raises its error once more.
-        jax._src.dispatch.runtime_tokens.clear()
+        jax.effects_barrier()
         gc.collect()
         return device.memory_stats()["bytes_in_use"]
 
     before = in_use()
     with pytest.raises(jax.errors.JaxRuntimeError, match=says):
         run(callback)
-    assert in_use() <= before
     np.testing.assert_array_equal(run(lambda x: x * 2), 8)
+    assert in_use() <= before
 
 
 def test_a_debug_check_reaches_the_host(device):

@@ -24,5 +24,6 @@ def initialize() -> None:
     if not library.is_file():
         raise FileNotFoundError(f"{library} does not exist; install jax-pjrt-rust again, or set PJRT_PLUGIN_LIBRARY")
     for platform, (backend, priority) in _BACKENDS.items():
-        _jax_private.register(platform, library, priority, {"backend": backend})
+        # JAX's callbacks never need the thread that launched them, so that thread can run them.
+        _jax_private.register(platform, library, priority, {"backend": backend, "inline_transfers": "1"})
     _jax_private.enable_features(list(_BACKENDS))

@@ -104,6 +104,25 @@ def _enable_callbacks(platforms: list[str]) -> None:
     callback.emit_python_callback = mlir.emit_python_callback = also_for_ours
 
 
+def _wait_for_callbacks(platforms: list[str]) -> None:
+    """Makes a call of a program with callbacks wait for them and raise their error, as it does on XLA's CPU.
+
+    JAX relies on that. `effects_barrier` waits only for a device's last launch, which here may overtake an earlier one,
+    and the token of a failed launch would fail every later ordered callback.
+    """
+    from jax._src.interpreters.pxla import ExecuteReplicated
+
+    keep_tokens = ExecuteReplicated._handle_token_bufs
+
+    @functools.wraps(keep_tokens)
+    def once_done(self: Any, token_bufs: Any, sharded_token: Any) -> None:
+        if self.has_host_callbacks and self.backend.platform in platforms:
+            sharded_token.block_until_ready()
+        keep_tokens(self, token_bufs, sharded_token)
+
+    ExecuteReplicated._handle_token_bufs = once_done  # type: ignore[method-assign]
+
+
 def _drop_whole_windows(platforms: list[str]) -> None:
     from jax._src.interpreters import mlir
 
@@ -121,6 +140,7 @@ _FEATURES: dict[str, Callable[[list[str]], None]] = {
     "the persistent compilation cache": _enable_compilation_cache,
     "eigh and svd": _enable_eigh,
     "Python callbacks": _enable_callbacks,
+    "waiting for callbacks": _wait_for_callbacks,
     "scatters that drop all of a window that is partly out of range": _drop_whole_windows,
 }
 
