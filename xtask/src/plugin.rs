@@ -115,7 +115,10 @@ pub fn jax() -> Result {
         newer.env("PJRT_XLA_PLUGIN", xla.join("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"));
     }
     let older_jax = packages("older-jax", OLDER_JAX)?;
-    let mut older = pytest(&[&installed, &older_jax, &libraries], "test_callbacks or test_features or test_misuse or test_yardstick")?;
+    let mut older = pytest(
+        &[&installed, &older_jax, &libraries],
+        "test_callbacks or test_features or test_misuse or test_yardstick",
+    )?;
     // The stand-in compiles every kernel for the host, which takes seconds, so it gets only a few programs.
     let on_cuda = "test_conformance and not xla and not either or memory_is_reused or describes_itself or tiny_add \
                    or print_under_jit or fails_its_launch";

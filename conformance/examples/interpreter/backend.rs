@@ -19,7 +19,7 @@ impl HostCompiler for Interpreter {
             return Err(Error::invalid_argument(format!("unknown program format `{}`", program.format)));
         }
         let module = pjrt_stablehlo::read(program.code, program.source_name)?;
-        module.functions.iter().try_for_each(|function| refuse_custom_calls(&function.body))?;
+        module.functions.iter().try_for_each(|function| refuse_unsupported(&function.body))?;
         let entry = module.entry().ok_or_else(|| Error::invalid_argument("the program has no `main`"))?;
 
         let name = module.name.as_ref().unwrap_or(&entry.name);
@@ -40,12 +40,13 @@ impl HostCompiler for Interpreter {
 }
 
 /// What cannot run must be refused when compiling, and by name.
-fn refuse_custom_calls(region: &Region) -> Result<()> {
+fn refuse_unsupported(region: &Region) -> Result<()> {
     region.ops.iter().try_for_each(|op| match &op.kind {
         OpKind::CustomCall(call) => {
             Err(Error::unimplemented(format!("{}: no custom call `{}`", op.location, call.target)))
         }
-        _ => op.regions.iter().try_for_each(refuse_custom_calls),
+        OpKind::Other { name, .. } => Err(Error::unimplemented(format!("{}: no op `{name}`", op.location))),
+        _ => op.regions.iter().try_for_each(refuse_unsupported),
     })
 }
 

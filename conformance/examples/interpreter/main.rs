@@ -8,4 +8,4 @@ mod backend;
 
 use pjrt_conformance::{Subject, conformance_tests};
 
-conformance_tests!(Subject::backend("interpreter", backend::backend));
+conformance_tests!(Subject::backend("interpreter", backend::backend).lacks("S", "it has no host transfers"));

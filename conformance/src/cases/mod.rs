@@ -25,7 +25,10 @@ mod multi_device;
 mod process;
 mod readiness;
 mod references;
+mod transfer_failures;
 mod transfer_manager;
+mod transfer_streams;
+mod transfers;
 mod views;
 
 use crate::Case;
@@ -49,6 +52,9 @@ pub fn all() -> Vec<Case> {
         transfer_manager::cases,
         execute::cases,
         multi_device::cases,
+        transfers::cases,
+        transfer_failures::cases,
+        transfer_streams::cases,
         executables::cases,
         memory::cases,
         c_api::cases,

@@ -4,6 +4,7 @@ mod check;
 mod fixture;
 mod host;
 pub mod programs;
+pub mod transfers;
 #[cfg(unix)]
 mod unix;
 

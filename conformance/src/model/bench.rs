@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use pjrt_core::{ClientOptions, CompileOptions, LoadedExecutable, Program};
+use pjrt_core::{ClientOptions, CompileOptions, ErrorCode, LoadedExecutable, Program};
 
 use super::Fault;
 use super::machine::Machine;
@@ -15,8 +15,8 @@ use crate::{Context, Verdict};
 #[derive(Clone)]
 pub struct Bench {
     pub client: Fixture,
-    /// Portable, in the order of [`Routine::ALL`].
-    pub executables: Vec<Arc<dyn LoadedExecutable>>,
+    /// Portable, in the order of [`Routine::ALL`]. A subject without host transfers lacks one, and group S says so.
+    pub executables: Vec<Option<Arc<dyn LoadedExecutable>>>,
 }
 
 impl Bench {
@@ -26,7 +26,11 @@ impl Bench {
         let client =
             context.open_with(&turned_off.fold(ClientOptions::new(), |options, (key, _)| options.with(key, 0)))?;
         let compile = |routine: &Routine| client.compile(Program::mlir(&routine.text()), &CompileOptions::portable());
-        let executables = Routine::ALL.iter().map(|routine| Ok(compile(routine)?.into())).collect::<Verdict<_>>()?;
+        let load = |routine: &Routine| match (routine, compile(routine)) {
+            (Routine::Exchange, Err(error)) if error.code() == ErrorCode::Unimplemented => Ok(None),
+            (_, compiled) => Ok(Some(compiled?.into())),
+        };
+        let executables = Routine::ALL.iter().map(load).collect::<Verdict<_>>()?;
         Ok(Self { client, executables })
     }
 

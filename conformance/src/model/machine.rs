@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use pjrt_core::{
-    Buffer, Device, ErrorCode, Event, ExecuteOptions, HostBufferSemantics, LoadedExecutable, MemorySpace, Promise,
-    Result,
+    Buffer, Device, ErrorCode, Event, ExecuteOptions, ExecutionMode, HostBufferSemantics, LoadedExecutable,
+    MemorySpace, Promise, Result,
 };
 
 use super::bench::Bench;
 use super::expectation::{Awaited, AwaitedKind, Debt, Gates, Value, could_be_injected};
-use super::scenario::{Choice, Ending, Execution, Operation};
+use super::scenario::{Choice, Ending, Execution, Operation, Routine};
 use crate::Verdict;
 use crate::kit::*;
 use crate::probe::{Held, Probe};
@@ -25,6 +25,8 @@ struct Slot {
 enum Opener {
     Transfer(Gate),
     Dependency(Promise),
+    /// Of the host to a running launch.
+    Answer(Promise),
 }
 
 struct ClosedGate {
@@ -37,7 +39,8 @@ struct ClosedGate {
 type Applied = Option<Verdict>;
 
 pub struct Machine<'a> {
-    /// First, so that a failed scenario releases the held work before it drops anything else.
+    /// These two are first, so that a failed scenario answers and releases its work before it drops anything else.
+    gates: Vec<ClosedGate>,
     held: Option<Held>,
     client: Option<Fixture>,
     executables: Vec<Option<Arc<dyn LoadedExecutable>>>,
@@ -48,7 +51,6 @@ pub struct Machine<'a> {
     /// Also the seed of the values that this step makes.
     step: i32,
     slots: Vec<Slot>,
-    gates: Vec<ClosedGate>,
     awaited: Vec<Awaited>,
     debts: Vec<Debt>,
     launch_ids: Vec<(Device, u64)>,
@@ -65,7 +67,7 @@ impl<'a> Machine<'a> {
             memories: client.memories(),
             probe: client.probe().ok(),
             client: Some(client),
-            executables: executables.into_iter().map(Some).collect(),
+            executables,
             owner,
             has_faults,
             step: 0,
@@ -123,8 +125,8 @@ impl<'a> Machine<'a> {
             Operation::DropExecutable(routine) => drop(self.executables[routine as usize].take()?),
             Operation::DropClient => drop(self.client.take()?),
             Operation::Hold(hold) => self.held = Some(self.probe.as_ref().filter(|_| self.held.is_none())?.hold(hold)),
-            Operation::ReleaseOne(choice, reported) => self.held.as_ref()?.release_one(choice.into(), reported),
-            Operation::ReleaseAll => drop(self.held.take()?),
+            Operation::ReleaseOne(choice, reported) => self.answer_if_held()?.release_one(choice.into(), reported),
+            Operation::ReleaseAll => self.answer_if_held().map(drop).map(|()| self.held = None)?,
         }
         Some(Ok(()))
     }
@@ -253,10 +255,43 @@ impl<'a> Machine<'a> {
             (_, Ending::IsDropped) => {}
             (Opener::Transfer(gate), Ending::Succeeds) => drop(self.accepted(gate.open(step))?),
             (Opener::Transfer(gate), Ending::Fails) => gate.fail(&poison("gate's"))?,
-            (Opener::Dependency(promise), Ending::Succeeds) => promise.resolve(Ok(())),
-            (Opener::Dependency(promise), Ending::Fails) => promise.resolve(Err(poison("gate's"))),
+            (Opener::Dependency(promise) | Opener::Answer(promise), ending) => ending.resolve(promise),
         }
         Ok(())
+    }
+
+    /// The probe runs released work on this thread, which could then give no answer.
+    fn answer_if_held(&mut self) -> Option<&Held> {
+        let held = self.held.as_ref()?;
+        for gate in self.gates.extract_if(.., |gate| matches!(gate.opener, Opener::Answer(_))) {
+            if let Opener::Answer(promise) = gate.opener {
+                gate.ending.resolve(promise);
+            }
+        }
+        Some(held)
+    }
+
+    /// Has the host give a launch back what it sends. Returns what that adds to the value of its results.
+    fn serve(&mut self, execution: Execution, options: &mut ExecuteOptions) -> Value {
+        let ((promise, answered), dropped) = (Event::pending(), Calls::default());
+        let echo = transfers::replying(move |sent, stream| {
+            answered.on_ready(move |outcome| match outcome {
+                Ok(()) => drop(stream.fill(sent)),
+                Err(error) => stream.fail(error),
+            });
+            Ok(())
+        });
+        options.channels.push(transfers::watched(echo, &dropped));
+        self.debts.push(Debt::CalledOnce(dropped));
+        if !execution.answers_later {
+            execution.answer.resolve(promise);
+            return Value::of(0).behind(0, execution.answer);
+        }
+        if options.mode == ExecutionMode::Synchronous {
+            options.mode = ExecutionMode::Automatic;
+        }
+        self.gates.push(ClosedGate { step: self.step, ending: execution.answer, opener: Opener::Answer(promise) });
+        Value::of(0).behind(1 << self.step, execution.answer)
     }
 
     fn copy(&mut self, at: usize, memory: Choice) -> Verdict {
@@ -267,7 +302,7 @@ impl<'a> Machine<'a> {
     }
 
     fn execute(&mut self, execution: Execution) -> Applied {
-        let Execution { routine, arguments: choices, keeps_first, mode, has_id } = execution;
+        let Execution { routine, arguments: choices, keeps_first, mode, has_id, .. } = execution;
         let executable = self.executables[routine as usize].clone()?;
         let first = self.pick(choices[0])?;
         let device = self.slots[first].buffer.device();
@@ -277,6 +312,7 @@ impl<'a> Machine<'a> {
         options.launch_id = has_id.then_some(self.step as u64);
         let donated = [routine.aliased()[0] && !keeps_first, routine.aliased()[1]];
 
+        let answer = matches!(routine, Routine::Exchange).then(|| self.serve(execution, &mut options));
         let arguments = [first, second].map(|at| &self.slots[at]);
         let launched = launch(&*executable, &arguments.map(|slot| &*slot.buffer), &options);
         let is_misused = arguments.iter().any(|slot| slot.is_deleted || slot.buffer.device() != device)
@@ -287,7 +323,7 @@ impl<'a> Machine<'a> {
         let [left, right] = arguments.map(|slot| slot.value.clone());
         Some(self.accepted(launched).map(|outputs| {
             let Some(outputs) = outputs else { return };
-            let mut value = left.after(&right);
+            let mut value = answer.iter().fold(left.after(&right), |value, answer| value.after(answer));
             value.may_be_cancelled |= has_id;
             self.launch_ids.extend(options.launch_id.map(|id| (device, id)));
             for (at, _) in [first, second].into_iter().zip(donated).filter(|(_, is_donated)| *is_donated) {

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use pjrt_core::{ExecutionMode, HostBufferSemantics};
+use pjrt_core::{ExecutionMode, HostBufferSemantics, Promise};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::kit::{SEMANTICS, programs};
+use crate::kit::{SEMANTICS, poison, programs, transfers};
 use crate::probe::{Hold, Reported};
 
 /// Each operation may make a gate, and a set of gates is a `u128`.
@@ -49,6 +49,10 @@ pub struct Execution {
     /// Whether the launch has an id, by which it can be poisoned.
     pub has_id: bool,
     pub mode: ExecutionMode,
+    /// How the host answers, if the routine asks it.
+    pub answer: Ending,
+    /// Whether that answer is a gate, which leaves the launch waiting in the middle of its program.
+    pub answers_later: bool,
 }
 
 /// How a gate ends.
@@ -59,6 +63,16 @@ pub enum Ending {
     IsDropped,
 }
 
+impl Ending {
+    pub fn resolve(self, promise: Promise) {
+        match self {
+            Self::Succeeds => promise.resolve(Ok(())),
+            Self::Fails => promise.resolve(Err(poison("gate's"))),
+            Self::IsDropped => {}
+        }
+    }
+}
+
 /// A program of two vectors, whose first result is their sum.
 #[derive(Clone, Copy, Debug)]
 pub enum Routine {
@@ -66,10 +80,13 @@ pub enum Routine {
     AddInPlace,
     AddInPlaceAndCopy,
     StepInPlace,
+    /// Its first argument goes to the host and back.
+    Exchange,
 }
 
 impl Routine {
-    pub const ALL: [Self; 4] = [Self::Add, Self::AddInPlace, Self::AddInPlaceAndCopy, Self::StepInPlace];
+    pub const ALL: [Self; 5] =
+        [Self::Add, Self::AddInPlace, Self::AddInPlaceAndCopy, Self::StepInPlace, Self::Exchange];
 
     pub fn text(self) -> String {
         match self {
@@ -77,6 +94,7 @@ impl Routine {
             Self::AddInPlace => programs::add_in_place(),
             Self::AddInPlaceAndCopy => programs::add_in_place_and_copy(),
             Self::StepInPlace => programs::step_in_place(),
+            Self::Exchange => transfers::exchange(),
         }
     }
 
@@ -88,7 +106,7 @@ impl Routine {
     /// The argument that the second result repeats, if there is one.
     pub fn repeated(self) -> Option<usize> {
         match self {
-            Self::Add | Self::AddInPlace => None,
+            Self::Add | Self::AddInPlace | Self::Exchange => None,
             Self::AddInPlaceAndCopy => Some(1),
             Self::StepInPlace => Some(0),
         }
@@ -138,9 +156,9 @@ fn operation() -> impl Strategy<Value = Operation> {
         8 => (choice(), ending()).prop_map(|(buffer, ending)| ControlDependency { buffer, ending }),
         24 => choice().prop_map(EndGate),
         28 => (choice(), choice()).prop_map(|(buffer, memory)| Copy { buffer, memory }),
-        80 => (routine(), [choice(), choice()], [rarely(), rarely()], mode)
-            .prop_map(|(routine, arguments, [keeps_first, has_id], mode)| {
-                Execute(Execution { routine, arguments, keeps_first, has_id, mode })
+        80 => (routine(), [choice(), choice()], [rarely(), rarely()], mode, ending(), flag())
+            .prop_map(|(routine, arguments, [keeps_first, has_id], mode, answer, answers_later)| {
+                Execute(Execution { routine, arguments, keeps_first, has_id, mode, answer, answers_later })
             }),
         8 => choice().prop_map(PoisonLaunch),
         16 => choice().prop_map(Reference),

@@ -223,6 +223,9 @@ impl LoadedExecutable for BrokenExecutable {
             PoisonLostInALaunch if aliases.is_empty() => stand_in = self.wrapping.stand_in_for(arguments[1]),
             _ => {}
         }
+        if defect.needs_the_cpu() && options.channels.len() <= 1 {
+            options.channels = vec![crate::broken_channels::wrap(&options.channels, defect)?];
+        }
         stand_in.iter().for_each(|stand_in| arguments[1] = stand_in);
         let launched = self.inner.execute(&[&arguments], &options);
         if launched.is_err() && defect == RefusedLaunchConsumes {

@@ -2,10 +2,12 @@
 
 macro_rules! defects {
     ($($defect:ident: $($case:ident $says:literal),+;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Defect {
             /// All the wrappers, doing no harm.
             Nothing,
+            /// Likewise, on the backend that has host transfers.
+            NothingOnTheCpu,
             $($defect,)*
         }
 
@@ -68,14 +70,45 @@ defects! {
     RefusedLaunchConsumes: d5_bad_argument_consumes_no_donation "should have stayed valid";
     ExecuteBlocks: r3_unready_buffer_may_be_executed_copied_and_downloaded "hung";
     ConstantFingerprint: x4_fingerprint_follows_program_and_options "distinct fingerprints";
+
+    // Between a launch and its channels.
+    ChannelsMatchedByPosition: s1_callbacks_are_matched_by_channel "the transfers";
+    MissingCallbackIsIgnored: s1_launch_without_a_needed_callback_is_rejected "should give InvalidArgument";
+    LeakedChannels: s1_callbacks_are_let_go_when_the_launch_is_done "the number of drops";
+    RepeatedSend: s2_transfers_run_once_per_op_in_token_order "the length of the transfers";
+    ReceiveLosesItsLastByte: s3_stream_reports_its_sizes_and_takes_chunks "wrong contents",
+        s3_c_api_stream_takes_chunks_from_another_thread "wrong contents",
+        l1_random_operations_match_the_model "wrong contents";
+    FailedReceiveGivesZeros: s4_chunk_that_does_not_fit_fails_the_launch "should give InvalidArgument",
+        s5_receive_that_fails_or_is_dropped_fails_the_launch "should give InvalidArgument",
+        l1_random_operations_match_the_model "lost poison";
+    SwallowedSendError: s5_send_error_fails_the_launch "though its send failed";
+    CallbacksUnderOneLock: s6_callback_may_use_the_client_with_one_worker "hung";
+    StreamIsReadAhead: s7_program_runs_no_further_than_its_stream_and_sink "the number of items taken";
 }
 
 impl Defect {
+    /// The example interpreter has no host transfers.
+    pub fn needs_the_cpu(self) -> bool {
+        let transfers = Self::ChannelsMatchedByPosition as u8..=Self::StreamIsReadAhead as u8;
+        self == Self::NothingOnTheCpu || transfers.contains(&(self as u8))
+    }
+
+    /// The same wrappers and backend without the defect.
+    pub fn control(self) -> Self {
+        if self.needs_the_cpu() { Self::NothingOnTheCpu } else { Self::Nothing }
+    }
+
     /// Whether it shows as something that never happens, which takes all of the suite's patience to find.
     pub fn is_found_by_waiting(self) -> bool {
         matches!(
             self,
-            Self::LaunchNeverEnds | Self::Leak | Self::LostOnDone | Self::DropDoesNotDelete | Self::ExecuteBlocks
+            Self::LaunchNeverEnds
+                | Self::Leak
+                | Self::LostOnDone
+                | Self::DropDoesNotDelete
+                | Self::ExecuteBlocks
+                | Self::CallbacksUnderOneLock
         )
     }
 }

@@ -1,6 +1,7 @@
 //! Proof that the suite bites: each planted defect is caught by a named case, which passes without it.
 
 mod broken_backend;
+mod broken_channels;
 mod broken_client;
 mod defect;
 #[path = "../../examples/interpreter/backend.rs"]
@@ -21,7 +22,8 @@ use self::broken_client::BrokenClient;
 use self::defect::{CATCHES, Defect};
 
 fn subject(defect: Defect) -> Subject {
-    let backend = move |options: &_| Ok(BrokenBackend::under_the_probe(interpreter::backend(options)?, defect));
+    let good = if defect.needs_the_cpu() { pjrt_cpu::backend } else { interpreter::backend };
+    let backend = move |options: &_| Ok(BrokenBackend::under_the_probe(good(options)?, defect));
     let subject = Subject::backend(format!("{defect:?}"), backend).with_runtime(move |backend, options| {
         let options = if defect == Defect::IgnoredMemoryLimit { &Default::default() } else { options };
         let inner = create_client(BrokenBackend::over_the_probe(backend, defect), options)?;
@@ -48,7 +50,7 @@ fn main() -> ExitCode {
     CATCHES
         .iter()
         .map(|(defect, ..)| *defect)
-        .chain([Defect::Nothing])
+        .chain([Defect::Nothing, Defect::NothingOnTheCpu])
         .for_each(|defect| subject(defect).serve_child());
     reporting::serve_child();
 
@@ -56,10 +58,10 @@ fn main() -> ExitCode {
         let check = move || expect(&subject(defect), case, Outcome::Failed, says).map(drop);
         Trial::test(format!("caught::{defect:?}::{case}"), check)
     });
-    let catching_cases: BTreeSet<_> = CATCHES.iter().map(|(_, case, _)| *case).collect();
-    let controls = catching_cases.into_iter().map(|case| {
-        let check = move || expect(&subject(Defect::Nothing), case, Outcome::Passed, "").map(drop);
-        Trial::test(format!("passes_without_a_defect::{case}"), check)
+    let catching_cases: BTreeSet<_> = CATCHES.iter().map(|&(defect, case, _)| (defect.control(), case)).collect();
+    let controls = catching_cases.into_iter().map(|(control, case)| {
+        let check = move || expect(&subject(control), case, Outcome::Passed, "").map(drop);
+        Trial::test(format!("passes_without_a_defect::{control:?}::{case}"), check)
     });
     libtest_mimic::run(&Arguments::from_args(), caught.chain(controls).chain(reporting::trials()).collect()).exit_code()
 }

@@ -47,12 +47,10 @@ fn suite() -> Vec<Case> {
     Subject::backend("interpreter", interpreter::backend).cases()
 }
 
-/// Group A belongs to the C ABI, and group S needs ops that a backend may lack.
 fn every_rule_has_a_case_and_every_case_a_rule() -> Result<(), Failed> {
     let cases = suite();
-    let is_shared = |id: &&str| !id.starts_with(['A', 'S']);
-    let tested: BTreeSet<_> = cases.iter().map(Case::rule).filter(is_shared).collect();
-    assert_eq!(tested, rules().map(|(id, _)| id).filter(is_shared).collect());
+    let tested: BTreeSet<_> = cases.iter().map(Case::rule).collect();
+    assert_eq!(tested, rules().map(|(id, _)| id).collect());
     assert_eq!(cases.iter().map(Case::name).collect::<BTreeSet<_>>().len(), cases.len(), "a name is repeated");
     Ok(())
 }

@@ -11,6 +11,7 @@ macro_rules! call {
 }
 
 mod arguments;
+mod callbacks;
 mod errors;
 mod lifetimes;
 mod other_groups;
@@ -18,6 +19,7 @@ mod session;
 mod table;
 
 pub fn cases() -> Vec<crate::Case> {
-    let modules = [table::cases, arguments::cases, errors::cases, lifetimes::cases, other_groups::cases];
+    let modules =
+        [table::cases, arguments::cases, errors::cases, lifetimes::cases, callbacks::cases, other_groups::cases];
     modules.into_iter().flat_map(|cases| cases()).collect()
 }
