@@ -32,8 +32,11 @@ impl Program<'_> {
 
     /// Stops an oversized program before all of it is in memory.
     pub fn count_op(&mut self) -> Result<()> {
-        self.op_count += 1;
-        if self.op_count > MAX_OPS { Err(limits::too_many_ops()) } else { Ok(()) }
+        self.check_room_for(1).map(|()| self.op_count += 1)
+    }
+
+    pub fn check_room_for(&self, ops: usize) -> Result<()> {
+        if ops > MAX_OPS - self.op_count { Err(limits::too_many_ops()) } else { Ok(()) }
     }
 }
 

@@ -59,6 +59,7 @@ fn programs_past_the_limits_are_refused() {
             (call_chain(201, 1), "limit of 200 levels"),
             (call_chain(100_000, 1), "limit of 200 levels"),
             (call_chain(100, 2), "limit of 5000000 ops"),
+            (with_ops("", &"call @f() : () -> ()\n".repeat(5_000_001)), "limit of 5000000 ops"),
             (attribute("[".repeat(1_000_000)), "limit of 200 levels"),
             (attribute("{a = ".repeat(1_000_000)), "limit of 200 levels"),
             (attribute("#stablehlo.dot<a = ".repeat(100_000)), "limit of 200 levels"),

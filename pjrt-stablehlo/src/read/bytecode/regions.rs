@@ -161,7 +161,9 @@ impl<'a> Decoder<'a, '_> {
         if has_parameters && self.tables.version >= since::USE_LISTS && bytes.byte()? != 0 {
             skip_use_lists(bytes, types.len())?;
         }
-        Ok((self.define(&types, bytes)?, bytes.check_count(op_count)?))
+        let op_count = bytes.check_count(op_count)?;
+        self.program.check_room_for(op_count)?;
+        Ok((self.define(&types, bytes)?, op_count))
     }
 
     fn parameter(&mut self, bytes: &mut Bytes) -> Result<TypeId> {

@@ -1,6 +1,7 @@
 //! The parser of MLIR text, in the pretty and the generic form: one pass of recursive descent.
 
 mod attributes;
+mod census;
 mod constants;
 mod convolution;
 mod cursor;
@@ -26,6 +27,7 @@ use cursor::Cursor;
 pub(super) fn parse<'a>(source: &'a [u8], source_name: Option<&str>) -> Located<Program<'a>> {
     let file = source_name.map(Arc::from);
     let parsed = as_text(source).and_then(|text| {
+        census::check(source)?;
         let mut parser = Parser::new(text, file.clone());
         parser.file().map(|()| parser.program)
     });
