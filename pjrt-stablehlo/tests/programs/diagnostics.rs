@@ -51,6 +51,17 @@ fn an_invalid_op_is_told_which_constraint_failed() {
              : (tensor<2x3xf32>, tensor<2x3xf32>, tensor<i32>) -> tensor<2x3xf32>",
             "chlo.ragged_dot: the group sizes must list integers",
         ),
+        (
+            "%y = stablehlo.sine %x {result_accuracy = #stablehlo.result_accuracy<atol = -1.0,
+             mode = #stablehlo.result_accuracy_mode<TOLERANCE>>} : tensor<2x3xf32>",
+            "cannot be negative",
+        ),
+        (
+            "%s = stablehlo.constant dense<[2, 3]> : tensor<2xi32>
+             %y = stablehlo.dynamic_broadcast_in_dim %x, %s, dims = [0, 1], known_expanding_dimensions = [2]
+             : (tensor<2x3xf32>, tensor<2xi32>) -> tensor<2x3xf32>",
+            "must be distinct ones of the operand, but are [2]",
+        ),
         ("call @absent() : () -> ()", "there is no function @absent"),
         ("call @main(%x, %i) : (tensor<2x3xf32>, tensor<i32>) -> ()", "@main is called recursively"),
         ("stablehlo.custom_call @f() {a = \"b} : () -> ()", "2:33: the string has no closing quote"),

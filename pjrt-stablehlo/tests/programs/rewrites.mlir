@@ -143,3 +143,26 @@ func.func @a_dimension_set_to_its_own_size() {
   check.expect_eq %0, %m : !m
   return
 }
+
+func.func @paddings_and_starts_that_are_not_constants() {
+  %m = stablehlo.constant dense<[[1, 2, 3], [4, 5, 6]]> : !m
+  %nine = stablehlo.constant dense<9> : tensor<i32>
+  %0 = stablehlo.constant dense<[1, -1]> : tensor<2xi8>
+  %1 = stablehlo.constant dense<[0, 1]> : tensor<2xi8>
+  %2 = stablehlo.constant dense<[[-1, 2]]> : tensor<1x2xi64>
+  %low, %some, %padding = stablehlo.optimization_barrier %0, %1, %2 : tensor<2xi8>, tensor<2xi8>, tensor<1x2xi64>
+  %padded = stablehlo.dynamic_pad %m, %nine, %low, %some, %some : (!m, tensor<i32>, tensor<2xi8>, tensor<2xi8>, tensor<2xi8>) -> tensor<3x5xi32>
+  check.expect_eq_const %padded, dense<[[9, 9, 9, 9, 9], [9, 2, 9, 3, 9], [9, 5, 9, 6, 9]]> : tensor<3x5xi32>
+  %limit = stablehlo.constant dense<[3, 5]> : tensor<2xi8>
+  %strides = stablehlo.constant dense<[1, 2]> : tensor<2xi8>
+  %part = stablehlo.real_dynamic_slice %padded, %some, %limit, %strides : (tensor<3x5xi32>, tensor<2xi8>, tensor<2xi8>, tensor<2xi8>) -> tensor<3x2xi32>
+  check.expect_eq_const %part, dense<[[9, 9], [2, 3], [5, 6]]> : tensor<3x2xi32>
+  %signal = stablehlo.reshape %m : (!m) -> tensor<2x3x1xi32>
+  %taps = stablehlo.constant dense<[[[1]], [[10]]]> : tensor<2x1x1xi32>
+  %filtered = "stablehlo.dynamic_conv"(%signal, %taps, %padding) {
+    dimension_numbers = #stablehlo.conv<[b, 0, f]x[0, i, o]->[b, 0, f]>, lhs_dilation = array<i64: 2>,
+    batch_group_count = 1 : i64, feature_group_count = 1 : i64
+  } : (tensor<2x3x1xi32>, tensor<2x1x1xi32>, tensor<1x2xi64>) -> tensor<2x5x1xi32>
+  check.expect_eq_const %filtered, dense<[[[20], [2], [30], [3], [0]], [[50], [5], [60], [6], [0]]]> : tensor<2x5x1xi32>
+  return
+}

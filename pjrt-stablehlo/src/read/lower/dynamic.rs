@@ -10,8 +10,8 @@ use crate::read::dense;
 use crate::verify::infer;
 
 impl Lowering<'_> {
-    /// The static op, if this is a dynamic one whose shape operands are known.
-    pub(super) fn made_static(&self, op: &mut Draft) -> Result<Option<OpKind>> {
+    /// The static op, if this is a dynamic one that can be done without.
+    pub(super) fn made_static(&mut self, op: &mut Draft) -> Result<Option<OpKind>> {
         let (data, shapes) = match op.name {
             "dynamic_iota" => (0, 1),
             "dynamic_reshape" | "dynamic_broadcast_in_dim" | "set_dimension_size" => (1, 1),
@@ -27,21 +27,23 @@ impl Lowering<'_> {
             op.operands.len()
         );
         let kind = self.static_kind(op, data)?;
-        if kind.is_some() {
-            op.operands.truncate(data);
+        match kind {
+            Some(OpKind::Reshape) => op.operands.truncate(1),
+            Some(_) => op.operands.truncate(data),
+            None => {}
         }
         Ok(kind)
     }
 
-    fn static_kind(&self, op: &Draft, first: usize) -> Result<Option<OpKind>> {
-        let fields = Fields(&op.attributes);
+    fn static_kind(&mut self, op: &mut Draft, first: usize) -> Result<Option<OpKind>> {
         match op.name {
-            "dynamic_conv" => return self.static_convolution(op),
+            "dynamic_conv" => return self.static_convolution(op).map(Some),
             "set_dimension_size" => return self.unchanged_size(op),
             _ => {}
         }
         let lists = (first..op.operands.len()).map(|index| self.known_list(op, index)).collect::<Result<Vec<_>>>()?;
         let lists: Option<Vec<Vec<i64>>> = lists.into_iter().collect();
+        let fields = Fields(&op.attributes);
         let sizes = |list: &Vec<i64>| all_non_negative("the shape operand", list.clone());
         Ok(Some(match (op.name, lists.as_deref()) {
             ("dynamic_gather", Some([slice_sizes])) => dimensions::gather(fields, sizes(slice_sizes)?)?,
@@ -52,14 +54,15 @@ impl Lowering<'_> {
                 OpKind::Slice { start: sizes(start)?, limit: sizes(limit)?, strides: sizes(strides)? }
             }
             ("dynamic_gather", _) => self.gather_sized_by_result(op)?,
-            ("dynamic_pad" | "real_dynamic_slice", _) => return Ok(None),
+            ("dynamic_pad", _) => self.pad_at_run_time(op)?,
+            ("real_dynamic_slice", _) => self.slice_at_run_time(op)?,
             // These operands can only repeat the result's type, so they need not be constants.
             (name, _) => {
                 self.check_shape_operand(op, first)?;
                 match name {
                     "dynamic_iota" => OpKind::Iota { dimension: fields.size("iota_dimension")? },
                     "dynamic_reshape" => OpKind::Reshape,
-                    _ => OpKind::BroadcastInDim { dimensions: fields.sizes("broadcast_dimensions")? },
+                    _ => self.hinted_broadcast(op)?,
                 }
             }
         }))
@@ -113,14 +116,25 @@ impl Lowering<'_> {
         Ok((size == Some(vec![*extent as i64]) && operand == self.result(op)?).then_some(OpKind::Reshape))
     }
 
-    fn static_convolution(&self, op: &Draft) -> Result<Option<OpKind>> {
+    fn hinted_broadcast(&self, op: &Draft) -> Result<OpKind> {
+        let (fields, rank) = (Fields(&op.attributes), self.operand(op, 0)?.rank());
+        let lists =
+            ["known_expanding_dimensions", "known_nonexpanding_dimensions"].map(|name| fields.sizes_or_empty(name));
+        let hinted = lists.into_iter().collect::<Result<Vec<_>>>()?.concat();
+        ensure!(
+            hinted.iter().enumerate().all(|(i, d)| *d < rank && !hinted[..i].contains(d)),
+            "the dimensions known to expand or not must be distinct ones of the operand, but are {hinted:?}"
+        );
+        Ok(OpKind::BroadcastInDim { dimensions: fields.sizes("broadcast_dimensions")? })
+    }
+
+    fn static_convolution(&mut self, op: &mut Draft) -> Result<OpKind> {
         let (table, known) = (self.operand(op, 2)?, self.known(op.operands[2]));
         let unpadded = Literal::splat(table.clone(), vec![0; table.element().host_bytes()])?;
         let kind = dimensions::convolution(Fields(&op.attributes), self.operand(op, 1)?, known.or(Some(&unpadded)))?;
-        if known.is_some() {
-            return Ok(Some(kind));
-        }
-        // The verifier will not see this as a convolution, and few of its constraints depend on the padding.
-        infer(&self.function.types, &kind, &op.operands[..2], &op.regions, &[]).map(|_| None)
+        let (None, OpKind::Convolution(convolution)) = (known, &kind) else { return Ok(kind) };
+        // The rewriting relies on these constraints, few of which depend on the padding.
+        infer(&self.function.types, &kind, &op.operands[..2], &op.regions, &[])?;
+        self.convolution_at_run_time(op, convolution.clone())
     }
 }

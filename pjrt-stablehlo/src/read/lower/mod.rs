@@ -8,6 +8,7 @@ mod fields;
 mod kinds;
 mod legacy;
 mod open_attributes;
+mod placement;
 mod ragged_dot;
 mod rng;
 mod scan;

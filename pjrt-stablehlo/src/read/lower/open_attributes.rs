@@ -26,8 +26,6 @@ pub(super) fn canonical(dialect: &str, op: &str, attributes: Attributes) -> Attr
         if !matches!(op, "send" | "recv") {
             forget_channel_type(&mut attributes);
         }
-        // The oldest `dynamic_conv` has this beside the operand that overrides it.
-        attributes.0.retain(|(name, _)| (op, name.as_str()) != ("dynamic_conv", "padding"));
         // Layouts come for both operands and results or for neither, even if one list is empty.
         let layouts = ["operand_layouts", "result_layouts"];
         if layouts.iter().all(|name| attributes.get(name).is_none_or(is_empty)) {
@@ -46,9 +44,6 @@ fn normalise(name: &str, value: &mut Attribute) {
         Attribute::Record { fields, .. } => {
             fields.0.sort_by(|a, b| a.0.cmp(&b.0));
             fields.0.iter_mut().for_each(|(_, field)| as_list(field));
-            if name == "dimension_numbers" {
-                fields.0.retain(|(_, field)| !is_empty(field));
-            }
         }
         _ if INTEGER_LISTS.contains(&name) => as_list(value),
         _ => {}
@@ -94,9 +89,6 @@ fn is_default(name: &str, value: &Attribute) -> bool {
         | "known_expanding_dimensions"
         | "known_nonexpanding_dimensions"
         | "source_target_pairs" => is_empty(value),
-        "window_strides" | "lhs_dilation" | "rhs_dilation" => all_are(value, &Attribute::Integer(1)),
-        "window_reversal" => all_are(value, &Attribute::Bool(false)),
-        "precision_config" => all_are(value, &Attribute::case("precision", "DEFAULT")),
         _ => false,
     }
 }
@@ -109,8 +101,4 @@ fn is_empty(value: &Attribute) -> bool {
         Attribute::Dense(literal) => literal.shape().element_count() == 0,
         _ => false,
     }
-}
-
-fn all_are(value: &Attribute, default: &Attribute) -> bool {
-    matches!(value, Attribute::Array(items) if items.iter().all(|item| item == default))
 }

@@ -161,6 +161,7 @@ impl<'a> Parser<'a> {
                 | ".scatter"
                 | ".channel_handle"
                 | ".output_operand_alias"
+                | ".result_accuracy"
                 | ".replica_group_mesh_axes"),
             ) => self.record_fields().map(|fields| Attribute::record(&record[1..], fields)),
             _ if self.at.peek() == b'<' => {
