@@ -1,4 +1,6 @@
-//! What the examples share: choosing a backend at run time.
+//! What the examples share: choosing a backend at run time, and a network to train.
+
+pub mod spirals;
 
 use std::sync::Arc;
 

@@ -2,19 +2,14 @@
 //!
 //! `cargo bench -p pjrt-cpu --bench runtime [-- PYTHON]`. Given a Python that has JAX, it also times XLA:CPU.
 
-use std::error::Error;
+mod timing;
+
 use std::hint::black_box;
-use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use pjrt_core::{AlignedVec, Client, ClientOptions, ElementType, ExecuteOptions, ExecutionMode, HostData, Shape};
+use timing::{Result, python_argument, seconds_from, time};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
-
-const ROUNDS: usize = 9;
-const ROUND_TIME: Duration = Duration::from_millis(60);
 const TRANSFER_BYTES: usize = 64 << 20;
 const MANY_LAUNCHES: u32 = 10_000_000;
 
@@ -31,30 +26,12 @@ const COUNT: &str = "func.func @main(%n: tensor<i32> {tf.aliasing_output = 0 : i
 }";
 
 fn main() -> Result {
-    let python = std::env::args().skip(1).find(|argument| !argument.starts_with("--"));
+    let python = python_argument();
     let client = pjrt_cpu::client(&ClientOptions::new())?;
     launches(&*client, python.as_deref())?;
     many_launches(&*client)?;
     transfers(&*client)?;
     zero_copy_uploads(&*client)
-}
-
-/// The median time of each call, over rounds in which they take turns.
-fn time<const N: usize>(mut calls: [&mut dyn FnMut() -> Result; N]) -> Result<[Duration; N]> {
-    let mut rounds = [const { Vec::new() }; N];
-    for _ in 0..ROUNDS {
-        for (call, times) in calls.iter_mut().zip(&mut rounds) {
-            let (start, mut count) = (Instant::now(), 0);
-            while start.elapsed() < ROUND_TIME {
-                // Batches grow, so that reading the clock adds nothing to a short call.
-                let batch = count / 8 + 1;
-                (0..batch).try_for_each(|_| call())?;
-                count += batch;
-            }
-            times.push(start.elapsed() / count);
-        }
-    }
-    Ok(rounds.map(|mut times| *times.select_nth_unstable(ROUNDS / 2).1))
 }
 
 fn launches(client: &dyn Client, python: Option<&str>) -> Result {
@@ -70,25 +47,13 @@ fn launches(client: &dyn Client, python: Option<&str>) -> Result {
     println!("tiny launch, awaited             {awaited:.2?}");
     println!("  with its result downloaded     {downloaded:.2?}");
     println!("  forced onto a worker thread    {handed_over:.2?}");
-    match python.map(xla_launch).transpose()? {
+    match python.map(|python| seconds_from(python, "xla_launch.py")).transpose()?.map(|times| times[0]) {
         Some(xla) => {
             println!("  XLA:CPU, through JAX           {xla:.2?}: ours is {:.3} of it", awaited.div_duration_f64(xla))
         }
         None => println!("  XLA:CPU, through JAX           skipped: no Python was given"),
     }
     Ok(())
-}
-
-fn xla_launch(python: &str) -> Result<Duration> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    // Cargo runs a benchmark in its crate's folder, but a relative path is meant from the repository's root.
-    let program = if python.contains('/') { root.join(python) } else { python.into() };
-    let output = Command::new(program).arg(root.join("benchmarks/xla_launch.py")).output();
-    let output = output.map_err(|error| format!("cannot start {python}: {error}"))?;
-    if !output.status.success() {
-        return Err(format!("timing XLA failed: {}", String::from_utf8_lossy(&output.stderr)).into());
-    }
-    Ok(Duration::from_secs_f64(String::from_utf8(output.stdout)?.trim().parse()?))
 }
 
 /// Each launch donates one buffer and allocates another.

@@ -24,6 +24,16 @@ const EDITS: &[(&str, &str, &str)] = &[
         slot.busy_until.take_if(|_| crate::is_planted("staging_reused_too_soon"));
         lock(&self.0[slot.class]).push_back(slot);"#,
     ),
+    (
+        "effect.rs",
+        "compute.follow(",
+        r#"(if crate::is_planted("receive_not_awaited") { stream } else { compute }).follow("#,
+    ),
+    (
+        "lane.rs",
+        "other.mark()?",
+        r#"(if crate::is_planted("send_too_soon") { self.stream.on(other.bound) } else { other }).mark()?"#,
+    ),
     ("replay.rs", "*known == addresses", r#"crate::is_planted("graph_with_stale_addresses") || *known == addresses"#),
     (
         "lane.rs",

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use libtest_mimic::{Completion, Failed, Trial};
-use pjrt_core::{Client, ClientOptions, CompileOptions, ErrorCode, Result};
+use pjrt_core::{
+    Channel, Client, ClientOptions, CompileOptions, CopyToDeviceStream, ErrorCode, ExecuteOptions, HostChannels, Result,
+};
 use pjrt_simd::Isa;
 use pjrt_stablehlo::ir::{Literal, Module};
 use pjrt_stablehlo::{evaluate, selfcheck};
@@ -54,6 +56,20 @@ impl Subject {
 }
 
 impl Runner {
+    /// Runs a program whose host takes anything and gives zeros, on channel 1 and the feeds.
+    pub fn run_with_a_host(&self, module: &Module, arguments: &[Literal]) -> Result<()> {
+        let Some(client) = &self.0 else { return self.run(module, arguments).map(drop) };
+        let serve = |channels: HostChannels, channel: Channel| {
+            let zeros = |mut stream: CopyToDeviceStream| stream.add_chunk(&vec![0; stream.total_bytes()]);
+            channels.on_send(channel, |_| Ok(())).on_recv(channel, zeros)
+        };
+        let channels = [Channel::Id(1), Channel::Feed].into_iter().fold(HostChannels::new(), serve);
+        let zeros = |argument: &Literal| client.zeros(argument.shape(), &client.default_memory());
+        let buffers = arguments.iter().map(zeros).collect::<Result<Vec<_>>>()?;
+        let (buffers, options) = (Vec::from_iter(buffers.iter().map(|buffer| &**buffer)), ExecuteOptions::default());
+        client.compile_mlir(module.to_string())?.execute(&[&buffers], &options.with_channels(channels))?[0].done.wait()
+    }
+
     pub fn run(&self, module: &Module, arguments: &[Literal]) -> Result<Vec<Literal>> {
         match &self.0 {
             Some(client) => selfcheck::run(&**client, &CompileOptions::default(), module, arguments),

@@ -8,7 +8,7 @@ use std::path::Path;
 use libtest_mimic::{Completion, Failed};
 use pjrt_core::{ElementKind, ElementType, ErrorCode, Result};
 use pjrt_stablehlo::builder::{Builder, Tensor};
-use pjrt_stablehlo::ir::{BinaryOp, Check, CustomCall, Literal, Module, UnaryOp};
+use pjrt_stablehlo::ir::{BinaryOp, Check, CustomCall, Literal, Module, Op, UnaryOp};
 use pjrt_stablehlo::{evaluate, read, selfcheck};
 
 use crate::subject::Runner;
@@ -102,6 +102,10 @@ fn run_together(runner: &Runner, examples: &[(ElementType, Module)]) -> Result<(
         all.extend(arguments);
     }
     let module = builder.finish(&results)?;
+    let is_transfer = |op: &Op| ["send", "recv", "feed"].iter().any(|name| op.kind.name().ends_with(name));
+    if examples[0].1.functions[0].body.ops.iter().any(is_transfer) {
+        return runner.run_with_a_host(&module, &all);
+    }
     let actual = runner.run(&module, &all)?;
     // Ops that the evaluator lacks, or that are random, need only run.
     if module.to_string().contains(CustomCall::FRESH_SEED) {

@@ -1,6 +1,7 @@
 """Python callbacks, which reach the plugin as `send` and `recv`."""
 
 import gc
+import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -151,7 +152,7 @@ def test_a_callback_may_run_jax_with_one_worker(new_process):
                 if n == 0:
                     return jnp.ones((), int)
                 with jax.default_device(ours):
-                    inner = jax.jit(factorial)(jax.device_put(n - 1, ours))
+                    inner = jax.jit(lambda n: factorial(n))(jax.device_put(n - 1, ours))
                 assert inner.device == ours
                 return n * int(inner)
 
@@ -196,7 +197,9 @@ def raises(x):
 @pytest.mark.parametrize(
     "callback, says", [(raises, "the host says no"), (lambda x: np.ones(7, np.float32), "Incorrect output shape")]
 )
-def test_a_failed_callback_fails_its_launch_alone(device, callback, says, ordered):
+def test_a_failed_callback_fails_its_launch_alone(device, caplog, callback, says, ordered):
+    # A captured log record would keep the traceback, and the arrays in its frames.
+    caplog.set_level(logging.CRITICAL, "jax._src.callback")
     x = jnp.ones(1000).block_until_ready()
 
     def run(callback):

@@ -23,6 +23,7 @@ mod import;
 mod linear;
 mod movement;
 mod reduction;
+mod transfers;
 mod values;
 
 use std::cell::RefCell;

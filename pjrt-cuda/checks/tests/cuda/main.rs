@@ -5,6 +5,7 @@
 mod cache;
 mod failures;
 mod graphs;
+mod host;
 mod kernels;
 mod kit;
 mod loading;
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
         cache::tests,
         failures::tests,
         graphs::tests,
+        host::tests,
         kernels::tests,
         loading::tests,
         numerics::tests,

@@ -9,6 +9,8 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("dropped_stream_wait", "streams::dependent_work_is_enqueued_before_any_of_it_runs", "is not ordered after"),
     ("early_free", "streams::memory_is_freed_only_after_its_last_use", "seen to end"),
     ("staging_reused_too_soon", "streams::uploads_in_flight_keep_their_staging", "changed pinned memory"),
+    ("receive_not_awaited", "host::graphs_replay_on_both_sides_of_a_transfer", "is not ordered after"),
+    ("send_too_soon", "host::graphs_replay_on_both_sides_of_a_transfer", "is not ordered after"),
     ("graph_with_stale_addresses", "graphs::graphs_follow_changing_addresses", WRONG),
     ("failure_not_drained", "failures::a_launch_that_fails_half_way_outwaits_its_kernels", "seen to end"),
     ("no_barrier_before_parts", "kernels::rows_kept_in_registers", WRONG),
