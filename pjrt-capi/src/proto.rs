@@ -1,8 +1,8 @@
-//! The fields that we use of XLA's `CompileOptionsProto` and `DeviceAssignmentProto`. Others are skipped.
+//! The fields that we use of XLA's `CompileOptionsProto`, `DeviceAssignmentProto` and `OpSharding`. Others are skipped.
 
 use std::collections::BTreeMap;
 
-use pjrt_core::{CompileOptions, DeviceAssignment, Error, Result};
+use pjrt_core::{CompileOptions, DeviceAssignment, Error, Result, Sharding};
 use prost::Message;
 
 use crate::convert::natural;
@@ -27,8 +27,6 @@ struct BuildOptions {
     num_replicas: i64,
     #[prost(int64, tag = "5")]
     num_partitions: i64,
-    #[prost(bool, tag = "6")]
-    use_spmd_partitioning: bool,
     #[prost(message, optional, tag = "9")]
     device_assignment: Option<Assignment>,
 }
@@ -62,6 +60,21 @@ struct Replicas {
     #[prost(int64, repeated, tag = "1")]
     replica_device_ids: Vec<i64>,
 }
+
+#[derive(Message)]
+struct OpSharding {
+    #[prost(int32, tag = "1")]
+    kind: i32,
+    #[prost(int64, repeated, tag = "3")]
+    tile_assignment_dimensions: Vec<i64>,
+    #[prost(int64, repeated, tag = "4")]
+    tile_assignment_devices: Vec<i64>,
+    #[prost(bool, tag = "6")]
+    replicate_on_last_tile_dim: bool,
+}
+
+/// The kind of an `OpSharding` with tiles. The default is one whole array on every device.
+const TILED: i32 = 3;
 
 impl Assignment {
     fn new(assignment: &DeviceAssignment) -> Self {
@@ -118,6 +131,22 @@ pub fn decode_assignment(bytes: &[u8]) -> Result<DeviceAssignment> {
     decode::<Assignment>(bytes, "device assignment")?.check()
 }
 
+/// `None` is an array that every partition has whole.
+pub fn encode_sharding(sharding: Option<&Sharding>) -> Vec<u8> {
+    let Some(sharding) = sharding.filter(|sharding| sharding.tiles().iter().any(|&along| along > 1)) else {
+        return OpSharding::default().encode_to_vec();
+    };
+    let copies = sharding.partitions().len() / sharding.tiles().iter().product::<usize>();
+    let dimensions = sharding.tiles().iter().chain((copies > 1).then_some(&copies));
+    let tiled = OpSharding {
+        kind: TILED,
+        tile_assignment_dimensions: dimensions.map(|&along| along as i64).collect(),
+        tile_assignment_devices: sharding.partitions().iter().map(|&partition| partition as i64).collect(),
+        replicate_on_last_tile_dim: copies > 1,
+    };
+    tiled.encode_to_vec()
+}
+
 /// A count that is not set is written as 0.
 pub fn encode_options(options: &CompileOptions) -> Vec<u8> {
     let count = |count: Option<usize>| match count {
@@ -130,7 +159,6 @@ pub fn encode_options(options: &CompileOptions) -> Vec<u8> {
         device_ordinal: -1,
         num_replicas: count(options.replicas),
         num_partitions: count(options.partitions),
-        use_spmd_partitioning: false,
         device_assignment: options.device_assignment.as_ref().map(Assignment::new),
     };
     let setting =
@@ -150,13 +178,6 @@ pub fn decode_options(bytes: &[u8]) -> Result<CompileOptions> {
         return Err(Error::unimplemented("`parameter_is_tupled_arguments` is not supported"));
     }
     let build = given.executable_build_options.unwrap_or_default();
-    // Such a program has the shapes of whole arrays, so running it as it is on each device would be wrong.
-    if build.use_spmd_partitioning && build.num_partitions > 1 {
-        return Err(Error::unimplemented(format!(
-            "partitioning a program over {} devices is not supported; put its arrays on one device",
-            build.num_partitions
-        )));
-    }
     let count = |count: i64, what| natural(count, what).map(|count| Some(count).filter(|&count| count > 0));
     let mut options = CompileOptions::default();
     options.replicas = count(build.num_replicas, "num_replicas")?;

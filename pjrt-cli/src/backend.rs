@@ -36,9 +36,9 @@ fn unavailable(error: Error) -> Error {
     }
 }
 
-/// Some cases need two devices, so that is the default for them.
-fn with_cpu_devices(options: &ClientOptions) -> Result<ClientOptions> {
-    Ok(options.clone().with("cpu_devices", options.get("cpu_devices")?.unwrap_or(2_usize)))
+/// Makes `count` the default number of CPU devices.
+fn with_cpu_devices(options: &ClientOptions, count: usize) -> Result<ClientOptions> {
+    Ok(options.clone().with("cpu_devices", options.get("cpu_devices")?.unwrap_or(count)))
 }
 
 fn load_plugin(library: &Path) -> Result<Plugin> {
@@ -68,11 +68,20 @@ impl BackendOptions {
         }
     }
 
+    /// A new client with so many devices, if the choice is the CPU backend and no setting says how many it has.
+    pub fn open_with_devices(&self, count: usize) -> Option<Result<Arc<dyn Client>>> {
+        let is_cpu = self.plugin.is_none() && matches!(self.backend, None | Some(Backend::Cpu));
+        is_cpu.then(|| pjrt_cpu::client(&with_cpu_devices(&ClientOptions::new(), count)?))
+    }
+
     /// The choice as the conformance suite's subject.
     pub fn subject(&self) -> Result<Subject> {
         Ok(match (self.plugin()?, self.backend.unwrap_or(Backend::Cpu)) {
             (Some(plugin), _) => Subject::plugin("plugin", plugin, ClientOptions::new()),
-            (None, Backend::Cpu) => Subject::backend("cpu", |options| pjrt_cpu::backend(&with_cpu_devices(options)?)),
+            // Some cases need two devices.
+            (None, Backend::Cpu) => {
+                Subject::backend("cpu", |options| pjrt_cpu::backend(&with_cpu_devices(options, 2)?))
+            }
             (None, Backend::Cuda) => pjrt_cuda::conformance_subject(),
         })
     }

@@ -13,26 +13,37 @@ pub mod plan;
 mod signature;
 mod target;
 
-use pjrt_core::{Error, Program, Result};
+use pjrt_core::{CompileOptions, Error, Program, Result};
+use pjrt_stablehlo::collective::Grid;
 use pjrt_stablehlo::ir::Module;
+use pjrt_stablehlo::shard::{Partitioned, partition};
 use plan::{Place, Plan};
 use signature::Signature;
 pub use target::Target;
 
 /// Reads, verifies and compiles a program.
-pub fn compile_program(program: Program<'_>, target: &Target) -> Result<Plan> {
+pub fn compile_program(program: Program<'_>, options: &CompileOptions, target: &Target) -> Result<Plan> {
     if program.format != Program::MLIR {
         let (format, known) = (program.format, Program::MLIR);
         return Err(Error::invalid_argument(format!("unknown program format `{format}`: expected `{known}`")));
     }
-    compile(&pjrt_stablehlo::read(program.code, program.source_name)?, target)
+    compile(&pjrt_stablehlo::read(program.code, program.source_name)?, options, target)
 }
 
 /// Compiles a module that has been verified.
-pub fn compile(module: &Module, target: &Target) -> Result<Plan> {
+pub fn compile(module: &Module, options: &CompileOptions, target: &Target) -> Result<Plan> {
+    let grid = signature::grid(module, options)?;
+    let Some(Partitioned { module, parameters, results }) = partition(module, grid)? else {
+        return compile_for_each(module, grid, target);
+    };
+    Ok(Plan { shardings: [parameters, results], ..compile_for_each(&module, grid, target)? })
+}
+
+/// Compiles what each device runs.
+fn compile_for_each(module: &Module, grid: Grid, target: &Target) -> Result<Plan> {
     let entry = module.entry().ok_or_else(|| Error::invalid_argument("the program has no function `@main`"))?;
     let signature = Signature::of(module, entry)?;
-    let program = lower::lower(module, entry, (signature.replicas, signature.partitions) == (1, 1), target)?;
+    let program = lower::lower(module, entry, grid, target)?;
 
     let mut emitter = emit::Emitter::new(&program, target);
     let results = signature.results.iter().enumerate();
@@ -58,6 +69,7 @@ pub fn compile(module: &Module, target: &Target) -> Result<Plan> {
         aliases,
         replicas,
         partitions,
+        shardings: Default::default(),
         constants,
         arena_bytes,
         buffers,

@@ -1,6 +1,7 @@
 //! What the entry function and its attributes say of a launch.
 
-use pjrt_core::{Error, Result, Shape};
+use pjrt_core::{CompileOptions, DeviceAssignment, Error, Result, Shape};
+use pjrt_stablehlo::collective::Grid;
 use pjrt_stablehlo::ir::{Attribute, Attributes, Function, Module, ValueId};
 use rustc_hash::FxHashMap;
 
@@ -33,6 +34,18 @@ impl Signature {
             partitions: count(module, "mhlo.num_partitions")?,
         })
     }
+}
+
+/// The devices of a launch. Core refuses options that contradict the program or each other.
+pub fn grid(module: &Module, options: &CompileOptions) -> Result<Grid> {
+    let agreed = |name, asked: Option<usize>, assigned: fn(&DeviceAssignment) -> usize| {
+        let asked = asked.or(options.device_assignment.as_ref().map(assigned));
+        count(module, name).map(|declared| asked.filter(|_| declared == 1).unwrap_or(declared))
+    };
+    Ok(Grid {
+        replicas: agreed("mhlo.num_replicas", options.replicas, DeviceAssignment::replicas)?,
+        partitions: agreed("mhlo.num_partitions", options.partitions, DeviceAssignment::partitions)?,
+    })
 }
 
 fn leaves<'m>(entry: &'m Function, values: &[ValueId], attributes: &'m [Attributes]) -> Vec<Leaf<'m>> {

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use crate::{Alias, Buffer, Device, DeviceAssignment, Error, Event, HostChannels, MemoryKind, Profile, Result, Shape};
+use crate::{
+    Alias, Buffer, Device, DeviceAssignment, Error, Event, HostChannels, MemoryKind, Profile, Result, Shape, Sharding,
+};
 
 /// A compiled program, loaded on its devices. Any number of threads may launch it at once.
 ///
@@ -39,6 +41,16 @@ pub trait LoadedExecutable: Send + Sync {
     /// The shapes of one device's parameters.
     fn parameter_shapes(&self) -> Result<&[Shape]> {
         Err(Error::unimplemented("this executable does not report its parameters"))
+    }
+
+    /// For a program with shardings, which tile of a whole array each partition takes for each parameter. Otherwise none.
+    fn parameter_shardings(&self) -> &[Sharding] {
+        &[]
+    }
+
+    /// For a program with shardings, which tile of a whole array each partition gives for each result. Otherwise none.
+    fn result_shardings(&self) -> &[Sharding] {
+        &[]
     }
 
     /// The parameters that are donated, each with the result that takes its memory.
@@ -114,7 +126,7 @@ pub enum ExecutionMode {
 #[non_exhaustive]
 pub struct ExecuteOptions {
     /// Runs on this device alone, with one argument list: any device if the executable is portable, or else one of its
-    /// own. Without it a portable executable runs where its first argument is.
+    /// own, unless it has collectives. Without it a portable executable runs where its first argument is.
     pub device: Option<Device>,
     /// Indices of aliased arguments that are to stay valid. The launch works on a copy of each.
     pub non_donatable: Vec<usize>,

@@ -66,6 +66,7 @@ mod platform;
 mod program;
 mod runtime;
 mod shape;
+mod sharding;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -91,5 +92,6 @@ pub use options::ClientOptions;
 pub use platform::{Attribute, Device, DeviceDescription, MemoryDescription, MemoryKind, MemorySpace, Platform};
 pub use program::{Alias, CompileOptions, DeviceAssignment, Program};
 pub use shape::Shape;
+pub use sharding::Sharding;
 pub use trace::{KernelDescription, KernelProfile, Profile};
 pub use typed::Download;

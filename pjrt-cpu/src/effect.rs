@@ -1,6 +1,7 @@
 //! Steps that call out to core.
 
-use pjrt_compiler::plan::{self, EffectKind};
+use pjrt_compiler::plan::{self, Collective, EffectKind, Pattern};
+use pjrt_core::backend::{Exchange, Launch};
 use pjrt_core::{DevicePtr, Result};
 use smallvec::SmallVec;
 
@@ -42,7 +43,28 @@ impl Effect {
                     Ok(())
                 }
                 EffectKind::Call { site, .. } => launch.call(site, &inputs, &outputs, None),
+                EffectKind::Collective(step) => exchange(step, launch, inputs.first(), outputs.first()),
             }
         }
+    }
+}
+
+/// # Safety
+/// The addresses are those of the step's input and output.
+unsafe fn exchange(
+    step: &Collective,
+    launch: &Launch,
+    input: Option<&DevicePtr>,
+    output: Option<&DevicePtr>,
+) -> Result<()> {
+    let (communicator, rank) = launch.communicator()?;
+    let [input, output] = [input, output].map(|address| address.copied().unwrap_or(DevicePtr::EMPTY));
+    let [sends, receives] = step.messages(rank, input, output);
+    let mut exchange = Exchange::new(step.name, step.channel, &sends, &receives);
+    exchange.is_buffered = step.pattern == Pattern::Send;
+    // SAFETY: the messages lie within the two buffers, which only this device's steps use.
+    unsafe {
+        output.as_ptr().write_bytes(0, if receives.is_empty() { step.output_bytes() } else { 0 });
+        communicator.exchange(rank, &exchange)
     }
 }

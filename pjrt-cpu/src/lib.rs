@@ -62,8 +62,8 @@ struct Compiler {
 }
 
 impl HostCompiler for Compiler {
-    fn compile(&self, program: Program<'_>, _options: &CompileOptions) -> Result<Box<dyn HostProgram>> {
-        let plan = pjrt_compiler::compile_program(program, &self.settings.target)?;
+    fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn HostProgram>> {
+        let plan = pjrt_compiler::compile_program(program, options, &self.settings.target)?;
         Ok(Box::new(program::CpuProgram::new(plan, &self.settings, self.pool.clone())?))
     }
 }

@@ -157,8 +157,8 @@ unsafe impl Backend for Cuda {
         }
     }
 
-    fn compile(&self, program: Program<'_>, _options: &CompileOptions) -> Result<Box<dyn CompiledProgram>> {
-        Ok(Box::new(Executable::compile(self.machine.clone(), program)?))
+    fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn CompiledProgram>> {
+        Ok(Box::new(Executable::compile(self.machine.clone(), program, options)?))
     }
 
     fn record_stream(&self, device: usize, stream: Stream) -> Result<Event> {

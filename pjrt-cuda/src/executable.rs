@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pjrt_compiler::plan::Plan;
 use pjrt_core::backend::{CompiledProgram, Launch, ProgramInfo};
-use pjrt_core::{DevicePtr, Event, Program, Result};
+use pjrt_core::{CompileOptions, DevicePtr, Event, Program, Result};
 
 use crate::backend::Machine;
 use crate::driver::{Allocation, Module, Space, StreamRef};
@@ -44,9 +44,9 @@ impl Loaded {
 }
 
 impl Executable {
-    pub fn compile(machine: Arc<Machine>, program: Program<'_>) -> Result<Self> {
+    pub fn compile(machine: Arc<Machine>, program: Program<'_>, options: &CompileOptions) -> Result<Self> {
         let settings = &machine.settings;
-        let plan = pjrt_compiler::compile_program(program, &settings.target)?;
+        let plan = pjrt_compiler::compile_program(program, options, &settings.target)?;
         let rendered = render(&plan, settings)?;
         let mut cubins = BTreeMap::new();
         for architecture in machine.gpus.iter().map(|gpu| gpu.description.architecture()) {

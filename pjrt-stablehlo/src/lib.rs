@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 pub mod builder;
+#[doc(hidden)]
+pub mod collective;
 mod evaluate;
 mod fault;
 pub mod ir;
@@ -10,6 +12,8 @@ mod limits;
 mod print;
 mod read;
 pub mod selfcheck;
+#[doc(hidden)]
+pub mod shard;
 mod verify;
 
 pub use evaluate::evaluate;

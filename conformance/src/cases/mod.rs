@@ -10,6 +10,7 @@ macro_rules! cases {
 }
 
 mod c_api;
+mod collectives;
 mod copies;
 mod donation;
 mod donation_order;
@@ -52,6 +53,7 @@ pub fn all() -> Vec<Case> {
         transfer_manager::cases,
         execute::cases,
         multi_device::cases,
+        collectives::cases,
         transfers::cases,
         transfer_failures::cases,
         transfer_streams::cases,

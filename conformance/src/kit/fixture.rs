@@ -4,8 +4,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use pjrt_core::{
-    Buffer, Client, Device, DevicePtr, Error, ErrorCode, ExecuteOptions, ExternalReference, HostData, LoadedExecutable,
-    MemoryKind, MemorySpace, MemoryStats, Outputs, Result, Shape, TransferManager, View,
+    Buffer, Client, CompileOptions, Device, DeviceAssignment, DevicePtr, Error, ErrorCode, ExecuteOptions,
+    ExternalReference, HostData, LoadedExecutable, MemoryKind, MemorySpace, MemoryStats, Outputs, Program, Result,
+    Shape, TransferManager, View,
 };
 
 use super::{LEN, eventually, holds, holds_on_host, ready, values, vector};
@@ -41,6 +42,17 @@ impl Fixture {
 
     pub fn two_devices(&self) -> Verdict<[Device; 2]> {
         self.devices().first_chunk().cloned().ok_or_else(|| Stop::skipped("needs two devices, but the client has one"))
+    }
+
+    /// Compiles a program with collectives for two replicas, or skips the case if the backend has none.
+    pub fn compile_for_two(&self, program: &str) -> Verdict<Box<dyn LoadedExecutable>> {
+        let assignment = DeviceAssignment::new(2, 1, self.two_devices()?.map(|device| device.id()))?;
+        match self.compile(Program::mlir(program), &CompileOptions::assigned(assignment)) {
+            Err(error) if error.code() == ErrorCode::Unimplemented => {
+                Err(Stop::skipped(format!("needs collectives: {error}")))
+            }
+            compiled => Ok(compiled?),
+        }
     }
 
     pub fn pinned_memory(&self) -> Result<MemorySpace> {

@@ -82,6 +82,33 @@ pub fn expected_of_add_total(a: &[i32], b: &[i32]) -> Vec<i32> {
     super::sum(&sum, &[sum.iter().copied().fold(0, i32::wrapping_add); LEN])
 }
 
+/// The right-hand side of an op that sums `a` over two replicas.
+const SUM_OF_BOTH: &str = r#""stablehlo.all_reduce"(%a0) ({
+    ^bb0(%x: tensor<i32>, %y: tensor<i32>):
+      %z = stablehlo.add %x, %y : tensor<i32>
+      stablehlo.return %z : tensor<i32>
+    }) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : (VECTOR) -> VECTOR"#;
+
+/// The sum of `a` over two replicas, written over `a`.
+pub fn all_reduce_in_place() -> String {
+    module("all_reduce_in_place", &[INTO_FIRST], &format!("%sum = {SUM_OF_BOTH}"), &["%sum"])
+}
+
+/// A faulty program, whose first replica leaves out the collective.
+pub fn all_reduce_on_one_replica() -> String {
+    let body = format!(
+        "%id = stablehlo.replica_id : tensor<ui32>
+    %is_second = stablehlo.convert %id : (tensor<ui32>) -> tensor<i1>
+    %out = \"stablehlo.if\"(%is_second) ({{
+      %sum = {SUM_OF_BOTH}
+      stablehlo.return %sum : VECTOR
+    }}, {{
+      stablehlo.return %a0 : VECTOR
+    }}) : (tensor<i1>) -> VECTOR"
+    );
+    module("all_reduce_on_one_replica", &[KEPT], &body, &["%out"])
+}
+
 /// Takes nothing, and returns a token.
 pub fn new_token() -> String {
     let body = format!("%token = stablehlo.create_token : {TOKEN}\n    return %token : {TOKEN}");

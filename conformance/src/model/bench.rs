@@ -8,15 +8,17 @@ use pjrt_core::{ClientOptions, CompileOptions, ErrorCode, LoadedExecutable, Prog
 use super::Fault;
 use super::machine::Machine;
 use super::scenario::{Routine, Scenario, Setup};
-use crate::kit::{Fixture, eventually};
+use crate::kit::{Fixture, eventually, programs};
 use crate::probe::{Call, Failure};
-use crate::{Context, Verdict};
+use crate::{Context, Stop, Verdict};
 
 #[derive(Clone)]
 pub struct Bench {
     pub client: Fixture,
     /// Portable, in the order of [`Routine::ALL`]. A subject without host transfers lacks one, and group S says so.
     pub executables: Vec<Option<Arc<dyn LoadedExecutable>>>,
+    /// An `all_reduce` on the first two devices, if the subject can run one.
+    pub collective: Option<Arc<dyn LoadedExecutable>>,
 }
 
 impl Bench {
@@ -31,7 +33,11 @@ impl Bench {
             (_, compiled) => Ok(Some(compiled?.into())),
         };
         let executables = Routine::ALL.iter().map(load).collect::<Verdict<_>>()?;
-        Ok(Self { client, executables })
+        let collective = match client.compile_for_two(&programs::all_reduce_in_place()) {
+            Err(Stop::Skipped(_)) => None,
+            compiled => Some(compiled?.into()),
+        };
+        Ok(Self { client, executables, collective })
     }
 
     fn check_nothing_is_live(&self) -> Verdict {

@@ -44,6 +44,7 @@ pub struct Machine<'a> {
     held: Option<Held>,
     client: Option<Fixture>,
     executables: Vec<Option<Arc<dyn LoadedExecutable>>>,
+    collective: Option<Arc<dyn LoadedExecutable>>,
     memories: Vec<MemorySpace>,
     probe: Option<Probe>,
     owner: &'a Fixture,
@@ -61,13 +62,14 @@ fn index<T>(items: &[T], choice: Choice) -> Option<usize> {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(Bench { client, executables }: Bench, owner: &'a Fixture, has_faults: bool) -> Self {
+    pub fn new(Bench { client, executables, collective }: Bench, owner: &'a Fixture, has_faults: bool) -> Self {
         Self {
             held: None,
             memories: client.memories(),
             probe: client.probe().ok(),
             client: Some(client),
             executables,
+            collective,
             owner,
             has_faults,
             step: 0,
@@ -110,6 +112,9 @@ impl<'a> Machine<'a> {
             Operation::EndGate(choice) => return index(&self.gates, choice).map(|at| self.end_gate(at)),
             Operation::Copy { buffer, memory } => return self.pick(buffer).map(|at| self.copy(at, memory)),
             Operation::Execute(execution) => return self.execute(execution),
+            Operation::AllReduce { arguments, keeps_arguments, has_id } => {
+                return self.all_reduce(arguments, keeps_arguments, has_id);
+            }
             Operation::PoisonLaunch(choice) => return self.poison_launch(choice),
             Operation::Reference(choice) => return self.pick(choice).map(|at| self.reference(at)),
             Operation::Download(choice) => return self.pick(choice).map(|at| self.download(at)),
@@ -123,6 +128,7 @@ impl<'a> Machine<'a> {
             }
             Operation::DropBuffer(choice) => drop(self.slots.remove(index(&self.slots, choice)?)),
             Operation::DropExecutable(routine) => drop(self.executables[routine as usize].take()?),
+            Operation::DropCollective => drop(self.collective.take()?),
             Operation::DropClient => drop(self.client.take()?),
             Operation::Hold(hold) => self.held = Some(self.probe.as_ref().filter(|_| self.held.is_none())?.hold(hold)),
             Operation::ReleaseOne(choice, reported) => self.answer_if_held()?.release_one(choice.into(), reported),
@@ -337,6 +343,35 @@ impl<'a> Machine<'a> {
                 self.push(buffer, Value { contents, ..value.clone() });
             }
             self.awaited.push(Awaited { value, kind: AwaitedKind::Event(outputs.done) });
+        }))
+    }
+
+    /// Whatever holds back or fails either device does so to both.
+    fn all_reduce(&mut self, choices: [Choice; 2], keeps_arguments: bool, has_id: bool) -> Applied {
+        let executable = self.collective.clone()?;
+        let devices = executable.devices();
+        let pick = |i: usize| self.pick_where(choices[i], |at| self.slots[at].buffer.device() == devices[i]);
+        let picked = [pick(0)?, pick(1)?];
+        let mut options = ExecuteOptions::default().with_non_donatable(if keeps_arguments { &[0][..] } else { &[] });
+        options.launch_id = has_id.then_some(self.step as u64);
+
+        let [left, right] = picked.map(|at| &self.slots[at]);
+        let launched = executable.execute(&[&[&*left.buffer], &[&*right.buffer]], &options);
+        if [left, right].iter().zip(devices).any(|(slot, own)| slot.is_deleted || slot.buffer.device() != *own) {
+            return Some(self.refused(launched, "a launch on two devices with a deleted or misplaced argument"));
+        }
+        let contents = sum(&left.value.contents, &right.value.contents);
+        let mut value = Value { contents, ..left.value.after(&right.value) };
+        value.may_be_cancelled |= has_id;
+        value.may_need |= if keeps_arguments { 0 } else { left.readers | right.readers };
+        Some(self.accepted(launched).map(|outputs| {
+            for ((at, device), mut outputs) in picked.into_iter().zip(devices).zip(outputs.unwrap_or_default()) {
+                self.launch_ids.extend(options.launch_id.map(|id| (device.clone(), id)));
+                self.slots[at].is_deleted = !keeps_arguments;
+                self.slots[at].readers |= value.may_need;
+                self.push(outputs.buffers.remove(0), value.clone());
+                self.awaited.push(Awaited { value: value.clone(), kind: AwaitedKind::Event(outputs.done) });
+            }
         }))
     }
 

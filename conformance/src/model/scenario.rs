@@ -25,6 +25,7 @@ pub enum Operation {
     EndGate(Choice),
     Copy { buffer: Choice, memory: Choice },
     Execute(Execution),
+    AllReduce { arguments: [Choice; 2], keeps_arguments: bool, has_id: bool },
     PoisonLaunch(Choice),
     Reference(Choice),
     Download(Choice),
@@ -34,6 +35,7 @@ pub enum Operation {
     Delete(Choice),
     DropBuffer(Choice),
     DropExecutable(Routine),
+    DropCollective,
     DropClient,
     Hold(Hold),
     ReleaseOne(Choice, Reported),
@@ -160,6 +162,8 @@ fn operation() -> impl Strategy<Value = Operation> {
             .prop_map(|(routine, arguments, [keeps_first, has_id], mode, answer, answers_later)| {
                 Execute(Execution { routine, arguments, keeps_first, has_id, mode, answer, answers_later })
             }),
+        48 => ([choice(), choice()], flag(), rarely())
+            .prop_map(|(arguments, keeps_arguments, has_id)| AllReduce { arguments, keeps_arguments, has_id }),
         8 => choice().prop_map(PoisonLaunch),
         16 => choice().prop_map(Reference),
         32 => choice().prop_map(Download),
@@ -169,6 +173,7 @@ fn operation() -> impl Strategy<Value = Operation> {
         16 => choice().prop_map(Delete),
         32 => choice().prop_map(DropBuffer),
         2 => routine().prop_map(DropExecutable),
+        1 => Just(DropCollective),
         1 => Just(DropClient),
         10 => select(&[self::Hold::Pending, self::Hold::OnStream][..]).prop_map(Hold),
         18 => choice().prop_map(|choice| ReleaseOne(choice, Reported::Now)),

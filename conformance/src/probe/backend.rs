@@ -94,7 +94,7 @@ unsafe impl Backend for Probed {
         // SAFETY: a borrowed source is host memory, which is valid during this call.
         let stage = || unsafe { std::slice::from_raw_parts(own.source.address.as_ptr(), own.bytes) }.to_vec();
         let mut staged = transfer.source_is_borrowed.then(stage);
-        self.shared.submit(Call::Copy, &spans, &transfer.after, (), move |after| {
+        self.shared.submit(Call::Copy, true, &spans, &transfer.after, (), move |after| {
             own.after = after;
             if let Some(staged) = &mut staged {
                 own.source.address = DevicePtr::new(staged.as_mut_ptr());
@@ -150,7 +150,9 @@ unsafe impl CompiledProgram for ProbedProgram {
         let span = |(at, (address, bytes))| Span { address, bytes, is_written: at >= launch.arguments.len() };
         let spans: Vec<_> = addresses.zip(sizes).enumerate().map(span).collect();
         let (inner, mut own) = (self.inner.clone(), launch.clone());
-        self.shared.submit(Call::Launch, &spans, &launch.after, self.launches.clone(), move |after| {
+        // Held work is run piece by piece, and one device's piece would wait for the other's.
+        let may_be_held = !info.communicates;
+        self.shared.submit(Call::Launch, may_be_held, &spans, &launch.after, self.launches.clone(), move |after| {
             own.after = after;
             // SAFETY: our event is pending, so the addresses are valid.
             unsafe { inner.launch(&own) }
@@ -185,6 +187,7 @@ impl Shared {
     fn submit(
         self: &Arc<Self>,
         call: Call,
+        may_be_held: bool,
         spans: &[Span],
         after: &[Fence],
         also_used: impl Send + 'static,
@@ -203,7 +206,11 @@ impl Shared {
             let event = failure.map_or_else(|| start(after), Failure::strike)?;
             Ok(ending_with(event, in_use))
         };
-        queue::submit(&self.queue, spans, after, Box::new(start))
+        if may_be_held {
+            queue::submit(&self.queue, spans, after, Box::new(start))
+        } else {
+            start(queue::backend_fences(after))
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use super::client::ClientHandle;
 use super::entry::{CallerArray, CallerHandle, CallerStruct, Serve, boxed, getters, give_bytes, lent, opaque};
 use super::layouts::LayoutList;
 use super::opaque_program;
+use super::shardings::ShardingList;
 use crate::convert::{self, Addresses, NamedValues};
 use crate::proto;
 use crate::sys::{self, Span};
@@ -29,6 +30,8 @@ pub struct ExecutableHandle {
     program: OnceLock<String>,
     pub parameter_layouts: OnceLock<LayoutList>,
     pub result_layouts: OnceLock<LayoutList>,
+    pub parameter_shardings: OnceLock<ShardingList>,
+    pub result_shardings: OnceLock<ShardingList>,
 }
 
 opaque!(LoadedExecutable = Arc<ExecutableHandle>);
@@ -80,6 +83,8 @@ fn export(
         program: OnceLock::new(),
         parameter_layouts: OnceLock::new(),
         result_layouts: OnceLock::new(),
+        parameter_shardings: OnceLock::new(),
+        result_shardings: OnceLock::new(),
     })))
 }
 
@@ -164,11 +169,6 @@ getters! {
         |executable as handle| give_bytes(handle.executable.serialize()?);
     Executable_GetCompileOptions { serialized_bytes, serialized_compile_options, serialized_compile_options_deleter } =
         |executable as handle| give_bytes(proto::encode_options(&handle.effective_options()));
-    // Null says that there are none. Without this extension jaxlib would parse the optimised program to find that out.
-    Shardings_PJRT_Executable_ParameterShardings { num_parameters, shardings, sharding_sizes } =
-        |executable| (0, std::ptr::null(), std::ptr::null());
-    Shardings_PJRT_Executable_OutputShardings { num_outputs, shardings, sharding_sizes } =
-        |executable| (0, std::ptr::null(), std::ptr::null());
     Rust_Executable_Parameters { shapes } = |executable as handle| handle.parameters()?;
     Rust_Executable_Aliases { parameters_and_results } = |executable as handle| handle.aliases()?;
     Rust_Executable_PlanText { text } =

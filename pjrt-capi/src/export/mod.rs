@@ -16,6 +16,7 @@ mod launch;
 mod layouts;
 mod memory;
 mod opaque_program;
+mod shardings;
 mod transfer;
 mod unsupported;
 mod upload;

@@ -7,6 +7,7 @@ use pjrt_core::{Client, CompileOptions, Error, ErrorCode, Result};
 use pjrt_stablehlo::selfcheck;
 use serde_json::{Value, json};
 
+use crate::backend::BackendOptions;
 use crate::{Context, Status, output, program};
 
 /// Run self-checking programs, with their constant inputs passed as arguments
@@ -60,6 +61,7 @@ impl Verdict {
 }
 
 struct Runner<'a> {
+    backend: &'a BackendOptions,
     client: &'a dyn Client,
     options: CompileOptions,
     verbose: bool,
@@ -70,8 +72,12 @@ impl Check {
         let mut files = Vec::new();
         self.paths.iter().try_for_each(|path| find_programs(path, &mut files))?;
         let client = context.backend.open()?;
-        let runner =
-            Runner { options: context.backend.compile_options(&*client)?, client: &*client, verbose: self.verbose };
+        let runner = Runner {
+            backend: &context.backend,
+            options: context.backend.compile_options(&*client)?,
+            client: &*client,
+            verbose: self.verbose,
+        };
         let bar = output::progress(files.len() as u64, self.verbose);
 
         let mut verdicts = Vec::new();
@@ -153,7 +159,12 @@ impl Runner<'_> {
         if self.verbose {
             output::note(&name);
         }
-        let result = catch_unwind(AssertUnwindSafe(|| case.run(self.client, &self.options)));
+        let lacking = case.parallel_devices().filter(|&count| count > self.client.devices().len());
+        let result =
+            catch_unwind(AssertUnwindSafe(|| match lacking.and_then(|count| self.backend.open_with_devices(count)) {
+                Some(larger) => case.run(&*larger?, &self.options),
+                None => case.run(self.client, &self.options),
+            }));
         Verdict::new(name, result.unwrap_or_else(|_| Err(Error::internal("the backend panicked"))), Outcome::Failed)
     }
 }

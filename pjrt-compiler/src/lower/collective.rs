@@ -1,47 +1,229 @@
-//! Collectives of one participant. The verifier knows little of them, so their signatures are checked here.
+//! Collectives, as exchanges of bytes with kernels around them.
+//!
+//! A reduction brings the operands together and folds them in the order of the group. So it takes any body and any
+//! element type, and every device gets the same bits in every run.
 
-use pjrt_core::{Error, Result, Shape};
-use pjrt_stablehlo::ir::{Attribute, Attributes};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use pjrt_core::{ElementType, Error, Result, Shape};
+use pjrt_stablehlo::collective::{Collective, Grid, Kind};
+use pjrt_stablehlo::ir::{self, Attributes};
 
 use super::Frame;
-use super::custom_call::expect;
-use super::tensor::Tensor;
+use super::tensor::{self, Tensor};
+use crate::graph::{Builder, Coordinate, Dims, Value};
+use crate::plan::{self, EffectKind, Pattern, Scalar};
+
+/// From this size on, each device reduces only a share of an `all_reduce`, which is worth a second exchange.
+const SHARED_REDUCTION_BYTES: usize = 64 << 10;
 
 impl<'g> Frame<'g> {
     pub(super) fn collective(
-        &self,
-        name: &str,
+        &mut self,
+        op: &ir::Op,
         attributes: &Attributes,
         operands: &[Tensor<'g>],
         results: &[&Shape],
     ) -> Result<Vec<Tensor<'g>>> {
-        let (participants, may_be_left_out) = match name.strip_prefix("stablehlo.") {
-            Some("all_gather" | "all_reduce" | "all_to_all" | "reduce_scatter") => ("replica_groups", false),
-            Some("collective_broadcast") => ("replica_groups", true),
-            Some("collective_permute") => ("source_target_pairs", true),
-            _ => return Err(Error::unimplemented("this op is not supported")),
+        let collective = Collective::of(op.kind.name(), attributes)?;
+        let collective = collective.ok_or_else(|| Error::unimplemented("this op is not supported"))?;
+        let (graph, grid, channel) = (self.graph, self.grid, collective.channel);
+        let among = |name, groups| Groups { graph, grid, name, channel, groups };
+        let groups = collective.process_groups(grid)?;
+        let root = |has_dynamic_root: bool, i: usize| has_dynamic_root.then(|| operands[results.len()].re.pick(0, i));
+
+        let lower = |(i, &result): (usize, &&Shape)| {
+            let (x, groups) = (operands[i], groups.clone());
+            let mut fold = |pieces| self.fold_pieces(&op.regions[0], pieces, result.element());
+            Ok(match collective.kind {
+                Kind::AllGather { dimension } => {
+                    let groups = among("all_gather", groups);
+                    groups.check_ratio(dimension, x.dims()[dimension], result.dims()[dimension])?;
+                    x.map(|part| merge_first(groups.exchange(Pattern::Gather, part), dimension))
+                }
+                Kind::ReduceScatter { dimension } => {
+                    let groups = among("reduce_scatter", groups);
+                    groups.check_ratio(dimension, result.dims()[dimension], x.dims()[dimension])?;
+                    fold(x.map(|part| groups.deal(part, dimension)))?
+                }
+                Kind::AllToAll { split_dimension, concat_dimension, split_count } => {
+                    let groups = among("all_to_all", groups);
+                    groups.check_ratio(split_dimension, 1, split_count)?;
+                    x.map(|part| merge_first(groups.deal(part, split_dimension), concat_dimension))
+                }
+                Kind::AllReduce => among("all_reduce", groups).by_size(|groups| groups.all_reduce(x, &mut fold))?,
+                Kind::Reduce { has_dynamic_root } => among("collective_reduce", groups).by_size(|groups| {
+                    let total = fold(x.map(|part| groups.exchange(Pattern::Gather, part)))?;
+                    let root = groups.clamped(root(has_dynamic_root, i));
+                    Ok(select(groups.position().eq(root), total, Tensor::zero(graph, result)))
+                })?,
+                Kind::Broadcast { has_dynamic_root: true } => {
+                    let groups = among("collective_broadcast", groups);
+                    let root = groups.clamped(root(true, i));
+                    x.map(|part| row(groups.exchange(Pattern::Gather, part), root))
+                }
+                Kind::Broadcast { has_dynamic_root: false } => {
+                    let pairs = groups.iter().flat_map(|group| group.iter().map(|&target| vec![group[0], target]));
+                    let pairs = among("collective_broadcast", pairs.collect());
+                    x.map(|part| pairs.exchange(Pattern::Pairs, part))
+                }
+                Kind::Permute => {
+                    x.map(|part| among("collective_permute", groups.clone()).exchange(Pattern::Pairs, part))
+                }
+                Kind::Send | Kind::Recv => unreachable!("these have no result for each operand"),
+            })
         };
-        let (names_nobody, names_others) = match attributes.get(participants) {
-            Some(Attribute::Dense(ids)) => {
-                (ids.shape().element_count() == 0, ids.stored_bytes().iter().any(|&byte| byte != 0))
+        match collective.kind {
+            Kind::Send | Kind::Recv if groups.is_empty() => {
+                Err(Error::invalid_argument("a transfer between devices needs `source_target_pairs`"))
             }
-            other => (other.is_none(), false),
-        };
-        if (names_others && !names_nobody) || !self.is_alone {
-            return Err(Error::unimplemented("collectives over more than one device are not supported"));
+            Kind::Send => {
+                let pairs = among("send", groups);
+                tensor::parts(operands).into_iter().for_each(|part| _ = pairs.exchange(Pattern::Send, part));
+                Ok(vec![Tensor::token(graph)])
+            }
+            Kind::Recv => {
+                let (pairs, arrays) = (among("send", groups), &results[..results.len() - 1]);
+                let receive =
+                    |shape: &&Shape| Tensor::zero(graph, shape).map(|part| pairs.exchange(Pattern::Recv, part));
+                Ok(arrays.iter().map(receive).chain([Tensor::token(graph)]).collect())
+            }
+            _ => results.iter().enumerate().map(lower).collect(),
         }
-        let fits = |(operand, result): (&Tensor, &&Shape)| operand.dims()[..] == *result.dims();
-        expect(
-            operands.len() == results.len() && operands.iter().zip(results).all(fits),
-            "a result like each operand",
-        )?;
-        let receive = |(operand, result): (&Tensor<'g>, &&Shape)| {
-            if may_be_left_out && names_nobody {
-                Tensor::zero(self.graph, result)
-            } else {
-                operand.convert(result.element())
-            }
-        };
-        Ok(operands.iter().zip(results).map(receive).collect())
     }
+
+    /// Combines the pieces along the first dimension in order, with a body that works in `element`.
+    fn fold_pieces(&mut self, body: &ir::Region, pieces: Tensor<'g>, element: ElementType) -> Result<Tensor<'g>> {
+        let shape = Shape::new(element, &pieces.dims()[1..])?;
+        let piece = |i| pieces.map(|part| part.pick(0, i)).convert(element);
+        (1..pieces.dims()[0]).try_fold(piece(0), |total, i| Ok(self.map(body, &[total, piece(i)], &shape)?[0]))
+    }
+}
+
+/// The process groups of one op, or its pairs.
+#[derive(Clone)]
+struct Groups<'g> {
+    graph: &'g Builder,
+    grid: Grid,
+    name: &'static str,
+    channel: u64,
+    groups: Vec<Vec<usize>>,
+}
+
+impl<'g> Groups<'g> {
+    fn length(&self) -> usize {
+        self.groups[0].len()
+    }
+
+    fn check_ratio(&self, dimension: usize, part: usize, whole: usize) -> Result<()> {
+        let count = self.length();
+        if part.checked_mul(count) == Some(whole) {
+            return Ok(());
+        }
+        Err(Error::invalid_argument(format!(
+            "a group has {count} devices, but along dimension {dimension} the whole is to a part as {whole} to {part}"
+        )))
+    }
+
+    /// What this device receives for `value`. Of a receive's `value` only the type counts.
+    fn exchange(&self, pattern: Pattern, value: Value<'g>) -> Value<'g> {
+        let (scalar, mut dims) = (value.scalar(), value.dims());
+        if pattern == Pattern::Gather {
+            dims.insert(0, self.length());
+        }
+        let keeps_own = |group: &Vec<usize>| group.iter().all(|&rank| rank == group[0]);
+        let is_local = !matches!(pattern, Pattern::Send | Pattern::Recv) && self.groups.iter().all(keeps_own);
+        if dims.contains(&0) || self.groups.is_empty() {
+            return self.graph.splat(scalar, 0, &dims);
+        }
+        if is_local && self.groups.len() == self.grid.size() {
+            return value.reshape(&dims);
+        }
+        let pieces = if pattern == Pattern::Transpose { self.length() } else { 1 };
+        let bytes = (value.size() / pieces).saturating_mul(scalar.bytes());
+        let step =
+            plan::Collective { name: self.name, channel: self.channel, pattern, groups: self.groups.clone(), bytes };
+        let inputs = if pattern == Pattern::Recv { &[][..] } else { &[value] };
+        let outputs = if pattern == Pattern::Send { Vec::new() } else { vec![(scalar, dims)] };
+        self.graph.effect(EffectKind::Collective(Arc::new(step)), inputs, outputs).pop().unwrap_or(value)
+    }
+
+    /// Cuts a dimension into a piece for each member, and stacks the pieces that the members have for this one.
+    fn deal(&self, value: Value<'g>, dimension: usize) -> Value<'g> {
+        let mut dims = value.dims();
+        dims[dimension] /= self.length();
+        dims.insert(dimension, self.length());
+        let mut order: Dims = (0..dims.len()).collect();
+        order[..=dimension].rotate_right(1);
+        self.exchange(Pattern::Transpose, value.reshape(&dims).transpose(&order))
+    }
+
+    fn all_reduce(&self, x: Tensor<'g>, mut fold: impl FnMut(Tensor<'g>) -> Result<Tensor<'g>>) -> Result<Tensor<'g>> {
+        let (count, members) = (x.re.size(), self.length());
+        if count.saturating_mul(x.re.scalar().bytes()) < SHARED_REDUCTION_BYTES || members == 1 {
+            return fold(x.map(|part| self.exchange(Pattern::Gather, part)));
+        }
+        // Cutting the first dimension lets the producer and the consumer fuse as they would without the reduction.
+        let is_even = x.dims()[0].is_multiple_of(members);
+        let even = x.map(|part| match is_even {
+            true => part,
+            false => {
+                let zero = self.graph.splat(part.scalar(), 0, &[]);
+                part.reshape(&[count]).pad(zero, &[count.next_multiple_of(members)], &[0], &[1])
+            }
+        });
+        Ok(fold(even.map(|part| self.deal(part, 0)))?.map(|share| {
+            let total = merge_first(self.exchange(Pattern::Gather, share), 0);
+            if is_even { total } else { total.slice(0, 0, count).reshape(&x.dims()) }
+        }))
+    }
+
+    /// Lowers the groups of each size on their own, since the pieces of an exchange have one shape.
+    fn by_size(self, mut lower: impl FnMut(&Self) -> Result<Tensor<'g>>) -> Result<Tensor<'g>> {
+        let mut sized = BTreeMap::<usize, Vec<_>>::new();
+        self.groups.iter().for_each(|group| sized.entry(group.len()).or_default().push(group.clone()));
+        let mut joined = None;
+        for alike in sized.into_values().map(|groups| Self { groups, ..self }) {
+            let own = lower(&alike)?;
+            joined = Some(joined.map_or(own, |others| select(alike.position().lt(0), others, own)));
+        }
+        Ok(joined.expect("there is a group"))
+    }
+
+    /// This device's place in its group, or -1.
+    fn position(&self) -> Value<'g> {
+        let mut positions = vec![-1; self.grid.size()];
+        self.groups.iter().flat_map(|group| group.iter().zip(0_i32..)).for_each(|(&rank, at)| positions[rank] = at);
+        let table = Arc::new(positions.iter().flat_map(|position| position.to_le_bytes()).collect());
+        let [replica, partition] = [0, 1].map(|i| self.graph.ids().pick(0, i).convert(Scalar::I32));
+        let rank = replica * self.grid.partitions as i64 + partition;
+        row(self.graph.constant(Scalar::I32, &table, &[positions.len()]), rank)
+    }
+
+    /// The place of the root, which is the first unless it is given.
+    fn clamped(&self, root: Option<Value<'g>>) -> Value<'g> {
+        root.map_or_else(|| self.graph.splat(Scalar::I32, 0, &[]), |root| root.max(0).min(self.length() as i64 - 1))
+    }
+}
+
+/// Joins the pieces along the first dimension along `dimension` of each.
+fn merge_first(pieces: Value<'_>, dimension: usize) -> Value<'_> {
+    let mut dims = pieces.dims();
+    let count = dims.remove(0);
+    dims[dimension] *= count;
+    let mut order: Dims = (0..pieces.rank()).collect();
+    order[..=dimension].rotate_left(1);
+    pieces.transpose(&order).reshape(&dims)
+}
+
+/// The piece at a position in the first dimension, which must be in bounds.
+fn row<'g>(pieces: Value<'g>, position: Value<'g>) -> Value<'g> {
+    let dims = &pieces.dims()[1..];
+    let map = std::iter::once(Coordinate::constant(0)).chain((0..dims.len()).map(Coordinate::axis)).collect();
+    pieces.view_at(dims, map, &[(0, position)])
+}
+
+fn select<'g>(condition: Value<'g>, yes: Tensor<'g>, no: Tensor<'g>) -> Tensor<'g> {
+    yes.zip(no, |yes, no| condition.spread(&yes.dims()).select(yes, no))
 }

@@ -33,7 +33,7 @@ impl<'g> Frame<'g> {
     pub(super) fn call(&self, name: &str, arguments: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
         let callee =
             self.functions.get(name).ok_or_else(|| Error::invalid_argument(format!("@{name} is not defined")))?;
-        Frame::new(self.graph, self.functions, self.is_alone, callee).region(&callee.body, arguments)
+        Frame::new(self.graph, self.functions, self.grid, callee).region(&callee.body, arguments)
     }
 
     fn case(&mut self, op: &ir::Op, selector: Value<'g>) -> Result<Vec<Tensor<'g>>> {

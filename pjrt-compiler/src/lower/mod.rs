@@ -29,6 +29,7 @@ mod window;
 
 use normalization::Batch;
 use pjrt_core::{Error, Result, Shape};
+use pjrt_stablehlo::collective::Grid;
 use pjrt_stablehlo::ir::{self, Module, OpKind, Region, ValueId};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -38,13 +39,13 @@ use crate::Target;
 use crate::graph::{Builder, Program, Value};
 use crate::plan::Origin;
 
-pub fn lower(module: &Module, entry: &ir::Function, is_alone: bool, target: &Target) -> Result<Program> {
+pub fn lower(module: &Module, entry: &ir::Function, grid: Grid, target: &Target) -> Result<Program> {
     let graph = Builder::new(target.clone());
     let functions = module.functions.iter().map(|function| (function.name.as_str(), function)).collect();
     graph.begin(Origin { name: "func.func".to_owned(), location: entry.location.clone() });
     let shapes = entry.body.parameters.iter().flat_map(|&parameter| entry.type_of(parameter).leaves());
     let arguments: Vec<Tensor> = shapes.enumerate().map(|(i, shape)| packing::parameter(&graph, i, shape)).collect();
-    let results = Frame::new(&graph, &functions, is_alone, entry).region(&entry.body, &arguments)?;
+    let results = Frame::new(&graph, &functions, grid, entry).region(&entry.body, &arguments)?;
     Ok(graph.finish(arguments.len(), &results.into_iter().map(packing::result).collect::<Vec<_>>()))
 }
 
@@ -52,8 +53,8 @@ pub fn lower(module: &Module, entry: &ir::Function, is_alone: bool, target: &Tar
 struct Frame<'g> {
     graph: &'g Builder,
     functions: &'g FxHashMap<&'g str, &'g ir::Function>,
-    /// Whether the program runs on one device.
-    is_alone: bool,
+    /// The devices that the program runs on.
+    grid: Grid,
     function: &'g ir::Function,
     /// The arrays of each value: one, or the leaves of a tuple.
     values: Vec<SmallVec<[Tensor<'g>; 1]>>,
@@ -63,10 +64,10 @@ impl<'g> Frame<'g> {
     fn new(
         graph: &'g Builder,
         functions: &'g FxHashMap<&'g str, &'g ir::Function>,
-        is_alone: bool,
+        grid: Grid,
         function: &'g ir::Function,
     ) -> Self {
-        Self { graph, functions, is_alone, function, values: vec![SmallVec::new(); function.types.len()] }
+        Self { graph, functions, grid, function, values: vec![SmallVec::new(); function.types.len()] }
     }
 
     fn region(&mut self, region: &Region, arguments: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
@@ -134,7 +135,7 @@ impl<'g> Frame<'g> {
             OpKind::Other { name, attributes } if transfer::is_with_host(name, attributes) => {
                 self.transfer(name, attributes, operands, &self.shapes(&op.operands), &results)
             }
-            OpKind::Other { name, attributes } => self.collective(name, attributes, operands, &results),
+            OpKind::Other { attributes, .. } => self.collective(op, attributes, operands, &results),
             kind => match results[..] {
                 [result] => Ok(vec![single_result(self.graph, kind, operands, result)?]),
                 _ => Err(unsupported(kind)),

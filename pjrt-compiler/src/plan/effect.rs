@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pjrt_core::backend::{CallSite, ProgramInfo};
 use pjrt_core::{Channel, Shape};
 
-use super::{Action, BufferId, Plan, Step};
+use super::{Action, BufferId, Collective, Plan, Step};
 
 /// A step that the backend runs by calling out. Effects run in the order of the program's ops.
 #[derive(Clone, Debug)]
@@ -31,6 +31,8 @@ pub enum EffectKind {
     Seed,
     /// Calls a registered function. Without a side effect the call is dropped if its results are unused.
     Call { site: Arc<CallSite>, has_side_effect: bool, in_place: Vec<(usize, usize)> },
+    /// Passes an array between devices.
+    Collective(Arc<Collective>),
 }
 
 /// Unpredictable bytes, which are not fit for cryptography.
@@ -62,6 +64,7 @@ impl EffectKind {
             Self::Recv { shape, .. } => format!("infeed {shape}"),
             Self::Seed => "draw a seed".to_owned(),
             Self::Call { site, .. } => format!("call {}", site.target),
+            Self::Collective(step) => format!("exchange {} bytes in {} among {:?}", step.bytes, step.name, step.groups),
         }
     }
 
@@ -72,6 +75,7 @@ impl EffectKind {
             Self::Recv { channel, .. } => info.recv_channels.push(*channel),
             Self::Seed => {}
             Self::Call { site, .. } => info.custom_calls.push(CallSite::clone(site)),
+            Self::Collective(_) => info.communicates = true,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What the compiler gives a backend: steps to run in order, and where every buffer lies.
 
+mod collective;
 mod cost;
 mod effect;
 mod explain;
@@ -8,12 +9,13 @@ mod library;
 
 use std::sync::Arc;
 
+pub use collective::{Collective, Pattern};
 pub use cost::Work;
 pub use effect::{Effect, EffectKind, fresh_seed};
 pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, Store};
 pub use library::{Array, Order, Product, ProductAxis, Scan, Scatter};
 use pjrt_core::backend::ProgramInfo;
-use pjrt_core::{Alias, Cost, MemoryKind, Shape};
+use pjrt_core::{Alias, Cost, MemoryKind, Shape, Sharding};
 pub use pjrt_scalar::{Op, Scalar};
 use pjrt_stablehlo::ir::Location;
 
@@ -35,6 +37,8 @@ pub struct Plan {
     pub replicas: usize,
     /// The number of partitions that the program declares.
     pub partitions: usize,
+    /// Those of the parameters and those of the results, if the program has been partitioned.
+    pub shardings: [Vec<Sharding>; 2],
     /// The contents of [`Place::Constant`]. They are not aligned.
     pub constants: Vec<Arc<Vec<u8>>>,
     /// The size of the one block of temporary memory that a launch needs.
@@ -60,6 +64,7 @@ impl Plan {
         info.temporary_bytes = self.arena_bytes;
         let work = self.work_of_all(&self.steps);
         info.cost = Cost::new(work.operations as _, work.bytes as _);
+        [info.parameter_shardings, info.result_shardings] = self.shardings.clone();
         (info.replicas, info.partitions) = (self.replicas, self.partitions);
         self.effects().iter().for_each(|effect| effect.kind.declare(&mut info));
         info

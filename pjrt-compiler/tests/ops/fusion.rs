@@ -16,7 +16,7 @@ fn kernels(link: &str, results: usize) -> Vec<Kernel> {
     let text = format!(
         "func.func @main(%v0: {ROW}, %p: tensor<20000xi32>, %z: tensor<f32>) -> ({types}) {{ {body} return {values} : {types} }}"
     );
-    let steps = compile_program(Program::mlir(&text), &Target::default()).unwrap().steps;
+    let steps = compile_program(Program::mlir(&text), &Default::default(), &Target::default()).unwrap().steps;
     steps
         .into_iter()
         .filter_map(|step| if let Action::Kernel(kernel) = step.action { Some(kernel) } else { None })

@@ -9,7 +9,7 @@ use pjrt_stablehlo::ir::{Check, Literal};
 use crate::support::{Call, array, from_bits, mix, numbers, run, shape};
 
 fn actions(text: &str) -> Vec<Action> {
-    let plan = pjrt_compiler::compile_program(Program::mlir(&text), &Target::default()).unwrap();
+    let plan = pjrt_compiler::compile_program(Program::mlir(&text), &Default::default(), &Target::default()).unwrap();
     plan.steps.into_iter().map(|step| step.action).collect()
 }
 

@@ -24,12 +24,14 @@
 //! Freed memory goes to core's pool at step 2, and a launch that reuses it gets the fences of its earlier users. So
 //! [`Backend::free`] needs no ordering, and the backend needs no pool.
 
+mod collective;
 pub(crate) mod effects;
 mod host;
 pub(crate) mod host_memory;
 
 use std::sync::{Arc, Weak};
 
+pub use collective::{Communicator, Exchange, Message};
 pub use effects::CallSite;
 pub use host::{HostBackend, HostCompiler, HostProgram};
 #[doc(hidden)]
@@ -40,7 +42,7 @@ pub use crate::event::Fence;
 pub use crate::trace::KernelRecorder;
 use crate::{
     Alias, Channel, Client, ClientOptions, CompileOptions, Cost, DevicePtr, Error, Event, MemoryKind, Platform,
-    Program, Result, Shape, Stream,
+    Program, Result, Shape, Sharding, Stream,
 };
 
 /// Makes a client that obeys the whole contract out of a backend.
@@ -165,6 +167,12 @@ pub struct ProgramInfo {
     pub partitions: usize,
     /// Whether a launch may wait for a device, and so must never run on the calling thread.
     pub may_block: bool,
+    /// Whether it exchanges data between devices, through [`Launch::communicator`].
+    pub communicates: bool,
+    /// Where each parameter lies in a whole array, if the compiler has partitioned the program; or else none.
+    pub parameter_shardings: Vec<Sharding>,
+    /// The same for each result.
+    pub result_shardings: Vec<Sharding>,
     /// The channels of its [sends](Launch::send). Core rejects a launch that does not serve them all.
     pub send_channels: Vec<Channel>,
     /// The channels of its [receives](Launch::recv), likewise.
@@ -188,6 +196,9 @@ impl ProgramInfo {
             replicas: 1,
             partitions: 1,
             may_block: false,
+            communicates: false,
+            parameter_shardings: Vec::new(),
+            result_shardings: Vec::new(),
             send_channels: Vec::new(),
             recv_channels: Vec::new(),
             custom_calls: Vec::new(),
@@ -216,10 +227,19 @@ pub struct Launch {
     /// Work that must end first. Always empty for a backend that makes no fences.
     pub after: Vec<Fence>,
     pub(crate) effects: effects::Effects,
+    pub(crate) member: Option<crate::runtime::Member>,
     pub(crate) runtime: Weak<crate::runtime::Runtime>,
 }
 
 impl Launch {
+    /// What connects the devices of this launch, and this device's rank among them. It is there if the program
+    /// [communicates](ProgramInfo::communicates), and serves devices whose memory is host memory.
+    pub fn communicator(&self) -> Result<(&dyn Communicator, usize)> {
+        let member =
+            self.member.as_ref().ok_or_else(|| Error::internal("the program does not say that it communicates"))?;
+        Ok((member.communicator(), member.rank))
+    }
+
     /// Has core [free](Backend::free) what its pool holds, for a launch that finds no room for code or constants.
     pub fn release_pooled_memory(&self) {
         self.runtime.upgrade().inspect(|runtime| _ = runtime.release_pooled_memory());

@@ -15,7 +15,7 @@ use crate::fork::Inherited;
 use crate::trace::{KernelNames, Label};
 use crate::{
     Alias, Buffer, CompileOptions, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error, ExecuteOptions,
-    LoadedExecutable, MemoryKind, Outputs, Program, Result, Shape, guard,
+    LoadedExecutable, MemoryKind, Outputs, Program, Result, Shape, Sharding, guard,
 };
 
 /// Cautious speeds, for guessing how long a first launch takes.
@@ -145,6 +145,12 @@ impl RuntimeExecutable {
                 first.filter(|memory| platform.check_memory(memory).is_ok()).map_or(0, |own| own.description().device)
             }
         };
+        if self.compiled.info.communicates && self.seats.len() > 1 {
+            let name = self.name();
+            return Err(Error::invalid_argument(format!(
+                "`{name}` has collectives, so it runs on all of its devices at once"
+            )));
+        }
         self.seats.iter().find(|seat| seat.device == device).map(std::slice::from_ref).ok_or_else(|| {
             let (name, devices, asked) = (self.name(), &self.devices, &platform.devices()[device]);
             Error::invalid_argument(format!("`{name}` was compiled for the devices {devices:?}, not for {asked}"))
@@ -191,6 +197,14 @@ impl LoadedExecutable for RuntimeExecutable {
 
     fn parameter_shapes(&self) -> Result<&[Shape]> {
         Ok(&self.compiled.info.parameters)
+    }
+
+    fn parameter_shardings(&self) -> &[Sharding] {
+        &self.compiled.info.parameter_shardings
+    }
+
+    fn result_shardings(&self) -> &[Sharding] {
+        &self.compiled.info.result_shardings
     }
 
     fn aliases(&self) -> Result<&[Alias]> {

@@ -13,12 +13,13 @@ use super::executable::{Compiled, RuntimeExecutable};
 use super::placement::Seat;
 use super::pool::Reuse;
 use super::slot::Contents;
+use super::team::Member;
 use super::work::{Events, Task, Thread, Work};
 use super::{effects, workers};
 use crate::backend::effects::Effects;
 use crate::backend::{KernelRecorder, Launch};
 use crate::trace::Label;
-use crate::{Buffer, DevicePtr, Event, ExecuteOptions, ExecutionMode, Outputs, Result};
+use crate::{Buffer, DevicePtr, Event, ExecuteOptions, ExecutionMode, Outputs, Result, guard};
 
 pub fn execute<'a>(
     executable: &'a RuntimeExecutable,
@@ -48,6 +49,15 @@ pub fn execute<'a>(
     }
     drop(transaction);
 
+    let reaches_out = has_channels || !compiled.info.custom_calls.is_empty();
+    if compiled.info.communicates || reaches_out && seats.len() > 1 {
+        for (own, member) in prepared.iter_mut().zip(Member::team(seats)) {
+            // An input that is only sequenced could fail after the team had succeeded.
+            own.work.wait_for_completion();
+            own.run.launch.member = Some(member);
+        }
+    }
+
     let thread_for = |automatic| match options.mode {
         ExecutionMode::Automatic => automatic,
         ExecutionMode::Synchronous => Thread::Caller,
@@ -56,7 +66,7 @@ pub fn execute<'a>(
     for (work, copy, bytes) in aftermath.copies {
         work.submit(copy, thread_for(runtime.thread_for_copy(bytes)));
     }
-    let thread = match compiled.info.may_block {
+    let thread = match compiled.info.may_block || compiled.info.communicates {
         true => Thread::Worker,
         false if has_channels && seats.len() > 1 => Thread::Worker,
         false if has_channels => thread_for(runtime.thread_for_transfers),
@@ -121,6 +131,7 @@ impl<'a> Prepared<'a> {
             recorder: None,
             after: Vec::new(),
             effects,
+            member: None,
             runtime: Arc::downgrade(runtime),
         };
         // The first of several launches shows that an arena fits while that still costs no donation. The others take
@@ -142,6 +153,7 @@ impl<'a> Prepared<'a> {
             users.push(work.event().clone());
         }
         let mut done = work.result().clone();
+        run.launch.member.iter().for_each(|member| member.fail_with(&done));
         // The host may free what its callbacks use once the launch is done, so poison must not make it so too soon.
         let ended = run.launch.effects.link.as_ref().filter(|_| options.launch_id.is_some()).map(|(link, _)| {
             effects::stop_on_failure(link, &done);
@@ -170,6 +182,24 @@ struct Run {
 }
 
 impl Run {
+    fn hand_over(&mut self, work: &mut Work) -> Result<Event> {
+        self.take_arena(work)?;
+        self.launch.after = work.fences()?;
+        let Self { launch, compiled, .. } = self;
+        // SAFETY: the work keeps every address. It follows the producer of each argument, and every other user of
+        // what it writes; and the results' handles wait for its event.
+        let run = || unsafe { compiled.program.launch(launch) };
+        // A device that waits for a peer which is in a user's code must not keep that code from getting a worker.
+        let waits_for_user_code = compiled.info.communicates && !compiled.info.custom_calls.is_empty();
+        if compiled.info.may_block || launch.effects.link.is_some() || waits_for_user_code {
+            return workers::blocking(run);
+        }
+        let started_at = Instant::now();
+        let started = run();
+        compiled.record_time(started_at.elapsed());
+        started
+    }
+
     fn take_arena(&mut self, work: &mut Work) -> Result<()> {
         if let (Some(memory), bytes @ 1..) = (self.arena_to_take.take(), self.compiled.info.temporary_bytes) {
             let arena = work.runtime().allocate(memory, bytes, Reuse::BehindFences)?;
@@ -192,19 +222,12 @@ impl Task for Run {
 
     fn start(&mut self, work: &mut Work) -> Result<Event> {
         let _queued = self.queued.take();
-        self.take_arena(work)?;
-        self.launch.after = work.fences()?;
-        let Self { launch, compiled, .. } = self;
-        // SAFETY: the work keeps every address. It follows the producer of each argument, and every other user of
-        // what it writes; and the results' handles wait for its event.
-        let run = || unsafe { compiled.program.launch(launch) };
-        if compiled.info.may_block || launch.effects.link.is_some() {
-            return workers::blocking(run);
-        }
-        let started_at = Instant::now();
-        let started = run();
-        compiled.record_time(started_at.elapsed());
-        started
+        let Some(member) = self.launch.member.clone() else { return self.hand_over(work) };
+        // The team's outcome counts as an input: this device does not start after it has failed, nor end before it.
+        work.needs(member.outcome());
+        let started = guard::catch(Self::NAME, || self.hand_over(work)).unwrap_or_else(Event::failed);
+        member.finish_with(&started);
+        Ok(started)
     }
 
     fn end(self, outcome: Result<()>) -> Result<()> {

@@ -6,6 +6,7 @@
 //! | `pool` | Freed memory is reused, within limits |
 //! | `slot` | A handle gives its memory up once; a launch takes all of its arguments or none |
 //! | `work` | Work starts when its data allows, and its failure is the poison of its event |
+//! | `team` | Devices that wait for each other or for the host succeed together or fail together |
 //! | `workers` | Code that blocks never keeps other work from running |
 //!
 //! No lock is held while a backend or a user's code runs. Slots are locked in the order of their addresses, and every
@@ -22,9 +23,11 @@ mod download;
 mod effects;
 mod executable;
 mod launch;
+mod mailboxes;
 mod placement;
 mod pool;
 mod slot;
+mod team;
 mod transfer_manager;
 mod upload;
 mod work;
@@ -37,6 +40,7 @@ use std::time::Duration;
 use allocation::Hold;
 use backlog::Backlog;
 use pool::{Limits, Pool, Reuse};
+pub(crate) use team::Member;
 use work::Thread;
 use workers::Workers;
 

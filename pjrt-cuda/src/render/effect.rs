@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pjrt_compiler::plan::{self, EffectKind, Place};
 use pjrt_core::backend::CallSite;
-use pjrt_core::{Channel, Result, Shape};
+use pjrt_core::{Channel, Error, Result, Shape};
 
 use super::Renderer;
 
@@ -25,6 +25,12 @@ impl Renderer<'_> {
             EffectKind::Recv { channel, shape } => Effect::Recv { channel, shape, to: outputs[0] },
             EffectKind::Seed => Effect::Seed { to: outputs[0] },
             EffectKind::Call { site, .. } => Effect::Call { site, inputs, outputs },
+            EffectKind::Collective(step) => {
+                let name = step.name;
+                return Err(Error::unimplemented(format!(
+                    "stablehlo.{name}: a collective between GPUs is not supported"
+                )));
+            }
         })
     }
 }

@@ -13,8 +13,15 @@ use crate::subject::{Runner, Subject};
 /// Each folder, with the fewest cases that must pass in it.
 const FOLDERS: [(&str, usize); 3] = [("testdata", 1825), ("tests/interpret", 452), ("tests/math", 47)];
 
-/// What the files of `tests/interpret` use beyond one device's programs, as an error names it.
-const OUT_OF_SCOPE: [&str; 2] = ["interpreter.", "quantized"];
+/// What the files of `tests/interpret` use and a subject may lack, as an error names it.
+const OUT_OF_SCOPE: [&str; 6] = [
+    "interpreter.print",
+    "interpreter.probe",
+    "quantized",
+    "needs several devices",
+    "devices, but there are",
+    "between GPUs",
+];
 
 /// Files whose expected values carry the rounding errors of one order of operations. They do not count as passed, but
 /// must still be within [`ROUNDING_ULPS`], which is under 1% of an `f32`.
@@ -71,7 +78,7 @@ fn run_folder(runner: &Runner, folder: &Path, least: usize, stride: usize) -> Re
 }
 
 fn run(runner: &Runner, module: &Module) -> Vec<Result<()>> {
-    let run = |case: &selfcheck::Case| case.judge(&runner.run(case.module(), case.arguments())?);
+    let run = |case: &selfcheck::Case| runner.check(case);
     selfcheck::cases(module).map_or_else(|error| vec![Err(error)], |cases| cases.iter().map(run).collect())
 }
 

@@ -7,6 +7,7 @@ mod generator;
 mod loader;
 #[path = "../../../pjrt-stablehlo/tests/programs/mutants.rs"]
 mod mutants;
+mod sharded;
 mod subject;
 mod table;
 
@@ -30,6 +31,12 @@ fn main() -> std::process::ExitCode {
             false => Ok(Completion::ignored_with("it needs PJRT_LONG_TESTS=1")),
         }),
     ];
+    let count = if is_long { 30_000 } else { 600 };
+    tests.push(Subject::CpuUnfused.test("sharded_programs", move |runner| sharded::random_programs(runner, 0..count)));
+    tests.push(
+        Subject::Cpu("portable")
+            .test("sharded_programs", move |runner| sharded::random_programs(runner, count..2 * count)),
+    );
     tests.extend(corpus::tests(Subject::Evaluator, 1));
     for (index, subject) in (0..).zip(Subject::backends()) {
         let (stride, count) = match (subject, is_long) {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use libtest_mimic::{Completion, Failed, Trial};
 use pjrt_core::{
-    Channel, Client, ClientOptions, CompileOptions, CopyToDeviceStream, ErrorCode, ExecuteOptions, HostChannels, Result,
+    Channel, Client, ClientOptions, CompileOptions, CopyToDeviceStream, Error, ErrorCode, ExecuteOptions, HostChannels,
+    Result,
 };
 use pjrt_simd::Isa;
 use pjrt_stablehlo::ir::{Literal, Module};
@@ -37,7 +38,7 @@ impl Subject {
             Self::Cuda => "cuda".to_owned(),
         };
         Trial::ignorable_test(format!("{prefix}::{name}"), move || {
-            let options = ClientOptions::new();
+            let options = ClientOptions::new().with("cpu_devices", 8);
             let client = match self {
                 Self::Evaluator => return body(&Runner(None)),
                 Self::Cpu(isa) => match isa.parse::<Isa>() {
@@ -68,6 +69,16 @@ impl Runner {
         let buffers = arguments.iter().map(zeros).collect::<Result<Vec<_>>>()?;
         let (buffers, options) = (Vec::from_iter(buffers.iter().map(|buffer| &**buffer)), ExecuteOptions::default());
         client.compile_mlir(module.to_string())?.execute(&[&buffers], &options.with_channels(channels))?[0].done.wait()
+    }
+
+    pub fn check(&self, case: &selfcheck::Case) -> Result<()> {
+        match &self.0 {
+            Some(client) => case.run(&**client, &CompileOptions::default()),
+            None if case.parallel_devices().is_some() => {
+                Err(Error::unimplemented("the evaluator needs several devices"))
+            }
+            None => case.judge(&self.run(case.module(), case.arguments())?),
+        }
     }
 
     pub fn run(&self, module: &Module, arguments: &[Literal]) -> Result<Vec<Literal>> {

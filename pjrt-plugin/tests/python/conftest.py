@@ -14,6 +14,15 @@ PLATFORM = os.environ.get("PJRT_TEST_PLATFORM", "rust_cpu")
 jax.config.update("jax_default_matmul_precision", "highest")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def four_devices():
+    """Starts both CPU platforms with four devices, but not those of the processes that tests start."""
+    jax.config.update("jax_num_cpu_devices", 4)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PJRT_CPU_DEVICES", "4")
+        jax.devices(PLATFORM)
+
+
 @pytest.fixture
 def device():
     """Our device, which is the default during the test."""

@@ -62,24 +62,6 @@ def test_a_type_that_the_runtime_lacks_raises(device):
         jax.device_put(np.zeros(3, jnp.int1), device)
 
 
-def test_a_program_over_several_devices_is_right_or_raises(new_process):
-    script = """
-        import jax, jax.numpy as jnp, numpy as np
-        from jax.sharding import Mesh, NamedSharding, PartitionSpec
-        mesh, split = Mesh(jax.devices(), "x"), PartitionSpec("x")
-        values = np.arange(8.0)
-        x = jax.device_put(values, NamedSharding(mesh, split))
-        np.testing.assert_array_equal(x, values)
-        doubled = jax.shard_map(lambda x: x * 2, mesh=mesh, in_specs=split, out_specs=split)
-        for run in lambda: x * 2, lambda: jax.jit(doubled)(x), lambda: jax.pmap(lambda x: x * 2)(values.reshape(2, 4)):
-            try:
-                np.testing.assert_array_equal(np.ravel(run()), values * 2)
-            except jax.errors.JaxRuntimeError as error:
-                assert "UNIMPLEMENTED" in str(error), error
-    """
-    new_process(script, JAX_PLATFORMS="rust_cpu,cpu", PJRT_CPU_DEVICES="2")
-
-
 def test_exit_with_work_pending_and_fork_end_cleanly(new_process):
     script = """
         import os, jax, jax.numpy as jnp

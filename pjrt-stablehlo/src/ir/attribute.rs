@@ -51,6 +51,12 @@ impl Attribute {
         Self::Record { name: name.to_owned(), fields }
     }
 
+    /// A collective's `channel_handle`.
+    pub(crate) fn channel(handle: i64) -> Self {
+        let fields = [("handle", handle), ("type", 0)].map(|(name, value)| (name.to_owned(), Self::Integer(value)));
+        Self::record("channel_handle", Attributes(fields.into()))
+    }
+
     pub(crate) fn case(name: &str, case: &str) -> Self {
         Self::Enum { name: name.to_owned(), case: case.to_owned() }
     }

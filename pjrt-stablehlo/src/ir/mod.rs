@@ -27,6 +27,8 @@ pub struct Module {
     pub attributes: Attributes,
     /// In source order.
     pub functions: Vec<Function>,
+    /// The name and the text of each `sdy.mesh`, in a program for several partitions.
+    pub(crate) meshes: Vec<(String, String)>,
 }
 
 impl Module {

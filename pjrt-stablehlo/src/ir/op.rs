@@ -2,6 +2,8 @@
 
 #![allow(missing_docs)]
 
+use pjrt_core::{ElementType, Result, Shape};
+
 use super::{Attributes, Literal};
 
 /// An op with its attributes.
@@ -144,11 +146,22 @@ pub enum OpKind {
 
     /// A test assertion on (actual, expected): a `check.*` op, or a custom call to one.
     Check(Check),
-    /// A well-formed op that nothing here can run yet. Compiling it gives UNIMPLEMENTED with its name.
+    /// An op that keeps its attributes by name: a collective, a transfer, one of Shardy's, or one that nothing here can
+    /// run, which the compiler refuses by name.
     Other {
         name: String,
         attributes: Attributes,
     },
+}
+
+impl OpKind {
+    /// The op that makes an array without a bit set, or a token.
+    pub(crate) fn zeros(shape: &Shape) -> Result<Self> {
+        match shape.element() {
+            ElementType::Token => Ok(Self::AfterAll),
+            element => Literal::splat(shape.clone(), vec![0; element.host_bytes()]).map(Self::Constant),
+        }
+    }
 }
 
 macro_rules! named {

@@ -47,7 +47,7 @@ impl Display for Name<'_> {
     }
 }
 
-pub(super) struct Symbol<'a>(pub &'a str);
+pub(crate) struct Symbol<'a>(pub &'a str);
 
 impl Display for Symbol<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

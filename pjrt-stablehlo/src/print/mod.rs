@@ -13,8 +13,7 @@ use std::fmt::{self, Display, Formatter};
 use rustc_hash::FxHashMap;
 
 use crate::ir::{Attributes, Commas, Function, Module, Op, OpKind, Region, ValueId};
-pub(crate) use attributes::Quoted;
-use attributes::Symbol;
+pub(crate) use attributes::{Quoted, Symbol};
 
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -26,11 +25,12 @@ impl Display for Module {
             write!(f, " attributes {}", self.attributes)?;
         }
         f.write_str(" {\n")?;
+        self.meshes.iter().try_for_each(|(name, mesh)| writeln!(f, "  sdy.mesh {} = {mesh}", Symbol(name)))?;
         let mut meshes = BTreeSet::new();
         for function in &self.functions {
             Printer { f, function, names: Names::default(), level: 1, meshes: &mut meshes }.function()?;
         }
-        // The IR keeps only the name of a mesh, which still has to be declared.
+        // A mesh that replica groups name and nothing defines still has to be declared.
         meshes.iter().try_for_each(|mesh| writeln!(f, "  func.func private {}()", Symbol(mesh)))?;
         f.write_str("}\n")
     }

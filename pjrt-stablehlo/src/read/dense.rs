@@ -28,7 +28,7 @@ pub(super) fn from_raw(shape: &Shape, mut bytes: Vec<u8>) -> Result<Literal> {
 }
 
 /// An array from all its elements or one, stored in the same way however it was written.
-pub(super) fn from_elements(shape: &Shape, bytes: Vec<u8>) -> Result<Literal> {
+pub(crate) fn from_elements(shape: &Shape, bytes: Vec<u8>) -> Result<Literal> {
     let size = shape.element().host_bytes();
     if shape.element_count() == 0 {
         Literal::new(shape.clone(), Vec::new())
@@ -42,7 +42,7 @@ pub(super) fn from_elements(shape: &Shape, bytes: Vec<u8>) -> Result<Literal> {
 }
 
 /// The elements of a boolean or integer array, if there are at most `limit` and all fit an `i64`.
-pub(super) fn integers(literal: &Literal, limit: usize) -> Option<Vec<i64>> {
+pub(crate) fn integers(literal: &Literal, limit: usize) -> Option<Vec<i64>> {
     let (element, count) = (literal.shape().element(), literal.shape().element_count());
     if count > limit || !(element.is_integer() || element == ElementType::Pred) {
         return None;

@@ -11,8 +11,10 @@ mod syntax;
 mod text;
 mod types;
 
+pub(crate) use lower::Fields;
 pub use outline::outline;
 use pjrt_core::Result;
+pub(crate) use text::Meshes;
 
 use crate::fault::{Located, ensure};
 use crate::ir::Module;

@@ -14,8 +14,8 @@ pub(super) struct Program<'a> {
     pub name: Option<String>,
     pub attributes: Attributes,
     pub functions: Vec<Function<'a>>,
-    /// The names of the `sdy.mesh` ops.
-    pub meshes: Vec<String>,
+    /// As in [`Module`](crate::ir::Module).
+    pub meshes: Vec<(String, String)>,
     pub types: Types,
     /// The type of each value. Here a [`ValueId`] counts across all functions.
     pub values: Vec<TypeId>,
@@ -28,6 +28,22 @@ impl Program<'_> {
         let first = self.values.len() as u32;
         self.values.extend_from_slice(types);
         first..self.values.len() as u32
+    }
+
+    /// Whether shardings matter.
+    pub fn is_partitioned(&self) -> bool {
+        crate::shard::declares_partitions(&self.attributes)
+    }
+
+    /// Adds a mesh from the attributes of its generic form.
+    pub fn add_mesh(&mut self, mut attributes: Attributes) -> Result<()> {
+        let name = take_text(&mut attributes, "sym_name")?.ok_or_else(|| invalid!("a mesh needs a `sym_name`"))?;
+        let text = match attributes.get("mesh") {
+            Some(Attribute::Opaque(text)) => text.strip_prefix("#sdy.mesh").filter(|text| text.starts_with('<')),
+            _ => None,
+        };
+        self.meshes.push((name, text.ok_or_else(|| invalid!("`mesh` must be a #sdy.mesh<...>"))?.to_owned()));
+        Ok(())
     }
 
     /// Stops an oversized program before all of it is in memory.

@@ -4,12 +4,14 @@
 //! [`Case`] takes those constants as arguments and returns the checked values, to be judged outside the backend.
 
 mod judge;
+mod parallel;
 mod run;
 
 use std::collections::{HashMap, HashSet};
 
 pub use judge::compare;
-use pjrt_core::{Client, CompileOptions, Error, Result};
+use parallel::{Parallel, is_parallel};
+use pjrt_core::{Client, CompileOptions, Error, ExecuteOptions, Result};
 pub use run::run;
 
 use crate::ir::{Check, Function, Literal, Location, Module, Op, OpKind, Region, ValueId};
@@ -21,6 +23,7 @@ pub struct Case {
     module: Module,
     arguments: Vec<Literal>,
     assertions: Vec<Assertion>,
+    parallel: Option<Parallel>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,7 +52,8 @@ pub fn split(file: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
     })
 }
 
-/// A case for each function of a verified module that has no parameters and makes checks.
+/// A case for each function of a verified module that has no parameters, and makes checks or has an
+/// `interpreter.run_parallel`.
 ///
 /// A check that cannot be moved out of the program, because it is in a region or a function with parameters, is an
 /// error with the code `Unimplemented`.
@@ -63,8 +67,8 @@ pub fn cases(module: &Module) -> Result<Vec<Case>> {
             let message = "a check in a region, or in a function with parameters, cannot be judged outside the program";
             return Err(Error::unimplemented(message).context(&function.location));
         }
-        if !checks.is_empty() {
-            cases.push(Case::lift(module, function));
+        if !checks.is_empty() || function.body.parameters.is_empty() && function.body.ops.iter().any(is_parallel) {
+            cases.push(Case::lift(module, function)?);
         }
     }
     Ok(cases)
@@ -86,9 +90,26 @@ impl Case {
         &self.arguments
     }
 
+    /// The number of devices of its `interpreter.run_parallel`, if it has one. Only [`run`](Self::run) can run that.
+    pub fn parallel_devices(&self) -> Option<usize> {
+        self.parallel.as_ref().map(|parallel| parallel.grid.size())
+    }
+
     /// [Runs](run()) the program and [judges](Self::judge) its results. Blocks.
     pub fn run(&self, client: &dyn Client, options: &CompileOptions) -> Result<()> {
-        self.judge(&run(client, options, &self.module, &self.arguments)?)
+        let Some(Parallel { grid, infeed }) = &self.parallel else {
+            return self.judge(&run(client, options, &self.module, &self.arguments)?);
+        };
+        let (needed, present) = (grid.size(), client.devices().len());
+        if needed > present {
+            return Err(Error::unimplemented(format!(
+                "interpreter.run_parallel needs {needed} devices, but there are {present}"
+            )));
+        }
+        let mut options = options.clone();
+        options.device_assignment.take_if(|assignment| assignment.device_ids().len() != needed);
+        let launch = ExecuteOptions::default().with_channels(run::loopback(&self.module, infeed)?);
+        self.judge(&run::run_with(client, &options, &self.module, &self.arguments, &launch)?)
     }
 
     /// Applies each check to the results of a run, as [`compare`] does.
@@ -103,22 +124,25 @@ impl Case {
         })
     }
 
-    fn lift(module: &Module, function: &Function) -> Self {
+    fn lift(module: &Module, function: &Function) -> Result<Self> {
         let data: HashMap<ValueId, &Literal> = function.body.ops.iter().flat_map(|op| data_of(module, op)).collect();
         let mut main = function.clone();
         let assertions = return_checked_values(&mut main.body, &data);
         let arguments = take_data_as_parameters(&mut main.body, &data);
         main.parameter_attributes = vec![Default::default(); main.body.parameters.len()];
         main.result_attributes = vec![Default::default(); main.body.results.len()];
+        let parallel = parallel::expand(module, &mut main)?;
         let mut functions = with_callees(module, main);
         make_entry(&mut functions);
-        let module = Module { functions, ..module_header(module) };
-        Self { name: function.name.clone(), module, arguments, assertions }
+        let mut module = Module { functions, ..module_header(module) };
+        parallel.iter().for_each(|parallel| parallel.declare(&mut module.attributes));
+        Ok(Self { name: function.name.clone(), module, arguments, assertions, parallel })
     }
 }
 
 fn module_header(module: &Module) -> Module {
-    Module { name: module.name.clone(), attributes: module.attributes.clone(), ..Module::default() }
+    let Module { name, attributes, meshes, .. } = module;
+    Module { name: name.clone(), attributes: attributes.clone(), meshes: meshes.clone(), functions: Vec::new() }
 }
 
 fn is_check(op: &Op) -> bool {

@@ -6,6 +6,7 @@
 //! - a size and a depth that stay within the limits when every call is inlined.
 
 mod calls;
+mod collective;
 mod control;
 mod elementwise;
 mod indexing;
@@ -16,6 +17,7 @@ mod reduction;
 
 use pjrt_core::{ElementType, Result};
 
+use crate::collective::Collective;
 use crate::fault::{Fault, Located, ensure};
 use crate::ir::{Commas, Function, Location, Module, Op, OpKind, Region, Type, ValueId};
 use crate::limits::{self, MAX_NESTING};
@@ -102,9 +104,11 @@ pub(crate) fn infer(
         OpKind::AfterAll => control::after_all(op),
         OpKind::ReplicaId | OpKind::PartitionId => return op.arrays::<0>().map(|_| vec![scalar(ElementType::U32)]),
         OpKind::Check(check) => return control::check(op, check),
-        OpKind::Call { .. } | OpKind::Composite { .. } | OpKind::CustomCall(_) | OpKind::Other { .. } => {
-            return Ok(wanted.to_vec());
+        OpKind::Other { name, attributes } => {
+            let known = Collective::of(name, attributes)?;
+            return known.map_or_else(|| Ok(wanted.to_vec()), |known| collective::collective(op, &known));
         }
+        OpKind::Call { .. } | OpKind::Composite { .. } | OpKind::CustomCall(_) => return Ok(wanted.to_vec()),
     };
     Ok(vec![Type::Tensor(shape?)])
 }

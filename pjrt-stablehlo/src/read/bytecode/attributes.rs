@@ -54,7 +54,7 @@ impl<'a> Decoder<'a, '_> {
         self.budget.spend(size_of::<String>() + string.len()).map(|()| string)
     }
 
-    fn name(&mut self, bytes: &mut Bytes) -> Result<&'a str> {
+    pub(super) fn name(&mut self, bytes: &mut Bytes) -> Result<&'a str> {
         let name = self.string_at(self.tables.attribute_index(bytes)?)?;
         str::from_utf8(name).map_err(|_| bytes.corrupt("a name is not UTF-8"))
     }
@@ -72,7 +72,7 @@ impl<'a> Decoder<'a, '_> {
         self.attribute_at(self.tables.attribute_index(bytes)?)
     }
 
-    fn attribute_at(&mut self, index: usize) -> Result<Attribute> {
+    pub(super) fn attribute_at(&mut self, index: usize) -> Result<Attribute> {
         self.budget.spend(size_of::<Attribute>())?;
         match self.tables.attributes[index].open()? {
             (Vhlo(1) | Builtin(0), mut bytes) => {
@@ -90,6 +90,9 @@ impl<'a> Decoder<'a, '_> {
     /// Not inlined, to keep its locals out of the frames of the recursion.
     #[inline(never)]
     fn leaf_attribute(&mut self, index: usize) -> Result<Attribute> {
+        if let Some(sharding) = self.shardy_attribute(index)? {
+            return Ok(sharding);
+        }
         let entry = self.tables.attributes[index];
         let (code, mut bytes) = entry.open()?;
         let bytes = &mut bytes;

@@ -8,6 +8,7 @@ mod exported;
 mod locations;
 mod module;
 mod regions;
+mod shardy;
 mod tables;
 mod types;
 mod vhlo;

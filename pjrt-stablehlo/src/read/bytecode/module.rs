@@ -34,9 +34,8 @@ impl<'a> Decoder<'a, '_> {
         match (header.name.dialect, header.name.name, header.regions.count) {
             ("vhlo", "func_v1", 1) => self.function(bytes, header),
             ("sdy", "mesh", 0) => {
-                let name = take_text(&mut self.attributes(header.attributes)?, "sym_name")?;
-                self.program.meshes.extend(name);
-                Ok(())
+                let attributes = self.attributes(header.attributes)?;
+                self.program.add_mesh(attributes)
             }
             (dialect, name, _) => Err(invalid!("expected a function, but found {dialect}.{name}")),
         }

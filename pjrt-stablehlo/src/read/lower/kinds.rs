@@ -5,6 +5,7 @@ use pjrt_core::{ElementKind, Result};
 use super::fields::{Fields, missing};
 use super::open_attributes::{canonical, without_shardings};
 use super::{Draft, Lowering, dimensions};
+use crate::collective::id_table;
 use crate::fault::{ensure, invalid};
 use crate::ir::{
     Attribute, Attributes, BinaryOp, Check, CustomCall, Direction, FftKind, OpKind, RngAlgorithm, Transposition,
@@ -167,11 +168,24 @@ impl Lowering<'_> {
         let is_word = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.$-".contains(&byte));
         let has_dialect = !op.dialect.is_empty() && !op.dialect.contains('.');
         ensure!(has_dialect && is_word(op.dialect) && is_word(op.name), "this is not the name of an op");
-        if let Some(mesh) = op.attributes.replica_mesh() {
-            ensure!(self.meshes.contains(mesh), "the replica groups name @{mesh}, but there is no such mesh");
+        match op.attributes.replica_mesh().filter(|mesh| !self.meshes.has(mesh)) {
+            Some(mesh) => {
+                ensure!(self.declared.contains(mesh), "the replica groups name @{mesh}, but there is no such mesh")
+            }
+            None => self.list_replica_groups(&mut op.attributes)?,
         }
         let attributes = canonical(op.dialect, op.name, std::mem::take(&mut op.attributes));
         Ok(OpKind::Other { name: format!("{}.{}", op.dialect, op.name), attributes })
+    }
+
+    /// Replaces replica groups that are axes of a mesh by their ids.
+    fn list_replica_groups(&self, attributes: &mut Attributes) -> Result<()> {
+        let Some(Attribute::Record { fields, .. }) = attributes.get("replica_groups") else { return Ok(()) };
+        let mesh = fields.get("mesh").ok_or_else(|| missing("mesh"))?;
+        let groups = id_table(&self.meshes.replica_groups(mesh, Fields(fields).items("axes")?)?)?;
+        attributes.take("replica_groups");
+        attributes.push("replica_groups", groups);
+        Ok(())
     }
 }
 

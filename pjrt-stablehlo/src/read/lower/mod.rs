@@ -20,16 +20,18 @@ use std::ops::Range;
 use pjrt_core::{Result, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::syntax;
 use super::types::{TypeId, Types};
+use super::{Meshes, syntax};
 use crate::fault::{Fault, Located, ensure, invalid};
-use crate::ir::{Attribute, Attributes, Commas, Function, Literal, Location, Module, Op, Region, ValueId};
+use crate::ir::{Attributes, Commas, Function, Literal, Location, Module, Op, Region, ValueId};
 use crate::limits::TupleParts;
-use open_attributes::without_shardings;
+pub(crate) use fields::Fields;
+use open_attributes::{of_signature, without_shardings};
 
 pub(super) fn lower(mut program: syntax::Program) -> Located<Module> {
     let functions = functions(&mut program).collect::<Located<_>>()?;
-    Ok(Module { name: program.name, attributes: without_shardings(program.attributes), functions })
+    let meshes = if program.is_partitioned() { program.meshes } else { Vec::new() };
+    Ok(Module { name: program.name, attributes: without_shardings(program.attributes), functions, meshes })
 }
 
 /// Takes the functions that have bodies out of the program, and lowers them one by one.
@@ -39,8 +41,9 @@ pub(super) fn functions<'a>(program: &'a mut syntax::Program) -> impl Iterator<I
     let mut lowering = Lowering {
         types: &program.types,
         value_types: &program.values,
-        meshes: declared.map(|function| &function.name).chain(&program.meshes).cloned().collect(),
-        one_partition: !matches!(program.attributes.get("mhlo.num_partitions"), Some(Attribute::Integer(2..))),
+        declared: declared.map(|function| function.name.clone()).collect(),
+        meshes: Meshes::new(&program.meshes),
+        one_partition: !program.is_partitioned(),
         values: vec![None; program.values.len()],
         function: Function::default(),
         ops: Vec::new(),
@@ -54,8 +57,9 @@ pub(super) fn functions<'a>(program: &'a mut syntax::Program) -> impl Iterator<I
 struct Lowering<'a> {
     types: &'a Types,
     value_types: &'a [TypeId],
-    /// The symbols that replica groups may name.
-    meshes: FxHashSet<String>,
+    /// The functions without a body, which replica groups may name in place of a mesh.
+    declared: FxHashSet<String>,
+    meshes: Meshes,
     one_partition: bool,
     /// What each of the program's values has become in its function.
     values: Vec<Option<ValueId>>,
@@ -90,12 +94,13 @@ impl Lowering<'_> {
             .map_err(|error| Fault::new(error, &location))?;
         self.check_declared("the returned values", &body.results, &signature.results)
             .map_err(|error| Fault::new(error, &returned_at))?;
+        let kept = |attributes| of_signature(attributes, !self.one_partition);
         Ok(Function {
             name,
             public,
             body,
-            parameter_attributes: parameter_attributes.into_iter().map(without_shardings).collect(),
-            result_attributes: result_attributes.into_iter().map(without_shardings).collect(),
+            parameter_attributes: parameter_attributes.into_iter().map(kept).collect(),
+            result_attributes: result_attributes.into_iter().map(kept).collect(),
             types: std::mem::take(&mut self.function.types),
             location,
         })
@@ -162,8 +167,12 @@ impl Lowering<'_> {
     fn is_identity(&self, op: &syntax::Op) -> bool {
         match (op.dialect, op.name) {
             ("builtin", "unrealized_conversion_cast") | ("tensor", "cast") => true,
-            ("sdy", "sharding_constraint" | "reshard" | "propagation_barrier") => true,
-            ("sdy", "data_flow_edge" | "func_data_flow_edge") => true,
+            ("sdy", "sharding_constraint" | "reshard") => {
+                let is_scalar =
+                    |&value: &ValueId| self.function.type_of(value).shape().is_some_and(|shape| shape.rank() == 0);
+                self.one_partition || op.operands.iter().all(is_scalar)
+            }
+            ("sdy", "propagation_barrier" | "data_flow_edge" | "func_data_flow_edge") => true,
             ("sdy", "all_gather" | "all_reduce" | "all_slice" | "all_to_all" | "collective_permute")
             | ("sdy", "reduce_scatter" | "replicated_to_unreduced" | "sharded_to_unreduced") => self.one_partition,
             _ => false,

@@ -4,8 +4,17 @@ use pjrt_core::{ElementType, Shape};
 
 use crate::ir::{Attribute, Attributes, INTEGER_LISTS};
 use crate::read::dense;
+use crate::shard::mesh::SHARDING;
 
-/// Shardy's attributes refer to meshes, which the IR does not keep. The rest are sorted, as in bytecode.
+/// Those of a parameter or result, whose sharding matters only in a program for several partitions.
+pub(super) fn of_signature(mut attributes: Attributes, is_partitioned: bool) -> Attributes {
+    let sharding = attributes.take(SHARDING).filter(|_| is_partitioned);
+    let mut attributes = without_shardings(attributes);
+    sharding.into_iter().for_each(|sharding| attributes.push(SHARDING, sharding));
+    attributes
+}
+
+/// Shardy's attributes on other ops than its own are only hints. The rest are sorted, as in bytecode.
 pub(super) fn without_shardings(mut attributes: Attributes) -> Attributes {
     attributes.0.retain(|(name, value)| {
         !name.starts_with("sdy.") && !matches!(value, Attribute::Opaque(text) if text.starts_with("#sdy"))
@@ -17,7 +26,7 @@ pub(super) fn without_shardings(mut attributes: Attributes) -> Attributes {
 /// Sorts an op's attributes by name and drops those of StableHLO's that have their default value, which bytecode
 /// always spells out and text seldom does.
 pub(super) fn canonical(dialect: &str, op: &str, attributes: Attributes) -> Attributes {
-    let mut attributes = without_shardings(attributes);
+    let mut attributes = if dialect == "sdy" { attributes } else { without_shardings(attributes) };
     if dialect == "stablehlo" {
         attributes.0.retain_mut(|(name, value)| {
             normalise(name, value);

@@ -220,6 +220,12 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// The text of such a group.
+    pub fn group(&mut self) -> Located<&'a str> {
+        let start = *self;
+        self.skip_group().map(|()| self.since(&start))
+    }
+
     /// Moves over `loc(…)`, if that is next.
     pub fn skip_location(&mut self) -> Located<()> {
         if self.peek() == b'l' && self.eat_word("loc") { self.skip_group() } else { Ok(()) }

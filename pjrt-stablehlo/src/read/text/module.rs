@@ -74,13 +74,13 @@ impl<'a> Parser<'a> {
             let function = self.generic_function(location)?;
             self.program.functions.push(function);
         } else if self.at.eat_word("sdy.mesh") {
-            self.program.meshes.push(self.at.symbol()?);
+            let name = self.at.symbol()?;
             self.at.expect("=")?;
-            self.at.skip_group()?;
+            self.program.meshes.push((name, self.at.group()?.to_owned()));
             self.optional_dictionary(&mut Attributes::default())?;
         } else if self.at.eat("\"sdy.mesh\"") {
-            let (mut attributes, _) = self.generic_symbol(|parser| Err(parser.at.expected("no region")))?;
-            self.program.meshes.extend(take_text(&mut attributes, "sym_name").map_err(|e| Fault::new(e, &location))?);
+            let (attributes, _) = self.generic_symbol(|parser| Err(parser.at.expected("no region")))?;
+            self.program.add_mesh(attributes).map_err(|error| Fault::new(error, &location))?;
         } else {
             return Err(self.at.expected("`func.func`"));
         }

@@ -213,6 +213,9 @@ impl<'a> Parser<'a> {
         while self.at.peek() != b':' {
             match self.at.peek() {
                 b'%' => op.operands.push(self.operand()?),
+                b'<' if op.attributes.0.is_empty() => {
+                    op.attributes.push("sharding", Attribute::Opaque(format!("#sdy.sharding{}", self.at.group()?)));
+                }
                 b'<' | b'[' | b'{' => self.at.skip_group()?,
                 b'0'..=b'9' => drop(self.at.number()?),
                 b'=' => self.at.advance(1),

@@ -123,9 +123,14 @@ impl<'a> Parser<'a> {
         }
         op.operands = self.list("(", ")", Self::operand)?;
         while self.at.at_word() {
-            self.at.word("a keyword")?;
+            let name = self.at.word("a keyword")?;
             self.at.expect("=")?;
-            self.at.skip_group()?;
+            let text = match (name, self.at.group()?) {
+                ("manual_axes", axes) => format!("#sdy<manual_axes{axes}>"),
+                (_, shardings) => format!("#sdy.sharding_per_value<{shardings}>"),
+            };
+            op.attributes.take(name);
+            op.attributes.push(name, Attribute::Opaque(text));
         }
         let parameters = self.parameters()?;
         op.regions.push(self.region(&parameters)?);

@@ -1,0 +1,157 @@
+//! `interpreter.run_parallel`, which runs a function of its own on each device, as one program for all of them.
+//!
+//! Every device has all operands, picks its function by its ids, and sends what that returns to the first device.
+
+use pjrt_core::{ElementType, Error, Result, Shape};
+
+use crate::collective::{Grid, id_table};
+use crate::evaluate;
+use crate::fault::{ensure, invalid};
+use crate::ir::{
+    Attribute, Attributes, BinaryOp, Function, Literal, Location, Module, Op, OpKind, Region, Type, ValueId,
+};
+use crate::read::Fields;
+
+const NAME: &str = "interpreter.run_parallel";
+
+/// What a case needs beyond its program.
+#[derive(Clone, Debug)]
+pub(super) struct Parallel {
+    pub grid: Grid,
+    pub infeed: Vec<Literal>,
+}
+
+impl Parallel {
+    /// Has a module declare the devices.
+    pub fn declare(&self, attributes: &mut Attributes) {
+        for (name, count) in [("mhlo.num_partitions", self.grid.partitions), ("mhlo.num_replicas", self.grid.replicas)]
+        {
+            attributes.take(name);
+            attributes.push(name, Attribute::Integer(count as i64));
+        }
+    }
+}
+
+pub(super) fn is_parallel(op: &Op) -> bool {
+    matches!(&op.kind, OpKind::Other { name, .. } if name == NAME)
+}
+
+/// Replaces the op, if the function has one.
+pub(super) fn expand(module: &Module, function: &mut Function) -> Result<Option<Parallel>> {
+    let Some(at) = function.body.ops.iter().position(is_parallel) else { return Ok(None) };
+    let op = function.body.ops[at].clone();
+    let mut expansion = Expansion { module, function, location: op.location.clone(), ops: Vec::new() };
+    let parallel = expansion.expand(&op).map_err(|error| error.context(format_args!("{}: {NAME}", op.location)))?;
+    let ops = expansion.ops;
+    function.body.ops.splice(at..=at, ops);
+    Ok(Some(parallel))
+}
+
+struct Expansion<'a> {
+    module: &'a Module,
+    function: &'a mut Function,
+    location: Location,
+    ops: Vec<Op>,
+}
+
+impl<'a> Expansion<'a> {
+    fn expand(&mut self, op: &Op) -> Result<Parallel> {
+        let OpKind::Other { attributes, .. } = &op.kind else { unreachable!("it was found by its name") };
+        let (grid, programs) = self.programs(Fields(attributes).items("programs")?)?;
+        let count = |values: fn(&Region) -> usize| programs.iter().map(|program| values(&program.body)).sum::<usize>();
+        ensure!(
+            (count(|body| body.parameters.len()), count(|body| body.results.len()))
+                == (op.operands.len(), op.results.len()),
+            "its operands and results must be those of its programs, one after another"
+        );
+
+        let (mut branches, mut owners, mut operands) = (Vec::new(), Vec::new(), &op.operands[..]);
+        for (rank, program) in programs.iter().enumerate() {
+            let own = owners.len()..owners.len() + program.body.results.len();
+            let taken = operands.split_off(..program.body.parameters.len()).unwrap_or_default();
+            let mut results = self.like(&op.results);
+            self.push(OpKind::Call { callee: program.name.clone() }, taken, &results[own.clone()]);
+            for other in (0..results.len()).filter(|i| !own.contains(i)) {
+                results[other] = self.zeros(op.results[other])?;
+            }
+            branches.push(Region { parameters: Vec::new(), ops: std::mem::take(&mut self.ops), results });
+            owners.resize(own.end, rank);
+        }
+        let (rank, returned) = (self.rank(grid)?, self.like(&op.results));
+        self.push(OpKind::Case, &[rank], &returned).regions = branches;
+        for ((&value, &result), owner) in returned.iter().zip(&op.results).zip(owners) {
+            if self.shape(value)?.element() == ElementType::Token {
+                self.push(OpKind::AfterAll, &[value], &[result]);
+                continue;
+            }
+            let halfway = self.like(&[value])[0];
+            self.to_first(value, halfway, owner / grid.partitions, 0)?;
+            self.to_first(halfway, result, owner % grid.partitions, 1)?;
+        }
+        let queues = Fields(attributes).symbols("infeed")?;
+        let infeed = queues.iter().map(|queue| evaluate(self.module, queue, &[])).collect::<Result<Vec<_>>>()?;
+        Ok(Parallel { grid, infeed: infeed.concat() })
+    }
+
+    /// The function of each rank, from a list for each replica.
+    fn programs(&self, replicas: &[Attribute]) -> Result<(Grid, Vec<&'a Function>)> {
+        let module = self.module;
+        let named =
+            |symbol: &Attribute| if let Attribute::Symbol(name) = symbol { module.function(name) } else { None };
+        let row =
+            |row: &Attribute| if let Attribute::Array(row) = row { row.iter().map(named).collect() } else { None };
+        let rows: Option<Vec<Vec<_>>> = replicas.iter().map(row).collect();
+        let rows = rows.filter(|rows| rows.iter().all(|row| row.len() == rows[0].len()));
+        let rows = rows.ok_or_else(|| invalid!("`programs` must be a matrix of this module's functions"))?;
+        let grid = Grid { replicas: rows.len(), partitions: rows.first().map_or(0, Vec::len) };
+        grid.check().map(|()| (grid, rows.concat()))
+    }
+
+    fn push(&mut self, kind: OpKind, operands: &[ValueId], results: &[ValueId]) -> &mut Op {
+        let (operands, results, location) = (operands.to_vec(), results.to_vec(), self.location.clone());
+        self.ops.push(Op { kind, operands, results, regions: Vec::new(), location });
+        self.ops.last_mut().expect("an op was just pushed")
+    }
+
+    fn value(&mut self, kind: OpKind, operands: &[ValueId], shape: Shape) -> ValueId {
+        let result = self.function.add_value(Type::Tensor(shape));
+        self.push(kind, operands, &[result]);
+        result
+    }
+
+    fn like(&mut self, values: &[ValueId]) -> Vec<ValueId> {
+        values.iter().map(|&value| self.function.add_value(self.function.type_of(value).clone())).collect()
+    }
+
+    fn shape(&self, value: ValueId) -> Result<Shape> {
+        self.function
+            .type_of(value)
+            .shape()
+            .cloned()
+            .ok_or_else(|| Error::unimplemented("tuples are not supported here"))
+    }
+
+    fn zeros(&mut self, like: ValueId) -> Result<ValueId> {
+        let shape = self.shape(like)?;
+        Ok(self.value(OpKind::zeros(&shape)?, &[], shape))
+    }
+
+    fn rank(&mut self, grid: Grid) -> Result<ValueId> {
+        let scalar = Shape::scalar(ElementType::U32);
+        let partitions = OpKind::Constant(Literal::from_elements(&[grid.partitions as u32], [])?);
+        let [replica, partitions, partition] =
+            [OpKind::ReplicaId, partitions, OpKind::PartitionId].map(|kind| self.value(kind, &[], scalar.clone()));
+        let first = self.value(OpKind::Binary(BinaryOp::Multiply), &[replica, partitions], scalar.clone());
+        let rank = self.value(OpKind::Binary(BinaryOp::Add), &[first, partition], scalar);
+        Ok(self.value(OpKind::Convert, &[rank], Shape::scalar(ElementType::S32)))
+    }
+
+    /// Moves a value from `source` to 0: across replicas on channel 0, and across partitions on any other.
+    fn to_first(&mut self, value: ValueId, result: ValueId, source: usize, channel: i64) -> Result<()> {
+        let mut attributes = Attributes::default();
+        attributes.push("channel_handle", Attribute::channel(channel));
+        attributes.push("source_target_pairs", id_table(&[vec![source, 0]])?);
+        self.push(OpKind::Other { name: "stablehlo.collective_permute".to_owned(), attributes }, &[value], &[result]);
+        Ok(())
+    }
+}
