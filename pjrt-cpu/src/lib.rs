@@ -56,6 +56,10 @@ pub fn backend(options: &ClientOptions) -> Result<Arc<dyn Backend>> {
 #[doc = include_str!("../../docs/rust-api.md")]
 struct Manual;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/host.md")]
+struct HostManual;
+
 struct Compiler {
     settings: Settings,
     pool: Arc<Pool>,

@@ -182,6 +182,8 @@ fn s2_feeds_carry_arrays_of_any_type(context: &Context) -> Verdict {
         )
     };
     let (client, (sender, fed_out)) = (context.open()?, mpsc::channel());
+    // XLA's CPU has no host transfers, but takes an infeed that nothing can feed, and would hang.
+    client.compile_mlir(exchange())?;
     let program = client.compile_mlir(with_signature("feeds", &format!("() -> ({types})"), &body))?;
     let channels = HostChannels::new().on_recv(Channel::Feed, move |stream| {
         let array = contents(stream.shape())?;

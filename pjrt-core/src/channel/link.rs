@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::wait::Waiter;
 use super::{Channel, HostChannels};
+use crate::runtime::workers;
 use crate::{Error, HostArray, Result, Shape, guard};
 
 /// The [`HostChannels`] of one launch, for whoever implements [`LoadedExecutable`](crate::LoadedExecutable) by hand.
@@ -70,7 +71,7 @@ impl HostLink {
     fn serve<T>(&self, name: impl FnOnce() -> String, handler: Option<impl FnOnce() -> Result<T>>) -> Result<T> {
         self.waiter.check()?;
         let handler = handler.ok_or_else(|| Error::invalid_argument("no callback serves it"));
-        handler.and_then(|handler| guard::catch("its callback", handler)).or_else(|error| {
+        handler.and_then(|handler| workers::blocking(|| guard::catch("its callback", handler))).or_else(|error| {
             // Behind the C API, the link on the other side has said it already.
             let name = name();
             self.stop(&if error.message().starts_with(&name) { error.clone() } else { error.clone().context(name) });

@@ -190,8 +190,9 @@ impl Run {
         // what it writes; and the results' handles wait for its event.
         let run = || unsafe { compiled.program.launch(launch) };
         // A device that waits for a peer which is in a user's code must not keep that code from getting a worker.
-        let waits_for_user_code = compiled.info.communicates && !compiled.info.custom_calls.is_empty();
-        if compiled.info.may_block || launch.effects.link.is_some() || waits_for_user_code {
+        let waits_for_user_code =
+            compiled.info.communicates && (launch.effects.link.is_some() || launch.effects.functions.is_some());
+        if compiled.info.may_block || waits_for_user_code {
             return workers::blocking(run);
         }
         let started_at = Instant::now();

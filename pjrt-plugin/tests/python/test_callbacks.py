@@ -136,10 +136,71 @@ def test_types_and_shapes_cross_both_ways(device, dtype):
 
 def test_a_callback_may_keep_its_arguments(device):
     kept = []
-    step = lambda x, _: (jax.debug.callback(kept.append, x) or x + 1, None)
+
+    def step(x, _):
+        jax.debug.callback(kept.append, x)
+        return x + 1, None
+
     jax.jit(lambda x: jax.lax.scan(step, x, length=20))(jnp.zeros(1 << 14))
     jax.effects_barrier()
     np.testing.assert_array_equal([np.unique(x) for x in kept], np.arange(20)[:, None])
+
+
+def test_a_callback_gets_the_arguments_that_it_gets_from_xla(on_both):
+    seen = []
+
+    def describe(*arguments):
+        seen.append([(type(x), x.aval, x.sharding, x.committed) for x in arguments])
+
+    def run(x):
+        io_callback(describe, None, x, 2.0, x > 0, jax.random.key_data(jax.random.key(0)))
+        return x
+
+    on_both(lambda: jax.block_until_ready(jax.jit(run)(jnp.ones((2, 3)))))
+    jax.effects_barrier()
+    assert len(seen) == 2 and seen[0] == seen[1]
+
+
+def test_callbacks_on_several_devices(new_process):
+    script = """
+        import jax, jax.numpy as jnp, numpy as np
+        from jax.experimental import io_callback
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+        mesh, seen = Mesh(jax.devices(), "x"), []
+        x = jax.device_put(np.arange(8), NamedSharding(mesh, P("x")))
+
+        def double(x):
+            seen.append(x.tolist())
+            return 2 * x
+
+        def refuse_one(x):
+            assert x[0] != 4, "not this shard"
+            return x
+
+        def each(callback):
+            body = lambda x: jax.lax.psum(io_callback(callback, jax.ShapeDtypeStruct(x.shape, x.dtype), x), "x")
+            return jax.jit(jax.shard_map(body, mesh=mesh, in_specs=P("x"), out_specs=P(), check_vma=False))(x)
+
+        try:
+            each(refuse_one)
+        except jax.errors.JaxRuntimeError as error:
+            print("not this shard" in str(error))
+        print(each(double), sorted(seen))
+        seen.clear()
+
+        @jax.jit
+        def whole(x):
+            jax.debug.print("{}", x.sum())
+            return io_callback(double, x, x, ordered=True) + 1
+
+        print(whole(x), seen)
+    """
+    assert new_process(script, JAX_PLATFORMS="rust_cpu,cpu", PJRT_CPU_DEVICES="4").stdout.splitlines() == [
+        "True",
+        "[24 32] [[0, 1], [2, 3], [4, 5], [6, 7]]",
+        "28",
+        "[ 1  3  5  7  9 11 13 15] [[0, 1, 2, 3, 4, 5, 6, 7]]",
+    ]
 
 
 def test_a_callback_may_run_jax_with_one_worker(new_process):
@@ -203,7 +264,9 @@ def test_a_failed_callback_fails_its_launch_alone(device, caplog, callback, says
     x = jnp.ones(1000).block_until_ready()
 
     def run(callback):
-        step = lambda x, _: (io_callback(callback, like(x), x, ordered=ordered), None)
+        def step(x, _):
+            return io_callback(callback, like(x), x, ordered=ordered), None
+
         return jax.jit(lambda x: jax.lax.scan(step, x, length=3)[0])(x).block_until_ready()
 
     def in_use():

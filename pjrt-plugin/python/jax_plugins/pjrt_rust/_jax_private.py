@@ -63,45 +63,18 @@ def _enable_eigh(platforms: list[str]) -> None:
         mlir.register_lowering(eigh_p, _eigh_tpu_lowering, platform=platform)
 
 
-class _AsTpu:
-    """A module's lowering context that gives its platform as the TPU, and is otherwise the real one."""
-
-    platforms = ("tpu",)
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-
 def _enable_callbacks(platforms: list[str]) -> None:
-    """JAX lowers a Python callback to `send` and `recv` only for the TPU. Elsewhere it needs XLA's own FFI."""
-    from jax._src import callback, checkify, debugging
+    from jax._src import callback
     from jax.interpreters import mlir
 
-    emit = callback.emit_python_callback
+    from . import _callbacks
 
-    @functools.wraps(emit)
-    def also_for_ours(context: Any, *args: Any, **kwargs: Any) -> Any:
-        lowered_for = context.module_context.platforms
-        if len(lowered_for) == 1 and lowered_for[0] in platforms:
-            context = context.replace(module_context=_AsTpu(context.module_context))
-            # Our send ends only after its callback has, so the token needs no dummy result to wait for.
-            # And a program that is not under `shard_map` has each array whole, which is then its one shard.
-            kwargs.update(returns_token=False, partitioned=False)
-        return emit(context, *args, **kwargs)
-
-    rules = [
-        (debugging.debug_callback_p, debugging.debug_callback_lowering),
-        (debugging.debug_print_p, debugging.debug_print_lowering_rule),
-        (checkify.check_p, checkify.check_lowering_rule),
-    ]
     for platform in platforms:
-        for primitive, rule in rules:
+        for primitive, rule in _callbacks.RULES.items():
             # Each use needs channels of its own, so none may come from a cache.
             mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
-    callback.emit_python_callback = mlir.emit_python_callback = also_for_ours
+    emit = _callbacks.emitting_transfers(callback.emit_python_callback, platforms)
+    callback.emit_python_callback = mlir.emit_python_callback = emit
 
 
 def _wait_for_callbacks(platforms: list[str]) -> None:
