@@ -12,20 +12,22 @@
 
 mod code;
 mod effect;
-mod fused;
 mod kernel;
 mod labels;
 mod memory;
 mod native;
+mod nest;
 mod order;
 mod pool;
 mod product;
 mod program;
 mod scan;
 mod scatter;
+mod schedule;
 mod scratch;
 mod settings;
 mod step;
+mod x86;
 
 use std::sync::Arc;
 

@@ -10,7 +10,7 @@ const KEPT_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Line(#[allow(dead_code)] MaybeUninit<[u8; 64]>);
+pub struct Line(#[allow(dead_code)] MaybeUninit<[u8; 64]>);
 
 thread_local! {
     static SPARE: RefCell<Vec<Vec<Line>>> = const { RefCell::new(Vec::new()) };

@@ -10,7 +10,7 @@ use crate::memory::{Context, Location};
 use crate::native::{self, Generator};
 use crate::pool::task_count;
 use crate::settings::Settings;
-use crate::{kernel, order, product, scan, scatter};
+use crate::{kernel, nest, order, product, scan, scatter};
 
 /// Steps that run fewer times in a launch are not worth compiling as a whole.
 const HOT_RUNS: f64 = 16.0;
@@ -72,7 +72,10 @@ impl Compiler<'_> {
 
     fn step(&mut self, step: &plan::Step, inner_runs: f64) -> Result<Step> {
         let leaf: Box<dyn Leaf> = match &step.action {
-            Action::Kernel(kernel) => Box::new(kernel::compile(kernel, self)?),
+            Action::Kernel(kernel) => match nest::compile(kernel, self)? {
+                Some(nest) => Box::new(nest),
+                None => Box::new(kernel::compile(kernel, self)?),
+            },
             Action::Product(product) => product::compile(product, self),
             Action::Scan(scan) => Box::new(scan::compile(scan, self)?),
             Action::Scatter(scatter) => Box::new(scatter::compile(scatter, self)?),

@@ -3,7 +3,6 @@
 use pjrt_simd::{Entry, Gather, Input, Map, Move, Ramp, Reduction, Rows};
 use smallvec::SmallVec;
 
-use crate::code;
 use crate::memory::{Context, Location};
 
 pub type SlotId = usize;
@@ -73,11 +72,6 @@ pub enum Instruction {
         out: SlotId,
         inputs: [(SlotId, bool); 3],
     },
-    Fused {
-        entry: code::Entry,
-        extent: Extent,
-        slots: Vec<SlotId>,
-    },
     Reduce {
         routine: Entry<Reduction>,
         extent: Extent,
@@ -90,7 +84,6 @@ pub enum Instruction {
 pub struct Tile<'a> {
     pub context: &'a Context<'a>,
     pub slots: *mut Rows,
-    pub spills: *mut u8,
     pub position: &'a [usize],
     pub rows: usize,
     pub columns: usize,
@@ -162,10 +155,6 @@ impl Instruction {
                         (tile.size(extent), |(id, repeats)| Input { rows: slot(id), repeats });
                     routine(&Map { out: slot(out), inputs: [input(a), input(b), input(c)], rows, columns });
                 }
-                Self::Fused { entry, extent, .. } => {
-                    let (rows, columns) = tile.size(extent);
-                    tile.context.call(entry, tile.slots.cast(), [rows, columns, tile.spills.expose_provenance()]);
-                }
                 Self::Reduce { routine, extent, totals, input } => {
                     let (rows, columns) = tile.size(extent);
                     routine(&Reduction { totals: slot(totals), input: slot(input), rows, columns });
@@ -182,7 +171,6 @@ impl Instruction {
             Self::Gather { out, from, indices, .. } => SmallVec::from_slice(&[out.0, from.0, indices.0]),
             Self::Ramp { out, .. } => SmallVec::from_slice(&[*out]),
             Self::Map { out, inputs, .. } => inputs.iter().map(|input| input.0).chain([*out]).collect(),
-            Self::Fused { slots, .. } => SmallVec::from_slice(slots),
             Self::Reduce { totals, input, .. } => SmallVec::from_slice(&[*totals, *input]),
         }
     }

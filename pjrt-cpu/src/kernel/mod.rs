@@ -2,12 +2,11 @@
 //!
 //! A tile spans up to two axes, its *rows* and its *columns*, and is small enough to stay in the first-level cache.
 //! Each value has a *slot* that says where its tile is: in scratch memory, or right in a buffer. An instruction
-//! computes a whole tile, by a precompiled routine or by generated code for a run of cheap ops.
+//! computes a whole tile by a precompiled routine.
 
 mod build;
 mod instruction;
 mod layout;
-mod schedule;
 mod terms;
 mod tiling;
 
@@ -39,8 +38,6 @@ struct TileProgram {
     phases: Vec<Phase>,
     /// The bytes of all tiles in scratch memory.
     tile_bytes: usize,
-    /// The bytes that generated code needs for itself.
-    spill_bytes: usize,
 }
 
 /// A kernel has one phase more than it has levels of reductions.
@@ -68,11 +65,15 @@ enum Home {
     },
 }
 
+/// An estimate of the cycles that a kernel takes in tiles.
+pub fn cycles(kernel: &Kernel) -> f64 {
+    Tiling::choose(kernel, 1).1
+}
+
 pub fn compile(kernel: &Kernel, compiler: &mut Compiler) -> Result<TiledKernel> {
     let kernel = &*terms::merged(kernel);
-    let fuses = compiler.settings.jit && compiler.settings.isa.has_avx2();
-    let (tiling, cycles) = Tiling::choose(kernel, fuses, compiler.settings.threads);
-    let mut program = build::build(kernel, &tiling, fuses, compiler)?;
+    let (tiling, cycles) = Tiling::choose(kernel, compiler.settings.threads);
+    let mut program = build::build(kernel, &tiling, compiler)?;
     layout::lay_out(&mut program);
     let outer_tiles = tiling.tile_count(0..tiling.outer);
     Ok(TiledKernel { tasks: compiler.tasks(outer_tiles, cycles), outer_tiles, tiling, program })
@@ -88,10 +89,8 @@ impl Leaf for TiledKernel {
 impl TiledKernel {
     unsafe fn run_tiles(&self, context: &Context, tiles: Range<usize>) {
         let (tiling, program) = (&self.tiling, &self.program);
-        let room =
-            Scratch::room::<Rows>(program.slots.len()) + Scratch::room::<u8>(program.spill_bytes) + program.tile_bytes;
-        let mut scratch = Scratch::new(room);
-        let (slots, spills) = (scratch.take::<Rows>(program.slots.len()), scratch.take::<u8>(program.spill_bytes));
+        let mut scratch = Scratch::new(Scratch::room::<Rows>(program.slots.len()) + program.tile_bytes);
+        let slots = scratch.take::<Rows>(program.slots.len());
         let memory = scratch.take::<u8>(program.tile_bytes);
         for (index, slot) in program.slots.iter().enumerate() {
             let start = match slot.home {
@@ -107,7 +106,7 @@ impl TiledKernel {
         tiling.seek(&mut position, tiles.start);
         let execute = |instructions: &[Instruction], position: &[usize]| {
             let (rows, columns) = (tiling.length_at(tiling.row, position), tiling.length_at(tiling.column, position));
-            let tile = Tile { context, slots, spills, position, rows, columns };
+            let tile = Tile { context, slots, position, rows, columns };
             // SAFETY: the tile lies within the kernel's extents, and the instructions were built for these slots.
             instructions.iter().for_each(|instruction| unsafe { instruction.execute(&tile) });
         };

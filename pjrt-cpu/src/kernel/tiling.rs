@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use pjrt_compiler::plan::{Axes, ExprKind, Index, Kernel, Scalar};
 
-use crate::fused;
 use crate::pool::task_count;
 
 /// The bytes of a tile whose values pass through scratch memory.
 const TILE_BYTES: usize = 6 << 10;
-/// The elements of a tile whose values all stay in registers.
+/// The elements of a tile that is only copied.
 const STREAMED_TILE: usize = 8192;
 /// A row up to this long is one tile, so that what several reductions use is computed once.
 const LONGEST_KEPT_ROW: usize = 16384;
@@ -50,8 +49,8 @@ type Side = Option<(usize, usize)>;
 
 impl Tiling {
     /// Also returns the estimate for the whole kernel. How inner axes are cut does not depend on `threads`.
-    pub fn choose(kernel: &Kernel, fuses: bool, threads: usize) -> (Self, f64) {
-        let model = Model::new(kernel, fuses);
+    pub fn choose(kernel: &Kernel, threads: usize) -> (Self, f64) {
+        let model = Model::new(kernel);
         let best = model
             .candidates()
             .into_iter()
@@ -135,20 +134,19 @@ struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    fn new(kernel: &'a Kernel, fuses: bool) -> Self {
+    fn new(kernel: &'a Kernel) -> Self {
         let stores = kernel.stores.iter().map(|store| (&store.access.index, kernel.exprs[store.value.index()].scalar));
         let accesses: Vec<_> = kernel.loads().map(|(access, scalar)| (&access.index, scalar)).chain(stores).collect();
         let (mut arithmetic, mut routines, mut reductions, mut widest) = (Vec::<(Axes, f64)>::new(), 0, 0, 4);
         for expr in
             kernel.exprs.iter().filter(|expr| expr.axes != Axes::default() || matches!(expr.kind, ExprKind::Reduce(..)))
         {
-            let is_fused = fuses && fused::can_fuse(kernel, expr);
             let cost = match &expr.kind {
-                ExprKind::Apply(op, _) => f64::from(op.cost()) * if is_fused { 0.07 } else { 0.16 },
+                ExprKind::Apply(op, _) => f64::from(op.cost()) * 0.16,
                 ExprKind::Load(access) if access.index.terms.is_empty() => continue,
                 _ => 0.15,
             } * (expr.scalar.bytes().max(4) / 4) as f64;
-            routines += usize::from(!is_fused);
+            routines += 1;
             reductions += usize::from(matches!(expr.kind, ExprKind::Reduce(..)));
             widest = widest.max(expr.scalar.bytes());
             match arithmetic.iter_mut().find(|known| known.0 == expr.axes) {

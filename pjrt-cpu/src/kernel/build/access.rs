@@ -23,7 +23,7 @@ impl Builder<'_, '_> {
     }
 
     /// Whether a store writes adjacent elements.
-    pub(super) fn is_dense(&self, index: &Index) -> bool {
+    fn is_dense(&self, index: &Index) -> bool {
         self.steps(index, self.tiling.span(index.strided_axes())).1 == 1
     }
 

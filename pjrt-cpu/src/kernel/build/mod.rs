@@ -7,41 +7,35 @@ use pjrt_compiler::plan::{Axes, Expr, ExprId, ExprKind, Kernel, Scalar, Store};
 use pjrt_core::Result;
 
 use super::instruction::{Extent, Instruction, SlotId};
-use super::schedule;
 use super::tiling::{Span, Tiling};
 use super::{Home, Phase, Slot, TileProgram};
-use crate::fused;
+use crate::schedule;
 use crate::step::Compiler;
 
 struct Builder<'a, 'c> {
     kernel: &'a Kernel,
     tiling: &'a Tiling,
     compiler: &'a mut Compiler<'c>,
-    /// Whether cheap ops become generated code.
-    fuses: bool,
     /// Whether a store overwrites what the kernel loads. Then all stores wait for the end of the tile.
     is_in_place: bool,
     /// Whether the inner axes are one tile, so that values last from one phase to the next.
     keeps_row: bool,
     program: TileProgram,
     instructions: Vec<Instruction>,
-    /// The expressions that have been computed, whether or not they left their registers.
+    /// The expressions that have been computed.
     done: Vec<bool>,
     slots: Vec<Option<SlotId>>,
-    /// Per expression, how many expressions and stores use it.
-    users: Vec<usize>,
     /// Per expression, the store in whose memory it is computed.
     written_by: Vec<Option<usize>>,
 }
 
-pub fn build(kernel: &Kernel, tiling: &Tiling, fuses: bool, compiler: &mut Compiler) -> Result<TileProgram> {
+pub fn build(kernel: &Kernel, tiling: &Tiling, compiler: &mut Compiler) -> Result<TileProgram> {
     let count = kernel.exprs.len();
     let place = |buffer| compiler.plan.place(buffer);
     let is_loaded = |store: &Store| kernel.loads().any(|(load, _)| place(load.buffer) == place(store.access.buffer));
     let mut builder = Builder {
         kernel,
         tiling,
-        fuses,
         is_in_place: kernel.stores.iter().any(is_loaded),
         keeps_row: tiling.tile_count(kernel.outer..kernel.extents.len()) == 1,
         compiler,
@@ -49,22 +43,11 @@ pub fn build(kernel: &Kernel, tiling: &Tiling, fuses: bool, compiler: &mut Compi
         instructions: Vec::new(),
         done: vec![false; count],
         slots: vec![None; count],
-        users: vec![0; count],
         written_by: vec![None; count],
     };
-    let used = kernel
-        .exprs
-        .iter()
-        .flat_map(|expr| expr.kind.operands())
-        .chain(kernel.stores.iter().flat_map(operands_of_store));
-    used.for_each(|id| builder.users[id.index()] += 1);
     builder.choose_direct_stores();
     builder.phases()?;
     Ok(builder.program)
-}
-
-fn operands_of_store(store: &Store) -> impl Iterator<Item = ExprId> {
-    store.access.index.terms.iter().map(|term| term.0).chain([store.value])
 }
 
 impl<'a> Builder<'a, '_> {
@@ -120,29 +103,11 @@ impl<'a> Builder<'a, '_> {
     /// Computes `roots`, and does `stores`.
     fn compute(&mut self, mut roots: Vec<ExprId>, stores: &[usize]) -> Result<()> {
         let kernel = self.kernel;
-        roots.extend(stores.iter().flat_map(|&store| operands_of_store(&kernel.stores[store])));
+        roots.extend(stores.iter().flat_map(|&store| schedule::operands_of_store(&kernel.stores[store])));
         let is_constant = |id: ExprId| matches!(kernel.exprs[id.index()].kind, ExprKind::Constant(_));
         let missing = schedule::missing(kernel, roots, |id| self.done[id.index()] || is_constant(id));
-        let mut groups =
-            schedule::groups(kernel, self.tiling, &missing, |id| self.fuses && fused::can_fuse(kernel, self.expr(id)));
-
-        // Generated code does an element's loads before its stores, so it can write in place.
-        let span = stores.first().map(|&store| self.tiling.span(kernel.stores[store].access.index.strided_axes()));
-        let ends_fused = self.is_in_place
-            && self.fuses
-            && stores.iter().all(|&store| self.is_dense(&kernel.stores[store].access.index));
-        let last =
-            span.filter(|_| ends_fused).map(|span| (span, groups.pop_if(|group| group.is_fused && group.span == span)));
-        for group in groups {
-            match group.is_fused {
-                true => self.fuse(group.span, &group.exprs, &[]),
-                false => group.exprs.iter().try_for_each(|&id| self.single(id))?,
-            }
-        }
-        match last {
-            Some((span, group)) => self.fuse(span, &group.map(|group| group.exprs).unwrap_or_default(), stores),
-            None => self.store_all(stores),
-        }
+        missing.into_iter().try_for_each(|id| self.single(id))?;
+        self.store_all(stores);
         Ok(())
     }
 

@@ -48,20 +48,27 @@ impl Opcode {
 }
 
 pub const LOAD: Opcode = op(0, 1, 0x10);
-pub const MOVE: Opcode = op(0, 1, 0x28);
 pub const LOAD_BYTES: Opcode = op(1, 2, 0x31);
 pub const WIDEN_WORDS: Opcode = op(1, 2, 0x33);
-/// By the logarithm of the element's size.
-pub const BROADCAST: [Opcode; 4] = [op(1, 2, 0x78), op(1, 2, 0x79), op(1, 2, 0x58), op(1, 2, 0x59)];
-/// By the logarithm of the number of bytes.
-pub const STORE: [Opcode; 6] = [
-    op(1, 3, 0x14).half().store().with(0),
-    op(1, 3, 0x15).half().store().with(0),
-    op(2, 1, 0x11).half().store(),
-    op(3, 1, 0x11).half().store(),
-    op(0, 1, 0x11).half().store(),
-    op(0, 1, 0x11).store(),
-];
+/// Fills a register with copies of memory, by the logarithm of its bytes.
+pub const BROADCAST: [Opcode; 6] =
+    [op(1, 2, 0x78), op(1, 2, 0x79), op(1, 2, 0x58), op(1, 2, 0x59), op(1, 2, 0x5a), LOAD];
+
+/// Stores `bytes` of a register from `first` on, which is a multiple of them within the lower half.
+pub const fn store(bytes: usize, first: usize) -> Opcode {
+    let lane = (first / bytes) as u8;
+    match (bytes, lane) {
+        (1, _) => op(1, 3, 0x14).half().with(lane),
+        (2, _) => op(1, 3, 0x15).half().with(lane),
+        (4, 0) => op(2, 1, 0x11).half(),
+        (4, _) => op(1, 3, 0x17).half().with(lane),
+        (8, 0) => op(3, 1, 0x11).half(),
+        (8, _) => op(0, 1, 0x17).half(),
+        (16, _) => op(0, 1, 0x11).half(),
+        _ => op(0, 1, 0x11),
+    }
+    .store()
+}
 
 // These are `sized`.
 pub const ADD: Opcode = op(0, 1, 0x58).commuting();
@@ -100,6 +107,8 @@ pub const INTEGER_MIN: [Opcode; 2] = [op(1, 2, 0x3b).commuting(), op(1, 2, 0x39)
 pub const WIDEN_TO_64: [Opcode; 2] = [op(1, 2, 0x35), op(1, 2, 0x25)];
 
 pub const INTEGER_MUL: Opcode = op(1, 2, 0x40).commuting();
+/// The 64-bit products of the low halves of 64-bit elements.
+pub const MUL_HALVES: Opcode = op(1, 1, 0xf4).commuting();
 pub const INTEGER_ABS: Opcode = op(1, 2, 0x1e);
 pub const SHIFT_RIGHT_SIGNED: Opcode = op(1, 2, 0x46);
 pub const AND: Opcode = op(1, 1, 0xdb).commuting();
@@ -109,6 +118,9 @@ pub const OR: Opcode = op(1, 1, 0xeb).commuting();
 pub const XOR: Opcode = op(1, 1, 0xef).commuting();
 /// The second operand where the mask is set, and otherwise the first.
 pub const BLEND: Opcode = op(1, 3, 0x4a);
+
+/// The second operand in the 32-bit lanes whose bit of the immediate is set, and otherwise the first.
+pub const MIX: Opcode = op(1, 3, 0x02);
 
 pub const I32_TO_F32: Opcode = op(0, 1, 0x5b);
 pub const I32_TO_F64: Opcode = op(2, 1, 0xe6);
@@ -123,6 +135,13 @@ pub const HIGH_HALF: Opcode = op(1, 3, 0x39).store().with(1);
 pub const JOIN_HALVES: Opcode = op(1, 3, 0x38).with(1);
 /// The even 32-bit elements of both operands, within each half.
 pub const EVEN_ELEMENTS: Opcode = op(0, 1, 0xc6).with(0x88);
+/// The same, but the odd ones of the second operand.
+pub const EVEN_THEN_ODD_ELEMENTS: Opcode = op(0, 1, 0xc6).with(0xd8);
+/// The elements of the second operand that the first names.
+pub const PERMUTE: Opcode = op(1, 2, 0x36);
+/// Exchanges each 16, 8 or 4 bytes with the next.
+pub const SWAP_NEIGHBOURS: [Opcode; 3] =
+    [SWAP_MIDDLE_QUARTERS.with(0x4e), op(1, 1, 0x70).with(0x4e), op(1, 1, 0x70).with(0xb1)];
 pub const SWAP_MIDDLE_QUARTERS: Opcode = Opcode { w: true, ..op(1, 3, 0x00).with(0xd8) };
 pub const PACK_TO_WORDS: Opcode = op(1, 2, 0x2b).half();
 pub const PACK_TO_BYTES: Opcode = op(1, 1, 0x67).half();

@@ -1,11 +1,27 @@
-//! The instructions for each op that [`can_fuse`](super::can_fuse).
+//! The instructions for each op.
 
 use pjrt_compiler::plan::{Op, Scalar};
 
-use super::lanes::{Block, Source, Third, Value};
+use super::function::{Function, Source, Third};
+use super::lanes::Value;
 use super::opcodes as x86;
 
-impl Block {
+/// Whether [`Function::apply`] takes an op, given the types of its last operand and of its result.
+pub fn has_instructions(op: Op, operand: Scalar, result: Scalar) -> bool {
+    use Op::*;
+    use Scalar::*;
+    match (op, operand) {
+        (Convert, F32) => !matches!(result, U32 | I64 | U64),
+        (Convert, F64) => result == F32,
+        (Convert, I64 | U64) => !result.is_float(),
+        (Convert, U32) => result != F64,
+        (Convert | Bitcast | Select | Add | Sub | Mul | Neg | Abs | Max | Min | And | Or | Xor | Shl | Shr, _) => true,
+        (Div | Sqrt | Rsqrt | Fma | Floor | Ceil | RoundEven, F32 | F64) => true,
+        _ => op.is_comparison(),
+    }
+}
+
+impl Function {
     /// `scalar` is the type of the last operand.
     pub fn apply(&mut self, op: Op, scalar: Scalar, result: Scalar, operands: &[Value]) -> Value {
         let is_64_bit = scalar.bytes() == 8;
@@ -22,7 +38,7 @@ impl Block {
             (_, [a, b, _]) => self.integer(op, scalar, a, b),
         };
         let low = on_half(0);
-        let value = [low, if is_64_bit { on_half(1) } else { low }];
+        let value = [low, if is_64_bit && operands.iter().any(|[low, high]| low != high) { on_half(1) } else { low }];
         if is_64_bit && op.is_comparison() { [self.truncate(value); 2] } else { value }
     }
 
@@ -47,12 +63,12 @@ impl Block {
             Op::Rsqrt => {
                 (sized(x86::DIV), Some(self.constant(scalar, scalar.float_bits(1.0))), self.unary(sized(x86::SQRT), a))
             }
-            Op::Fma if matches!(c, Source::Virtual(_)) => {
+            Op::Fma if matches!(self.local(c), Source::Virtual(_)) => {
                 return self.emit(sized(x86::ADD_PRODUCT), Some(a), b, Third::Overwritten(c));
             }
             Op::Fma => return self.emit(sized(x86::MULTIPLY_THEN_ADD), Some(b), c, Third::Overwritten(a)),
             Op::Max | Op::Min => return self.extremum(op, scalar, a, b),
-            _ => unreachable!("{op:?} on {scalar} is not fused"),
+            _ => unreachable!("{op:?} on {scalar} has no instructions"),
         };
         self.emit(opcode, first, second, Third::None)
     }
@@ -63,7 +79,7 @@ impl Block {
             if op == Op::Max { (x86::MAX.sized(is_64_bit), x86::AND) } else { (x86::MIN.sized(is_64_bit), x86::OR) };
         for (bound, value) in [(a, b), (b, a)] {
             let Source::Constant(index) = bound else { continue };
-            let bits = self.constants[index] & scalar.mask();
+            let bits = self.constants[index][0] & scalar.mask();
             if scalar.float(bits).abs() > 0.0 {
                 return self.binary(choose, bound, value);
             } else if bits == 0 && op == Op::Max {
@@ -78,6 +94,39 @@ impl Block {
         self.blend(is_nan, nan, ordered)
     }
 
+    /// `Min` in three instructions, for when the bits of a NaN do not matter.
+    pub fn quick_minimum(&mut self, scalar: Scalar, a: Value, b: Value) -> Value {
+        let choose = x86::MIN.sized(scalar == Scalar::F64);
+        let mut on_half = |half: usize| {
+            let (one_way, other_way) = (self.binary(choose, a[half], b[half]), self.binary(choose, b[half], a[half]));
+            self.binary(x86::OR, one_way, other_way)
+        };
+        let low = on_half(0);
+        [low, if a[0] == a[1] && b[0] == b[1] { low } else { on_half(1) }]
+    }
+
+    /// What AVX2 lacks for 64-bit integers.
+    fn long_integer(&mut self, op: Op, a: Source, b: Source) -> Source {
+        let [zero, half] = [0, 32].map(|bits| self.constant(Scalar::U64, bits));
+        let (shift_right, add) = (x86::SHIFT_RIGHT.sized(true), x86::INTEGER_ADD[1]);
+        if op == Op::Mul {
+            let [one, other] = [(a, b), (b, a)].map(|(high, low)| {
+                let high = self.binary(shift_right, high, half);
+                self.binary(x86::MUL_HALVES, high, low)
+            });
+            let crossed = self.binary(add, one, other);
+            let (high, low) = (self.binary(x86::SHIFT_LEFT.sized(true), crossed, half), self.binary(x86::MUL_HALVES, a, b));
+            return self.binary(add, high, low);
+        }
+        let sign = self.binary(x86::INTEGER_GREATER[1], zero, a);
+        let flipped = self.binary(x86::XOR, a, sign);
+        if op == Op::Abs {
+            return self.binary(x86::INTEGER_SUB[1], flipped, sign);
+        }
+        let shifted = self.binary(shift_right, flipped, b);
+        self.binary(x86::XOR, shifted, sign)
+    }
+
     fn integer(&mut self, op: Op, scalar: Scalar, a: Source, b: Source) -> Source {
         let (is_64_bit, signed) = (scalar.bytes() == 8, usize::from(scalar.is_signed()));
         let size = usize::from(is_64_bit);
@@ -85,6 +134,8 @@ impl Block {
             Op::Add => (x86::INTEGER_ADD[size], a, b),
             Op::Sub => (x86::INTEGER_SUB[size], a, b),
             Op::Neg => (x86::INTEGER_SUB[size], self.constant(scalar, 0), a),
+            Op::Mul | Op::Abs if is_64_bit => return self.long_integer(op, a, b),
+            Op::Shr if scalar == Scalar::I64 => return self.long_integer(op, a, b),
             Op::Mul => (x86::INTEGER_MUL, a, b),
             Op::Abs => return self.unary(x86::INTEGER_ABS, a),
             Op::And => (x86::AND, a, b),
@@ -107,7 +158,7 @@ impl Block {
             }
             Op::Max => (x86::INTEGER_MAX[signed], a, b),
             Op::Min => (x86::INTEGER_MIN[signed], a, b),
-            _ => unreachable!("{op:?} on {scalar} is not fused"),
+            _ => unreachable!("{op:?} on {scalar} has no instructions"),
         };
         self.binary(opcode, first, second)
     }

@@ -5,26 +5,27 @@ use super::opcodes::Opcode;
 pub const RAX: u8 = 0;
 pub const RCX: u8 = 1;
 pub const RDX: u8 = 2;
+pub const RBX: u8 = 3;
+pub const RSP: u8 = 4;
 pub const RSI: u8 = 6;
 pub const RDI: u8 = 7;
-pub const R8: u8 = 8;
 
 /// What the `r/m` field names.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operand {
     Register(u8),
     /// `base + displacement`, plus `rcx` times a scale if there is one.
     Memory {
         base: u8,
         scale: Option<usize>,
-        displacement: usize,
+        displacement: i32,
     },
     /// An earlier position in the code.
     Code(usize),
 }
 
 impl Operand {
-    pub fn at(base: u8, displacement: usize) -> Self {
+    pub fn at(base: u8, displacement: i32) -> Self {
         Self::Memory { base, scale: None, displacement }
     }
 
@@ -42,19 +43,16 @@ impl Operand {
 pub enum Scalar {
     Load = 0x8b,
     Store = 0x89,
+    LoadSignedWord = 0x63,
+    Add = 0x03,
     AddTo = 0x01,
-    Compare = 0x3b,
-    Xor = 0x33,
-    Address = 0x8d,
+    Test = 0x85,
 }
 
 #[derive(Clone, Copy)]
 pub enum Condition {
     Zero = 0x84,
     NotZero = 0x85,
-    AtMost = 0x86,
-    Above = 0x87,
-    Negative = 0x88,
 }
 
 #[derive(Default)]
@@ -82,12 +80,60 @@ impl Assembler {
     }
 
     pub fn scalar(&mut self, instruction: Scalar, register: u8, operand: Operand) {
-        self.bytes.extend([0x48 | (register >> 3) << 2 | operand.extension(), instruction as u8]);
-        self.operands(register, operand, 0);
+        self.wide(&[instruction as u8], register, operand, &[]);
     }
 
-    pub fn add_immediate(&mut self, register: u8, value: i8) {
-        self.bytes.extend([0x48 | register >> 3, 0x83, 0xc0 | register & 7, value as u8]);
+    fn wide(&mut self, opcode: &[u8], register: u8, operand: Operand, immediate: &[u8]) {
+        self.bytes.push(0x48 | (register >> 3) << 2 | operand.extension());
+        self.bytes.extend(opcode);
+        self.operands(register, operand, immediate.len());
+        self.bytes.extend(immediate);
+    }
+
+    /// A value of over 32 bits passes through `rax`, here and in the next two.
+    pub fn set(&mut self, out: Operand, value: i64) {
+        if let Ok(value) = i32::try_from(value) {
+            return self.wide(&[0xc7], 0, out, &value.to_le_bytes());
+        }
+        self.bytes.extend([0x48, 0xb8].into_iter().chain(value.to_le_bytes()));
+        if out != Operand::Register(RAX) {
+            self.scalar(Scalar::Store, RAX, out);
+        }
+    }
+
+    pub fn add(&mut self, out: Operand, value: i64) {
+        match (i8::try_from(value), i32::try_from(value)) {
+            (Ok(0), _) => {}
+            (Ok(value), _) => self.wide(&[0x83], 0, out, &value.to_le_bytes()),
+            (_, Ok(value)) => self.wide(&[0x81], 0, out, &value.to_le_bytes()),
+            _ => {
+                self.set(Operand::Register(RAX), value);
+                self.scalar(Scalar::AddTo, RAX, out);
+            }
+        }
+    }
+
+    pub fn scale(&mut self, register: u8, factor: i64) {
+        match i32::try_from(factor) {
+            Ok(1) => {}
+            Ok(factor) => self.wide(&[0x69], register, Operand::Register(register), &factor.to_le_bytes()),
+            Err(_) => {
+                self.set(Operand::Register(RAX), factor);
+                self.multiply(register, Operand::Register(RAX));
+            }
+        }
+    }
+
+    pub fn multiply(&mut self, register: u8, factor: Operand) {
+        self.wide(&[0x0f, 0xaf], register, factor, &[]);
+    }
+
+    pub fn prefetch(&mut self, memory: Operand) {
+        self.wide(&[0x0f, 0x18], 1, memory, &[]);
+    }
+
+    pub fn call(&mut self, register: u8) {
+        self.wide(&[0xff], 2, Operand::Register(register), &[]);
     }
 
     pub fn push(&mut self, register: u8) {
@@ -98,9 +144,13 @@ impl Assembler {
         self.bytes.extend([0x40 | register >> 3, 0x58 | register & 7]);
     }
 
-    /// `vzeroupper` and `ret`.
+    /// Code without AVX is slow unless this comes first.
+    pub fn clear_upper_halves(&mut self) {
+        self.bytes.extend([0xc5, 0xf8, 0x77]);
+    }
+
     pub fn leave(&mut self) {
-        self.bytes.extend([0xc5, 0xf8, 0x77, 0xc3]);
+        self.bytes.push(0xc3);
     }
 
     /// Returns what [`aim`](Self::aim) takes.
@@ -124,7 +174,7 @@ impl Assembler {
                 self.bytes.extend((position.wrapping_sub(end) as u32).to_le_bytes());
             }
             Operand::Memory { base, scale, displacement } => {
-                let (mode, length) = if displacement < 128 { (0x40, 1) } else { (0x80, 4) };
+                let (mode, length) = if i8::try_from(displacement).is_ok() { (0x40, 1) } else { (0x80, 4) };
                 match scale {
                     Some(scale) => {
                         self.bytes.extend([mode | register | 4, (scale.ilog2() as u8) << 6 | RCX << 3 | base & 7])

@@ -1,0 +1,219 @@
+//! Loads, stores and positions. Accesses that are a constant distance apart share a *stream*: a cell that the loops move
+//! along.
+
+use std::mem::offset_of;
+
+use pjrt_compiler::plan::{Access, ExprId, Index, Scalar, Store};
+use smallvec::{SmallVec, smallvec};
+
+use super::build::{Builder, Vectors, share_at};
+use super::layout::{CACHED_BYTES, LONGEST_STEP, elements};
+use super::staging::STAGED;
+use super::{STAGED_AT, Share};
+use crate::memory::Location;
+use crate::x86::{Address, Cell, Control, Instruction, LANES, Spacing, Start, Term};
+
+/// The farthest that an access is from its stream, which leaves room in a 32-bit displacement for the lanes.
+const REACH: u64 = 1 << 28;
+/// A loop that jumps by this many bytes defeats the processor's prefetching, so it asks for some turns ahead.
+const JUMP: u64 = 256;
+const TURNS_AHEAD: i64 = 8;
+
+#[derive(Clone, PartialEq)]
+enum Origin {
+    Zero,
+    /// An entry of the table of bases.
+    Base(usize),
+    Staged,
+    /// The frame, from where a row starts again each time.
+    Frame,
+    /// Another stream, moved by values that are the same in all lanes.
+    Moved(Cell, SmallVec<[(ExprId, i64); 1]>),
+}
+
+type Steps = SmallVec<[i64; 4]>;
+
+pub struct Stream {
+    cell: Cell,
+    origin: Origin,
+    offset: i64,
+    /// Per axis.
+    steps: Steps,
+    /// The number of loops around the place where it is set.
+    pub level: usize,
+    /// The pieces in which it is set, and last used.
+    first_piece: usize,
+    last_piece: usize,
+}
+
+impl Builder<'_> {
+    /// Moves the streams that a loop uses, and that are set outside it.
+    pub fn advance_streams(&mut self, first_piece: usize, axis: usize, elements: i64) {
+        for stream in &self.streams {
+            if (stream.first_piece + 1..=stream.last_piece).contains(&first_piece) {
+                self.function.control(Control::Add(stream.cell, stream.steps[axis].wrapping_mul(elements)));
+            }
+        }
+    }
+
+    /// A cell for use at `level`, and the distance from it to `offset`.
+    fn stream(&mut self, origin: Origin, offset: i64, steps: &Steps, level: usize) -> (Cell, i32) {
+        let fits = |known: &Stream| known.origin == origin && known.steps == *steps && known.offset.abs_diff(offset) < REACH;
+        let known = self.streams.iter().position(fits).unwrap_or_else(|| self.add_stream(origin, offset, steps));
+        let stream = &mut self.streams[known];
+        stream.last_piece = stream.last_piece.max(self.open[level]);
+        self.function.weigh(stream.cell, level);
+        (stream.cell, offset.wrapping_sub(stream.offset) as i32)
+    }
+
+    fn add_stream(&mut self, origin: Origin, offset: i64, steps: &Steps) -> usize {
+        let (cell, level) = match &origin {
+            Origin::Frame => self.locate(self.kernel.outer, None, offset, &[]),
+            Origin::Moved(from, terms) => self.locate(self.level_of(terms), Some(*from), offset, terms),
+            Origin::Zero => self.start(None, offset, steps),
+            Origin::Base(entry) => self.start(Some(Ok(*entry)), offset, steps),
+            Origin::Staged => self.start(Some(Err(STAGED_AT)), offset, steps),
+        };
+        let first_piece = self.open[level];
+        self.streams.push(Stream { cell, origin, offset, steps: steps.clone(), level, first_piece, last_piece: 0 });
+        self.streams.len() - 1
+    }
+
+    /// A cell that is set when the function starts.
+    fn start(&mut self, base: Option<Result<usize, usize>>, offset: i64, steps: &Steps) -> (Cell, usize) {
+        let first_turn = |(depth, &axis): (usize, &usize)| {
+            (share_at(depth) + offset_of!(Share, first_turn), steps[axis].wrapping_mul(self.layout.step(axis) as i64))
+        };
+        let steps = self.layout.order[..self.shared].iter().enumerate().map(first_turn).filter(|step| step.1 != 0);
+        (self.function.cell(Some(Start { base, offset, steps: steps.collect() })), 0)
+    }
+
+    /// A cell that is set at `level`.
+    fn locate(&mut self, level: usize, from: Option<Cell>, bytes: i64, terms: &[(ExprId, i64)]) -> (Cell, usize) {
+        let (cell, current) = (self.function.cell(None), self.function.current);
+        self.go_to(level);
+        let terms = self.save_terms(terms, 0, 1);
+        self.function.push(Instruction::Locate { cell, from, bytes, terms });
+        self.function.current = current;
+        (cell, level)
+    }
+
+    fn level_of(&self, terms: &[(ExprId, i64)]) -> usize {
+        terms.iter().map(|term| self.levels[term.0.index()]).max().unwrap_or(0)
+    }
+
+    /// Writes the first lanes of one vector of each term into the frame.
+    fn save_terms(&mut self, terms: &[(ExprId, i64)], vector: usize, lanes: usize) -> Vec<Term> {
+        let save = |&(id, bytes): &(ExprId, i64)| {
+            let scalar = self.expr(id).scalar;
+            let (value, frame) = (self.vector(id, vector), self.function.reserve(lanes * scalar.bytes()));
+            self.function.store(scalar, value, Spacing::dense(Address::Frame(frame), scalar, lanes));
+            Term { frame, is_64_bit: scalar.bytes() == 8, bytes }
+        };
+        terms.iter().map(save).collect()
+    }
+
+    /// Where each vector of the current turn lies, for an access at `level`.
+    fn spacings(&mut self, Access { buffer, index }: &Access, scalar: Scalar, level: usize) -> SmallVec<[Spacing; 4]> {
+        let size = scalar.bytes() as i64;
+        let steps: Steps = index.strides.iter().map(|stride| stride * size).collect();
+        let (origin, offset) = match *buffer {
+            STAGED => (Origin::Staged, index.offset * size),
+            buffer => {
+                let Location { base, offset } = Location::of(self.plan, buffer);
+                (Origin::Base(base), offset as i64 + index.offset * size)
+            }
+        };
+        let (varying, uniform): (SmallVec<[_; 1]>, SmallVec<[_; 1]>) = (index.terms.iter())
+            .map(|&(term, factor)| (term, factor * size))
+            .partition(|term| self.layout.is_vector(self.expr(term.0).axes));
+        let (cell, bytes) = if uniform.is_empty() {
+            self.stream(origin, offset, &steps, level)
+        } else {
+            let (from, bytes) = self.stream(origin, offset, &steps, self.level_of(&uniform));
+            self.stream(Origin::Moved(from, uniform), bytes.into(), &steps, level)
+        };
+        let Some(axis) = self.layout.vector.filter(|&axis| self.kernel.axes_of(index).contains(axis)) else {
+            return smallvec![Spacing::dense(Address::After(cell, bytes), scalar, 1)];
+        };
+        let (step, lanes) = (steps[axis] as i32, self.lanes());
+        let spacing = |(vector, lanes): (usize, usize)| {
+            let mut first = Address::After(cell, bytes);
+            if !varying.is_empty() {
+                let terms = self.save_terms(&varying, vector, LANES);
+                first = Address::Indexed(cell, bytes, self.function.terms(terms), 0);
+            }
+            Spacing { first: first.plus(step * (vector * LANES) as i32), step, lanes }
+        };
+        lanes.enumerate().map(spacing).collect()
+    }
+
+    pub fn load(&mut self, id: ExprId, access: &Access) -> Vectors {
+        let (expr, level) = (self.expr(id), self.levels[id.index()]);
+        let (spacings, size) = (self.spacings(access, expr.scalar, level), expr.scalar.bytes());
+        let step = self.layout.order[..level].last().map_or(0, |&axis| access.index.strides[axis] * size as i64);
+        let is_far = (JUMP..LONGEST_STEP).contains(&step.unsigned_abs())
+            && elements(self.kernel, expr.axes) * size as f64 > CACHED_BYTES;
+        if is_far && spacings[0].step == size as i32 && spacings[0].lanes > 1 {
+            for spacing in spacings.iter().step_by(64 / (LANES * size)) {
+                self.function.push(Instruction::Prefetch(spacing.first.plus((TURNS_AHEAD * step) as i32)));
+            }
+        }
+        spacings.into_iter().map(|spacing| self.function.load(expr.scalar, spacing)).collect()
+    }
+
+    pub fn store(&mut self, store: &Store) {
+        let scalar = self.expr(store.value).scalar;
+        for (vector, spacing) in self.spacings(&store.access, scalar, self.depth()).into_iter().enumerate() {
+            self.function.store(scalar, self.vector(store.value, vector), spacing);
+        }
+    }
+
+    pub fn position(&mut self, id: ExprId, index: &Index) -> Vectors {
+        let scalar = self.expr(id).scalar;
+        let (cell, distance) = self.stream(Origin::Zero, index.offset, &index.strides, self.levels[id.index()]);
+        let (address, step) = (self.function.pin(cell), self.layout.vector.map_or(0, |axis| index.strides[axis]));
+        let (first, vectors) = (self.function.load(scalar, Spacing::dense(address, scalar, 1)), self.lanes().count());
+        let vector = |vector: usize| {
+            let offset = step.wrapping_mul((vector * LANES) as i64).wrapping_add(distance.into());
+            let ramp = self.function.ramp(scalar, offset, step);
+            self.function.apply(pjrt_compiler::plan::Op::Add, scalar, scalar, &[first, ramp])
+        };
+        (0..if step == 0 { 1 } else { vectors }).map(vector).collect()
+    }
+
+    /// The steps in a kept row, and its bytes. The lanes come last, and are padded to whole vectors.
+    fn row(&self, id: ExprId) -> (Steps, usize) {
+        let (kernel, vector) = (self.kernel, self.layout.vector.expect("a kept value is a vector"));
+        let lanes = if vector < kernel.outer { self.layout.width } else { kernel.extents[vector].next_multiple_of(LANES) };
+        let (mut steps, size) = (Steps::from_elem(0, kernel.extents.len()), self.expr(id).scalar.bytes());
+        let mut bytes = lanes * size;
+        steps[vector] = size as i64;
+        for axis in (kernel.outer..kernel.extents.len()).rev().filter(|&axis| axis != vector) {
+            (steps[axis], bytes) = (bytes as i64, bytes * kernel.extents[axis]);
+        }
+        (steps, bytes)
+    }
+
+    pub fn reserve_row(&mut self, id: ExprId) -> usize {
+        self.function.reserve(self.row(id).1)
+    }
+
+    fn kept_spacings(&mut self, id: ExprId) -> impl Iterator<Item = Spacing> + use<> {
+        let ((_, frame), scalar) = (self.kept[id.index()].expect("a kept value"), self.expr(id).scalar);
+        self.go_to(self.depth());
+        let (cell, bytes) = self.stream(Origin::Frame, frame as i64, &self.row(id).0, self.depth());
+        let address = move |vector: usize| Address::After(cell, bytes + (vector * LANES * scalar.bytes()) as i32);
+        (0..self.lanes().count()).map(move |vector| Spacing::dense(address(vector), scalar, LANES))
+    }
+
+    pub fn keep(&mut self, id: ExprId) {
+        for (vector, spacing) in self.kept_spacings(id).enumerate() {
+            self.function.store(self.expr(id).scalar, self.vector(id, vector), spacing);
+        }
+    }
+
+    pub fn load_kept(&mut self, id: ExprId) -> Vectors {
+        self.kept_spacings(id).map(|spacing| self.function.load(self.expr(id).scalar, spacing)).collect()
+    }
+}

@@ -1,0 +1,224 @@
+//! Walks a kernel's loops, and puts each expression into the outermost one that it can be in.
+
+use std::mem::offset_of;
+
+use pjrt_compiler::plan::{Expr, ExprId, ExprKind, Kernel, Plan};
+use pjrt_core::Result;
+use pjrt_simd::Isa;
+use smallvec::{SmallVec, smallvec};
+
+use super::access::Stream;
+use super::layout::Layout;
+use super::routine::{Routine, is_call};
+use super::rows::{self, Pass};
+use super::{SHARES_AT, Share};
+use crate::schedule;
+use crate::step::Compiler;
+use crate::x86::{Cell, Control, Function, LANES, Trips, Value};
+
+/// The vectors of a value in one turn. There is just one, with equal lanes, if it does not vary along them.
+pub type Vectors = SmallVec<[Value; 4]>;
+
+pub struct Builder<'a> {
+    pub kernel: &'a Kernel,
+    pub layout: &'a Layout,
+    pub plan: &'a Plan,
+    pub isa: Isa,
+    /// The number of leading loops whose turns the caller gives.
+    pub shared: usize,
+    pub function: Function,
+    #[allow(clippy::vec_box)]
+    pub routines: Vec<Box<Routine>>,
+    pub streams: Vec<Stream>,
+    /// Per expression, the number of loops around it.
+    pub levels: Vec<usize>,
+    pub values: Vec<Option<Vectors>>,
+    /// Per level, the piece that comes just before the next loop.
+    pub open: Vec<usize>,
+    /// The elements of the vector axis in the current turn.
+    pub count: usize,
+    counters: Vec<Cell>,
+    /// Per expression that is kept: the pass that computes it, and where its row is in the frame.
+    pub kept: Vec<Option<(usize, usize)>>,
+    pub pass: usize,
+}
+
+#[allow(clippy::vec_box)]
+pub fn build(kernel: &Kernel, layout: &Layout, shared: usize, compiler: &Compiler) -> Result<(Function, Vec<Box<Routine>>)> {
+    let mut levels = Vec::<usize>::with_capacity(kernel.exprs.len());
+    for expr in &kernel.exprs {
+        let operands = expr.kind.operands().into_iter().map(|operand| levels[operand.index()]);
+        let is_total = matches!(expr.kind, ExprKind::Reduce(..));
+        levels.push(if is_total { kernel.outer } else { operands.fold(layout.level(expr.axes), usize::max) });
+    }
+    let mut function = Function::new(share_at(shared));
+    let mut builder = Builder {
+        kernel,
+        layout,
+        plan: compiler.plan,
+        isa: compiler.settings.isa,
+        shared,
+        counters: layout.order.iter().map(|_| function.cell(None)).collect(),
+        open: vec![function.current],
+        function,
+        routines: Vec::new(),
+        streams: Vec::new(),
+        levels,
+        values: vec![None; kernel.exprs.len()],
+        count: 1,
+        kept: Vec::new(),
+        pass: 0,
+    };
+    let (passes, last) = rows::passes(kernel);
+    let kept = (0..).map(ExprId).zip(rows::kept(kernel, layout, &passes));
+    builder.kept = kept.map(|(id, pass)| Some((pass?, builder.reserve_row(id)))).collect();
+    builder.loops(kernel.outer, &mut |builder| {
+        for (number, pass) in passes.iter().enumerate() {
+            builder.pass = number;
+            builder.run_pass(pass)?;
+        }
+        builder.compute(last.roots(kernel))?;
+        builder.store_all(&last);
+        Ok(())
+    })?;
+    Ok((builder.function, builder.routines))
+}
+
+/// Where the [`Share`] of a loop is in the frame.
+pub fn share_at(depth: usize) -> usize {
+    SHARES_AT + depth * size_of::<Share>()
+}
+
+type Body<'b, 'a> = &'b mut dyn FnMut(&mut Builder<'a>) -> Result<()>;
+
+impl<'a> Builder<'a> {
+    pub fn expr(&self, id: ExprId) -> &'a Expr {
+        &self.kernel.exprs[id.index()]
+    }
+
+    /// The number of loops that have begun.
+    pub fn depth(&self) -> usize {
+        self.open.len() - 1
+    }
+
+    /// Goes on after all that has been built.
+    pub fn resume(&mut self) {
+        let depth = self.depth();
+        self.open[depth] = self.function.new_piece();
+    }
+
+    pub fn go_to(&mut self, level: usize) {
+        self.function.current = self.open[level];
+    }
+
+    /// The lanes that count in each vector of the current turn.
+    pub fn lanes(&self) -> impl Iterator<Item = usize> + use<> {
+        let count = self.count;
+        (0..count).step_by(LANES).map(move |first| LANES.min(count - first))
+    }
+
+    pub fn vector(&self, id: ExprId, number: usize) -> Value {
+        let vectors = self.values[id.index()].as_ref().expect("operands are computed first");
+        vectors[number.min(vectors.len() - 1)]
+    }
+
+    /// Builds `body` inside the further loops that make `end` of them.
+    fn loops(&mut self, end: usize, body: Body<'_, 'a>) -> Result<()> {
+        let depth = self.depth();
+        if depth == end {
+            return body(self);
+        }
+        let (axis, counter, is_shared) = (self.layout.order[depth], self.counters[depth], depth < self.shared);
+        let (extent, step, first_piece) = (self.kernel.extents[axis], self.layout.step(axis), self.function.next_piece());
+        let (turns, rest) = (extent / step, extent % step);
+        let given = |field: usize| is_shared.then(|| Trips::Given(share_at(depth) + field));
+        let whole = given(offset_of!(Share, whole_turns)).or((turns > 1).then_some(Trips::Known(turns)));
+        let advance = if whole.is_some() || rest > 0 { step } else { 0 };
+        for (count, trips, advance) in [(step * turns.min(1), whole, advance), (rest, given(offset_of!(Share, short_turns)), 0)] {
+            if count == 0 {
+                continue;
+            }
+            if let Some(trips) = trips {
+                self.function.weigh(counter, depth + 1);
+                self.function.control(Control::Loop(counter, trips));
+            }
+            self.count = if self.layout.vector == Some(axis) { count } else { self.count };
+            self.open.push(self.function.new_piece());
+            self.loops(end, body)?;
+            self.leave_level();
+            self.advance_streams(first_piece, axis, advance as i64);
+            trips.into_iter().for_each(|_| self.function.control(Control::End));
+        }
+        // The loops around a shared one take a single turn, so nothing has to go back.
+        if !is_shared {
+            self.advance_streams(first_piece, axis, -((turns * advance) as i64));
+        }
+        self.resume();
+        Ok(())
+    }
+
+    fn leave_level(&mut self) {
+        let depth = self.depth();
+        self.values.iter_mut().zip(&self.levels).filter(|pair| *pair.1 == depth).for_each(|pair| *pair.0 = None);
+        self.streams.retain(|stream| stream.level < depth);
+        self.open.pop();
+    }
+
+    fn run_pass(&mut self, pass: &Pass) -> Result<()> {
+        let totals = self.begin_reductions(pass);
+        self.loops(self.layout.order.len(), &mut |builder| {
+            builder.compute(pass.roots(builder.kernel))?;
+            builder.store_all(pass);
+            builder.accumulate(&totals);
+            Ok(())
+        })?;
+        self.end_reductions(&totals);
+        Ok(())
+    }
+
+    /// Ends in the innermost loop that has begun.
+    fn compute(&mut self, roots: impl Iterator<Item = ExprId>) -> Result<()> {
+        let mut reloaded = Vec::new();
+        let is_at_hand = |id: ExprId| {
+            let is_kept = self.kept[id.index()].is_some_and(|(pass, _)| pass < self.pass);
+            reloaded.extend(is_kept.then_some(id));
+            is_kept || self.values[id.index()].is_some()
+        };
+        let missing = schedule::missing(self.kernel, roots, is_at_hand);
+        reloaded.into_iter().for_each(|id| self.values[id.index()] = Some(self.load_kept(id)));
+        for id in missing {
+            self.go_to(self.levels[id.index()]);
+            self.values[id.index()] = Some(self.vectors_of(id)?);
+            if self.kept[id.index()].is_some() {
+                self.keep(id);
+            }
+        }
+        self.go_to(self.depth());
+        Ok(())
+    }
+
+    fn vectors_of(&mut self, id: ExprId) -> Result<Vectors> {
+        let expr = self.expr(id);
+        Ok(match &expr.kind {
+            ExprKind::Constant(bits) => smallvec![[self.function.constant(expr.scalar, *bits); 2]],
+            ExprKind::Position(index) => self.position(id, index),
+            ExprKind::Load(access) => self.load(id, access),
+            ExprKind::Apply(op, operands) if is_call(self.kernel, expr) => self.call(id, *op, operands)?,
+            ExprKind::Apply(op, operands) => {
+                let operand = self.expr(operands[operands.len() - 1]).scalar;
+                let vectors = if self.layout.is_vector(expr.axes) { self.count.div_ceil(LANES) } else { 1 };
+                let apply = |number| {
+                    let values: SmallVec<[Value; 3]> = operands.iter().map(|&id| self.vector(id, number)).collect();
+                    self.function.apply(*op, operand, expr.scalar, &values)
+                };
+                (0..vectors).map(apply).collect()
+            }
+            ExprKind::Reduce(..) | ExprKind::Parameter(_) => unreachable!("totals come from their passes"),
+        })
+    }
+
+    /// These come after all loads of their turn, so they may overwrite them.
+    fn store_all(&mut self, pass: &Pass) {
+        pass.stores.iter().for_each(|&store| self.store(&self.kernel.stores[store]));
+    }
+}

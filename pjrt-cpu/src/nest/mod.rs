@@ -1,0 +1,125 @@
+//! Runs a fused kernel as generated AVX2 code: a nest of loops, one of which goes by vectors.
+//!
+//! Values stay in registers from the loads to the stores, and each is computed outside the loops that it does not
+//! depend on. Ops without instructions of their own call the precompiled routines, on a few vectors at a time.
+
+mod access;
+mod build;
+mod layout;
+mod reduce;
+mod routine;
+mod rows;
+mod staging;
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use layout::Layout;
+use pjrt_compiler::plan::Kernel;
+use pjrt_core::Result;
+use routine::Routine;
+
+use crate::code::Entry;
+use crate::memory::Context;
+use crate::scratch::{Line, Scratch};
+use crate::step::{Compiler, Leaf};
+
+/// A frame of up to this many cache lines is on the stack.
+const STACK_LINES: usize = 56;
+
+/// What the caller writes at the start of a frame: the address of the staged copies, then this for each shared loop.
+#[repr(C)]
+struct Share {
+    first_turn: usize,
+    whole_turns: usize,
+    /// 1 if the last turn, which is shorter, is included.
+    short_turns: usize,
+}
+
+const STAGED_AT: usize = 0;
+const SHARES_AT: usize = size_of::<usize>();
+
+pub struct Nest {
+    entry: Entry,
+    frame_bytes: usize,
+    /// The leading loops, whose turns are dealt out to tasks: each one's whole turns, and all its turns.
+    shared: Vec<(usize, usize)>,
+    tasks: usize,
+    /// These run first, and fill memory that `entry` reads.
+    copies: Vec<Nest>,
+    staged_bytes: usize,
+    /// The generated code holds their addresses.
+    #[allow(clippy::vec_box)]
+    _routines: Vec<Box<Routine>>,
+}
+
+/// `None` if the processor lacks AVX2, or tiles suit the kernel better.
+pub fn compile(kernel: &Kernel, compiler: &mut Compiler) -> Result<Option<Nest>> {
+    if !(compiler.settings.jit && compiler.settings.isa.has_avx2()) {
+        return Ok(None);
+    }
+    let is_good = |layout: &Layout| !layout.transposes || layout.cycles < crate::kernel::cycles(kernel);
+    let Some(layout) = Layout::choose(kernel, compiler.settings.threads).filter(is_good) else { return Ok(None) };
+    let staged = staging::stage(kernel, &layout);
+    let mut nest = generate(&staged.kernel, &layout, compiler)?;
+    for copy in &staged.copies {
+        nest.copies.push(generate(copy, &Layout::in_order(copy), compiler)?);
+    }
+    Ok(Some(Nest { staged_bytes: staged.bytes, ..nest }))
+}
+
+fn generate(kernel: &Kernel, layout: &Layout, compiler: &mut Compiler) -> Result<Nest> {
+    let (mut shared, mut count) = (Vec::new(), 1usize);
+    let wanted = compiler.tasks(usize::MAX, layout.cycles);
+    for &axis in &layout.order[..kernel.outer] {
+        // Several turns to a task make up for a number that the tasks do not divide.
+        if wanted > 1 && count < 4 * wanted {
+            let (extent, step) = (kernel.extents[axis], layout.step(axis));
+            shared.push((extent / step, extent.div_ceil(step)));
+            count *= extent.div_ceil(step);
+        }
+    }
+    let (function, routines) = build::build(kernel, layout, shared.len(), compiler)?;
+    let (entry, frame_bytes) = function.link(&mut compiler.code);
+    let tasks = compiler.tasks(count, layout.cycles);
+    Ok(Nest { entry, frame_bytes, shared, tasks, copies: Vec::new(), staged_bytes: 0, _routines: routines })
+}
+
+impl Leaf for Nest {
+    unsafe fn run(&self, context: &Context) {
+        let mut scratch = (self.staged_bytes > 0).then(|| Scratch::new(self.staged_bytes));
+        let staged = scratch.as_mut().map_or(0, |scratch| scratch.take::<u8>(self.staged_bytes).expose_provenance());
+        for nest in self.copies.iter().chain([self]) {
+            let turns = nest.shared.iter().map(|turns| turns.1).product();
+            // SAFETY: the caller makes the same promise, and different turns store to different elements.
+            context.pool.split(turns, nest.tasks, |turns| unsafe { nest.run_turns(context, staged, turns) });
+        }
+    }
+}
+
+impl Nest {
+    /// The turns of all shared loops are numbered together.
+    #[inline]
+    unsafe fn run_turns(&self, context: &Context, staged: usize, mut turns: Range<usize>) {
+        let mut on_stack = MaybeUninit::<[Line; STACK_LINES]>::uninit();
+        let mut scratch = (self.frame_bytes > size_of_val(&on_stack)).then(|| Scratch::new(self.frame_bytes));
+        let frame = scratch.as_mut().map_or(on_stack.as_mut_ptr().cast(), |heap| heap.take::<u8>(self.frame_bytes));
+        while !turns.is_empty() {
+            let (mut number, mut taken) = (turns.start, None);
+            // SAFETY: the frame has room for its header and for the code's own use, and the turns exist.
+            unsafe {
+                frame.add(STAGED_AT).cast::<usize>().write(staged);
+                for (index, &(whole, all)) in self.shared.iter().enumerate().rev() {
+                    let first_turn = number % all;
+                    let count = if taken.is_none() { *taken.insert(turns.len().min(all - first_turn)) } else { 1 };
+                    let short_turns = usize::from(first_turn + count > whole);
+                    let share = Share { first_turn, whole_turns: count - short_turns, short_turns };
+                    frame.add(SHARES_AT).cast::<Share>().add(index).write(share);
+                    number /= all;
+                }
+                context.call(self.entry, context.bases.as_ptr(), [frame.expose_provenance(), 0, 0]);
+            }
+            turns.start += taken.unwrap_or(1);
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! A function while it is being built: straight-line *pieces* over as many vector registers as they like, and the
+//! control flow between them.
+//!
+//! The function takes a table of base addresses and a *frame* of working memory. Any piece can be added to at any
+//! time, which is how values are hoisted. A value that another piece uses passes through the frame.
+
+use super::opcodes::Opcode;
+
+pub const VECTOR_BYTES: usize = 32;
+
+/// A 64-bit variable: an address, a position or a count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Cell(pub(super) usize);
+
+/// An integer in the frame, which counts steps of `bytes`. A vector of them has one per lane.
+#[derive(Clone, Copy)]
+pub struct Term {
+    pub frame: usize,
+    pub is_64_bit: bool,
+    pub bytes: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Address {
+    Frame(usize),
+    /// A number of bytes after a cell's address.
+    After(Cell, i32),
+    /// The same, plus one lane of each term in a list from [`Function::terms`].
+    Indexed(Cell, i32, u32, u8),
+}
+
+impl Address {
+    pub fn plus(self, bytes: i32) -> Self {
+        match self {
+            Self::Frame(at) => Self::Frame(at.wrapping_add_signed(bytes as isize)),
+            Self::After(cell, own) => Self::After(cell, own + bytes),
+            Self::Indexed(cell, own, terms, lane) => Self::Indexed(cell, own + bytes, terms, lane),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Virtual(usize),
+    /// A register that keeps its contents from piece to piece.
+    Fixed(u8),
+    Constant(usize),
+    Memory(Address),
+}
+
+pub enum Instruction {
+    Vector(VectorInstruction),
+    /// Sets a cell to another, or to the frame's address, plus bytes and terms.
+    Locate { cell: Cell, from: Option<Cell>, bytes: i64, terms: Vec<Term> },
+    /// Calls the C function at that address with `argument` and the frame.
+    Call { function: usize, argument: usize },
+    Prefetch(Address),
+}
+
+pub struct VectorInstruction {
+    pub(super) opcode: Opcode,
+    pub(super) out: Source,
+    /// Must be in a register.
+    pub(super) first: Option<Source>,
+    /// May be in memory, except in a store.
+    pub(super) second: Source,
+    pub(super) third: Third,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Third {
+    None,
+    Mask(Source),
+    /// What the destination must hold beforehand.
+    Overwritten(Source),
+}
+
+#[derive(Clone, Copy)]
+pub enum Trips {
+    /// At least one.
+    Known(usize),
+    /// The number at this place in the frame.
+    Given(usize),
+}
+
+pub enum Control {
+    Add(Cell, i64),
+    Set(Cell, i64),
+    /// Repeats all up to the matching `End`, counting in the cell.
+    Loop(Cell, Trips),
+    /// Counts the cell down, and runs all up to the matching `End` if that makes it zero.
+    WhenDue(Cell),
+    End,
+}
+
+/// The value of a cell when the function starts.
+pub struct Start {
+    /// An address to start from: an entry of the table, or else one in the frame.
+    pub base: Option<Result<usize, usize>>,
+    pub offset: i64,
+    /// Further places in the frame, each with the factor of the number there.
+    pub steps: Vec<(usize, i64)>,
+}
+
+#[derive(Default)]
+pub(super) struct CellData {
+    pub start: Option<Start>,
+    /// Its place, if it has to be in the frame.
+    pub frame: Option<usize>,
+    /// How much it would gain from a register.
+    pub weight: f64,
+}
+
+pub(super) struct Piece {
+    pub instructions: Vec<Instruction>,
+    /// What follows the instructions.
+    pub controls: Vec<Control>,
+}
+
+pub(super) struct Virtual {
+    piece: usize,
+    /// Where other pieces find it.
+    pub frame: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Function {
+    pub(super) pieces: Vec<Piece>,
+    /// The piece that instructions are added to.
+    pub current: usize,
+    pub(super) virtuals: Vec<Virtual>,
+    pub(super) constants: Vec<[u64; 4]>,
+    pub(super) cells: Vec<CellData>,
+    pub(super) term_lists: Vec<Vec<Term>>,
+    pub(super) frame_bytes: usize,
+    pub(super) fixed_registers: u8,
+    pub(super) calls: bool,
+}
+
+impl Function {
+    /// The caller fills the first `header_bytes` of the frame.
+    pub fn new(header_bytes: usize) -> Self {
+        let mut function = Self { frame_bytes: header_bytes, ..Self::default() };
+        function.new_piece();
+        function
+    }
+
+    /// Starts a piece at the end, and makes it the current one.
+    pub fn new_piece(&mut self) -> usize {
+        self.pieces.push(Piece { instructions: Vec::new(), controls: Vec::new() });
+        self.current = self.pieces.len() - 1;
+        self.current
+    }
+
+    /// The number that the next new piece will have.
+    pub fn next_piece(&self) -> usize {
+        self.pieces.len()
+    }
+
+    /// Adds control flow at the end.
+    pub fn control(&mut self, control: Control) {
+        self.pieces.last_mut().expect("a function has a piece").controls.push(control);
+    }
+
+    pub fn push(&mut self, instruction: Instruction) {
+        self.calls |= matches!(instruction, Instruction::Call { .. });
+        self.pieces[self.current].instructions.push(instruction);
+    }
+
+    /// Room in the frame, aligned to its size up to a vector's.
+    pub fn reserve(&mut self, bytes: usize) -> usize {
+        let start = self.frame_bytes.next_multiple_of(bytes.next_power_of_two().min(VECTOR_BYTES));
+        self.frame_bytes = start + bytes;
+        start
+    }
+
+    pub fn cell(&mut self, start: Option<Start>) -> Cell {
+        self.cells.push(CellData { start, ..CellData::default() });
+        Cell(self.cells.len() - 1)
+    }
+
+    /// Keeps a cell in the frame, where vector instructions can read it.
+    pub fn pin(&mut self, cell: Cell) -> Address {
+        let frame = self.cells[cell.0].frame.unwrap_or_else(|| self.reserve(8));
+        Address::Frame(*self.cells[cell.0].frame.insert(frame))
+    }
+
+    /// Notes a use of a cell inside that many loops.
+    pub fn weigh(&mut self, cell: Cell, loops: usize) {
+        self.cells[cell.0].weight += 8f64.powi(loops as i32);
+    }
+
+    pub fn terms(&mut self, terms: Vec<Term>) -> u32 {
+        self.term_lists.push(terms);
+        self.term_lists.len() as u32 - 1
+    }
+
+    /// Takes a register out of allocation. No function that calls may have one.
+    pub fn fixed(&mut self, number: u8) -> Source {
+        self.fixed_registers = self.fixed_registers.max(number + 1);
+        Source::Fixed(number)
+    }
+
+    pub(super) fn vector_constant(&mut self, words: [u64; 4]) -> Source {
+        Source::Constant(self.constants.iter().position(|&known| known == words).unwrap_or_else(|| {
+            self.constants.push(words);
+            self.constants.len() - 1
+        }))
+    }
+
+    /// A source as the current piece can use it.
+    pub(super) fn local(&mut self, source: Source) -> Source {
+        match source {
+            Source::Virtual(index) if self.virtuals[index].piece != self.current => {
+                let frame = self.virtuals[index].frame.unwrap_or_else(|| self.reserve(VECTOR_BYTES));
+                Source::Memory(Address::Frame(*self.virtuals[index].frame.insert(frame)))
+            }
+            source => source,
+        }
+    }
+
+    pub(super) fn emit(&mut self, opcode: Opcode, first: Option<Source>, second: Source, third: Third) -> Source {
+        let (mut first, mut second) = (first.map(|first| self.local(first)), self.local(second));
+        let is_in_memory = |source: &Source| matches!(source, Source::Constant(_) | Source::Memory(_));
+        if let Some(other) = first.as_mut().filter(|first| opcode.commutes && is_in_memory(first)) {
+            std::mem::swap(other, &mut second);
+        }
+        let third = match third {
+            Third::None => Third::None,
+            Third::Mask(mask) => Third::Mask(self.local(mask)),
+            Third::Overwritten(old) => Third::Overwritten(self.local(old)),
+        };
+        let out = Source::Virtual(self.virtuals.len());
+        self.virtuals.push(Virtual { piece: self.current, frame: None });
+        self.push(Instruction::Vector(VectorInstruction { opcode, out, first, second, third }));
+        out
+    }
+
+    /// An instruction that writes to memory or to a fixed register.
+    pub(super) fn write(&mut self, opcode: Opcode, out: Source, second: Source) {
+        let second = self.local(second);
+        self.push(Instruction::Vector(VectorInstruction { opcode, out, first: None, second, third: Third::None }));
+    }
+}

@@ -1,0 +1,202 @@
+//! How elements sit in vector registers, and how they get there and back.
+//!
+//! A value is eight elements. Narrow ones are zero-extended to 32 bits, a `Pred` is a 32-bit mask, and 64-bit ones take
+//! two registers. Memory beyond the lanes that count is never touched.
+
+use pjrt_compiler::plan::Scalar;
+
+use super::function::{Address, Function, Source, Third, VECTOR_BYTES};
+use super::opcodes::{self as x86, Opcode};
+
+pub const LANES: usize = 8;
+
+/// Both are the same for up to 32 bits, and if the second half of the lanes repeats the first.
+pub type Value = [Source; 2];
+
+/// Where the lanes of a value lie in memory.
+#[derive(Clone, Copy)]
+pub struct Spacing {
+    pub first: Address,
+    /// The bytes from one lane to the next, apart from an address's terms.
+    pub step: i32,
+    /// The lanes that count.
+    pub lanes: usize,
+}
+
+impl Spacing {
+    pub fn dense(first: Address, scalar: Scalar, lanes: usize) -> Self {
+        Self { first, step: scalar.bytes() as i32, lanes }
+    }
+
+    fn lane(self, lane: usize) -> Source {
+        Source::Memory(match self.first.plus(self.step * lane as i32) {
+            Address::Indexed(cell, bytes, terms, _) => Address::Indexed(cell, bytes, terms, lane as u8),
+            address => address,
+        })
+    }
+
+    /// The elements from one lane to the next, if no terms get in between.
+    fn stride(self, scalar: Scalar) -> Option<i32> {
+        (!matches!(self.first, Address::Indexed(..))).then_some(self.step / scalar.bytes() as i32)
+    }
+
+    /// Cuts the lanes of one register into runs that one instruction can move, each as its first lane and its length.
+    fn runs(self, scalar: Scalar, half: usize) -> impl Iterator<Item = (usize, usize)> {
+        let per_register = VECTOR_BYTES / scalar.bytes().max(4);
+        let (mut lane, end) = (half * per_register, self.lanes.min((half + 1) * per_register));
+        let is_joined = self.stride(scalar) == Some(1) && scalar.bytes() >= 4;
+        std::iter::from_fn(move || {
+            let left = end.checked_sub(lane).filter(|&left| left > 0)?;
+            let length = if is_joined { 1 << left.ilog2() } else { 1 };
+            lane += length;
+            Some((lane - length, length))
+        })
+    }
+}
+
+impl Function {
+    pub(super) fn unary(&mut self, opcode: Opcode, source: Source) -> Source {
+        self.emit(opcode, None, source, Third::None)
+    }
+
+    pub(super) fn binary(&mut self, opcode: Opcode, first: Source, second: Source) -> Source {
+        self.emit(opcode, Some(first), second, Third::None)
+    }
+
+    /// An op with a 32-bit constant as its second operand.
+    pub(super) fn with_word(&mut self, opcode: Opcode, first: Source, word: u32) -> Source {
+        let second = self.constant(Scalar::U32, word.into());
+        self.binary(opcode, first, second)
+    }
+
+    pub(super) fn blend(&mut self, mask: Source, yes: Source, no: Source) -> Source {
+        self.emit(x86::BLEND, Some(no), yes, Third::Mask(mask))
+    }
+
+    pub fn constant(&mut self, scalar: Scalar, bits: u64) -> Source {
+        let pattern = match scalar {
+            Scalar::Pred => 0u64.wrapping_sub(u64::from(bits != 0)),
+            _ if scalar.bytes() == 8 => bits,
+            _ => (bits & scalar.mask()) * 0x1_0000_0001,
+        };
+        self.vector_constant([pattern; 4])
+    }
+
+    /// `first + lane × step`, as an `I32` or `I64`.
+    pub fn ramp(&mut self, scalar: Scalar, first: i64, step: i64) -> Value {
+        let lane = |lane: usize| first.wrapping_add(step.wrapping_mul(lane as i64)) as u64 & scalar.mask();
+        [0, 1].map(|half| {
+            self.vector_constant(std::array::from_fn(|word| match scalar.bytes() {
+                8 => lane(4 * half + word),
+                _ => lane(2 * word) | lane(2 * word + 1) << 32,
+            }))
+        })
+    }
+
+    /// The lanes that do not count repeat others.
+    pub fn load(&mut self, scalar: Scalar, from: Spacing) -> Value {
+        let size = scalar.bytes();
+        let low = match (from.stride(scalar).filter(|_| from.lanes == LANES), size) {
+            (Some(1), 1) => self.unary(x86::LOAD_BYTES, from.lane(0)),
+            (Some(1), 2) => self.unary(x86::WIDEN_WORDS, from.lane(0)),
+            (Some(-1), 4) => {
+                let (turned, order) = (from.lane(LANES - 1), self.ramp(Scalar::I32, LANES as i64 - 1, -1)[0]);
+                self.binary(x86::PERMUTE, order, turned)
+            }
+            (Some(2), 4) => {
+                let (low, high) = (self.unary(x86::LOAD, from.lane(0)), Source::Memory(from.first.plus(28)));
+                let mixed = self.binary(x86::EVEN_THEN_ODD_ELEMENTS, low, high);
+                self.unary(x86::SWAP_MIDDLE_QUARTERS, mixed)
+            }
+            _ => self.load_runs(scalar, from, 0),
+        };
+        match scalar {
+            Scalar::Pred => [self.with_word(x86::INTEGER_GREATER[0], low, 0); 2],
+            _ if size == 8 && from.lanes > LANES / 2 => [low, self.load_runs(scalar, from, 1)],
+            _ => [low; 2],
+        }
+    }
+
+    fn load_runs(&mut self, scalar: Scalar, from: Spacing, half: usize) -> Source {
+        let (words, mut whole) = (scalar.bytes().div_ceil(4), None);
+        for (lane, length) in from.runs(scalar, half) {
+            let copies = self.unary(x86::BROADCAST[(scalar.bytes() * length).ilog2() as usize], from.lane(lane));
+            let mask = ((1usize << (words * length)) - 1) << (words * lane % LANES);
+            whole = Some(whole.map_or(copies, |whole| self.binary(x86::MIX.with(mask as u8), whole, copies)));
+        }
+        let whole = whole.expect("a lane counts");
+        if scalar.bytes() < 4 { self.with_word(x86::AND, whole, (1 << scalar.bits()) - 1) } else { whole }
+    }
+
+    pub fn store(&mut self, scalar: Scalar, mut value: Value, to: Spacing) {
+        let size = scalar.bytes();
+        if scalar == Scalar::Pred {
+            value[0] = self.with_word(x86::AND, value[0], 1);
+        }
+        if size < 4 && to.lanes == LANES && to.stride(scalar) == Some(1) {
+            let words = self.pack_to_words(value[0]);
+            let packed = if size == 1 { self.binary(x86::PACK_TO_BYTES, words, words) } else { words };
+            return self.write(x86::store(size * LANES, 0), to.lane(0), packed);
+        }
+        for (half, register) in value.into_iter().enumerate().take(size.div_ceil(4)) {
+            let mut upper = None;
+            for (lane, length) in to.runs(scalar, half) {
+                let byte = lane * size.max(4) % VECTOR_BYTES;
+                let part = match byte {
+                    ..16 => register,
+                    _ => *upper.get_or_insert_with(|| self.unary(x86::HIGH_HALF, register)),
+                };
+                self.write(x86::store(size * length, byte % 16), to.lane(lane), part);
+            }
+        }
+    }
+
+    /// Overwrites a fixed register, or a vector in the frame.
+    pub fn assign(&mut self, place: Source, source: Source) {
+        self.write(if matches!(place, Source::Fixed(_)) { x86::LOAD } else { x86::store(32, 0) }, place, source);
+    }
+
+    /// What a place holds now.
+    pub fn copy(&mut self, place: Value) -> Value {
+        let low = self.unary(x86::LOAD, place[0]);
+        [low, if place[0] == place[1] { low } else { self.unary(x86::LOAD, place[1]) }]
+    }
+
+    /// `value` in the first `lanes`, and `filler` in the others.
+    pub fn first_lanes(&mut self, scalar: Scalar, value: Value, lanes: usize, filler: Source) -> Value {
+        let mask = (1usize << (lanes * scalar.bytes().div_ceil(4))) - 1;
+        let mut mix = |half: usize| match (mask >> (LANES * half)) as u8 {
+            0 => filler,
+            u8::MAX => value[half],
+            mask => self.binary(x86::MIX.with(mask), filler, value[half]),
+        };
+        if scalar.bytes() == 8 { [mix(0), mix(1)] } else { [mix(0); 2] }
+    }
+
+    /// Combines all lanes with each other, which leaves the result in every one.
+    pub fn fold(&mut self, scalar: Scalar, value: Value, combine: impl Fn(&mut Self, Value, Value) -> Value) -> Value {
+        let mut total = if scalar.bytes() == 8 { combine(self, [value[0]; 2], [value[1]; 2]) } else { value };
+        for swap in x86::SWAP_NEIGHBOURS.into_iter().take(if scalar.bytes() == 8 { 2 } else { 3 }) {
+            let swapped = self.unary(swap, total[0]);
+            total = combine(self, total, [swapped; 2]);
+        }
+        total
+    }
+
+    pub(super) fn pack_to_words(&mut self, lanes: Source) -> Source {
+        let high = self.unary(x86::HIGH_HALF, lanes);
+        self.binary(x86::PACK_TO_WORDS, lanes, high)
+    }
+
+    /// Applies an instruction that makes four 64-bit elements of four 32-bit ones.
+    pub(super) fn widen(&mut self, opcode: Opcode, lanes: Source) -> Value {
+        let high = self.unary(x86::HIGH_HALF, lanes);
+        [self.unary(opcode, lanes), self.unary(opcode, high)]
+    }
+
+    /// The low 32 bits of 64-bit elements.
+    pub(super) fn truncate(&mut self, [low, high]: Value) -> Source {
+        let mixed = self.binary(x86::EVEN_ELEMENTS, low, high);
+        self.unary(x86::SWAP_MIDDLE_QUARTERS, mixed)
+    }
+}

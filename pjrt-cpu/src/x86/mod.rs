@@ -1,0 +1,16 @@
+//! AVX2 machine code for loops around straight-line vector code.
+//!
+//! It takes microseconds: there is one pass to choose instructions, and one to allocate registers and encode.
+
+mod assembler;
+mod cells;
+mod function;
+mod lanes;
+mod link;
+mod opcodes;
+mod registers;
+mod select;
+
+pub use function::{Address, Cell, Control, Function, Instruction, Source, Start, Term, Trips};
+pub use lanes::{LANES, Spacing, Value};
+pub use select::has_instructions;
