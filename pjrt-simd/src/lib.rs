@@ -7,6 +7,7 @@
 
 mod convert;
 mod elementwise;
+pub mod formula;
 mod isa;
 mod map;
 mod math;

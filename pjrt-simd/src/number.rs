@@ -1,6 +1,6 @@
 //! The Rust types of elements, with the arithmetic that the plan's ops prescribe.
 
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
+use std::ops::{BitAnd, BitOr, BitXor, Shl, Shr};
 
 /// An element, or `()` for an operand that is not there. A `Pred` is a `u8`, true unless zero.
 pub trait Lane: Copy + Default {
@@ -30,22 +30,6 @@ pub trait Integer:
 {
     fn shifted_left(self, count: Self) -> Self;
     fn shifted_right(self, count: Self) -> Self;
-}
-
-pub trait Float:
-    Number + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> + Neg<Output = Self>
-{
-    /// The signed integer of the same size.
-    type Bits: Integer;
-    const MANTISSA_BITS: u32;
-    const IS_DOUBLE: bool = Self::MANTISSA_BITS > 23;
-
-    fn of(value: f64) -> Self;
-    fn to_f64(self) -> f64;
-    fn bits(self) -> Self::Bits;
-    fn with_bits(bits: Self::Bits) -> Self;
-    fn fma(self, factor: Self, addend: Self) -> Self;
-    fn with_sign_of(self, other: Self) -> Self;
 }
 
 impl Lane for () {
@@ -92,10 +76,10 @@ macro_rules! integers {
 integers!(i8 u8, u8 u8, i16 u16, u16 u16, i32 u32, u32 u32, i64 u64, u64 u64);
 
 macro_rules! floats {
-    ($($float:ident $bits:ident),*) => {$(
+    ($($float:ident),*) => {$(
         impl Lane for $float {
             #[inline(always)] fn from_word(word: u64) -> Self { Self::from_bits(word as _) }
-            #[inline(always)] fn to_word(self) -> u64 { self.bits().to_word() }
+            #[inline(always)] fn to_word(self) -> u64 { self.to_bits().into() }
         }
 
         impl Number for $float {
@@ -111,28 +95,16 @@ macro_rules! floats {
             #[inline(always)]
             fn larger(self, other: Self) -> Self {
                 let (first, second) = (if self > other { self } else { other }, if other > self { other } else { self });
-                if self.is_nan() | other.is_nan() { self + other } else { Self::with_bits(first.bits() & second.bits()) }
+                if self.is_nan() | other.is_nan() { self + other } else { Self::from_bits(first.to_bits() & second.to_bits()) }
             }
 
             #[inline(always)]
             fn smaller(self, other: Self) -> Self {
                 let (first, second) = (if self < other { self } else { other }, if other < self { other } else { self });
-                if self.is_nan() | other.is_nan() { self + other } else { Self::with_bits(first.bits() | second.bits()) }
+                if self.is_nan() | other.is_nan() { self + other } else { Self::from_bits(first.to_bits() | second.to_bits()) }
             }
-        }
-
-        impl Float for $float {
-            type Bits = $bits;
-            const MANTISSA_BITS: u32 = Self::MANTISSA_DIGITS - 1;
-
-            #[inline(always)] fn of(value: f64) -> Self { value as Self }
-            #[inline(always)] fn to_f64(self) -> f64 { self.into() }
-            #[inline(always)] fn bits(self) -> $bits { self.to_bits() as $bits }
-            #[inline(always)] fn with_bits(bits: $bits) -> Self { Self::from_bits(bits as _) }
-            #[inline(always)] fn fma(self, factor: Self, addend: Self) -> Self { self.mul_add(factor, addend) }
-            #[inline(always)] fn with_sign_of(self, other: Self) -> Self { self.copysign(other) }
         }
     )*};
 }
 
-floats!(f32 i32, f64 i64);
+floats!(f32, f64);

@@ -2,9 +2,10 @@
 
 use std::mem::offset_of;
 
-use pjrt_compiler::plan::{Expr, ExprId, ExprKind, Kernel, Plan};
+use pjrt_compiler::plan::{Expr, ExprId, ExprKind, Kernel, Op, Plan, Scalar};
 use pjrt_core::Result;
 use pjrt_simd::Isa;
+use pjrt_simd::formula::{Formula, Term, formula};
 use smallvec::{SmallVec, smallvec};
 
 use super::access::Stream;
@@ -87,6 +88,31 @@ pub fn build(kernel: &Kernel, layout: &Layout, shared: usize, compiler: &Compile
 /// Where the [`Share`] of a loop is in the frame.
 pub fn share_at(depth: usize) -> usize {
     SHARES_AT + depth * size_of::<Share>()
+}
+
+/// `operand` is the type of the last operand.
+fn apply(function: &mut Function, op: Op, operand: Scalar, result: Scalar, operands: &[&Vectors]) -> Vectors {
+    let on_vector = |number: usize| {
+        let values: SmallVec<[Value; 3]> = operands.iter().map(|all| all[number.min(all.len() - 1)]).collect();
+        function.apply(op, operand, result, &values)
+    };
+    (0..operands.iter().map(|all| all.len()).max().unwrap_or(1)).map(on_vector).collect()
+}
+
+/// Takes each step on all vectors before the next, so that they wait for their results together.
+fn expand(function: &mut Function, formula: &Formula, argument: &Vectors) -> Vectors {
+    let mut terms = Vec::<Vectors>::with_capacity(formula.len());
+    for (term, scalar) in formula {
+        terms.push(match term {
+            Term::Argument => argument.clone(),
+            Term::Constant(bits) => smallvec![[function.constant(*scalar, *bits); 2]],
+            Term::Apply(op, operands) => {
+                let values: SmallVec<[&Vectors; 3]> = operands.iter().map(|&operand| &terms[operand]).collect();
+                apply(function, *op, formula[operands[operands.len() - 1]].1, *scalar, &values)
+            }
+        });
+    }
+    terms.pop().expect("a formula has a result")
 }
 
 type Body<'b, 'a> = &'b mut dyn FnMut(&mut Builder<'a>) -> Result<()>;
@@ -205,13 +231,13 @@ impl<'a> Builder<'a> {
             ExprKind::Load(access) => self.load(id, access),
             ExprKind::Apply(op, operands) if is_call(self.kernel, expr) => self.call(id, *op, operands)?,
             ExprKind::Apply(op, operands) => {
-                let operand = self.expr(operands[operands.len() - 1]).scalar;
-                let vectors = if self.layout.is_vector(expr.axes) { self.count.div_ceil(LANES) } else { 1 };
-                let apply = |number| {
-                    let values: SmallVec<[Value; 3]> = operands.iter().map(|&id| self.vector(id, number)).collect();
-                    self.function.apply(*op, operand, expr.scalar, &values)
-                };
-                (0..vectors).map(apply).collect()
+                let computed = |id: &ExprId| self.values[id.index()].as_ref().expect("operands are computed first");
+                let values: SmallVec<[&Vectors; 3]> = operands.iter().map(computed).collect();
+                let operand = self.kernel.exprs[operands[operands.len() - 1].index()].scalar;
+                match formula(*op, operand) {
+                    Some(formula) => expand(&mut self.function, formula, values[0]),
+                    None => apply(&mut self.function, *op, operand, expr.scalar, &values),
+                }
             }
             ExprKind::Reduce(..) | ExprKind::Parameter(_) => unreachable!("totals come from their passes"),
         })

@@ -113,7 +113,7 @@ impl<'a> Model<'a> {
         for expr in &kernel.exprs {
             let (per_vector, per_turn) = match expr.kind {
                 ExprKind::Apply(op, _) if is_call(kernel, expr) => (2.0 + f64::from(op.cost()), 30.0),
-                ExprKind::Apply(op, _) => (f64::from(op.cost().pow(2).min(25)) * 0.4, 0.0),
+                ExprKind::Apply(op, _) => (f64::from(op.cost()) * if op.cost() > 1 { 1.3 } else { 0.4 }, 0.0),
                 ExprKind::Position(_) => (0.5, 1.0),
                 ExprKind::Reduce(..) => {
                     totals += registers(expr.scalar);
@@ -129,6 +129,7 @@ impl<'a> Model<'a> {
             }
         }
         let vectors = if calls { 8 } else { (REGISTERS / pressure(kernel)).clamp(2, 4) };
+        let vectors = std::env::var("U").map_or(vectors, |u| u.parse().unwrap());
         Self { kernel, accesses: loads.chain(stores).collect(), arithmetic, totals, vectors }
     }
 

@@ -2,6 +2,7 @@
 
 use pjrt_compiler::plan::{Expr, ExprId, ExprKind, Kernel, Op};
 use pjrt_core::{Error, Result};
+use pjrt_simd::formula::formula;
 use pjrt_simd::{Entry, Input, Map, Rows};
 
 use super::build::{Builder, Vectors};
@@ -13,8 +14,9 @@ const ROUTINE_LANES: usize = 16;
 const SCALAR_COST: u32 = 60;
 
 pub fn is_call(kernel: &Kernel, expr: &Expr) -> bool {
-    matches!(&expr.kind, ExprKind::Apply(op, operands)
-        if !has_instructions(*op, kernel.exprs[operands[operands.len() - 1].index()].scalar, expr.scalar))
+    let ExprKind::Apply(op, operands) = &expr.kind else { return false };
+    let operand = kernel.exprs[operands[operands.len() - 1].index()].scalar;
+    !has_instructions(*op, operand, expr.scalar) && formula(*op, operand).is_none()
 }
 
 /// A routine, and where in the frame it reads and writes.

@@ -33,6 +33,8 @@ impl Function {
             _ => {}
         }
         let mut on_half = |half: usize| match (op, operands.map(|operand| operand[half])) {
+            (Op::Select, [mask, yes, no]) if self.is_zero(yes) => self.binary(x86::AND_NOT, mask, no),
+            (Op::Select, [mask, yes, no]) if self.is_zero(no) => self.binary(x86::AND, mask, yes),
             (Op::Select, [mask, yes, no]) => self.blend(mask, yes, no),
             (_, sources) if scalar.is_float() => self.float(op, scalar, sources),
             (_, [a, b, _]) => self.integer(op, scalar, a, b),
@@ -40,6 +42,10 @@ impl Function {
         let low = on_half(0);
         let value = [low, if is_64_bit && operands.iter().any(|[low, high]| low != high) { on_half(1) } else { low }];
         if is_64_bit && op.is_comparison() { [self.truncate(value); 2] } else { value }
+    }
+
+    fn is_zero(&self, source: Source) -> bool {
+        matches!(source, Source::Constant(index) if self.constants[index] == [0; 4])
     }
 
     fn float(&mut self, op: Op, scalar: Scalar, [a, b, c]: [Source; 3]) -> Source {
@@ -66,7 +72,11 @@ impl Function {
             Op::Fma if matches!(self.local(c), Source::Virtual(_)) => {
                 return self.emit(sized(x86::ADD_PRODUCT), Some(a), b, Third::Overwritten(c));
             }
-            Op::Fma => return self.emit(sized(x86::MULTIPLY_THEN_ADD), Some(b), c, Third::Overwritten(a)),
+            Op::Fma => {
+                // The factor that has to be loaded anyway is the one to overwrite.
+                let [a, b] = if matches!(self.local(b), Source::Virtual(_)) { [a, b] } else { [b, a] };
+                return self.emit(sized(x86::MULTIPLY_THEN_ADD), Some(b), c, Third::Overwritten(a));
+            }
             Op::Max | Op::Min => return self.extremum(op, scalar, a, b),
             _ => unreachable!("{op:?} on {scalar} has no instructions"),
         };

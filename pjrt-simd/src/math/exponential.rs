@@ -2,57 +2,56 @@
 
 use std::f64::consts::LOG2_E;
 
-use super::{INVERSE_FACTORIALS, at_most, integer, ln_2, nearest, per_type, power_of_two, series};
-use crate::number::{Float, Number};
+use super::{Bits, INVERSE_FACTORIALS, Real, ln_2, nearest, per_type, power_of_two, series};
 
 /// `eʳ - 1`, for `|r| ≤ ln 2 / 2`.
 #[inline(always)]
-fn small_expm1<F: Float>(r: F) -> F {
+fn small_expm1<F: Real>(r: F) -> F {
     (r * r).fma(series(r, &INVERSE_FACTORIALS, 2, 1, if F::IS_DOUBLE { 12 } else { 6 }), r)
 }
 
 /// The `n` and `m` for which `eˣ = 2ⁿ (1 + m)`.
 #[inline(always)]
-fn split<F: Float>(x: F) -> (F::Bits, F) {
+fn split<F: Real>(x: F) -> (F::Bits, F) {
     let ((whole, exponent), (high, low)) = (nearest(x, LOG2_E), ln_2::<F>());
     (exponent, small_expm1(whole.fma(-low, whole.fma(-high, x))))
 }
 
 /// `2ⁿ (1 + m)`, in two steps so that it can overflow or become subnormal.
 #[inline(always)]
-fn join<F: Float>(exponent: F::Bits, m: F) -> F {
+fn join<F: Real>(exponent: F::Bits, m: F) -> F {
     let first = power_of_two::<F>(exponent >> 1);
-    m.fma(first, first) * power_of_two(exponent.minus(exponent >> 1))
+    m.fma(first, first) * power_of_two(exponent.difference(exponent >> 1))
 }
 
 // Arguments that give zero are kept out of the arithmetic, where underflow is slow on some processors.
 #[inline(always)]
-pub fn exp<F: Float>(x: F) -> F {
-    let vanishes = x < per_type(-104.0, -746.0);
-    let (exponent, m) = split(if vanishes { F::default() } else { at_most(x, per_type(89.0, 710.0)) });
-    if vanishes { F::default() } else { join(exponent, m) }
+pub fn exp<F: Real>(x: F) -> F {
+    let vanishes = x.is_below(per_type(-104.0, -746.0));
+    let (exponent, m) = split(F::choose(vanishes, F::of(0.0), x.capped(per_type(89.0, 710.0))));
+    F::choose(vanishes, F::of(0.0), join(exponent, m))
 }
 
 #[inline(always)]
-pub fn exp2<F: Float>(x: F) -> F {
-    let vanishes = x < per_type(-151.0, -1076.0);
-    let x = if vanishes { F::default() } else { at_most(x, per_type(129.0, 1025.0)) };
+pub fn exp2<F: Real>(x: F) -> F {
+    let vanishes = x.is_below(per_type(-151.0, -1076.0));
+    let x = F::choose(vanishes, F::of(0.0), x.capped(per_type(129.0, 1025.0)));
     let ((whole, exponent), (high, low)) = (nearest(x, 1.0), ln_2::<F>());
     let m = small_expm1((x - whole).fma(high, (x - whole) * low));
-    if vanishes { F::default() } else { join(exponent, m) }
+    F::choose(vanishes, F::of(0.0), join(exponent, m))
 }
 
 #[inline(always)]
-pub fn expm1<F: Float>(x: F) -> F {
-    let (exponent, m) = split(at_most(-at_most(-x, F::of(40.0)), per_type(89.0, 710.0)));
-    let half = power_of_two::<F>(exponent.minus(integer::<F>(1)));
+pub fn expm1<F: Real>(x: F) -> F {
+    let (exponent, m) = split((-(-x).capped(F::of(40.0))).capped(per_type(89.0, 710.0)));
+    let half = power_of_two::<F>(exponent.difference(F::Bits::integer(1)));
     let result = half.fma(m, half - F::of(0.5)) * F::of(2.0);
-    if x.magnitude() < F::of(1e-20) { x } else { result }
+    F::choose(x.size().is_below(F::of(1e-20)), x, result)
 }
 
 #[inline(always)]
-pub fn tanh<F: Float>(x: F) -> F {
-    let (exponent, m) = split(at_most(x.magnitude() * F::of(2.0), per_type(20.0, 40.0)));
+pub fn tanh<F: Real>(x: F) -> F {
+    let (exponent, m) = split((x.size() * F::of(2.0)).capped(per_type(20.0, 40.0)));
     let scale = power_of_two::<F>(exponent);
     (scale.fma(m, scale - F::of(1.0)) / scale.fma(m, scale + F::of(1.0))).with_sign_of(x)
 }
@@ -64,11 +63,12 @@ const ERF_NEAR: [f64; 7] =
 const ERF_FAR: [f64; 7] =
     [-1.849_605_6, -2.638_966_8, -0.843_118_3, -0.041_500_688, 0.009_890_893, -0.001_826_163_5, 0.000_185_574_07];
 
+/// As accurate as an `f32` needs.
 #[inline(always)]
-pub fn erf(x: f32) -> f32 {
-    let size = at_most(x.abs(), 4.0);
-    let near = size.mul_add(series(size * size, &ERF_NEAR, 0, 1, 7), size);
-    let (exponent, m) = split(series(size - 1.0, &ERF_FAR, 0, 1, 7));
-    let far = (-power_of_two::<f32>(exponent)).mul_add(1.0 + m, 1.0);
-    if size >= 1.0 { far } else { near }.copysign(x)
+pub fn erf<F: Real>(x: F) -> F {
+    let (size, one) = (x.size().capped(F::of(4.0)), F::of(1.0));
+    let near = size.fma(series(size * size, &ERF_NEAR, 0, 1, 7), size);
+    let (exponent, m) = split(series(size - one, &ERF_FAR, 0, 1, 7));
+    let far = (-power_of_two::<F>(exponent)).fma(one + m, one);
+    F::choose(one.is_at_most(size), far, near).with_sign_of(x)
 }

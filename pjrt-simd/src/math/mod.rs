@@ -4,13 +4,15 @@
 
 mod exponential;
 mod logarithm;
+mod real;
 mod trigonometric;
 
 pub use exponential::{erf, exp, exp2, expm1, tanh};
 pub use logarithm::{is_special_power, log, log1p, log2, pow};
+use real::Plain;
+pub use real::{Bits, Real};
 pub use trigonometric::{cos, cos_alone, is_huge_angle, sin, sin_alone, tan};
 
-use crate::number::{Float, Lane, Number};
 
 const INVERSE_FACTORIALS: [f64; 20] = {
     let (mut table, mut factorial, mut n) = ([1.0; 20], 1.0, 1);
@@ -24,19 +26,19 @@ const INVERSE_FACTORIALS: [f64; 20] = {
 
 /// `single` for `f32`, `double` for `f64`.
 #[inline(always)]
-fn per_type<F: Float>(single: f64, double: f64) -> F {
+fn per_type<F: Real>(single: f64, double: f64) -> F {
     F::of(if F::IS_DOUBLE { double } else { single })
 }
 
 /// The natural logarithm of 2, and what rounding it left out.
 #[inline(always)]
-fn ln_2<F: Float>() -> (F, F) {
+fn ln_2<F: Real>() -> (F, F) {
     (F::of(std::f64::consts::LN_2), per_type(-1.904_654_2e-9, 2.319_046_813_846_299_6e-17))
 }
 
 /// `Σ coefficients[first + i × step] × xⁱ`, over `terms` terms.
 #[inline(always)]
-fn series<F: Float>(x: F, coefficients: &[f64], first: usize, step: usize, terms: usize) -> F {
+fn series<F: Real>(x: F, coefficients: &[f64], first: usize, step: usize, terms: usize) -> F {
     let mut sum = F::of(coefficients[first + (terms - 1) * step]);
     for i in 1..terms {
         sum = sum.fma(x, F::of(coefficients[first + (terms - 1 - i) * step]));
@@ -46,30 +48,19 @@ fn series<F: Float>(x: F, coefficients: &[f64], first: usize, step: usize, terms
 
 /// Adding this rounds a small float to an integer, which then stands in the low bits.
 #[inline(always)]
-fn rounder<F: Float>() -> F {
+fn rounder<F: Real>() -> F {
     F::of((3u64 << (F::MANTISSA_BITS - 1)) as f64)
 }
 
 /// The integer nearest to `x × factor`, as a float and as an integer.
 #[inline(always)]
-fn nearest<F: Float>(x: F, factor: f64) -> (F, F::Bits) {
+fn nearest<F: Real>(x: F, factor: f64) -> (F, F::Bits) {
     let shifted = x.fma(F::of(factor), rounder());
-    (shifted - rounder(), shifted.bits().minus(rounder::<F>().bits()))
-}
-
-#[inline(always)]
-fn integer<F: Float>(value: i64) -> F::Bits {
-    F::Bits::from_word(value as u64)
+    (shifted - rounder(), shifted.bits().difference(rounder::<F>().bits()))
 }
 
 /// For an exponent in the normal range.
 #[inline(always)]
-fn power_of_two<F: Float>(exponent: F::Bits) -> F {
-    F::with_bits((exponent << F::MANTISSA_BITS).plus(F::of(1.0).bits()))
-}
-
-/// Keeps a NaN.
-#[inline(always)]
-fn at_most<F: Float>(x: F, limit: F) -> F {
-    if limit < x { limit } else { x }
+fn power_of_two<F: Real>(exponent: F::Bits) -> F {
+    F::with_bits((exponent << F::MANTISSA_BITS).sum(F::of(1.0).bits()))
 }

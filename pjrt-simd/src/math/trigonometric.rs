@@ -2,13 +2,12 @@
 
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
 
-use super::{INVERSE_FACTORIALS, integer, nearest, per_type, series};
-use crate::number::{Float, Number};
+use super::{Bits, INVERSE_FACTORIALS, Plain, nearest, per_type, series};
 
 /// Whether three floats hold too few digits of π to reduce this angle.
 #[inline(always)]
-pub fn is_huge_angle<F: Float>(x: F) -> bool {
-    x.magnitude() > per_type(1e5, 1e9)
+pub fn is_huge_angle<F: Plain>(x: F) -> bool {
+    x.size() > per_type(1e5, 1e9)
 }
 
 /// Below this an angle is less than half a quarter turn, however the product with 2/π is rounded.
@@ -16,7 +15,7 @@ const SMALL_ANGLE: f64 = 0.785;
 
 /// The nearest whole number of quarter turns, and the rest of the angle.
 #[inline(always)]
-fn reduce<F: Float>(x: F) -> (F::Bits, F) {
+fn reduce<F: Plain>(x: F) -> (F::Bits, F) {
     let (whole, turns) = nearest(x, FRAC_2_PI);
     let r = whole.fma(-F::of(FRAC_PI_2), x);
     let r = whole.fma(per_type(4.371_139e-8, -6.123_233_995_736_766e-17), r);
@@ -25,7 +24,7 @@ fn reduce<F: Float>(x: F) -> (F::Bits, F) {
 
 /// The sine and cosine of a small angle.
 #[inline(always)]
-fn both<F: Float>(r: F) -> (F, F) {
+fn both<F: Plain>(r: F) -> (F, F) {
     let (z, terms) = (r * -r, if F::IS_DOUBLE { 8 } else { 4 });
     let sine = (r * z).fma(series(z, &INVERSE_FACTORIALS, 3, 2, terms), r);
     (sine, (z * z).fma(series(z, &INVERSE_FACTORIALS, 4, 2, terms), z.fma(F::of(0.5), F::of(1.0))))
@@ -33,35 +32,35 @@ fn both<F: Float>(r: F) -> (F, F) {
 
 /// The sine of `x` plus a number of quarter turns.
 #[inline(always)]
-fn turned_sine<F: Float>(x: F, quarters: i64) -> F {
+fn turned_sine<F: Plain>(x: F, quarters: i64) -> F {
     let (turns, r) = reduce(x);
-    let ((sine, cosine), turns) = (both(r), turns.plus(integer::<F>(quarters)));
-    let unsigned = if turns & integer::<F>(1) == integer::<F>(0) { sine } else { cosine };
+    let ((sine, cosine), turns) = (both(r), turns.sum(F::Bits::integer(quarters)));
+    let unsigned = if turns & F::Bits::integer(1) == F::Bits::integer(0) { sine } else { cosine };
     F::with_bits(unsigned.bits() ^ ((turns >> 1) << (8 * size_of::<F>() as u32 - 1)))
 }
 
 #[inline(always)]
-pub fn sin_alone<F: Float>(x: F) -> F {
-    if x.magnitude() < F::of(SMALL_ANGLE) && x != F::default() { both(x).0 } else { sin(x) }
+pub fn sin_alone<F: Plain>(x: F) -> F {
+    if x.size() < F::of(SMALL_ANGLE) && x != F::of(0.0) { both(x).0 } else { sin(x) }
 }
 
 #[inline(always)]
-pub fn cos_alone<F: Float>(x: F) -> F {
-    if x.magnitude() < F::of(SMALL_ANGLE) { both(x).1 } else { cos(x) }
+pub fn cos_alone<F: Plain>(x: F) -> F {
+    if x.size() < F::of(SMALL_ANGLE) { both(x).1 } else { cos(x) }
 }
 
 #[inline(always)]
-pub fn sin<F: Float>(x: F) -> F {
+pub fn sin<F: Plain>(x: F) -> F {
     let sine = turned_sine(x, 0);
-    if x == F::default() { x } else { sine }
+    if x == F::of(0.0) { x } else { sine }
 }
 
 #[inline(always)]
-pub fn cos<F: Float>(x: F) -> F {
+pub fn cos<F: Plain>(x: F) -> F {
     turned_sine(x, 1)
 }
 
 #[inline(always)]
 pub fn tan(x: f32) -> f32 {
-    (sin(x.to_f64()) / cos(x.to_f64())) as f32
+    (sin(f64::from(x)) / cos(f64::from(x))) as f32
 }

@@ -1,0 +1,210 @@
+//! The elementary functions as lists of plain ops, for a code generator. They are traced from the source of the
+//! routines, so the two give the same bits.
+
+use std::cell::RefCell;
+use std::ops;
+use std::sync::LazyLock;
+
+use pjrt_scalar::{Op, Scalar};
+
+use crate::math::{self, Bits, Real};
+use crate::number::Lane;
+
+/// One value of a formula. The last is the result.
+#[derive(Clone, Debug)]
+pub enum Term {
+    /// The function's argument.
+    Argument,
+    /// These bits.
+    Constant(u64),
+    /// An op on earlier terms.
+    Apply(Op, Vec<usize>),
+}
+
+/// Terms, each with its type.
+pub type Formula = Vec<(Term, Scalar)>;
+
+/// `None` unless the op is a function of one float that needs no branch.
+pub fn formula(op: Op, scalar: Scalar) -> Option<&'static Formula> {
+    static ALL: LazyLock<Vec<(Op, Formula)>> = LazyLock::new(|| {
+        let erf = (Op::Erf, trace::<f32>(|x| math::erf(x)));
+        of_type::<f32>().into_iter().chain(of_type::<f64>()).chain([erf]).collect()
+    });
+    if !matches!(op, Op::Exp | Op::Exp2 | Op::Expm1 | Op::Tanh | Op::Log | Op::Log2 | Op::Log1p | Op::Erf) {
+        return None;
+    }
+    ALL.iter().find(|(own, formula)| (*own, formula[0].1) == (op, scalar)).map(|known| &known.1)
+}
+
+fn of_type<F: Real<Bits: Typed, Truth = bool> + Typed>() -> [(Op, Formula); 7] {
+    [
+        (Op::Exp, trace::<F>(|x| math::exp(x))),
+        (Op::Exp2, trace::<F>(|x| math::exp2(x))),
+        (Op::Expm1, trace::<F>(|x| math::expm1(x))),
+        (Op::Tanh, trace::<F>(|x| math::tanh(x))),
+        (Op::Log, trace::<F>(|x| math::log(x))),
+        (Op::Log2, trace::<F>(|x| math::log2(x))),
+        (Op::Log1p, trace::<F>(|x| math::log1p(x))),
+    ]
+}
+
+fn trace<F: Typed>(function: impl for<'t> Fn(Traced<'t, F>) -> Traced<'t, F>) -> Formula {
+    let tape = RefCell::new(vec![(Term::Argument, F::SCALAR)]);
+    function(Traced::Term(&tape, 0));
+    tape.into_inner()
+}
+
+trait Typed: Lane {
+    const SCALAR: Scalar;
+}
+
+macro_rules! typed {
+    ($($type:ty => $scalar:ident),*) => {$(
+        impl Typed for $type {
+            const SCALAR: Scalar = Scalar::$scalar;
+        }
+    )*};
+}
+
+typed!(f32 => F32, f64 => F64, i32 => I32, i64 => I64, u8 => Pred);
+
+type Tape = RefCell<Formula>;
+
+#[derive(Clone, Copy)]
+enum Traced<'t, T> {
+    Known(T),
+    Term(&'t Tape, usize),
+}
+
+fn push(tape: &Tape, term: Term, scalar: Scalar) -> usize {
+    tape.borrow_mut().push((term, scalar));
+    tape.borrow().len() - 1
+}
+
+impl<'t, T: Typed> Traced<'t, T> {
+    fn term(self, tape: &Tape) -> usize {
+        match self {
+            Self::Known(value) => push(tape, Term::Constant(value.to_word()), T::SCALAR),
+            Self::Term(_, term) => term,
+        }
+    }
+
+    /// `fold` gives the result if all operands are known.
+    fn apply<U: Typed, const N: usize>(op: Op, operands: [Self; N], fold: impl Fn([T; N]) -> U) -> Traced<'t, U> {
+        let tape = operands.iter().find_map(|operand| if let Self::Term(tape, _) = *operand { Some(tape) } else { None });
+        let Some(tape) = tape else {
+            return Traced::Known(fold(operands.map(|operand| if let Self::Known(value) = operand { value } else { T::default() })));
+        };
+        Traced::Term(tape, push(tape, Term::Apply(op, operands.map(|operand| operand.term(tape)).into()), U::SCALAR))
+    }
+}
+
+macro_rules! operators {
+    ($($operator:ident $method:ident),*) => {$(
+        impl<F: Real + Typed> ops::$operator for Traced<'_, F> {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                Self::apply(Op::$operator, [self, other], |[a, b]| ops::$operator::$method(a, b))
+            }
+        }
+    )*};
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+macro_rules! shifts {
+    ($($operator:ident $method:ident),*) => {$(
+        impl<I: Bits + Typed> ops::$operator<u32> for Traced<'_, I> {
+            type Output = Self;
+
+            fn $method(self, count: u32) -> Self {
+                Self::apply(Op::$operator, [self, Self::integer(count.into())], |[a, _]| ops::$operator::$method(a, count))
+            }
+        }
+    )*};
+}
+
+shifts!(Shl shl, Shr shr);
+
+impl<F: Real + Typed> ops::Neg for Traced<'_, F> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self::apply(Op::Neg, [self], |[a]| -a)
+    }
+}
+
+impl<I: Bits + Typed> Bits for Traced<'_, I> {
+    fn integer(value: i64) -> Self {
+        Self::Known(I::integer(value))
+    }
+
+    fn sum(self, other: Self) -> Self {
+        Self::apply(Op::Add, [self, other], |[a, b]| a.sum(b))
+    }
+
+    fn difference(self, other: Self) -> Self {
+        Self::apply(Op::Sub, [self, other], |[a, b]| a.difference(b))
+    }
+}
+
+impl<'t, F: Real<Bits: Typed, Truth = bool> + Typed> Real for Traced<'t, F> {
+    type Bits = Traced<'t, F::Bits>;
+    type Truth = Traced<'t, u8>;
+    const MANTISSA_BITS: u32 = F::MANTISSA_BITS;
+
+    fn of(value: f64) -> Self {
+        Self::Known(F::of(value))
+    }
+
+    fn bits(self) -> Self::Bits {
+        Self::apply(Op::Bitcast, [self], |[a]| a.bits())
+    }
+
+    fn with_bits(bits: Self::Bits) -> Self {
+        Traced::apply(Op::Bitcast, [bits], |[a]| F::with_bits(a))
+    }
+
+    fn fma(self, factor: Self, addend: Self) -> Self {
+        Self::apply(Op::Fma, [self, factor, addend], |[a, b, c]| a.fma(b, c))
+    }
+
+    fn size(self) -> Self {
+        Self::apply(Op::Abs, [self], |[a]| a.size())
+    }
+
+    fn with_sign_of(self, other: Self) -> Self {
+        let bitwise = |op, operands, fold: fn(u64, u64) -> u64| {
+            Traced::apply(op, operands, |[a, b]: [F::Bits; 2]| F::Bits::from_word(fold(a.to_word(), b.to_word())))
+        };
+        let sign = bitwise(Op::And, [other.bits(), Self::of(-0.0).bits()], |a, b| a & b);
+        Self::with_bits(bitwise(Op::Or, [self.bits(), sign], |a, b| a | b))
+    }
+
+    fn capped(self, limit: Self) -> Self {
+        Self::apply(Op::Min, [self, limit], |[a, b]| a.capped(b))
+    }
+
+    fn is_below(self, other: Self) -> Self::Truth {
+        Self::apply(Op::Lt, [self, other], |[a, b]| a.is_below(b).into())
+    }
+
+    fn is_at_most(self, other: Self) -> Self::Truth {
+        Self::apply(Op::Le, [self, other], |[a, b]| a.is_at_most(b).into())
+    }
+
+    fn equals(self, other: Self) -> Self::Truth {
+        Self::apply(Op::Eq, [self, other], |[a, b]| a.equals(b).into())
+    }
+
+    fn choose(truth: Self::Truth, yes: Self, no: Self) -> Self {
+        match truth {
+            Traced::Known(truth) => [no, yes][usize::from(truth)],
+            Traced::Term(tape, truth) => {
+                let operands = vec![truth, yes.term(tape), no.term(tape)];
+                Self::Term(tape, push(tape, Term::Apply(Op::Select, operands), F::SCALAR))
+            }
+        }
+    }
+}
