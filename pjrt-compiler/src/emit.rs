@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::Target;
 use crate::fuse::{self, Fused, Fusion, strided_source};
 use crate::graph::{Block, Compound, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips, dense_strides, size_of};
 use crate::memory::{self, Buffers, Pending};
+use crate::{Target, unroll};
 use crate::plan::{
     Action, Array, BufferId, Effect, EffectKind, ExprKind, Order, Place, Product, ProductAxis, Scan, Scatter, Step,
 };
@@ -226,7 +226,7 @@ impl<'a> Emitter<'a> {
                 })
             }
             CompoundKind::Loop { trips: Trips::Known(count), body } => {
-                Action::Repeat { count: *count, body: block(body, &results, &results).0 }
+                self.repeat(*count, &body.graph, &[&results, &operands[body.captures.clone()]].concat(), &results)
             }
             CompoundKind::Loop { trips: Trips::While(condition), body } => {
                 let (condition, flag) = block(condition, &results, &[]);
@@ -246,6 +246,21 @@ impl<'a> Emitter<'a> {
             .filter(|&(_, new)| self.buffers.bytes(new) > 0)
             .collect();
         Pending { step: self.step(action, &[graph.origins[id.index()]]), reads: read.to_vec(), writes: results, ties }
+    }
+
+    fn repeat(&mut self, count: u64, body: &Graph, parameters: &[BufferId], carried: &[BufferId]) -> Action {
+        let once = self.graph(body, parameters, carried).0;
+        if unroll::may_gain(body, &once, count) {
+            let twice = self.graph(&unroll::twice(body), parameters, carried).0;
+            if unroll::copied_bytes(&twice) / 2 < unroll::copied_bytes(&once) {
+                let pairs = Action::Repeat { count: count / 2, body: twice };
+                if count.is_multiple_of(2) {
+                    return pairs;
+                }
+                return Action::Repeat { count: 1, body: [vec![self.step(pairs, &[])], once].concat() };
+            }
+        }
+        Action::Repeat { count, body: once }
     }
 
     fn effect(&self, kind: &EffectKind, mut inputs: Vec<BufferId>, outputs: Vec<BufferId>, origin: u32) -> Pending {

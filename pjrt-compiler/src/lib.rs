@@ -12,6 +12,7 @@ mod memory;
 pub mod plan;
 mod signature;
 mod target;
+mod unroll;
 
 use pjrt_core::{CompileOptions, Error, Program, Result};
 use pjrt_stablehlo::collective::Grid;

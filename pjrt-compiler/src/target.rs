@@ -18,6 +18,8 @@ pub struct Target {
     pub reduction_parts: usize,
     /// The cost of loading or storing an element, where an addition is 1. The higher, the more is computed twice.
     pub memory_cost: f32,
+    /// Whether starting a step costs next to nothing, so that several small ones may stand in for a large one.
+    pub cheap_steps: bool,
     /// Whether to fuse. Without it every element-wise op is a kernel, which helps to isolate a fault.
     pub fuse: bool,
 }
@@ -31,6 +33,7 @@ impl Default for Target {
             product_epilogues: false,
             reduction_parts: 64,
             memory_cost: 3.0,
+            cheap_steps: false,
             fuse: true,
         }
     }

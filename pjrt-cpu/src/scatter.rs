@@ -21,6 +21,9 @@ const PREFETCH_ROWS: usize = 12;
 const PREFETCH_BYTES: usize = 256;
 /// Rows of at least this many adjacent elements go through a vector routine.
 const VECTOR_LENGTH: usize = 8;
+/// Short rows into targets that stay in the cache are done before a thread has picked out its own.
+const SHORT_ROW: usize = 16;
+const CACHED_ELEMENTS: usize = 1 << 16;
 
 pub struct Scattering {
     /// The targets, then the updates.
@@ -43,6 +46,8 @@ enum Method {
     Combine(Entry<Reduction>),
     /// Takes a list of rows.
     Native(code::Entry),
+    /// Takes all windows at once, on one thread.
+    Whole(code::Entry),
 }
 
 pub fn compile(scatter: &Scatter, compiler: &mut Compiler) -> Result<Scattering> {
@@ -55,8 +60,11 @@ pub fn compile(scatter: &Scatter, compiler: &mut Compiler) -> Result<Scattering>
     }
     let (row, scalar) = (outer_axes.pop().unwrap_or((1, 1)), scatter.targets[0].scalar);
     let is_vector = scatter.targets.len() == 1 && row.1 == 1 && row.0 >= VECTOR_LENGTH;
+    let is_small = outer_axes.is_empty() && row.0 <= SHORT_ROW && scatter.target_elements <= CACHED_ELEMENTS;
+    let is_small = is_small && (!is_vector || scatter.count >= BATCH);
     let method =
         match scatter.combine.as_reduction().and_then(|op| pjrt_simd::reducer(compiler.settings.isa, op, scalar)) {
+            _ if is_small => Method::Whole(compiler.generator.whole_scatter(scatter, row, &mut compiler.code)?),
             Some(reducer) if is_vector => Method::Combine(reducer.by_column),
             _ if is_vector && scatter.combine.is_assignment() => Method::Assign,
             _ => Method::Native(compiler.generator.scatter(scatter, row, &mut compiler.code)?),
@@ -81,6 +89,12 @@ pub fn compile(scatter: &Scatter, compiler: &mut Compiler) -> Result<Scattering>
 
 impl Leaf for Scattering {
     unsafe fn run(&self, context: &Context) {
+        if let Method::Whole(entry) = self.method {
+            let arrays = self.arrays.iter().chain([&self.starts]).map(|&array| context.address(array));
+            // SAFETY: the function was generated for these arrays.
+            unsafe { context.call(entry, arrays.collect::<SmallVec<[_; 4]>>().as_ptr(), [0; 3]) };
+            return;
+        }
         context.pool.split(self.target_elements, self.tasks, |owned| {
             // SAFETY: the caller makes the same promise, and windows with different starts do not overlap.
             unsafe {
@@ -150,6 +164,7 @@ impl Scattering {
                 Method::Combine(routine) => {
                     with_prefetch.for_each(|(totals, input)| routine(&Reduction { totals, input, rows: 1, columns }))
                 }
+                Method::Whole(_) => unreachable!("it has no lists"),
                 Method::Native(entry) => {
                     _ = context.call(entry, arrays.as_ptr(), [rows.as_ptr().expose_provenance(), rows.len(), 0])
                 }

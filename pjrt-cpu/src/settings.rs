@@ -17,13 +17,15 @@ pub struct Settings {
 
 impl Settings {
     pub fn read(options: &ClientOptions) -> Result<Self> {
+        let mut target = Target::from_options(options)?;
+        target.cheap_steps = true;
         Ok(Self {
             devices: count(options, "cpu_devices")?.unwrap_or(1),
             threads: count(options, "cpu_threads")?
                 .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
             isa: options.get("cpu_isa")?.unwrap_or_else(|| Isa::available()[0]),
             jit: options.get_flag("cpu_jit")?.unwrap_or(true),
-            target: Target::from_options(options)?,
+            target,
         })
     }
 }

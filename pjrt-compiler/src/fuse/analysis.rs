@@ -7,6 +7,8 @@ use crate::graph::{Coordinate, Graph, IndexMap, Kind, NodeId, Program};
 
 /// How many nodes are searched for a read of the array that an update writes.
 const HAZARD_SEARCH_NODES: usize = 256;
+/// A product can write rows of this length as well as any others.
+const LONG_ROW: usize = 16;
 
 pub struct Analysis {
     /// The first node at which each one must be in memory, if any.
@@ -86,7 +88,12 @@ impl Analysis {
     fn find_transposed_products(&mut self, graph: &Graph) {
         let mut users = vec![0u32; graph.nodes.len()];
         graph.nodes.iter().flat_map(|node| &node.operands).for_each(|operand| users[operand.index()] += 1);
-        for id in graph.ids().filter(|id| self.needed_at[id.index()].is_some() && !self.shares_operand[id.index()]) {
+        // An element-wise user would read across the result's rows.
+        let mut is_wanted: Vec<bool> = self.needed_at.iter().map(Option::is_some).collect();
+        for node in graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Apply(_))) {
+            node.operands.iter().for_each(|operand| is_wanted[operand.index()] |= node.dims.last() >= Some(&LONG_ROW));
+        }
+        for id in graph.ids().filter(|id| is_wanted[id.index()] && !self.shares_operand[id.index()]) {
             let Kind::View(map) = &graph[id].kind else { continue };
             let (source, product) = (graph[id].operands[0], &graph[graph[id].operands[0]]);
             let only_user = users[source.index()] == 1 && self.needed_at[source.index()].is_none();

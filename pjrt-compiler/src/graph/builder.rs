@@ -19,10 +19,32 @@ pub struct Builder {
 pub(super) struct State {
     pub nodes: Vec<Node>,
     pub origins: Vec<u32>,
+    /// Per node, its [`horizon_of`](Self::horizon_of).
+    pub horizons: Vec<u32>,
+    /// The first node of the innermost scope, if that is a loop's.
+    pub loop_start: Option<usize>,
+    /// Arrays, each with its copy that has a halo, and the halo's width.
+    pub halos: Vec<(NodeId, NodeId, usize)>,
     pub shared: FxHashMap<Node, NodeId>,
     pub program: Program,
     constant_by_address: FxHashMap<*const Vec<u8>, usize>,
     origin: u32,
+}
+
+impl State {
+    pub fn add(&mut self, node: Node, origin: u32) -> NodeId {
+        let id = NodeId(self.nodes.len() as u32);
+        if !matches!(node.kind, Kind::Parameter(_) | Kind::Uninit | Kind::Copy | Kind::Compound(_)) {
+            if let Some(&known) = self.shared.get(&node) {
+                return known;
+            }
+            self.shared.insert(node.clone(), id);
+        }
+        self.horizons.push(self.horizon_of(&node));
+        self.nodes.push(node);
+        self.origins.push(origin);
+        id
+    }
 }
 
 /// A node, with the means to build on it.
@@ -62,20 +84,10 @@ impl Builder {
 
     pub(super) fn add(&self, kind: Kind, operands: &[Value], scalar: Scalar, dims: &[usize]) -> Value<'_> {
         let (kind, operands) = if dims.contains(&0) { (Kind::Splat(0), &[][..]) } else { (kind, operands) };
-        let shareable = !matches!(kind, Kind::Parameter(_) | Kind::Uninit | Kind::Copy | Kind::Compound(_));
         let node =
             Node { kind, operands: operands.iter().map(|operand| operand.id).collect(), scalar, dims: dims.into() };
         let state = &mut *self.state.borrow_mut();
-        let id = NodeId(state.nodes.len() as u32);
-        if shareable {
-            if let Some(&known) = state.shared.get(&node) {
-                return self.value(known);
-            }
-            state.shared.insert(node.clone(), id);
-        }
-        state.nodes.push(node);
-        state.origins.push(state.origin);
-        self.value(id)
+        self.value(state.add(node, state.origin))
     }
 
     pub(super) fn compound(

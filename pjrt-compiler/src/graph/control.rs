@@ -10,23 +10,28 @@ impl Builder {
     fn scope<'g>(
         &'g self,
         examples: &[(Scalar, Dims)],
+        is_loop: bool,
         build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
     ) -> Result<(Graph, Vec<NodeId>)> {
         let start = self.state.borrow().nodes.len();
+        let outer_loop = std::mem::replace(&mut self.state.borrow_mut().loop_start, is_loop.then_some(start));
         let parameters: Vec<_> =
             examples.iter().enumerate().map(|(i, (scalar, dims))| self.parameter(i, *scalar, dims)).collect();
-        let results: Vec<NodeId> = build(&parameters)?.iter().map(|result| result.id).collect();
-        Ok(self.state.borrow_mut().extract(start, examples.len(), &results))
+        let results = build(&parameters).map(|results| results.iter().map(|result| result.id).collect::<Vec<_>>());
+        let state = &mut *self.state.borrow_mut();
+        let extracted = results.map(|results| state.extract(start, examples.len(), &results));
+        state.loop_start = outer_loop;
+        extracted
     }
 
-    /// Builds a nested graph, and appends what it captures to its compound's `operands`.
+    /// Builds a nested graph, and appends what it captures to its compound's `operands`. Only a loop's has parameters.
     fn block<'g>(
         &'g self,
         examples: &[(Scalar, Dims)],
         operands: &mut Vec<Value<'g>>,
         build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
     ) -> Result<Block> {
-        let (graph, captured) = self.scope(examples, build)?;
+        let (graph, captured) = self.scope(examples, !examples.is_empty(), build)?;
         let first = operands.len();
         operands.extend(captured.into_iter().map(|id| self.value(id)));
         Ok(Block { graph, captures: first..operands.len() })
@@ -97,7 +102,7 @@ impl Builder {
         build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
     ) -> Result<Option<Function>> {
         let parameters: Vec<_> = parameters.into_iter().map(|scalar| (scalar, Dims::new())).collect();
-        let (graph, captured) = self.scope(&parameters, build)?;
+        let (graph, captured) = self.scope(&parameters, false, build)?;
         Ok(scalar_function(&graph).filter(|_| captured.is_empty()))
     }
 

@@ -8,6 +8,8 @@ use super::{Graph, Kind, Node, NodeId};
 struct Extraction<'a> {
     state: &'a State,
     start: usize,
+    /// Per node from `start` on, whether it moves out of the scope.
+    hoisted: &'a [bool],
     parameters: usize,
     graph: Graph,
     captured: Vec<NodeId>,
@@ -30,8 +32,11 @@ impl State {
             }
         }
 
+        let is_loop = start > 0 && self.loop_start == Some(start);
+        let hoisted = if is_loop { self.hoisted(start, &live) } else { vec![false; live.len()] };
         let mut extraction = Extraction {
             state: self,
+            hoisted: &hoisted,
             start,
             parameters,
             graph: Graph::default(),
@@ -39,23 +44,28 @@ impl State {
             placed: FxHashMap::default(),
         };
         for id in (start..self.nodes.len()).filter(|&index| live[index - start]).map(|index| NodeId(index as u32)) {
-            if !self.waits_until_needed(&self.nodes[id.index()]) {
+            if !hoisted[id.index() - start] && !self.waits_until_needed(&self.nodes[id.index()]) {
                 extraction.place(id);
             }
         }
         extraction.graph.results = results.iter().map(|&result| extraction.place(result)).collect();
         let Extraction { graph, captured, .. } = extraction;
 
-        if start > 0 {
-            for node in self.nodes.drain(start..) {
-                self.shared.remove(&node);
-            }
-        } else {
-            self.nodes.clear();
+        self.halos.retain(|halo| halo.1.index() < start);
+        if start == 0 {
             self.shared.clear();
+            return (graph, captured);
         }
-        self.origins.truncate(start);
-        (graph, captured)
+        let (nodes, origins) = (self.nodes.split_off(start), self.origins.split_off(start));
+        self.horizons.truncate(start);
+        nodes.iter().for_each(|node| _ = self.shared.remove(node));
+        let mut moved = vec![NodeId(0); nodes.len()];
+        let outside = |moved: &[NodeId], id: NodeId| id.index().checked_sub(start).map_or(id, |inner| moved[inner]);
+        for (inner, mut node) in nodes.into_iter().enumerate().filter(|node| hoisted[node.0]) {
+            node.operands.iter_mut().for_each(|operand| *operand = outside(&moved, *operand));
+            moved[inner] = self.add(node, origins[inner]);
+        }
+        (graph, captured.into_iter().map(|id| outside(&moved, id)).collect())
     }
 
     /// Writes in place run as late as they can, so that the old contents have no readers left and need no copy.
@@ -80,7 +90,8 @@ impl Extraction<'_> {
                 continue;
             }
             let node = &self.state.nodes[id.index()];
-            if id.index() < self.start && !is_free_to_repeat(node) {
+            let is_outside = id.index().checked_sub(self.start).is_none_or(|inner| self.hoisted[inner]);
+            if is_outside && !is_free_to_repeat(node) {
                 let kind = Kind::Parameter(self.parameters + self.captured.len());
                 self.captured.push(id);
                 self.push(

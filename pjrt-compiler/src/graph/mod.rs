@@ -8,7 +8,9 @@ mod effect;
 mod elementwise;
 mod extract;
 mod fold;
+mod halo;
 mod index;
+mod invariant;
 mod movement;
 mod reduction;
 

@@ -1,10 +1,13 @@
 //! Data movement. All of it is a view, a reshape or an update.
 
+use super::halo::offset_by;
 use super::{Coordinate, Dims, IndexMap, Kind, Value, size_of};
 use crate::plan::Scalar;
 
 /// How many updates a view looks through to find the one that wrote its elements.
 const UPDATE_SEARCH_DEPTH: usize = 16;
+/// Padding around this many elements is written side by side, and not under them first.
+const RIMMED_ELEMENTS: usize = 1 << 14;
 
 impl<'g> Value<'g> {
     /// Reads this array through `map`.
@@ -169,6 +172,11 @@ impl<'g> Value<'g> {
     }
 
     pub fn concatenate(pieces: &[Self], dimension: usize) -> Self {
+        if let &[first, rest] = pieces
+            && let Some(rotated) = first.graph.target.cheap_steps.then(|| first.rotation(rest, dimension)).flatten()
+        {
+            return rotated;
+        }
         let mut dims = pieces[0].dims();
         dims[dimension] = pieces.iter().map(|piece| piece.dims()[dimension]).sum();
         let mut whole = pieces[0].graph.add(Kind::Uninit, &[], pieces[0].scalar(), &dims);
@@ -198,7 +206,28 @@ impl<'g> Value<'g> {
             kept = kept.slice(d, first as usize, (end - first) as usize);
             map.0.push(Coordinate::constant((low + first * step) as i64).plus_axis(d, step as i64));
         }
-        if kept.size() == size_of(dims) { kept.reshape(dims) } else { fill.spread(dims).update(kept, map, &[]) }
+        if kept.size() == size_of(dims) {
+            return kept.reshape(dims);
+        }
+        let is_box = steps.iter().all(|&step| step == 1) && kept.size() >= RIMMED_ELEMENTS.max(size_of(dims) / 2);
+        let starts: Dims = map.0.iter().map(|coordinate| coordinate.offset as usize).collect();
+        let around = if is_box && self.graph.target.cheap_steps { fill.rim(dims, &starts, &kept.dims()) } else { fill.spread(dims) };
+        around.update(kept, map, &[])
+    }
+
+    /// An array of `dims` that holds this scalar outside a box, and nothing yet inside.
+    fn rim(self, dims: &[usize], starts: &[usize], inside: &[usize]) -> Self {
+        let (mut whole, mut side) = (self.graph.add(Kind::Uninit, &[], self.scalar(), dims), Dims::from_slice(dims));
+        let mut corner = Dims::from_elem(0, dims.len());
+        for d in 0..dims.len() {
+            let end = starts[d] + inside[d];
+            for (start, count) in [(0, starts[d]), (end, dims[d] - end)] {
+                (corner[d], side[d]) = (start, count);
+                whole = whole.update(self.spread(&side), offset_by(&corner), &[]);
+            }
+            (corner[d], side[d]) = (starts[d], inside[d]);
+        }
+        whole
     }
 }
 

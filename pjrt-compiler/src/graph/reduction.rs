@@ -9,6 +9,10 @@ const UNROLLED_LENGTH: usize = 4;
 const PART_SIZE: usize = 1 << 14;
 /// A product with no more multiplications than this per batch element is a fused kernel.
 const TINY_PRODUCT: usize = 512;
+/// The same for a matrix and a vector, where no element is used twice.
+const TINY_MATRIX: usize = 1 << 14;
+/// With more rows than this, a product wants its other operand to be contiguous along the result's rows.
+const FEW_ROWS: usize = 4;
 
 /// What a caller knows of a product beyond its operands.
 #[derive(Clone, Copy)]
@@ -89,7 +93,8 @@ impl<'g> Value<'g> {
             |has_lhs, has_rhs| (0..kept).filter(|&d| (lhs[d] > 1, rhs[d] > 1) == (has_lhs, has_rhs)).collect::<Dims>();
         let groups = [group(true, true), group(true, false), group(false, true), (kept..dims.len()).collect()];
         let [_, m, n, k] = groups.each_ref().map(|group| size_of(&group.iter().map(|&d| dims[d]).collect::<Dims>()));
-        let small = k <= 1 || (m, n) == (1, 1) || size_of(&[m, n, k]) <= TINY_PRODUCT || dims.contains(&0);
+        let tiny = if m.min(n) == 1 && self.graph.target.cheap_steps { TINY_MATRIX } else { TINY_PRODUCT };
+        let small = k <= 1 || (m, n) == (1, 1) || size_of(&[m, n, k]) <= tiny || dims.contains(&0);
         if options.as_kernel || small || !wide.is_float() {
             let (multiply, add) = if wide == Scalar::Pred { (Op::And, Op::Or) } else { (Op::Mul, Op::Add) };
             let sum =
@@ -100,6 +105,7 @@ impl<'g> Value<'g> {
         let [lhs, rhs] = [self, other].map(|operand| if target.narrow_products { operand } else { operand.widened() });
         let kind = Kind::Product { full_precision: options.full_precision };
         if !target.plain_products {
+            let rhs = if m > FEW_ROWS && rhs.is_loop_invariant() { rhs.contiguous_along(&groups[2]) } else { rhs };
             return self.graph.add(kind, &[lhs, rhs], wide, &dims[..kept]);
         }
         let [batch, m_dims, n_dims, k_dims] = &groups;
@@ -107,6 +113,18 @@ impl<'g> Value<'g> {
         let order: Dims = batch.iter().chain(m_dims).chain(n_dims).copied().collect();
         let product = self.graph.add(kind, &operands, wide, &[operands[0].dims()[0], m, n]);
         product.reshape(&order.iter().map(|&d| dims[d]).collect::<Dims>()).broadcast(&dims[..kept], &order)
+    }
+
+    /// The same array, over a copy in which `minor` come last if they do not already.
+    fn contiguous_along(self, minor: &[usize]) -> Self {
+        let (base, linear) = self.layout();
+        if minor.last().is_none_or(|&d| linear.stride(d) == 1) || base.size() < self.size() {
+            return self;
+        }
+        let order: Dims = (0..self.rank()).filter(|d| !minor.contains(d)).chain(minor.iter().copied()).collect();
+        let copy = self.transpose(&order).copied();
+        // Views look through a copy, but not through a reshape.
+        self.graph.add(Kind::Reshape, &[copy], self.scalar(), &copy.dims()).broadcast(&self.dims(), &order)
     }
 
     /// If this only rearranges a product of narrow operands that the target can round itself: the same in that type.

@@ -1,12 +1,16 @@
 //! The loops that call a program's own functions on elements.
 
-use cranelift_codegen::ir::{Value, types};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{InstBuilder, Value, types};
 use pjrt_compiler::plan::{Array, Function, Scalar, Scan, Scatter};
 use pjrt_core::Result;
 
 use super::Generator;
 use super::emitter::Emitter;
 use crate::code::{CodeBuilder, Entry};
+
+/// A row of no more scalar operations than this has no loop.
+const WRITTEN_OUT: usize = 48;
 
 /// The address of an element of each of several arrays, with its type.
 type Elements = Vec<(Value, Scalar)>;
@@ -27,6 +31,27 @@ impl Emitter<'_> {
 
     fn store_all(&mut self, elements: &Elements, values: &[Value]) {
         elements.iter().zip(values).for_each(|(&(address, _), &value)| self.store(value, (address, 0)));
+    }
+
+    /// `firsts` are where the row starts in the targets and in the updates.
+    fn combine_row(&mut self, combine: &Function, firsts: &[Elements; 2], (length, stride): (usize, usize)) {
+        let column = |emitter: &mut Self, column: Value| {
+            let [targets, updates] = [emitter.at(&firsts[0], column, stride), emitter.at(&firsts[1], column, 1)];
+            let arguments = [emitter.load_all(&targets), emitter.load_all(&updates)].concat();
+            let combined = emitter.inline(combine, &arguments);
+            emitter.store_all(&targets, &combined);
+        };
+        if length * combine.exprs.len() <= WRITTEN_OUT {
+            return (0..length as i64).for_each(|at| {
+                let at = self.word(at);
+                column(self, at)
+            });
+        }
+        let length = self.word(length as i64);
+        self.repeat(length, &[], |emitter, at, _| {
+            column(emitter, at);
+            Vec::new()
+        });
     }
 }
 
@@ -70,31 +95,44 @@ impl Generator {
         })
     }
 
+    /// Takes the targets, the updates and the starts, and applies every window. A window is one row, of a length and
+    /// a stride in the targets.
+    pub fn whole_scatter(&mut self, scatter: &Scatter, row: (usize, usize), code: &mut CodeBuilder) -> Result<Entry> {
+        self.function(code, |emitter, _| {
+            let lists = scatter.targets.len();
+            let [targets, updates] = [0, 1].map(|list| emitter.arrays(list * lists, &scatter.targets));
+            let (starts, count) = (emitter.arrays(2 * lists, &[scatter.starts]), emitter.word(scatter.count as i64));
+            emitter.repeat(count, &[], |emitter, index, _| {
+                let start = emitter.at(&starts, index, 1);
+                let start = emitter.load_all(&start)[0];
+                let start = emitter.resize(start, types::I64, true);
+                let [inside, next] = [(); 2].map(|()| emitter.builder.create_block());
+                let is_skipped = emitter.builder.ins().icmp_imm_s(IntCC::SignedLessThan, start, 0);
+                emitter.builder.ins().brif(is_skipped, next, &[], inside, &[]);
+                emitter.builder.switch_to_block(inside);
+                let firsts = [emitter.at(&targets, start, 1), emitter.at(&updates, index, row.0)];
+                emitter.combine_row(&scatter.combine, &firsts, row);
+                emitter.builder.ins().jump(next, &[]);
+                emitter.builder.switch_to_block(next);
+                Vec::new()
+            });
+            None
+        })
+    }
+
     /// Takes the targets and updates, a list of rows as their first elements in each, and the length of the list.
     /// `row` is a row's length and its stride in the targets.
     pub fn scatter(&mut self, scatter: &Scatter, row: (usize, usize), code: &mut CodeBuilder) -> Result<Entry> {
         self.function(code, |emitter, [list, count, _]| {
             let arrays = [0, 1].map(|list| emitter.arrays(list * scatter.targets.len(), &scatter.targets));
-            let combine = |emitter: &mut Emitter, [targets, updates]: &[Elements; 2]| {
-                let arguments = [emitter.load_all(targets), emitter.load_all(updates)].concat();
-                let combined = emitter.inline(&scatter.combine, &arguments);
-                emitter.store_all(targets, &combined);
-                Vec::new()
-            };
             emitter.repeat(count, &[], |emitter, index, _| {
                 let entry = emitter.advanced(list, index, size_of::<[usize; 2]>());
                 let starts = [0, 1].map(|side| {
                     let first = emitter.load(Scalar::I64, (entry, side as i64 * 8));
                     emitter.at(&arrays[side], first, 1)
                 });
-                if row.0 == 1 {
-                    return combine(emitter, &starts);
-                }
-                let length = emitter.word(row.0 as i64);
-                emitter.repeat(length, &[], |emitter, column, _| {
-                    let elements = [emitter.at(&starts[0], column, row.1), emitter.at(&starts[1], column, 1)];
-                    combine(emitter, &elements)
-                })
+                emitter.combine_row(&scatter.combine, &starts, row);
+                Vec::new()
             });
             None
         })

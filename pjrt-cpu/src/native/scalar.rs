@@ -160,6 +160,15 @@ impl Emitter<'_> {
 
     /// The machine traps on a divisor of 0, and may on one of -1.
     fn divide(&mut self, op: Op, scalar: Scalar, a: Value, b: Value) -> Value {
+        let divide = |emitter: &mut Self, [a, b]: [Value; 2]| match (op, scalar.is_signed()) {
+            (Op::Div, true) => emitter.builder.ins().sdiv(a, b),
+            (Op::Div, false) => emitter.builder.ins().udiv(a, b),
+            (_, true) => emitter.builder.ins().srem(a, b),
+            (_, false) => emitter.builder.ins().urem(a, b),
+        };
+        if self.known_integer(b).is_some_and(|b| ![0, scalar.mask()].contains(&(b as u64 & scalar.mask()))) {
+            return divide(self, [a, b]);
+        }
         let [zero, one, ones] = [0, 1, u64::MAX].map(|bits| self.constant(scalar, bits));
         let by_zero = self.builder.ins().icmp(IntCC::Equal, b, zero);
         let mut pair = [a, self.builder.ins().select(by_zero, one, b)];
@@ -168,12 +177,7 @@ impl Emitter<'_> {
             pair =
                 [(negated, pair[0]), (one, pair[1])].map(|(yes, no)| self.builder.ins().select(by_minus_one, yes, no));
         }
-        let result = match (op, scalar.is_signed()) {
-            (Op::Div, true) => self.builder.ins().sdiv(pair[0], pair[1]),
-            (Op::Div, false) => self.builder.ins().udiv(pair[0], pair[1]),
-            (_, true) => self.builder.ins().srem(pair[0], pair[1]),
-            (_, false) => self.builder.ins().urem(pair[0], pair[1]),
-        };
+        let result = divide(self, pair);
         self.builder.ins().select(by_zero, if op == Op::Div { ones } else { a }, result)
     }
 

@@ -1,17 +1,16 @@
 //! Tiny steps and the loops around them as one function. Each kernel is written out element by element, and what one
 //! stores reaches the next in a register.
 
-use std::collections::BTreeMap;
-
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, InstBuilder, Value, types};
+use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Value, types};
 use pjrt_compiler::plan::{Access, Action, Axes, BufferId, ExprId, ExprKind, Index, Kernel, Plan, Scalar, Step};
 use pjrt_core::Result;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Generator;
-use super::emitter::{Address, Emitter, machine_type};
+use super::emitter::{Address, Emitter};
+use super::registers::{Key, Registers};
 use crate::code::{CodeBuilder, Entry};
 use crate::memory::Location;
 
@@ -96,16 +95,14 @@ fn static_part(index: &Index, position: &[usize]) -> i64 {
 struct Sequence<'a, 'f> {
     emitter: &'a mut Emitter<'f>,
     plan: &'a Plan,
-    /// What is known to be in memory since the last branch, by base and byte.
-    known: BTreeMap<(usize, i64), (Value, Scalar)>,
-    bases: FxHashMap<usize, Value>,
+    registers: Registers,
 }
 
 impl Generator {
     /// Takes the bases of a launch.
     pub fn steps(&mut self, plan: &Plan, steps: &[Step], code: &mut CodeBuilder) -> Result<Entry> {
         self.function(code, |emitter, _| {
-            Sequence { emitter, plan, known: BTreeMap::new(), bases: FxHashMap::default() }.steps(steps);
+            Sequence { emitter, plan, registers: Registers::default() }.steps(steps);
             None
         })
     }
@@ -117,73 +114,102 @@ impl Sequence<'_, '_> {
             match &step.action {
                 Action::Kernel(kernel) => self.kernel(kernel),
                 &Action::Copy { from, to, bytes } => self.copy(from, to, bytes),
-                Action::Repeat { count, body } => {
-                    let (count, plan) = (self.emitter.word(*count as i64), self.plan);
-                    self.emitter.repeat(count, &[], |emitter, _, _| {
-                        Sequence { emitter, plan, known: BTreeMap::new(), bases: FxHashMap::default() }.steps(body);
-                        Vec::new()
-                    });
-                    self.known.clear();
-                }
-                Action::While { condition, flag, body } => self.while_loop(condition, *flag, body),
-                Action::Case { selector, branches } => self.case(*selector, branches),
+                Action::Repeat { count, body } => self.repeat(&step.action, *count, body),
+                Action::While { condition, flag, body } => self.in_loop(&step.action, None, |inner, _, end| {
+                    inner.steps(condition);
+                    let goes_on = inner.load(Scalar::Pred, *flag, 0);
+                    let at_end = inner.leave_unless(goes_on, end);
+                    inner.steps(body);
+                    (at_end, None)
+                }),
+                Action::Case { selector, branches } => self.case(&step.action, *selector, branches),
                 _ => unreachable!("only tiny steps are compiled"),
             }
         }
     }
 
-    fn enter(&mut self, block: Block) {
-        self.emitter.builder.switch_to_block(block);
-        self.known.clear();
-        self.bases.clear();
+    /// All that the steps inside an action write, each as its first byte and its length.
+    fn written(&self, action: &Action) -> Vec<(Key, usize)> {
+        let whole = |buffer: BufferId| (self.key(buffer, 0), self.plan.buffers[buffer.index()].bytes);
+        match action {
+            Action::Kernel(kernel) => kernel.stores.iter().map(|store| whole(store.access.buffer)).collect(),
+            Action::Copy { to, .. } => vec![whole(*to)],
+            _ => action.blocks().into_iter().flatten().flat_map(|step| self.written(&step.action)).collect(),
+        }
     }
 
-    fn while_loop(&mut self, condition: &[Step], flag: BufferId, body: &[Step]) {
-        let [test, turn, end] = [(); 3].map(|()| self.emitter.builder.create_block());
-        self.emitter.builder.ins().jump(test, &[]);
-        self.enter(test);
-        self.steps(condition);
-        let goes_on = self.load(Scalar::Pred, flag, 0);
-        self.emitter.builder.ins().brif(goes_on, turn, &[], end, &[]);
-        // The body has no other way in, so what is known stays so.
-        self.emitter.builder.switch_to_block(turn);
-        self.steps(body);
-        self.emitter.builder.ins().jump(test, &[]);
-        self.enter(end);
+    /// Builds a loop whose trip takes a counter and the block after the loop. It returns what is known on the way
+    /// there, and the next counter.
+    fn in_loop(
+        &mut self,
+        action: &Action,
+        first_counter: Option<Value>,
+        trip: impl FnOnce(&mut Self, Option<Value>, Block) -> (Registers, Option<Value>),
+    ) {
+        let ([entry, head, end], written) = ([(); 3].map(|()| self.emitter.builder.create_block()), self.written(action));
+        let counter = first_counter.map(|_| self.emitter.builder.append_block_param(head, types::I64));
+        self.emitter.builder.ins().jump(entry, &[]);
+        self.emitter.builder.switch_to_block(head);
+        let inner = self.registers.inside(head, &written);
+        let outer = std::mem::replace(&mut self.registers, inner);
+        let (at_end, next_counter) = trip(self, counter, end);
+
+        // What the loop carries is known only now, so the way into it comes last.
+        let carried = self.registers.carried();
+        let jump = |sequence: &mut Self, counter: Option<Value>| {
+            let values = carried.iter().map(|&(key, scalar)| sequence.registers.load(sequence.emitter, scalar, key));
+            let arguments: Vec<BlockArg> = counter.into_iter().chain(values).map(BlockArg::Value).collect();
+            sequence.emitter.builder.ins().jump(head, &arguments);
+        };
+        jump(self, next_counter);
+        self.registers = outer;
+        self.emitter.builder.switch_to_block(entry);
+        jump(self, first_counter);
+        self.emitter.builder.switch_to_block(end);
+        self.registers.after(&written, Some(at_end));
     }
 
-    fn case(&mut self, selector: BufferId, branches: &[Vec<Step>]) {
+    /// Goes to `end` if a flag is false. Returns what is known there.
+    fn leave_unless(&mut self, goes_on: Value, end: Block) -> Registers {
+        let next = self.emitter.builder.create_block();
+        self.emitter.builder.ins().brif(goes_on, next, &[], end, &[]);
+        self.emitter.builder.switch_to_block(next);
+        self.registers.clone()
+    }
+
+    fn repeat(&mut self, action: &Action, count: u64, body: &[Step]) {
+        let count = self.emitter.word(count as i64);
+        self.in_loop(action, Some(count), |inner, left, end| {
+            inner.steps(body);
+            let left = inner.emitter.builder.ins().iadd_imm_s(left.expect("the loop has a counter"), -1);
+            (inner.leave_unless(left, end), Some(left))
+        });
+    }
+
+    fn case(&mut self, action: &Action, selector: BufferId, branches: &[Vec<Step>]) {
         let (selector, end) = (self.load(Scalar::I32, selector, 0), self.emitter.builder.create_block());
-        let before = (self.known.clone(), self.bases.clone());
+        let before = self.registers.clone();
         for (index, branch) in branches.iter().enumerate() {
-            let next = (index + 1 < branches.len()).then(|| {
-                let [taken, next] = [(); 2].map(|()| self.emitter.builder.create_block());
+            let next = if index + 1 < branches.len() { self.emitter.builder.create_block() } else { end };
+            if next != end {
                 let is_chosen = self.emitter.builder.ins().icmp_imm_s(IntCC::Equal, selector, index as i64);
-                self.emitter.builder.ins().brif(is_chosen, taken, &[], next, &[]);
-                self.emitter.builder.switch_to_block(taken);
-                next
-            });
-            (self.known, self.bases) = before.clone();
+                self.leave_unless(is_chosen, next);
+            }
             self.steps(branch);
             self.emitter.builder.ins().jump(end, &[]);
-            self.enter(next.unwrap_or(end));
+            self.emitter.builder.switch_to_block(next);
+            self.registers.go_back_to(&before);
         }
+        self.registers.after(&self.written(action), None);
     }
 
     /// Moves pieces of the sizes in which they were stored, if known, since a load of two recent stores is slow.
     fn copy(&mut self, from: BufferId, to: BufferId, bytes: usize) {
         let mut at = 0;
         while at < bytes {
-            let stored = self
-                .known
-                .get(&self.key(from, at as i64))
-                .map(|known| known.1)
-                .filter(|scalar| scalar.bytes() <= bytes - at);
-            let scalar = stored.filter(|&scalar| scalar != Scalar::Pred).unwrap_or(if bytes - at >= 4 {
-                Scalar::U32
-            } else {
-                Scalar::U8
-            });
+            let stored = self.registers.type_at(self.key(from, at as i64)).filter(|scalar| scalar.bytes() <= bytes - at);
+            let unknown = if bytes - at >= 4 { Scalar::U32 } else { Scalar::U8 };
+            let scalar = stored.filter(|&scalar| scalar != Scalar::Pred).unwrap_or(unknown);
             let value = self.load(scalar, from, at as i64);
             self.store(scalar, value, to, at as i64);
             at += scalar.bytes();
@@ -213,7 +239,7 @@ impl Sequence<'_, '_> {
                 } else {
                     let address = self.dynamic_address(kernel, access, scalar, &position, &values);
                     self.emitter.store(value, address);
-                    self.forget(self.key(access.buffer, 0), self.plan.buffers[access.buffer.index()].bytes);
+                    self.registers.forget(self.key(access.buffer, 0), self.plan.buffers[access.buffer.index()].bytes);
                 }
             }
         }
@@ -256,13 +282,9 @@ impl Sequence<'_, '_> {
         }
     }
 
-    fn key(&self, buffer: BufferId, byte: i64) -> (usize, i64) {
+    fn key(&self, buffer: BufferId, byte: i64) -> Key {
         let Location { base, offset } = Location::of(self.plan, buffer);
         (base, offset as i64 + byte)
-    }
-
-    fn address(&mut self, (base, byte): (usize, i64)) -> Address {
-        (*self.bases.entry(base).or_insert_with(|| self.emitter.base(base)), byte)
     }
 
     fn dynamic_address(
@@ -274,7 +296,8 @@ impl Sequence<'_, '_> {
         values: &Values,
     ) -> Address {
         let size = scalar.bytes() as i64;
-        let (mut base, offset) = self.address(self.key(access.buffer, static_part(&access.index, position) * size));
+        let key = self.key(access.buffer, static_part(&access.index, position) * size);
+        let (mut base, offset) = self.registers.address(self.emitter, key);
         for &(term, factor) in &access.index.terms {
             let term = self.emitter.resize(values.get(kernel, term, position), types::I64, true);
             base = self.emitter.advanced(base, term, (factor * size) as usize);
@@ -284,32 +307,11 @@ impl Sequence<'_, '_> {
 
     fn load(&mut self, scalar: Scalar, buffer: BufferId, byte: i64) -> Value {
         let key = self.key(buffer, byte);
-        match self.known.get(&key) {
-            Some(&(value, known))
-                if known == scalar
-                    || known.bytes() == scalar.bytes() && scalar != Scalar::Pred && known != Scalar::Pred =>
-            {
-                self.emitter.reinterpret(value, machine_type(scalar))
-            }
-            _ => {
-                let address = self.address(key);
-                let value = self.emitter.load(scalar, address);
-                self.known.entry(key).or_insert((value, scalar));
-                value
-            }
-        }
+        self.registers.load(self.emitter, scalar, key)
     }
 
     fn store(&mut self, scalar: Scalar, value: Value, buffer: BufferId, byte: i64) {
         let key = self.key(buffer, byte);
-        let address = self.address(key);
-        self.emitter.store(value, address);
-        self.forget(key, scalar.bytes());
-        self.known.insert(key, (value, scalar));
-    }
-
-    fn forget(&mut self, (base, first): (usize, i64), bytes: usize) {
-        let near = (base, first - 7)..(base, first + bytes as i64);
-        self.known.extract_if(near, |key, known| key.1 + known.1.bytes() as i64 > first).for_each(drop);
+        self.registers.store(self.emitter, scalar, value, key);
     }
 }

@@ -128,8 +128,7 @@ impl<'a> Model<'a> {
                 None => arithmetic.push((expr.axes, per_vector, per_turn)),
             }
         }
-        let vectors = if calls { 8 } else { (REGISTERS / pressure(kernel)).clamp(2, 4) };
-        let vectors = std::env::var("U").map_or(vectors, |u| u.parse().unwrap());
+        let vectors = if calls { 8 } else { (REGISTERS / pressure(kernel)).clamp(3, 4) };
         Self { kernel, accesses: loads.chain(stores).collect(), arithmetic, totals, vectors }
     }
 

@@ -63,6 +63,10 @@ impl Group {
         offset + index as isize * first.strides[array]
     }
 
+    pub fn all_offsets(&self, array: usize) -> Vec<isize> {
+        (0..self.count).map(|index| self.offset(array, index)).collect()
+    }
+
     /// Writes the offsets of a range of indices.
     ///
     /// # Safety

@@ -6,6 +6,7 @@
 mod axes;
 mod blocked;
 mod dots;
+mod small;
 mod upcoming;
 
 use std::ops::{Add, Mul, Range};
@@ -80,9 +81,14 @@ struct Block<E> {
 
 pub fn compile(product: &Product, compiler: &Compiler) -> Box<dyn Leaf> {
     match product.out.scalar {
-        Scalar::F32 => Box::new(Multiplication::new(product, Kernels::single(compiler.settings.isa), compiler)),
-        _ => Box::new(Multiplication::new(product, Kernels::double(compiler.settings.isa), compiler)),
+        Scalar::F32 => of_type(product, Kernels::single(compiler.settings.isa), compiler),
+        _ => of_type(product, Kernels::double(compiler.settings.isa), compiler),
     }
+}
+
+fn of_type<E: Element>(product: &Product, kernels: Kernels<E>, compiler: &Compiler) -> Box<dyn Leaf> {
+    let general = Multiplication::new(product, kernels, compiler);
+    if small::fits(&general) { Box::new(small::Small::new(general, compiler)) } else { Box::new(general) }
 }
 
 /// Whether vectors should run along the plan's `m`.
@@ -210,7 +216,7 @@ impl<E: Element> Multiplication<E> {
         context.pool.split(blocks, self.tasks, |numbers| {
             for number in numbers {
                 let block = self.block(context, std::ptr::with_exposed_provenance_mut(out), number);
-                let next = (self.method == Method::Packed && number + 1 < blocks)
+                let next = (self.prefetches_rhs() && number + 1 < blocks)
                     .then(|| self.block(context, block.out, number + 1));
                 // SAFETY: the block lies within the arrays, and no other writes to its part of the result.
                 unsafe {

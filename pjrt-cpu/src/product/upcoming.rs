@@ -5,7 +5,7 @@ use std::ops::Range;
 use pjrt_simd::matrix::MAX_ROWS;
 
 use super::axes::{LHS, RHS};
-use super::{Block, Element, Multiplication};
+use super::{Block, Element, Method, Multiplication};
 
 const LINE: usize = 64;
 /// More prefetches than this in a row would stall.
@@ -30,11 +30,15 @@ impl<E: Element> Multiplication<E> {
         }
     }
 
+    pub(super) fn prefetches_rhs(&self) -> bool {
+        self.method == Method::Packed && self.k.count * self.n.count * size_of::<E>() >= UNCACHED_BYTES
+    }
+
     /// The part of `rhs` in a block that starts at `k`, if it is a plain matrix.
     pub(super) fn upcoming(&self, block: &Block<E>, k: usize) -> Option<Upcoming> {
         let (strides, depth) = ([self.k.stride(RHS)?, self.n.stride(RHS)?], self.depth.min(block.k.end - k));
         let (stride, runs, run) = match strides {
-            _ if self.k.count * self.n.count * size_of::<E>() < UNCACHED_BYTES => return None,
+            _ if !self.prefetches_rhs() => return None,
             [stride, 1] => (stride, depth, block.n.len()),
             [1, stride] => (stride, block.n.len(), depth),
             _ => return None,

@@ -126,6 +126,8 @@ pub const I32_TO_F32: Opcode = op(0, 1, 0x5b);
 pub const I32_TO_F64: Opcode = op(2, 1, 0xe6);
 /// Gives the least integer for anything out of range.
 pub const F32_TO_I32: Opcode = op(2, 1, 0x5b);
+/// Likewise.
+pub const F64_TO_I32: Opcode = op(1, 1, 0xe6);
 pub const F32_TO_F64: Opcode = op(0, 1, 0x5a);
 pub const F64_TO_F32: Opcode = op(1, 1, 0x5a);
 pub const F16_TO_F32: Opcode = op(1, 2, 0x13);

@@ -17,6 +17,7 @@ pub fn has_instructions(op: Op, operand: Scalar, result: Scalar) -> bool {
         (Convert, U32) => result != F64,
         (Convert | Bitcast | Select | Add | Sub | Mul | Neg | Abs | Max | Min | And | Or | Xor | Shl | Shr, _) => true,
         (Div | Sqrt | Rsqrt | Fma | Floor | Ceil | RoundEven, F32 | F64) => true,
+        (Div | Rem, I32) => true,
         _ => op.is_comparison(),
     }
 }
@@ -115,6 +116,30 @@ impl Function {
         [low, if a[0] == a[1] && b[0] == b[1] { low } else { on_half(1) }]
     }
 
+    /// Of `I32`s, through `F64`, whose quotient truncates to the right value.
+    fn quotient(&mut self, a: Source, b: Source) -> Source {
+        let known = match b {
+            Source::Constant(index) => Some(self.constants[index][0] as i32).filter(|&b| b != 0),
+            _ => None,
+        };
+        let (opcode, divisors) = match known {
+            // A quotient that is not whole is at least one part in 2³¹ short of the next that is.
+            Some(b) => (x86::MUL, [self.constant(Scalar::F64, ((1.0 + 0.5f64.powi(40)) / f64::from(b)).to_bits()); 2]),
+            None => (x86::DIV, self.widen(x86::I32_TO_F64, b)),
+        };
+        let dividends = self.widen(x86::I32_TO_F64, a);
+        let [low, high] = [0, 1].map(|half| {
+            let quotient = self.binary(opcode.sized(true), dividends[half], divisors[half]);
+            self.unary(x86::F64_TO_I32, quotient)
+        });
+        let quotient = self.binary(x86::JOIN_HALVES, low, high);
+        if known.is_some() {
+            return quotient;
+        }
+        let by_zero = self.with_word(x86::INTEGER_EQUAL[0], b, 0);
+        self.binary(x86::OR, quotient, by_zero)
+    }
+
     /// What AVX2 lacks for 64-bit integers.
     fn long_integer(&mut self, op: Op, a: Source, b: Source) -> Source {
         let [zero, half] = [0, 32].map(|bits| self.constant(Scalar::U64, bits));
@@ -146,6 +171,11 @@ impl Function {
             Op::Neg => (x86::INTEGER_SUB[size], self.constant(scalar, 0), a),
             Op::Mul | Op::Abs if is_64_bit => return self.long_integer(op, a, b),
             Op::Shr if scalar == Scalar::I64 => return self.long_integer(op, a, b),
+            Op::Div => return self.quotient(a, b),
+            Op::Rem => {
+                let quotient = self.quotient(a, b);
+                (x86::INTEGER_SUB[0], a, self.binary(x86::INTEGER_MUL, quotient, b))
+            }
             Op::Mul => (x86::INTEGER_MUL, a, b),
             Op::Abs => return self.unary(x86::INTEGER_ABS, a),
             Op::And => (x86::AND, a, b),

@@ -1,0 +1,157 @@
+//! A product whose `rhs` stays in the cache. Its calls of the micro-kernel are all worked out when compiling.
+//!
+//! A sum is one call, so the last vectors of a row can overlap those before them, and nothing is staged.
+
+use std::ops::Range;
+
+use pjrt_simd::matrix::{MAX_ROWS, Multiply, Pack};
+
+use super::axes::{LHS, OUT, RHS};
+use super::{BLOCK_BYTES, Element, Method, Multiplication, SKINNY_ROWS};
+use crate::memory::Context;
+use crate::pool::share;
+use crate::scratch::Scratch;
+use crate::step::{Compiler, Leaf};
+
+const MOST_DEPTH: usize = 512;
+const MOST_ROWS: usize = 1024;
+/// Many rows read a larger `rhs` more quickly from panels.
+const MANY_ROWS: usize = 48;
+const NEAR_BYTES: usize = 64 << 10;
+
+struct Rows {
+    count: usize,
+    lhs: [isize; MAX_ROWS],
+    out: [isize; MAX_ROWS],
+}
+
+struct Columns {
+    first: usize,
+    panels: usize,
+    vectors: usize,
+}
+
+/// The share of one matrix that one task takes.
+struct Part {
+    rows: Range<usize>,
+    columns: Range<usize>,
+    calls: Vec<Columns>,
+}
+
+pub struct Small<E> {
+    product: Multiplication<E>,
+    rows: Vec<Rows>,
+    parts: Vec<Part>,
+    lhs_offsets: Vec<isize>,
+    /// The offsets of the rows and columns of an `rhs` that is copied first.
+    rhs_offsets: Option<[Vec<isize>; 2]>,
+    tasks: usize,
+}
+
+pub fn fits<E: Element>(product: &Multiplication<E>) -> bool {
+    let (m, n, k) = (product.m.count, product.n.count, product.k.count);
+    let lhs_is_near = product.k.minor_stride(LHS).abs() <= 4 || m * k * size_of::<E>() <= BLOCK_BYTES && k <= 256;
+    product.method != Method::Dots
+        && product.n.stride(OUT) == Some(1)
+        && n >= product.kernels.lanes
+        && k <= MOST_DEPTH
+        && m <= MOST_ROWS
+        && n * k * size_of::<E>() <= if m <= MANY_ROWS { BLOCK_BYTES } else { NEAR_BYTES }
+        && lhs_is_near
+}
+
+impl<E: Element> Small<E> {
+    pub fn new(product: Multiplication<E>, compiler: &Compiler) -> Self {
+        let (batch, m, n, k) = (product.batch.count, product.m.count, product.n.count, product.k.count);
+        let tiles = m.div_ceil(MAX_ROWS);
+        let tile = |number| {
+            let rows = share(m, tiles, number);
+            let offsets = |array| std::array::from_fn(|i| product.m.offset(array, (rows.start + i).min(rows.end - 1)));
+            Rows { count: rows.len(), lhs: offsets(LHS), out: offsets(OUT) }
+        };
+        let cycles = batch as f64 * (m * n * k) as f64 / (2 * product.kernels.lanes) as f64;
+        let wanted = compiler.tasks(usize::MAX, cycles / 2.0).min(compiler.settings.threads).div_ceil(batch);
+        let panels = (n / product.width()).max(1);
+        let (row_parts, column_parts) = if m > n { (wanted.min(tiles), 1) } else { (1, wanted.min(panels)) };
+        let part = |number: usize| {
+            let own = share(panels, column_parts, number % column_parts);
+            let columns = own.start * product.width()..if own.end == panels { n } else { own.end * product.width() };
+            Part { rows: share(tiles, row_parts, number / column_parts), calls: calls(&product, &columns), columns }
+        };
+        let parts: Vec<Part> = (0..row_parts * column_parts).map(part).collect();
+        // Rows that are far apart meet in few sets of the cache.
+        let is_usable = |step: isize| m <= SKINNY_ROWS || step.unsigned_abs() <= 2 * n;
+        let is_plain = product.n.stride(RHS) == Some(1) && product.k.stride(RHS).is_some_and(is_usable);
+        Self {
+            rows: (0..tiles).map(tile).collect(),
+            tasks: compiler.tasks(batch * parts.len(), cycles / 2.0),
+            parts,
+            lhs_offsets: product.k.all_offsets(LHS),
+            rhs_offsets: (!is_plain).then(|| [&product.k, &product.n].map(|group| group.all_offsets(RHS))),
+            product,
+        }
+    }
+
+    /// # Safety
+    /// The addresses are those of one matrix of the batch, and `copy` has room for its `rhs` with padded rows.
+    unsafe fn run_part(&self, part: &Part, [lhs, rhs, out]: [*mut E; 3], copy: *mut E) {
+        let (kernels, width) = (&self.product.kernels, self.product.width());
+        // SAFETY: the offsets stay within the arrays, and each call covers whole vectors within the part's columns.
+        unsafe {
+            let (rhs, rhs_step) = match &self.rhs_offsets {
+                None => (rhs.add(part.columns.start), self.product.k.minor_stride(RHS)),
+                Some([rows, columns]) => {
+                    let (width, column_offsets) = (part.columns.len().next_multiple_of(8), &columns[part.columns.clone()]);
+                    (kernels.pack)(&Pack { out: copy, width, from: rhs, row_offsets: &rows[..], column_offsets });
+                    (copy, width as isize)
+                }
+            };
+            for rows in &self.rows[part.rows.clone()] {
+                for columns in &part.calls {
+                    kernels.multiply[rows.count - 1][columns.vectors - 1](&Multiply {
+                        lhs: rows.lhs.map(|offset| lhs.wrapping_offset(offset).cast_const()),
+                        lhs_offsets: self.lhs_offsets.as_ptr(),
+                        depth: self.lhs_offsets.len(),
+                        rhs: rhs.add(columns.first),
+                        rhs_step,
+                        rhs_panel_step: width as isize,
+                        panels: columns.panels,
+                        out: rows.out.map(|offset| out.offset(offset).add(part.columns.start + columns.first)),
+                        accumulates: false,
+                        upcoming: &[],
+                    });
+                }
+            }
+        }
+    }
+}
+
+/// Covers at least a vector's worth of columns, counted from the first.
+fn calls<E: Element>(product: &Multiplication<E>, columns: &Range<usize>) -> Vec<Columns> {
+    let (lanes, count) = (product.kernels.lanes, columns.len());
+    let (panels, rest) = (count / product.width(), (count % product.width()).div_ceil(lanes));
+    let last = if rest * lanes <= count { rest } else { 1 };
+    let all = [
+        Columns { first: 0, panels, vectors: product.kernels.panel_vectors },
+        Columns { first: 0, panels: 1, vectors: rest - last },
+        Columns { first: count - last * lanes, panels: 1, vectors: last },
+    ];
+    all.into_iter().filter(|columns| columns.panels * columns.vectors > 0).collect()
+}
+
+impl<E: Element> Leaf for Small<E> {
+    unsafe fn run(&self, context: &Context) {
+        let Multiplication { arrays, batch, n, k, .. } = &self.product;
+        context.pool.split(batch.count * self.parts.len(), self.tasks, |numbers| {
+            let size = n.count.next_multiple_of(8) * k.count;
+            let mut scratch = self.rhs_offsets.as_ref().map(|_| Scratch::new(Scratch::room::<E>(size)));
+            let copy = scratch.as_mut().map_or(std::ptr::null_mut(), |scratch| scratch.take(size));
+            for number in numbers {
+                let (matrix, part) = (number / self.parts.len(), &self.parts[number % self.parts.len()]);
+                let start = |array| context.address::<E>(arrays[array]).wrapping_offset(batch.offset(array, matrix));
+                // SAFETY: the caller makes the same promise, and no other task writes to this part of the result.
+                unsafe { self.run_part(part, [LHS, RHS, OUT].map(start), copy) }
+            }
+        });
+    }
+}
