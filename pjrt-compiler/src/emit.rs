@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::fuse::{self, Fused, Fusion, strided_source};
 use crate::graph::{Block, Compound, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips, dense_strides, size_of};
 use crate::memory::{self, Buffers, Pending};
-use crate::{Target, unroll};
 use crate::plan::{
     Action, Array, BufferId, Effect, EffectKind, ExprKind, Order, Place, Product, ProductAxis, Scan, Scatter, Step,
 };
+use crate::{Target, loops};
 
 pub struct Emitter<'a> {
     program: &'a Program,
@@ -26,6 +26,7 @@ struct Homes<'a> {
     graph: &'a Graph,
     buffers: Vec<Option<BufferId>>,
     compound_results: FxHashMap<NodeId, Vec<BufferId>>,
+    used_results: FxHashSet<(NodeId, usize)>,
 }
 
 impl Homes<'_> {
@@ -78,10 +79,17 @@ impl<'a> Emitter<'a> {
     }
 
     fn homes<'g>(&mut self, graph: &'g Graph, fusion: &Fusion, parameters: &[BufferId]) -> Homes<'g> {
-        let mut homes =
-            Homes { graph, buffers: Vec::with_capacity(graph.nodes.len()), compound_results: FxHashMap::default() };
+        let mut homes = Homes {
+            graph,
+            buffers: Vec::with_capacity(graph.nodes.len()),
+            compound_results: FxHashMap::default(),
+            used_results: FxHashSet::default(),
+        };
         for id in graph.ids() {
             let node = &graph[id];
+            if let Kind::Result(index) = node.kind {
+                homes.used_results.insert((node.operands[0], index));
+            }
             let is_transposed_product =
                 node.operands.first().is_some_and(|source| fusion.written_through.get(source) == Some(&id));
             let buffer = match node.kind {
@@ -226,7 +234,15 @@ impl<'a> Emitter<'a> {
                 })
             }
             CompoundKind::Loop { trips: Trips::Known(count), body } => {
-                self.repeat(*count, &body.graph, &[&results, &operands[body.captures.clone()]].concat(), &results)
+                let used: Vec<bool> =
+                    (0..results.len()).map(|index| homes.used_results.contains(&(id, index))).collect();
+                let pruned = loops::pruned(&body.graph, self.program, &used);
+                self.repeat(
+                    *count,
+                    pruned.as_ref().unwrap_or(&body.graph),
+                    &[&results, &operands[body.captures.clone()]].concat(),
+                    &results,
+                )
             }
             CompoundKind::Loop { trips: Trips::While(condition), body } => {
                 let (condition, flag) = block(condition, &results, &[]);
@@ -250,9 +266,9 @@ impl<'a> Emitter<'a> {
 
     fn repeat(&mut self, count: u64, body: &Graph, parameters: &[BufferId], carried: &[BufferId]) -> Action {
         let once = self.graph(body, parameters, carried).0;
-        if unroll::may_gain(body, &once, count) {
-            let twice = self.graph(&unroll::twice(body), parameters, carried).0;
-            if unroll::copied_bytes(&twice) / 2 < unroll::copied_bytes(&once) {
+        if loops::may_unroll(body, &once, count) {
+            let twice = self.graph(&loops::twice(body), parameters, carried).0;
+            if loops::copied_bytes(&twice) / 2 < loops::copied_bytes(&once) {
                 let pairs = Action::Repeat { count: count / 2, body: twice };
                 if count.is_multiple_of(2) {
                     return pairs;

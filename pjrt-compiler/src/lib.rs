@@ -7,12 +7,12 @@
 mod emit;
 mod fuse;
 mod graph;
+mod loops;
 mod lower;
 mod memory;
 pub mod plan;
 mod signature;
 mod target;
-mod unroll;
 
 use pjrt_core::{CompileOptions, Error, Program, Result};
 use pjrt_stablehlo::collective::Grid;

@@ -91,9 +91,12 @@ impl<'t, T: Typed> Traced<'t, T> {
 
     /// `fold` gives the result if all operands are known.
     fn apply<U: Typed, const N: usize>(op: Op, operands: [Self; N], fold: impl Fn([T; N]) -> U) -> Traced<'t, U> {
-        let tape = operands.iter().find_map(|operand| if let Self::Term(tape, _) = *operand { Some(tape) } else { None });
+        let tape =
+            operands.iter().find_map(|operand| if let Self::Term(tape, _) = *operand { Some(tape) } else { None });
         let Some(tape) = tape else {
-            return Traced::Known(fold(operands.map(|operand| if let Self::Known(value) = operand { value } else { T::default() })));
+            return Traced::Known(fold(
+                operands.map(|operand| if let Self::Known(value) = operand { value } else { T::default() }),
+            ));
         };
         Traced::Term(tape, push(tape, Term::Apply(op, operands.map(|operand| operand.term(tape)).into()), U::SCALAR))
     }

@@ -15,6 +15,8 @@ pub struct Analysis {
     pub needed_at: Vec<Option<NodeId>>,
     /// Whether the node, if stored, has its operand's bytes in their order.
     pub shares_operand: Vec<bool>,
+    /// Pieces of updates that are stored first, since they read what the update overwrites.
+    pub set_aside: FxHashSet<NodeId>,
     /// Products, each with the transposition that it writes.
     pub written_through: FxHashMap<NodeId, NodeId>,
     /// Of computing one element from what is in memory.
@@ -40,6 +42,7 @@ impl Analysis {
         let mut analysis = Self {
             needed_at: vec![None; count],
             shares_operand: graph.ids().map(|id| shares_operand(graph, id)).collect(),
+            set_aside: FxHashSet::default(),
             written_through: FxHashMap::default(),
             cost: Vec::with_capacity(count),
             memory_cost: target.memory_cost,
@@ -66,6 +69,7 @@ impl Analysis {
                 self.need(node.operands[0], id);
                 if reads_elsewhere(graph, node.operands[1], node.operands[0], map) {
                     self.need(node.operands[1], id);
+                    self.set_aside.insert(node.operands[1]);
                 }
                 1
             }

@@ -108,7 +108,7 @@ impl Fuser<'_> {
         // Static views fold into each other, but each dynamic one would repeat the whole chain before it.
         let is_dynamic = matches!(&self.graph[id].kind, Kind::View(map) if !map.is_static());
         let is_shared = self.analysis.needed_at[id.index()].is_some() || requests.len() > MAX_REQUESTS;
-        if is_dynamic && is_shared || requests.iter().any(moved_on) {
+        if is_dynamic && is_shared || self.analysis.set_aside.contains(&id) || requests.iter().any(moved_on) {
             requests.iter().for_each(|request| self.load(id, request));
         } else {
             requests.iter().for_each(|request| self.inline(id, request));

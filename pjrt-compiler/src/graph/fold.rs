@@ -23,7 +23,9 @@ pub fn simplify<'g>(op: Op, scalar: Scalar, operands: &[Value<'g>]) -> Option<Va
             Kind::Apply(Op::Convert) if scalar.wide() == first.scalar() => {
                 Some(first.operand(0)).filter(|narrow| narrow.scalar() == scalar)
             }
-            Kind::Apply(op @ (Op::Add | Op::Sub | Op::Mul)) if scalar.wide() == first.scalar() && !scalar.is_float() => {
+            Kind::Apply(op @ (Op::Add | Op::Sub | Op::Mul))
+                if scalar.wide() == first.scalar() && !scalar.is_float() =>
+            {
                 // The high bits of the operands do not reach the low ones of the result.
                 let operands = [0, 1].map(|i| first.operand(i));
                 let [a, b] = operands.map(|operand| before_wrapping(operand, scalar).unwrap_or(operand));

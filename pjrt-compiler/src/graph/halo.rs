@@ -8,6 +8,7 @@ const WIDEST: usize = 2;
 /// A shorter dimension gets no halo, and neither does a smaller array.
 const SHORTEST: usize = 16;
 const FEWEST_ELEMENTS: usize = 4096;
+const MOST_SEARCHED: usize = 64;
 
 impl<'g> Value<'g> {
     /// The concatenation of `self` and `rest`, if it only rotates an array a little.
@@ -22,9 +23,10 @@ impl<'g> Value<'g> {
         if !source.is(other) || other_starts != first || width > WIDEST || length < SHORTEST {
             return None;
         }
-        let known = self.graph.state.borrow().halos.iter().rev().find_map(|&(grid, padded, own)| {
-            (padded == source.id || (grid == source.id && own >= width)).then_some((grid, padded, own))
-        });
+        let known =
+            self.graph.state.borrow().halos.iter().rev().take(MOST_SEARCHED).find_map(|&(grid, padded, own)| {
+                (padded == source.id || (grid == source.id && own >= width)).then_some((grid, padded, own))
+            });
         let grid = known.map_or(source, |known| self.graph.value(known.0));
         let rim = known.map_or(width, |known| known.2);
         if grid.is(source) {

@@ -38,7 +38,8 @@ impl State {
                 Kind::Reduce(_) | Kind::Product { .. } => true,
                 _ => false,
             };
-            hoisted[inner] |= saves_work && node.size() <= MOST_ELEMENTS && is_invariant(NodeId((start + inner) as u32));
+            hoisted[inner] |=
+                saves_work && node.size() <= MOST_ELEMENTS && is_invariant(NodeId((start + inner) as u32));
             for &operand in &node.operands {
                 let source = if hoisted[inner] { operand } else { under_view(operand) };
                 // A product's operand would be stored on every trip.

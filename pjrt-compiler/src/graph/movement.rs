@@ -211,7 +211,11 @@ impl<'g> Value<'g> {
         }
         let is_box = steps.iter().all(|&step| step == 1) && kept.size() >= RIMMED_ELEMENTS.max(size_of(dims) / 2);
         let starts: Dims = map.0.iter().map(|coordinate| coordinate.offset as usize).collect();
-        let around = if is_box && self.graph.target.cheap_steps { fill.rim(dims, &starts, &kept.dims()) } else { fill.spread(dims) };
+        let around = if is_box && self.graph.target.cheap_steps {
+            fill.rim(dims, &starts, &kept.dims())
+        } else {
+            fill.spread(dims)
+        };
         around.update(kept, map, &[])
     }
 

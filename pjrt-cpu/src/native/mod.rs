@@ -32,7 +32,7 @@ fn failed(cause: impl std::fmt::Debug) -> Error {
 fn host_machine() -> Result<OwnedTargetIsa> {
     let mut flags = settings::builder();
     flags.set("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }).map_err(failed)?;
-    flags.set("opt_level", &std::env::var("OPT").unwrap_or("speed".into())).map_err(failed)?;
+    flags.set("opt_level", "speed").map_err(failed)?;
     flags.set("unwind_info", "false").map_err(failed)?;
     flags.set("enable_probestack", "true").map_err(failed)?;
     flags.set("probestack_strategy", "inline").map_err(failed)?;

@@ -36,7 +36,9 @@ pub struct Registers {
 }
 
 fn overlap(extents: &[Extent], (base, byte): Key, bytes: usize) -> bool {
-    extents.iter().any(|&((own, first), length)| own == base && first < byte + bytes as i64 && byte < first + length as i64)
+    extents
+        .iter()
+        .any(|&((own, first), length)| own == base && first < byte + bytes as i64 && byte < first + length as i64)
 }
 
 impl Registers {
@@ -44,7 +46,10 @@ impl Registers {
     pub fn inside(&self, head: Block, written: &[Extent]) -> Self {
         let mut inner = Self { innermost: None, ..self.clone() };
         inner.after(written, None);
-        Self { innermost: Some(Loop { head, written: written.to_vec(), overwritten: Vec::new(), carried: Vec::new() }), ..inner }
+        Self {
+            innermost: Some(Loop { head, written: written.to_vec(), overwritten: Vec::new(), carried: Vec::new() }),
+            ..inner
+        }
     }
 
     /// Goes on after code that wrote `written`, and at whose only end `known` held.

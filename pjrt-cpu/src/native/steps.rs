@@ -146,7 +146,8 @@ impl Sequence<'_, '_> {
         first_counter: Option<Value>,
         trip: impl FnOnce(&mut Self, Option<Value>, Block) -> (Registers, Option<Value>),
     ) {
-        let ([entry, head, end], written) = ([(); 3].map(|()| self.emitter.builder.create_block()), self.written(action));
+        let ([entry, head, end], written) =
+            ([(); 3].map(|()| self.emitter.builder.create_block()), self.written(action));
         let counter = first_counter.map(|_| self.emitter.builder.append_block_param(head, types::I64));
         self.emitter.builder.ins().jump(entry, &[]);
         self.emitter.builder.switch_to_block(head);
@@ -207,7 +208,8 @@ impl Sequence<'_, '_> {
     fn copy(&mut self, from: BufferId, to: BufferId, bytes: usize) {
         let mut at = 0;
         while at < bytes {
-            let stored = self.registers.type_at(self.key(from, at as i64)).filter(|scalar| scalar.bytes() <= bytes - at);
+            let stored =
+                self.registers.type_at(self.key(from, at as i64)).filter(|scalar| scalar.bytes() <= bytes - at);
             let unknown = if bytes - at >= 4 { Scalar::U32 } else { Scalar::U8 };
             let scalar = stored.filter(|&scalar| scalar != Scalar::Pred).unwrap_or(unknown);
             let value = self.load(scalar, from, at as i64);

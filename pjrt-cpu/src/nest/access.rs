@@ -58,7 +58,8 @@ impl Builder<'_> {
 
     /// A cell for use at `level`, and the distance from it to `offset`.
     fn stream(&mut self, origin: Origin, offset: i64, steps: &Steps, level: usize) -> (Cell, i32) {
-        let fits = |known: &Stream| known.origin == origin && known.steps == *steps && known.offset.abs_diff(offset) < REACH;
+        let fits =
+            |known: &Stream| known.origin == origin && known.steps == *steps && known.offset.abs_diff(offset) < REACH;
         let known = self.streams.iter().position(fits).unwrap_or_else(|| self.add_stream(origin, offset, steps));
         let stream = &mut self.streams[known];
         stream.last_piece = stream.last_piece.max(self.open[level]);
@@ -185,7 +186,8 @@ impl Builder<'_> {
     /// The steps in a kept row, and its bytes. The lanes come last, and are padded to whole vectors.
     fn row(&self, id: ExprId) -> (Steps, usize) {
         let (kernel, vector) = (self.kernel, self.layout.vector.expect("a kept value is a vector"));
-        let lanes = if vector < kernel.outer { self.layout.width } else { kernel.extents[vector].next_multiple_of(LANES) };
+        let lanes =
+            if vector < kernel.outer { self.layout.width } else { kernel.extents[vector].next_multiple_of(LANES) };
         let (mut steps, size) = (Steps::from_elem(0, kernel.extents.len()), self.expr(id).scalar.bytes());
         let mut bytes = lanes * size;
         steps[vector] = size as i64;

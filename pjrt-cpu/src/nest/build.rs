@@ -45,7 +45,12 @@ pub struct Builder<'a> {
 }
 
 #[allow(clippy::vec_box)]
-pub fn build(kernel: &Kernel, layout: &Layout, shared: usize, compiler: &Compiler) -> Result<(Function, Vec<Box<Routine>>)> {
+pub fn build(
+    kernel: &Kernel,
+    layout: &Layout,
+    shared: usize,
+    compiler: &Compiler,
+) -> Result<(Function, Vec<Box<Routine>>)> {
     let mut levels = Vec::<usize>::with_capacity(kernel.exprs.len());
     for expr in &kernel.exprs {
         let operands = expr.kind.operands().into_iter().map(|operand| levels[operand.index()]);
@@ -155,12 +160,15 @@ impl<'a> Builder<'a> {
             return body(self);
         }
         let (axis, counter, is_shared) = (self.layout.order[depth], self.counters[depth], depth < self.shared);
-        let (extent, step, first_piece) = (self.kernel.extents[axis], self.layout.step(axis), self.function.next_piece());
+        let (extent, step, first_piece) =
+            (self.kernel.extents[axis], self.layout.step(axis), self.function.next_piece());
         let (turns, rest) = (extent / step, extent % step);
         let given = |field: usize| is_shared.then(|| Trips::Given(share_at(depth) + field));
         let whole = given(offset_of!(Share, whole_turns)).or((turns > 1).then_some(Trips::Known(turns)));
         let advance = if whole.is_some() || rest > 0 { step } else { 0 };
-        for (count, trips, advance) in [(step * turns.min(1), whole, advance), (rest, given(offset_of!(Share, short_turns)), 0)] {
+        for (count, trips, advance) in
+            [(step * turns.min(1), whole, advance), (rest, given(offset_of!(Share, short_turns)), 0)]
+        {
             if count == 0 {
                 continue;
             }

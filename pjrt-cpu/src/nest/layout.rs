@@ -106,8 +106,10 @@ fn registers(scalar: Scalar) -> usize {
 impl<'a> Model<'a> {
     fn new(kernel: &'a Kernel) -> Self {
         let loads = kernel.loads().map(|(access, scalar)| Access { index: &access.index, scalar, is_store: false });
-        let stores = kernel.stores.iter().map(|store| {
-            Access { index: &store.access.index, scalar: kernel.exprs[store.value.index()].scalar, is_store: true }
+        let stores = kernel.stores.iter().map(|store| Access {
+            index: &store.access.index,
+            scalar: kernel.exprs[store.value.index()].scalar,
+            is_store: true,
         });
         let (mut arithmetic, mut totals, mut calls) = (Vec::<(Axes, f64, f64)>::new(), 0, false);
         for expr in &kernel.exprs {
@@ -135,7 +137,9 @@ impl<'a> Model<'a> {
     fn candidates(&self) -> impl Iterator<Item = Layout> {
         let (extents, outer) = (&self.kernel.extents, self.kernel.outer);
         let is_near = |axis: usize| {
-            let step = |access: &Access| access.index.strides[axis].unsigned_abs().saturating_mul(access.scalar.bytes() as u64);
+            let step = |access: &Access| {
+                access.index.strides[axis].unsigned_abs().saturating_mul(access.scalar.bytes() as u64)
+            };
             self.accesses.iter().all(|access| step(access) <= LONGEST_STEP)
         };
         let mut axes: SmallVec<[usize; 4]> = (0..extents.len()).rev().filter(|&axis| is_near(axis)).collect();
@@ -157,7 +161,9 @@ impl<'a> Model<'a> {
 
     fn width(&self, axis: usize) -> usize {
         let (extent, has_totals) = (self.kernel.extents[axis], axis < self.kernel.outer && self.totals > 0);
-        let is_scattered = |access: &&Access| access.index.strides[axis].abs() > 2 && !staging::is_small(self.kernel, access.index, access.scalar);
+        let is_scattered = |access: &&Access| {
+            access.index.strides[axis].abs() > 2 && !staging::is_small(self.kernel, access.index, access.scalar)
+        };
         let vectors = match self.accesses.iter().filter(is_scattered).count() {
             _ if has_totals => (super::reduce::REGISTERS / self.totals).clamp(1, self.vectors.max(4)),
             0 => self.vectors,
@@ -188,7 +194,8 @@ impl<'a> Model<'a> {
             let (index, size, axes) = (access.index, access.scalar.bytes() as f64, kernel.axes_of(access.index));
             let (bytes, step) = (elements(kernel, axes) * size, |axis: usize| index.strides[axis].abs() as f64 * size);
             // Whether the next access is far from this one.
-            let jumps = layout.order[..layout.level(axes)].last().is_some_and(|&last| last != axis && step(last) > LINE);
+            let jumps =
+                layout.order[..layout.level(axes)].last().is_some_and(|&last| last != axis && step(last) > LINE);
             let tail = f64::from(((extent % LANES) as u32).count_ones().saturating_sub(1)) / vectors;
             let dense = size.max(4.0) / 8.0 * if access.is_store { 2.0 } else { 1.0 } + tail;
             let by_lane = lanes * if access.is_store { 1.2 } else { 0.6 };
@@ -197,7 +204,8 @@ impl<'a> Model<'a> {
             } else if !axes.contains(axis) {
                 0.5
             } else if step(axis) <= 2.0 * size && !(access.is_store && index.strides[axis] != 1) {
-                dense * step(axis) / size + if bytes > CACHED_BYTES { size * if jumps { 1.0 } else { 0.4 } } else { 0.0 }
+                dense * step(axis) / size
+                    + if bytes > CACHED_BYTES { size * if jumps { 1.0 } else { 0.4 } } else { 0.0 }
             } else if !access.is_store && staging::is_worthwhile(kernel, layout, index, access.scalar) {
                 cycles += 100.0 + elements(kernel, axes);
                 dense

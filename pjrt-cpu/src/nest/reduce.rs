@@ -120,10 +120,15 @@ impl Builder<'_> {
             for (vector, lanes) in self.lanes().enumerate() {
                 let (part, function) = (self.vector(value, vector), &mut self.function);
                 let (part, identity) = (reducer.signed(function, part), reducer.identity(function));
-                parts.push(if is_along_row { function.first_lanes(reducer.scalar, part, lanes, identity) } else { part });
+                parts.push(if is_along_row {
+                    function.first_lanes(reducer.scalar, part, lanes, identity)
+                } else {
+                    part
+                });
             }
             while parts.len() > places.len() {
-                let join = |pair: &[Value]| pair[1..].iter().fold(pair[0], |a, &b| reducer.combine(&mut self.function, a, b));
+                let join =
+                    |pair: &[Value]| pair[1..].iter().fold(pair[0], |a, &b| reducer.combine(&mut self.function, a, b));
                 parts = parts.chunks(2).map(join).collect();
             }
             places.iter().zip(parts).for_each(|(&place, part)| reducer.combine_into(&mut self.function, place, part));

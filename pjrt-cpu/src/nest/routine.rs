@@ -40,7 +40,8 @@ impl Builder<'_> {
         let missing = || Error::internal(format!("no routine for {op:?} from {operand} to {}", expr.scalar));
         let map = pjrt_simd::elementwise(self.isa, op, operand, expr.scalar).ok_or_else(missing)?.map;
         let count = if self.layout.is_vector(expr.axes) { self.count } else { 1 };
-        let columns = if count > 2 && op.cost() < SCALAR_COST { count.next_multiple_of(LANES).max(ROUTINE_LANES) } else { count };
+        let columns =
+            if count > 2 && op.cost() < SCALAR_COST { count.next_multiple_of(LANES).max(ROUTINE_LANES) } else { count };
         let spacing = |frame: usize, scalar: pjrt_compiler::plan::Scalar, first: usize| {
             Spacing::dense(Address::Frame(frame + first * scalar.bytes()), scalar, LANES.min(columns - first))
         };
@@ -55,7 +56,8 @@ impl Builder<'_> {
         }
         let out = self.function.reserve(columns * expr.scalar.bytes());
         let routine = Box::new(Routine { map, inputs, out, columns });
-        let (function, argument) = ((enter as *const ()).expose_provenance(), (&raw const *routine).expose_provenance());
+        let (function, argument) =
+            ((enter as *const ()).expose_provenance(), (&raw const *routine).expose_provenance());
         self.function.push(Instruction::Call { function, argument });
         self.routines.push(routine);
         let result = |first| self.function.load(expr.scalar, spacing(out, expr.scalar, first));

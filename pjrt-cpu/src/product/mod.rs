@@ -216,8 +216,8 @@ impl<E: Element> Multiplication<E> {
         context.pool.split(blocks, self.tasks, |numbers| {
             for number in numbers {
                 let block = self.block(context, std::ptr::with_exposed_provenance_mut(out), number);
-                let next = (self.prefetches_rhs() && number + 1 < blocks)
-                    .then(|| self.block(context, block.out, number + 1));
+                let next =
+                    (self.prefetches_rhs() && number + 1 < blocks).then(|| self.block(context, block.out, number + 1));
                 // SAFETY: the block lies within the arrays, and no other writes to its part of the result.
                 unsafe {
                     if self.method == Method::Dots { self.dots(&block) } else { self.blocked(&block, next.as_ref()) }

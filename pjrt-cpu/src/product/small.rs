@@ -101,7 +101,8 @@ impl<E: Element> Small<E> {
             let (rhs, rhs_step) = match &self.rhs_offsets {
                 None => (rhs.add(part.columns.start), self.product.k.minor_stride(RHS)),
                 Some([rows, columns]) => {
-                    let (width, column_offsets) = (part.columns.len().next_multiple_of(8), &columns[part.columns.clone()]);
+                    let (width, column_offsets) =
+                        (part.columns.len().next_multiple_of(8), &columns[part.columns.clone()]);
                     (kernels.pack)(&Pack { out: copy, width, from: rhs, row_offsets: &rows[..], column_offsets });
                     (copy, width as isize)
                 }

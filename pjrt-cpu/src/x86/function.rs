@@ -51,9 +51,17 @@ pub enum Source {
 pub enum Instruction {
     Vector(VectorInstruction),
     /// Sets a cell to another, or to the frame's address, plus bytes and terms.
-    Locate { cell: Cell, from: Option<Cell>, bytes: i64, terms: Vec<Term> },
+    Locate {
+        cell: Cell,
+        from: Option<Cell>,
+        bytes: i64,
+        terms: Vec<Term>,
+    },
     /// Calls the C function at that address with `argument` and the frame.
-    Call { function: usize, argument: usize },
+    Call {
+        function: usize,
+        argument: usize,
+    },
     Prefetch(Address),
 }
 

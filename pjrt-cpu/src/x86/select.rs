@@ -150,7 +150,8 @@ impl Function {
                 self.binary(x86::MUL_HALVES, high, low)
             });
             let crossed = self.binary(add, one, other);
-            let (high, low) = (self.binary(x86::SHIFT_LEFT.sized(true), crossed, half), self.binary(x86::MUL_HALVES, a, b));
+            let (high, low) =
+                (self.binary(x86::SHIFT_LEFT.sized(true), crossed, half), self.binary(x86::MUL_HALVES, a, b));
             return self.binary(add, high, low);
         }
         let sign = self.binary(x86::INTEGER_GREATER[1], zero, a);

@@ -1,6 +1,7 @@
 //! Every kind of kernel against the reference evaluator, on each instruction set in turn.
 
 mod elementwise;
+mod lanes;
 mod library;
 mod products;
 mod rig;
@@ -22,6 +23,11 @@ const TESTS: &[Test] = &[
     ("movement", tiles::movement),
     ("reductions", tiles::reductions),
     ("in_place", tiles::in_place),
+    ("every_remainder_of_lanes", lanes::remainders),
+    ("reused_operands", lanes::reused_operands),
+    ("long_sums", lanes::long_sums),
+    ("division_by_constants", lanes::division_by_constants),
+    ("elementary_functions", lanes::elementary_functions),
     ("matrices", products::matrices),
     ("convolutions", products::convolutions),
     ("sorts", library::sorts),

@@ -3,7 +3,7 @@
 use crate::rig::{Data, Rig, program, shape};
 
 /// `[batch, m, n, k]`.
-const SIZES: [[usize; 4]; 13] = [
+const SIZES: [[usize; 4]; 17] = [
     [1, 1, 67, 45],
     [1, 70, 1, 33],
     [3, 2, 50, 40],
@@ -17,6 +17,10 @@ const SIZES: [[usize; 4]; 13] = [
     [1, 5, 6, 4_200],
     [1, 14, 1_100, 3],
     [5, 25, 24, 8],
+    [3, 9, 12, 30],
+    [1, 16, 530, 120],
+    [1, 400, 27, 150],
+    [1, 60, 300, 530],
 ];
 
 /// `layout` says, by its bits, which operands are transposed and whether the result is.

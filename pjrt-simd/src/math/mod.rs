@@ -13,7 +13,6 @@ use real::Plain;
 pub use real::{Bits, Real};
 pub use trigonometric::{cos, cos_alone, is_huge_angle, sin, sin_alone, tan};
 
-
 const INVERSE_FACTORIALS: [f64; 20] = {
     let (mut table, mut factorial, mut n) = ([1.0; 20], 1.0, 1);
     while n < table.len() {

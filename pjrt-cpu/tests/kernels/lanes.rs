@@ -1,0 +1,115 @@
+//! What depends on how elements fall into vectors.
+
+use std::fmt::Write;
+
+use crate::rig::{Data, EDGES, Rig, program, region, shape};
+
+/// Rows of every short length are read forwards, backwards and with gaps, and written with and without gaps.
+pub fn remainders(rig: &Rig) {
+    for element in ["i1", "i8", "bf16", "f32", "i64"] {
+        for length in (1..=9).chain([15, 16, 39, 45]) {
+            let [wide, row, padded] = [3 * length, length, 2 * length + 1].map(|columns| shape(&[5, columns], element));
+            let mut body = String::new();
+            for step in 1..=3 {
+                let (first, end) = (3 * length - 1 - (length - 1) * step, 3 * length);
+                writeln!(
+                    body,
+                    "%s{step} = stablehlo.slice %a [0:5, {first}:{end}:{step}] : (tensor<{wide}>) -> tensor<{row}>"
+                )
+                .unwrap();
+            }
+            write!(
+                body,
+                "%t = stablehlo.reverse %s1, dims = [1] : tensor<{row}>
+                 %u = stablehlo.add %t, %s2 : tensor<{row}>
+                 %v = stablehlo.multiply %u, %s3 : tensor<{row}>
+                 %w = stablehlo.pad %v, %b, low = [0, 1], high = [0, 1], interior = [0, 1]
+                   : (tensor<{row}>, tensor<{element}>) -> tensor<{padded}>
+                 %r = stablehlo.concatenate %u, %w, dim = 1 : (tensor<{row}>, tensor<{padded}>) -> tensor<{}>",
+                shape(&[5, 3 * length + 1], element)
+            )
+            .unwrap();
+            rig.check(&program(&[&wide, element], &shape(&[5, 3 * length + 1], element), &body), Data::Whole);
+        }
+    }
+}
+
+/// Distances between all pairs, whose small operand is best read across its rows.
+pub fn reused_operands(rig: &Rig) {
+    for (points, centres, length, element) in [(300, 19, 13, "f64"), (70, 45, 5, "f32"), (9, 700, 3, "i32")] {
+        let [a, b, all, result] =
+            [&[points, length][..], &[centres, length], &[points, centres, length], &[points, centres]]
+                .map(|dims| shape(dims, element));
+        let body = format!(
+            "%p = stablehlo.broadcast_in_dim %a, dims = [0, 2] : (tensor<{a}>) -> tensor<{all}>
+             %q = stablehlo.broadcast_in_dim %b, dims = [1, 2] : (tensor<{b}>) -> tensor<{all}>
+             %d = stablehlo.subtract %p, %q : tensor<{all}>
+             %e = stablehlo.multiply %d, %d : tensor<{all}>
+             %r = stablehlo.reduce(%e init: %c) applies stablehlo.add across dimensions = [2]
+               : (tensor<{all}>, tensor<{element}>) -> tensor<{result}>"
+        );
+        rig.check(&program(&[&a, &b, element], &result, &body), Data::Whole);
+    }
+}
+
+/// One running total of a million tenths would be out by one part in a hundred.
+pub fn long_sums(rig: &Rig) {
+    let count = 1_000_003;
+    for (dims, along, result) in [([9, count], 1, "9xf32"), ([count, 9], 0, "9xf32")] {
+        let whole = shape(&dims, "f32");
+        let body = format!(
+            "%tenth = stablehlo.constant dense<0.1> : tensor<9xf32>
+             %zero = stablehlo.constant dense<0.0> : tensor<f32>
+             %least = stablehlo.minimum %a, %tenth : tensor<9xf32>
+             %same = stablehlo.maximum %least, %tenth : tensor<9xf32>
+             %all = stablehlo.broadcast_in_dim %same, dims = [{}] : (tensor<9xf32>) -> tensor<{whole}>
+             %r = \"stablehlo.reduce\"(%all, %zero) <{{dimensions = array<i64: {along}>}}> {}
+               : (tensor<{whole}>, tensor<f32>) -> tensor<{result}>",
+            1 - along,
+            region("add", "f32")
+        );
+        let sums = rig.run(&program(&["9xf32"], result, &body), Data::Whole);
+        for at in 0..9 {
+            let sum = f32::from_le_bytes(sums[0].element_bytes(at).try_into().unwrap());
+            assert!((f64::from(sum) / (0.1 * count as f64) - 1.0).abs() < 1e-4, "{sum} along {along}");
+        }
+    }
+}
+
+pub fn division_by_constants(rig: &Rig) {
+    let array = format!("{}xi32", EDGES * EDGES);
+    for divisor in [3, 7, -1, -5, 0, 641, 49, i32::MAX, i32::MIN] {
+        // Multiples of the divisor and their neighbours, up to the largest.
+        let body = format!(
+            "%k = stablehlo.constant dense<{divisor}> : tensor<{array}>
+             %q = stablehlo.divide %a, %k : tensor<{array}>
+             %m = stablehlo.multiply %q, %k : tensor<{array}>
+             %n = stablehlo.add %m, %b : tensor<{array}>
+             %s = stablehlo.remainder %n, %k : tensor<{array}>
+             %r = stablehlo.xor %s, %q : tensor<{array}>"
+        );
+        rig.check(&program(&[&array, &array], &array, &body), Data::Edges);
+    }
+}
+
+/// The accuracy tests are of the precompiled routines, so all other ways must give their bits.
+pub fn elementary_functions(rig: &Rig) {
+    let precompiled = Rig::new(rig.options.clone().with("cpu_jit", false));
+    let functions = "exponential exponential_minus_one tanh log log_plus_one logistic sine cbrt";
+    for (element, length) in [("f32", 2_003), ("f64", 2_003), ("f32", 5), ("f64", 1)] {
+        for function in functions.split(' ').map(|name| format!("stablehlo.{name}")).chain(["chlo.erf".to_owned()]) {
+            let array = format!("{length}x{element}");
+            let body = format!(
+                "%x = stablehlo.multiply %a, %b : tensor<{array}>
+                 %y = \"{function}\"(%x) : (tensor<{array}>) -> tensor<{array}>
+                 %k = stablehlo.constant dense<12345.0> : tensor<{array}>
+                 %is = stablehlo.compare EQ, %y, %y : (tensor<{array}>, tensor<{array}>) -> tensor<{length}xi1>
+                 %r = stablehlo.select %is, %y, %k : tensor<{length}xi1>, tensor<{array}>"
+            );
+            let text = program(&[&array, &array], &array, &body);
+            for data in [Data::Edges, Data::Fractions] {
+                assert!(rig.run(&text, data) == precompiled.run(&text, data), "{text}");
+            }
+        }
+    }
+}

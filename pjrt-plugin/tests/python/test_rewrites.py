@@ -1,0 +1,131 @@
+"""Programs that the compiler rewrites for speed: their results, and that the rewrite takes place."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import PLATFORM
+from jax import lax
+
+on_cpu = pytest.mark.skipif(PLATFORM != "rust_cpu", reason="only the CPU backend has this rewrite")
+
+
+def whole(*shape, dtype=np.int32):
+    return np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)
+
+
+def steps(function, *arguments):
+    """The first line of each step of the plan, with its indentation."""
+    text = jax.jit(function).lower(*arguments).compile().as_text()
+    return re.findall(r"^.*?\b(?:kernel \[|product |copy \d|repeat \d).*$", text, re.MULTILINE)
+
+
+def in_loop(function, *arguments):
+    found = steps(function, *arguments)
+    return "\n".join(found[next(at for at, step in enumerate(found) if "repeat" in step) + 1 :])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32])
+@pytest.mark.parametrize("divisor", [2, 64, 3, -4])
+def test_floor_division(agree, dtype, divisor):
+    x = np.array([*range(-70, 70), np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    agree(lambda: jax.jit(lambda x: (x // divisor, x % divisor, lax.rem(x, dtype(divisor))))(x))
+
+
+def test_floor_division_by_a_power_of_two_is_one_op(device):
+    for function in lambda x: x // 8, lambda x: x % 8:
+        assert jax.jit(function).lower(whole(100)).compile().cost_analysis()["flops"] == 100
+
+
+def test_narrow_sums_wrap(agree):
+    x = (whole(3, 100) * 14).astype(np.int8)
+    agree(lambda: jax.jit(lambda x: ((x[0] + x[1]) * x[2] - x[0], (x[0] + x[1]) // 3))(x))
+
+
+@pytest.mark.parametrize("shape", [(70, 61), (3, 40, 50), (17, 18, 19), (5000,)])
+def test_rolls(agree, shape):
+    def rolled(x):
+        every = [jnp.roll(x, shift, axis) for shift in (1, -1, 2, -2, 3) for axis in range(x.ndim)]
+        twice = [jnp.roll(jnp.roll(x, first, 0), second, -1) for first in (1, -2) for second in (-1, 2)]
+        return [*every, *twice, jnp.roll(x[1:], 1, -1), jnp.roll(x + 1, -2, 0) * jnp.roll(x + 1, 1, -1)]
+
+    agree(lambda: jax.jit(rolled)(whole(*shape)))
+
+
+def neighbours(grid):
+    return sum(jnp.roll(grid, (i, j), (0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1)) % 5
+
+
+@on_cpu
+def test_rolls_share_one_copy(device, agree):
+    def run(grid):
+        return lax.fori_loop(0, 3, lambda _, grid: neighbours(grid), grid)
+
+    agree(lambda: jax.jit(run)(whole(80, 90)))
+    body = in_loop(run, whole(80, 90))
+    assert body.count("[80, 90]") == 2 and "copy" not in body, body
+
+
+def test_padding_around_a_large_array(agree):
+    config = [(2, 0, 0), (-1, 3, 0), (1, 1, 0)]
+    agree(lambda: jax.jit(lambda x: (y := lax.pad(x, np.int32(7), config), y[0], y[:, -2:] + 1))(whole(20, 30, 40)))
+
+
+def test_a_border_is_copied_without_its_array(device, agree):
+    def run(grid):
+        return lax.fori_loop(0, 3, lambda _, grid: (grid := grid + 1).at[0].set(grid[-2]), grid)
+
+    agree(lambda: jax.jit(run)(whole(80, 90)))
+    assert "copy" not in in_loop(run, whole(80, 90))
+
+
+@pytest.mark.parametrize("trips", [4, 7])
+def test_carries_that_cannot_be_overwritten_take_turns(device, agree, trips):
+    def run(a, b):
+        def step(state, x):
+            return (state[1], state[0].T + state[1] * x, state[2] + 1), state[1][0]
+
+        return lax.scan(step, (a, b, 0), jnp.arange(trips))
+
+    def shortest_paths(d):
+        return lax.fori_loop(0, 8, lambda k, d: jnp.minimum(d, d[:, k, None] + d[k]), d)
+
+    agree(lambda: jax.jit(run)(whole(70, 70), whole(70, 70) + 1))
+    agree(lambda: jax.jit(shortest_paths)(whole(70, 70) + 9))
+    assert "copy 19600" not in in_loop(shortest_paths, whole(70, 70))
+
+
+def test_work_that_does_not_change_leaves_the_loop(device, agree):
+    def run(w, h):
+        def step(_, h):
+            inner = lax.fori_loop(0, 2, lambda _, h: jnp.tanh(h @ (w @ w).T), h)
+            return lax.cond(h[0, 0] > 0, lambda: inner / jnp.abs(w).sum(), lambda: inner)
+
+        return lax.fori_loop(0, 3, step, h)
+
+    arguments = whole(40, 40, dtype=np.float32) / 30, whole(9, 40, dtype=np.float32) / 9
+    agree(lambda: jax.jit(run)(*arguments))
+    body = in_loop(run, *arguments)
+    assert "m=9" in body and "m=40" not in body, body
+
+
+def test_an_unread_counter_is_not_counted(device):
+    assert in_loop(lambda x: lax.fori_loop(0, 9, lambda _, x: x * 2, x), whole(500)).count("kernel") == 1
+
+
+def test_scalars_carried_through_nested_loops_and_branches(agree):
+    def run(x, table):
+        def inner(j, state):
+            a, b, table = state
+            a, b = lax.cond(a % 3 == 0, lambda: (b + j, a), lambda: (a + table[j % 4], b))
+            return a, b, table.at[b % 4].add(1)
+
+        def outer(i, state):
+            a, b, table = lax.fori_loop(0, i, inner, state)
+            return b, a + table[1], table
+
+        return lax.fori_loop(0, 30, outer, (x, x + 1, table))
+
+    agree(lambda: jax.jit(run)(np.int32(5), whole(4)))
