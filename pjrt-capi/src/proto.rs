@@ -71,10 +71,15 @@ struct OpSharding {
     tile_assignment_devices: Vec<i64>,
     #[prost(bool, tag = "6")]
     replicate_on_last_tile_dim: bool,
+    /// The kinds of the dimensions after those of the array.
+    #[prost(int32, repeated, tag = "8")]
+    last_tile_dims: Vec<i32>,
 }
 
-/// The kind of an `OpSharding` with tiles. The default is one whole array on every device.
+/// The kinds of an `OpSharding`.
+const REPLICATED: i32 = 0;
 const TILED: i32 = 3;
+const UNREDUCED: i32 = 6;
 
 impl Assignment {
     fn new(assignment: &DeviceAssignment) -> Self {
@@ -133,18 +138,41 @@ pub fn decode_assignment(bytes: &[u8]) -> Result<DeviceAssignment> {
 
 /// `None` is an array that every partition has whole.
 pub fn encode_sharding(sharding: Option<&Sharding>) -> Vec<u8> {
-    let Some(sharding) = sharding.filter(|sharding| sharding.tiles().iter().any(|&along| along > 1)) else {
-        return OpSharding::default().encode_to_vec();
+    let Some(sharding) = sharding else { return OpSharding::default().encode_to_vec() };
+    let (tiles, terms) = (sharding.tiles().iter().product::<usize>(), sharding.terms());
+    let copies = sharding.partitions().len() / tiles / terms;
+    let further = [(UNREDUCED, terms), (REPLICATED, copies)].into_iter().filter(|&(_, count)| count > 1);
+    let dimensions = sharding.tiles().iter().copied().chain(further.clone().map(|(_, count)| count));
+    let message = match (tiles, terms, copies) {
+        (1, 1, _) => OpSharding::default(),
+        (1, _, 1) => OpSharding { kind: UNREDUCED, ..OpSharding::default() },
+        _ => OpSharding {
+            kind: TILED,
+            tile_assignment_dimensions: dimensions.map(|along| along as i64).collect(),
+            tile_assignment_devices: sharding.partitions().iter().map(|&partition| partition as i64).collect(),
+            replicate_on_last_tile_dim: terms == 1 && copies > 1,
+            last_tile_dims: further.filter(|_| terms > 1).map(|(kind, _)| kind).collect(),
+        },
     };
-    let copies = sharding.partitions().len() / sharding.tiles().iter().product::<usize>();
-    let dimensions = sharding.tiles().iter().chain((copies > 1).then_some(&copies));
-    let tiled = OpSharding {
-        kind: TILED,
-        tile_assignment_dimensions: dimensions.map(|&along| along as i64).collect(),
-        tile_assignment_devices: sharding.partitions().iter().map(|&partition| partition as i64).collect(),
-        replicate_on_last_tile_dim: copies > 1,
+    message.encode_to_vec()
+}
+
+/// Reads what [`encode_sharding`] writes.
+pub fn decode_sharding(bytes: &[u8], rank: usize, partitions: usize) -> Option<Sharding> {
+    let given = OpSharding::decode(bytes).ok()?;
+    let sizes =
+        |numbers: &[i64]| numbers.iter().map(|&number| usize::try_from(number).ok()).collect::<Option<Vec<_>>>();
+    let (tiles, holders, terms) = match given.kind {
+        REPLICATED => (vec![1; rank], (0..partitions).collect(), 1),
+        UNREDUCED => (vec![1; rank], (0..partitions).collect(), partitions),
+        TILED => {
+            let dimensions = sizes(&given.tile_assignment_dimensions)?;
+            let terms = if given.last_tile_dims.first() == Some(&UNREDUCED) { *dimensions.get(rank)? } else { 1 };
+            (dimensions.get(..rank)?.to_vec(), sizes(&given.tile_assignment_devices)?, terms)
+        }
+        _ => return None,
     };
-    tiled.encode_to_vec()
+    Sharding::new(tiles, holders).and_then(|sharding| sharding.with_terms(terms)).ok()
 }
 
 /// A count that is not set is written as 0.
@@ -200,6 +228,22 @@ mod tests {
         assert_eq!(encode_assignment(&assignment), bytes);
         assert_eq!(decode_assignment(&bytes), Ok(assignment));
         assert!(decode_assignment(&bytes[..16]).is_err());
+    }
+
+    #[test]
+    fn shardings_survive_a_round_trip() {
+        let (plain, mixed) = ([0, 1, 2, 3], [3, 1, 2, 0]);
+        for (tiles, partitions, terms) in [
+            ([1, 1], plain, 1),
+            ([2, 2], mixed, 1),
+            ([1, 2], mixed, 1),
+            ([1, 1], plain, 4),
+            ([1, 1], mixed, 2),
+            ([2, 1], mixed, 2),
+        ] {
+            let sharding = Sharding::new(tiles, partitions).unwrap().with_terms(terms).unwrap();
+            assert_eq!(decode_sharding(&encode_sharding(Some(&sharding)), 2, 4), Some(sharding));
+        }
     }
 
     #[test]

@@ -7,6 +7,7 @@ use crate::{Error, Result};
 pub struct Sharding {
     tiles: Vec<usize>,
     partitions: Vec<usize>,
+    terms: usize,
 }
 
 impl Sharding {
@@ -25,7 +26,21 @@ impl Sharding {
                 "{tiles:?} tiles cannot be held by the partitions {partitions:?}"
             )));
         }
-        Ok(Self { tiles, partitions })
+        Ok(Self { tiles, partitions, terms: 1 })
+    }
+
+    /// Makes each tile a sum of so many *unreduced* terms. Its holders are listed term by term, with equal copies.
+    pub fn with_terms(self, terms: usize) -> Result<Self> {
+        let holders = self.partitions.len() / self.tiles.iter().product::<usize>();
+        match holders.is_multiple_of(terms) {
+            true => Ok(Self { terms, ..self }),
+            false => Err(Error::invalid_argument(format!("the {holders} holders of a tile cannot have {terms} terms"))),
+        }
+    }
+
+    /// How many different terms the holders of a tile have, whose sum it is. Unless the program asks for more, 1.
+    pub fn terms(&self) -> usize {
+        self.terms
     }
 
     /// The number of tiles along each dimension.

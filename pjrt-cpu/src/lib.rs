@@ -62,6 +62,10 @@ struct Manual;
 #[doc = include_str!("../../docs/host.md")]
 struct HostManual;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/devices.md")]
+struct SeveralDevices;
+
 struct Compiler {
     settings: Settings,
     pool: Arc<Pool>,

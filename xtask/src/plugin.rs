@@ -117,7 +117,7 @@ pub fn jax() -> Result {
     let older_jax = packages("older-jax", OLDER_JAX)?;
     let mut older = pytest(
         &[&installed, &older_jax, &libraries],
-        "test_callbacks or test_features or test_misuse or test_yardstick",
+        "test_callbacks or test_devices or test_features or test_misuse or test_yardstick",
     )?;
     // The stand-in compiles every kernel for the host, which takes seconds, so it gets only a few programs.
     let on_cuda = "test_conformance and not xla and not either or memory_is_reused or describes_itself or tiny_add \

@@ -27,8 +27,9 @@ impl ShardingList {
         Self { starts, sizes: messages.iter().map(Vec::len).collect(), _messages: messages }
     }
 
+    /// jaxlib takes an empty list of outputs' shardings for a fault.
     fn answer(&self) -> Answer {
-        (self.sizes.len(), self.starts.as_ptr(), self.sizes.as_ptr())
+        if self.sizes.is_empty() { NONE } else { (self.sizes.len(), self.starts.as_ptr(), self.sizes.as_ptr()) }
     }
 }
 

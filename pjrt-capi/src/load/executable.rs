@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use pjrt_core::{
     Alias, Attribute, Buffer, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error, ExecuteOptions,
-    ExecutionMode, LoadedExecutable, MemoryKind, Outputs, Result, Shape,
+    ExecutionMode, LoadedExecutable, MemoryKind, Outputs, Result, Shape, Sharding,
 };
 
 use super::buffer::PluginBuffer;
@@ -39,6 +39,8 @@ pub struct PluginExecutable {
     assignment: Option<DeviceAssignment>,
     parameter_shapes: OnceLock<Result<Vec<Shape>>>,
     aliases: OnceLock<Result<Vec<Alias>>>,
+    /// Of the parameters, and of the results.
+    shardings: OnceLock<[Vec<Sharding>; 2]>,
 }
 
 /// The id as the standard functions take it, if they can: they have 32 bits, and 0 means none.
@@ -102,12 +104,41 @@ impl PluginExecutable {
             devices,
             parameter_shapes: OnceLock::new(),
             aliases: OnceLock::new(),
+            shardings: OnceLock::new(),
             raw,
         })
     }
 
     fn parts(&self) -> (Plugin, *mut sys::Executable) {
         (self.raw.connection.plugin, *self.raw.unloaded)
+    }
+
+    /// Only our own plugin is asked: no other partitions a program unless it is told to.
+    fn shardings(&self) -> &[Vec<Sharding>; 2] {
+        let (plugin, executable) = self.parts();
+        let partitions = self.assignment.as_ref().map_or(1, DeviceAssignment::partitions);
+        let list = |shapes: &[Shape], starts, sizes| {
+            let starts = copied(Span { start: starts, len: shapes.len() }).ok()?;
+            let messages = starts.into_iter().zip(copied(Span { start: sizes, len: shapes.len() }).ok()?);
+            let decode = |((start, len), shape): (_, &Shape)| {
+                proto::decode_sharding(&copied(Span { start, len }).ok()?, shape.rank(), partitions)
+            };
+            messages.zip(shapes).map(decode).collect::<Option<Vec<_>>>()
+        };
+        let both = || {
+            let taken = call!(plugin, Shardings_PJRT_Executable_ParameterShardings { executable }).ok()?;
+            let given = call!(plugin, Shardings_PJRT_Executable_OutputShardings { executable }).ok()?;
+            let shapes = self.parameter_shapes().ok().filter(|shapes| shapes.len() == taken.num_parameters)?;
+            let results = Some(&self.result_shapes).filter(|shapes| shapes.len() == given.num_outputs)?;
+            Some([
+                list(shapes, taken.shardings, taken.sharding_sizes)?,
+                list(results, given.shardings, given.sharding_sizes)?,
+            ])
+        };
+        // A program without shardings is exported as one whose arrays are all whole.
+        let is_cut = |sharding: &Sharding| sharding.terms() > 1 || sharding.tiles().iter().any(|&along| along > 1);
+        let cuts_any = |lists: &[Vec<Sharding>; 2]| lists.iter().flatten().any(is_cut);
+        self.shardings.get_or_init(|| plugin.is_ours().then(both).flatten().filter(cuts_any).unwrap_or_default())
     }
 
     /// The one device to launch on, or null for all of the executable's own.
@@ -267,6 +298,14 @@ impl LoadedExecutable for PluginExecutable {
             specs.iter().map(|spec| convert::shape(spec.element_type, &copied(spec.dims)?)).collect()
         };
         self.parameter_shapes.get_or_init(read).as_deref().map_err(Error::clone)
+    }
+
+    fn parameter_shardings(&self) -> &[Sharding] {
+        &self.shardings()[0]
+    }
+
+    fn result_shardings(&self) -> &[Sharding] {
+        &self.shardings()[1]
     }
 
     fn aliases(&self) -> Result<&[Alias]> {

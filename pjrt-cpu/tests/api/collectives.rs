@@ -129,6 +129,19 @@ fn all_to_all_goes_across_replicas_or_across_partitions() {
 }
 
 #[test]
+fn the_asynchronous_and_the_oldest_forms_run() {
+    let both = groups("[[0, 1]]", "1x2", "");
+    let body = format!(
+        "%sum = \"stablehlo.cross-replica-sum\"(%x) {{{both}}} : (X) -> X
+        %future = \"stablehlo.async_start\"(%sum) ({{ ^bb0(%own: X):
+          %all = \"stablehlo.all_gather\"(%own) {{all_gather_dim = 0, {both}}} : (X) -> Y
+          stablehlo.return %all : Y }}) : (X) -> !stablehlo.future<Y>
+        %y = \"stablehlo.async_done\"(%future) : (!stablehlo.future<Y>) -> Y"
+    );
+    assert_eq!(run(1, &body, "2").unwrap(), [[5, 5], [7, 7], [9, 9], [5, 5], [7, 7], [9, 9]]);
+}
+
+#[test]
 fn a_ring_of_sends_does_not_wait_for_its_receives() {
     let ring = format!("{{{CHANNEL}, source_target_pairs = dense<[[0, 1], [1, 2], [2, 0]]> : tensor<3x2xi64>}}");
     let body = format!(

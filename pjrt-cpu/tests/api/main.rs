@@ -4,6 +4,7 @@ mod collectives;
 mod custom_calls;
 mod profile;
 mod serialised;
+mod shardings;
 
 use std::sync::Arc;
 

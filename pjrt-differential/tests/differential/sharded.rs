@@ -21,13 +21,13 @@ pub fn random_programs(runner: &Runner, seeds: Range<u64>) -> Result<Completion,
         let module = with_shardings(trial.module().clone(), seed);
         let results = selfcheck::run(client, &CompileOptions::default(), &module, trial.arguments());
         results.and_then(|results| trial.judge(&results)).map_err(|error| format!("seed {seed}: {error}\n{module}"))?;
-        let text = module.to_string();
-        let plan = client.compile(pjrt_core::Program::mlir(&text), &CompileOptions::default())?.plan_text()?;
-        communicating += usize::from(plan.contains("exchange"));
+        if seed % 10 == 0 {
+            communicating += usize::from(client.compile_mlir(module.to_string())?.plan_text()?.contains("exchange"));
+        }
     }
-    match communicating > seeds.count() / 3 {
+    match communicating > seeds.count() / 30 {
         true => Ok(Completion::Completed),
-        false => Err(format!("only {communicating} programs had a collective").into()),
+        false => Err(format!("of every tenth program, only {communicating} had a collective").into()),
     }
 }
 

@@ -41,7 +41,11 @@ def compare(function, tolerance=1e-5, **mesh_options):
     assert ours
     for index, (seen, expected) in enumerate(zip(ours, theirs, strict=True)):
         assert {device.platform for device in seen.devices()} == {PLATFORM}
-        assert (seen.shape, seen.dtype, type(seen.sharding)) == (expected.shape, expected.dtype, type(expected.sharding))
+        assert (seen.shape, seen.dtype, type(seen.sharding)) == (
+            expected.shape,
+            expected.dtype,
+            type(expected.sharding),
+        )
         (places, values), (expected_places, expected_values) = shards(seen), shards(expected)
         assert places == expected_places, f"result {index} is {seen.sharding}, not {expected.sharding}"
         values, expected_values = np.array(values, np.complex128), np.array(expected_values, np.complex128)
@@ -206,7 +210,10 @@ def test_stated_shardings():
         cases = list(enumerate([("y", "x"), (), (None, ("x", "y")), (P.UNCONSTRAINED, None)]))
         return (
             constrained(x),
-            jax.jit(lambda x, y: (x + y, x), in_shardings=(None, on("y")), out_shardings=(on(None, "x"), on()))(x, data(8, 4)),
+            jax.jit(lambda x: None)(x),
+            jax.jit(lambda x, y: (x + y, x), in_shardings=(None, on("y")), out_shardings=(on(None, "x"), on()))(
+                x, data(8, 4)
+            ),
             jax.jit(lambda: jnp.arange(16).reshape(4, 4), out_shardings=on("y", "x"))(),
             jax.jit(lambda x, y: x + y)(put(mesh, data(8, 4), "x"), put(line(mesh), data(8, 4), "i")),
         )
@@ -228,7 +235,13 @@ def test_explicit_axes():
             x = jax.device_put(data(8, 4), P("x", "y"))
             columns = jax.sharding.reshard(x, P(None, "y"))
             terms = jnp.einsum("ab,cb->ac", x, columns, out_sharding=P("x", unreduced={"y"}))
-            return x.sum(0), columns, jax.sharding.reshard(terms, P()), jnp.zeros((4, 4), out_sharding=P("y")), jnp.ones(2)
+            return (
+                x.sum(0),
+                columns,
+                jax.sharding.reshard(terms, P()),
+                jnp.zeros((4, 4), out_sharding=P("y")),
+                jnp.ones(2),
+            )
 
     compare(run, axis_types=(AxisType.Explicit,) * 2)
 
@@ -248,7 +261,9 @@ def test_a_serialised_executable_keeps_its_shardings():
         compiled = jax.jit(lambda x: (x.T * 2, x.sum(0))).lower(x).compile()
         devices = list(mesh.devices.ravel())
         saved = serialize_executable.serialize(compiled)
-        return serialize_executable.deserialize_and_load(*saved, backend=devices[0].client, execution_devices=devices)(x)
+        return serialize_executable.deserialize_and_load(*saved, backend=devices[0].client, execution_devices=devices)(
+            x
+        )
 
     compare(run)
 

@@ -127,8 +127,12 @@ impl Types {
         self.intern(Entry::Unsupported { feature, text })
     }
 
-    pub fn future(&mut self) -> TypeId {
-        self.unsupported("futures", "!stablehlo.future<...>".to_owned())
+    /// An op that may run in the background runs where it is started, so a future is its value.
+    pub fn future(&mut self, parts: &[TypeId]) -> TypeId {
+        match *parts {
+            [value] => value,
+            _ => self.unsupported("futures of several values", "!stablehlo.future<...>".to_owned()),
+        }
     }
 
     pub fn buffer(&mut self) -> TypeId {

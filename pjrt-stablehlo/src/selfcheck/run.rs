@@ -71,6 +71,9 @@ fn strides(shape: &Shape) -> impl Iterator<Item = usize> {
 
 /// The shape of a partition's tile, and the offset of its first byte in the whole array.
 fn tile(whole: &Shape, sharding: Option<&Sharding>, partition: usize) -> Result<(Shape, usize)> {
+    if sharding.is_some_and(|sharding| sharding.terms() > 1) {
+        return Err(Error::unimplemented("an unreduced parameter or result cannot be checked"));
+    }
     let Some(sharding) = sharding.filter(|_| whole.rank() > 0) else { return Ok((whole.clone(), 0)) };
     let dims: Vec<_> = whole.dims().iter().zip(sharding.tiles()).map(|(size, count)| size / count).collect();
     let position = sharding.tile_of(partition).unwrap_or_default();

@@ -62,13 +62,14 @@ pub(crate) fn groups(axes: &[Axis], count: usize) -> Vec<Vec<usize>> {
     (0..count).filter(|id| axes.iter().all(|axis| (id / axis.stride).is_multiple_of(axis.size))).map(members).collect()
 }
 
-/// What a caller needs to know of a layout. `order` is as in [`Mesh::order`].
-pub(crate) fn sharding(layout: &Layout, partitions: usize, order: Option<&[usize]>) -> Result<Sharding> {
-    let axes = layout.concat();
+/// What a caller needs to know of a parameter or result with this layout, of which the program says `stated`.
+pub(crate) fn sharding(layout: &Layout, stated: &Annotation, partitions: usize) -> Result<Sharding> {
+    let axes = [layout.concat(), stated.unreduced.clone()].concat();
     let copies = groups(&axes, partitions);
-    let positions = (0..parts(&axes)).flat_map(|tile| copies.iter().map(move |copy| copy[tile]));
-    let holders: Vec<_> = positions.map(|position| order.map_or(position, |order| order[position])).collect();
-    Sharding::new(layout.iter().map(|axes| parts(axes)).collect::<Vec<_>>(), holders)
+    let positions = (0..parts(&axes)).flat_map(|part| copies.iter().map(move |copy| copy[part]));
+    let holders: Vec<_> = positions.map(|position| stated.mesh.device(position)).collect();
+    Sharding::new(layout.iter().map(|axes| parts(axes)).collect::<Vec<_>>(), holders)?
+        .with_terms(parts(&stated.unreduced))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -117,10 +118,14 @@ impl Mesh {
         Ok((size > 1).then_some(Axis { stride: faster * (whole / span), size }))
     }
 
+    fn device(&self, position: usize) -> usize {
+        self.order.as_ref().map_or(position, |order| order[position])
+    }
+
     /// The devices in groups that differ only along `axes`.
     pub fn groups(&self, axes: &[Axis]) -> Result<Vec<Vec<usize>>> {
         check_apart(axes)?;
-        let device = |position: usize| self.order.as_ref().map_or(position, |order| order[position]);
+        let device = |position| self.device(position);
         Ok(groups(axes, self.size()).into_iter().map(|group| group.into_iter().map(device).collect()).collect())
     }
 }

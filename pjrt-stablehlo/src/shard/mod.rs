@@ -11,6 +11,7 @@
 //! Propagation only advises. `split` brings every operand into the layout that it has chosen for the op, so results are
 //! right whatever the layouts are.
 
+mod flat;
 mod flatten;
 pub(crate) mod mesh;
 mod propagate;

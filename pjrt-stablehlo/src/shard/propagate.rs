@@ -1,6 +1,6 @@
 //! Spreads layouts from the annotated values to the others, as Shardy does, so that results are laid out alike.
 
-use super::flatten::{Action, Block, Flat, Node};
+use super::flat::{Action, Block, Flat, Node};
 use super::mesh::{Annotation, Axis, Layout, parts};
 use super::rules::{Factor, Role};
 use crate::ir::OpKind;
@@ -23,7 +23,8 @@ impl Slot {
     /// The annotation without the axes that are manual where the value is.
     pub fn stated(annotation: &Annotation, manual: &[Axis]) -> Self {
         let free = |axes: &Vec<Axis>| axes.iter().copied().filter(|axis| axis.is_apart_from_all(manual)).collect();
-        let (is_open, forbidden) = (annotation.is_open.clone(), annotation.replicated.clone());
+        let (is_open, forbidden) =
+            (annotation.is_open.clone(), [&annotation.replicated[..], &annotation.unreduced].concat());
         Self { layout: annotation.layout.iter().map(free).collect(), is_open, forbidden }
     }
 

@@ -2,7 +2,7 @@
 
 use pjrt_core::{Error, Result, Sharding};
 
-use super::flatten::{Action, Block, Flat, Node};
+use super::flat::{Action, Block, Flat, Node};
 use super::mesh::{self, Annotation, Axis, Layout, parts};
 use super::rules::{Factor, Role};
 use super::writer::{Writer, tile};
@@ -16,11 +16,11 @@ pub(super) fn split(flat: &Flat, entry: &Function, grid: Grid) -> Result<(Functi
     let body = splitting.entry()?;
     let shardings = |values: &[ValueId], stated: &[Option<Annotation>]| {
         let of = |(&value, stated): (&ValueId, &Option<Annotation>)| {
-            let order = stated.as_ref().and_then(|stated| stated.mesh.order.as_deref());
+            let stated = stated.clone().unwrap_or_default();
             let of_leaf = move |leaf: &pjrt_core::Shape| {
                 let mut layout = flat.layout(value).clone();
                 layout.resize(leaf.rank(), Vec::new());
-                mesh::sharding(&layout, grid.partitions, order)
+                mesh::sharding(&layout, &stated, grid.partitions)
             };
             flat.types[value.index()].leaves().into_iter().map(of_leaf).collect::<Vec<_>>()
         };
@@ -156,7 +156,11 @@ impl Splitting<'_> {
                 let outer = border.cuts.iter().zip(inner).map(|(cuts, free)| [&cuts[..], free].concat()).collect();
                 let (from, to) = if border.outside == 0 { (outer, inner.clone()) } else { (inner.clone(), outer) };
                 let own = self.fetch(node.ends[0], &from)?;
-                self.add(node.ends[1], to, own);
+                let own = match border.outside {
+                    0 => self.writer.spread_terms(own, &border.unreduced),
+                    _ => self.writer.add_terms(own, &border.unreduced),
+                };
+                self.add(node.ends[1], to, own?);
             }
             Action::Compute(kind) | Action::Once(kind) => return self.compute(node, kind, regions),
         }

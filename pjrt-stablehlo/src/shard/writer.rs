@@ -134,18 +134,29 @@ impl Writer {
         Ok(self.collective("collective_permute", attributes, own, self.shape(own)?))
     }
 
+    /// The sum of the terms that the partitions along `axes` hold.
+    pub fn add_terms(&mut self, own: ValueId, axes: &[Axis]) -> Result<ValueId> {
+        if axes.is_empty() { Ok(own) } else { self.all_reduce(own, BinaryOp::Add, axes) }
+    }
+
+    /// Terms along `axes` whose sum is `own`: the first has all of it.
+    pub fn spread_terms(&mut self, own: ValueId, axes: &[Axis]) -> Result<ValueId> {
+        if axes.is_empty() {
+            return Ok(own);
+        }
+        let shape = self.shape(own)?;
+        let operands = [self.is_first_along(axes)?, own, self.zeros(shape.clone())?];
+        Ok(self.op(OpKind::Select, &operands, shape))
+    }
+
     /// Inside the program, meshes are in order and sums are complete.
     pub fn take_argument(&mut self, own: ValueId, stated: &Annotation) -> Result<ValueId> {
         let own = self.reorder(own, stated, |position, holder| [holder, position])?;
-        if stated.unreduced.is_empty() { Ok(own) } else { self.all_reduce(own, BinaryOp::Add, &stated.unreduced) }
+        self.add_terms(own, &stated.unreduced)
     }
 
-    pub fn give_result(&mut self, mut own: ValueId, stated: &Annotation) -> Result<ValueId> {
-        if !stated.unreduced.is_empty() {
-            let shape = self.shape(own)?;
-            let operands = [self.is_first_along(&stated.unreduced)?, own, self.zeros(shape.clone())?];
-            own = self.op(OpKind::Select, &operands, shape);
-        }
+    pub fn give_result(&mut self, own: ValueId, stated: &Annotation) -> Result<ValueId> {
+        let own = self.spread_terms(own, &stated.unreduced)?;
         self.reorder(own, stated, |position, holder| [position, holder])
     }
 

@@ -54,8 +54,8 @@ fn invalid_programs_are_refused_and_valid_ones_not_called_invalid() {
 }
 
 fn bytecode_of_every_version_reads_as_its_text_twin() {
-    const UNSUPPORTED: [&str; 5] =
-        ["dynamic shapes are", "quantized types are", "futures are", "buffer types are", "a state of type f32 is"];
+    const UNSUPPORTED: [&str; 4] =
+        ["dynamic shapes are", "quantized types are", "buffer types are", "a state of type f32 is"];
     let (mut lowered, mut unsupported) = (0, 0);
     for (name, bytecode) in test_files("tests/vhlo", ".mlir.bc") {
         let text = std::fs::read(crate::test_data().join("tests/vhlo").join(name.trim_end_matches(".bc"))).unwrap();

@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use cuda_checks::stand_in::StandIn;
-use pjrt_core::{Client, ErrorCode, LoadedExecutable, MemoryKind, Result};
+use pjrt_core::{Client, CompileOptions, ErrorCode, LoadedExecutable, MemoryKind, Program, Result};
 
 use crate::graphs::{counting, matrix, upload};
 use crate::kit::{apply, eventually, inline, open};
 use crate::{Outcome, Test, on_stand_in};
 
 pub fn tests() -> Vec<Test> {
-    on_stand_in![any_one_call_may_fail, a_launch_that_fails_half_way_outwaits_its_kernels]
+    on_stand_in![
+        any_one_call_may_fail,
+        a_launch_that_fails_half_way_outwaits_its_kernels,
+        a_collective_between_gpus_is_refused_by_name
+    ]
 }
 
 /// Uses each kind of copy, a constant, kernels, products and a graph. Gives the executable, so that the caller
@@ -78,5 +82,16 @@ fn a_launch_that_fails_half_way_outwaits_its_kernels(stand_in: StandIn) -> Outco
     assert!(error.message().contains("CUBLAS_STATUS_INTERNAL_ERROR"), "{error}");
     eventually("the result and the arena are freed", || stand_in.count("cuMemFree_v2") == 2);
     assert_eq!(stand_in.count("products run"), 2);
+    Ok(())
+}
+
+fn a_collective_between_gpus_is_refused_by_name(_: StandIn) -> Outcome {
+    let text = r#"func.func @main(%x: tensor<2xf32>) -> tensor<4xf32> {
+        %y = "stablehlo.all_gather"(%x) {all_gather_dim = 0, replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}
+          : (tensor<2xf32>) -> tensor<4xf32>
+        return %y : tensor<4xf32>
+    }"#;
+    let error = open(inline())?.compile(Program::mlir(text), &CompileOptions::replicated(2)).unwrap_err();
+    assert!(error.code() == ErrorCode::Unimplemented && error.message().contains("stablehlo.all_gather"), "{error}");
     Ok(())
 }

@@ -107,7 +107,7 @@ impl Decoder<'_, '_> {
             Vhlo(25) | Builtin(18) => self.element(bytes).map(|element| self.program.types.unranked(&element))?,
             Vhlo(23) | Builtin(15) => self.value_types(bytes).and_then(|parts| self.program.types.tuple(&parts))?,
             Vhlo(22) => self.program.types.token(),
-            Vhlo(42) => self.program.types.future(),
+            Vhlo(42) => self.value_types(bytes).map(|parts| self.program.types.future(&parts))?,
             Vhlo(41) | Builtin(10 | 11 | 16 | 17) => self.program.types.buffer(),
             Vhlo(8) | Builtin(2) => {
                 let signature = Signature { parameters: self.value_types(bytes)?, results: self.value_types(bytes)? };

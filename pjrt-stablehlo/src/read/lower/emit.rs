@@ -29,13 +29,19 @@ impl Lowering<'_> {
 
     /// A reduction whose region adds.
     pub(super) fn emit_sum(&mut self, for_op: &Draft, kind: OpKind, operands: Vec<ValueId>, sum: Shape) -> ValueId {
-        let [a, b, total] = [(); 3].map(|()| self.function.add_value(Type::Tensor(Shape::scalar(sum.element()))));
-        let (add, location) = (OpKind::Binary(BinaryOp::Add), for_op.location.clone());
-        let add = Op { kind: add, operands: vec![a, b], results: vec![total], regions: Vec::new(), location };
+        let body = self.addition(for_op, sum.element());
         let sum = self.emit(for_op, kind, operands, sum);
         let reduction = self.ops.last_mut().expect("an op was just emitted");
-        reduction.regions.push(Region { parameters: vec![a, b], ops: vec![add], results: vec![total] });
+        reduction.regions.push(body);
         sum
+    }
+
+    /// The body of a sum.
+    pub(super) fn addition(&mut self, for_op: &Draft, element: ElementType) -> Region {
+        let [a, b, total] = [(); 3].map(|()| self.function.add_value(Type::Tensor(Shape::scalar(element))));
+        let (kind, location) = (OpKind::Binary(BinaryOp::Add), for_op.location.clone());
+        let add = Op { kind, operands: vec![a, b], results: vec![total], regions: Vec::new(), location };
+        Region { parameters: vec![a, b], ops: vec![add], results: vec![total] }
     }
 
     pub(super) fn emit_binary(&mut self, for_op: &Draft, binary: BinaryOp, operands: [ValueId; 2]) -> Result<ValueId> {

@@ -164,7 +164,7 @@ impl Lowering<'_> {
         Ok(Some(OpKind::Check(check)))
     }
 
-    fn other(&self, op: &mut Draft) -> Result<OpKind> {
+    pub(super) fn other(&self, op: &mut Draft) -> Result<OpKind> {
         let is_word = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.$-".contains(&byte));
         let has_dialect = !op.dialect.is_empty() && !op.dialect.contains('.');
         ensure!(has_dialect && is_word(op.dialect) && is_word(op.name), "this is not the name of an op");

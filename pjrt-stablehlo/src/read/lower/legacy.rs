@@ -13,6 +13,7 @@ impl Lowering<'_> {
             "dot" => self.dot(op).map(Some),
             "broadcast" => self.broadcast(op).map(Some),
             "torch_index_select" => self.index_select(op).map(Some),
+            "cross-replica-sum" => self.cross_replica_sum(op).map(Some),
             "einsum" => self.einsum(op, 2),
             "unary_einsum" => self.einsum(op, 1),
             _ => Ok(None),
@@ -32,6 +33,13 @@ impl Lowering<'_> {
             rhs_contracting: vec![0],
             precision: dimensions::precision(Fields(&op.attributes))?,
         })))
+    }
+
+    fn cross_replica_sum(&mut self, op: &mut Draft) -> Result<OpKind> {
+        let body = self.addition(op, self.operand(op, 0)?.element());
+        op.regions.push(body);
+        op.name = "all_reduce";
+        self.other(op)
     }
 
     fn broadcast(&self, op: &Draft) -> Result<OpKind> {

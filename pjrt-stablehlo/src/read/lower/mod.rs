@@ -142,7 +142,7 @@ impl Lowering<'_> {
         let (dialect, name, location) = (op.dialect, op.name, op.location.clone());
         let fault = |error: pjrt_core::Error| Fault::new(error.context(format_args!("{dialect}.{name}")), &location);
         self.renumber(&mut op.operands).map_err(fault)?;
-        if self.is_inlined(&op) {
+        if self.is_inlined(&op) || is_async_start(&op).map_err(fault)? {
             let body = op.regions.remove(0);
             self.alias(body.parameters, &op.operands).map_err(fault)?;
             let results = self.block(body.ops, &location)?;
@@ -167,6 +167,7 @@ impl Lowering<'_> {
     fn is_identity(&self, op: &syntax::Op) -> bool {
         match (op.dialect, op.name) {
             ("builtin", "unrealized_conversion_cast") | ("tensor", "cast") => true,
+            ("stablehlo", "async_done") => true,
             ("sdy", "sharding_constraint" | "reshard") => {
                 let is_scalar =
                     |&value: &ValueId| self.function.type_of(value).shape().is_some_and(|shape| shape.rank() == 0);
@@ -249,4 +250,20 @@ impl Lowering<'_> {
     fn result(&self, op: &Draft) -> Result<&Shape> {
         self.shape("result", &op.results, 0)
     }
+}
+
+fn is_async_start(op: &syntax::Op) -> Result<bool> {
+    const ASYNCHRONOUS: &str = "all_gather all_reduce all_to_all collective_broadcast collective_permute \
+                                collective_reduce reduce_scatter slice dynamic_slice dynamic_update_slice";
+    if (op.dialect, op.name) != ("stablehlo", "async_start") {
+        return Ok(false);
+    }
+    let [body] = &op.regions[..] else { return Err(invalid!("expected 1 region, but got {}", op.regions.len())) };
+    let may_run_apart =
+        |op: &syntax::Op| op.dialect == "stablehlo" && ASYNCHRONOUS.split(' ').any(|name| name == op.name);
+    ensure!(
+        matches!(&body.ops[..], [op, _] if may_run_apart(op)),
+        "its region must be one collective or slice, and a return"
+    );
+    Ok(true)
 }

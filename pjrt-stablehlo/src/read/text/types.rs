@@ -47,11 +47,14 @@ impl Parser<'_> {
         if name == "!stablehlo.token" {
             return Ok(self.program.types.token());
         }
+        if name == "!stablehlo.future" {
+            let parts = self.nested(|parser| parser.list("<", ">", Self::value_type))?;
+            return Ok(self.program.types.future(&parts));
+        }
         if self.at.peek() == b'<' {
             self.at.skip_group()?;
         }
         Ok(match name {
-            "!stablehlo.future" => self.program.types.future(),
             "!quant.uniform" => self.program.types.unsupported("quantized types", Element::Quantized.to_string()),
             _ => self.program.types.unsupported("types of other dialects", name.to_owned()),
         })
