@@ -211,6 +211,7 @@ impl Mul for Precise<'_> {
 impl Div for Precise<'_> {
     type Output = Self;
 
+    #[expect(clippy::suspicious_arithmetic_impl, reason = "errors add")]
     fn div(self, divisor: Self) -> Self {
         let quotient = self.value / divisor.value;
         self.like(quotient).lacking(|| {
