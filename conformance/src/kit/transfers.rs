@@ -135,9 +135,12 @@ impl Parked {
     }
 }
 
-/// Each transfer so far: its channel, and the integers that it carried.
+/// A channel, and the integers that it carried.
+type Entry = (u64, Vec<i32>);
+
+/// Each transfer so far.
 #[derive(Clone, Default)]
-pub struct Log(Arc<Mutex<Vec<(u64, Vec<i32>)>>>);
+pub struct Log(Arc<Mutex<Vec<Entry>>>);
 
 impl Log {
     /// Also serves sends on `channel`.
@@ -164,7 +167,7 @@ impl Log {
         })
     }
 
-    pub fn entries(&self) -> Vec<(u64, Vec<i32>)> {
+    pub fn entries(&self) -> Vec<Entry> {
         lock(&self.0).clone()
     }
 }

@@ -110,7 +110,9 @@ impl Callbacks {
 
 /// The launches with channels that can be poisoned by id. The plugin cannot wake a callback that is waiting.
 #[derive(Default)]
-pub struct Named(Mutex<Vec<(u64, Vec<Device>, Weak<HostLink>)>>);
+pub struct Named(Mutex<Vec<NamedLaunch>>);
+
+type NamedLaunch = (u64, Vec<Device>, Weak<HostLink>);
 
 impl Named {
     pub fn add(&self, launch_id: u64, devices: Vec<Device>, callbacks: &Callbacks) {

@@ -16,7 +16,7 @@ use crate::{Element, ElementType, Error, Result, Shape};
 /// let array = HostArray::new([1f32, 2., 3., 4.], [2, 2])?;
 /// assert_eq!(array.shape().to_string(), "2x2xf32");
 /// assert_eq!(array.as_slice::<f32>()?[3], 4.);
-/// # pjrt_core::Result::Ok(())
+/// # Ok::<(), pjrt_core::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct HostArray {
