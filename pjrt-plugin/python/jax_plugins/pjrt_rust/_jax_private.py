@@ -83,15 +83,19 @@ def _wait_for_callbacks(platforms: list[str]) -> None:
     JAX relies on that. `effects_barrier` waits only for a device's last launch, which here may overtake an earlier one,
     and the token of a failed launch would fail every later ordered callback.
     """
+    from jax._src.dispatch import runtime_tokens
     from jax._src.interpreters.pxla import ExecuteReplicated
 
     keep_tokens = ExecuteReplicated._handle_token_bufs
 
     @functools.wraps(keep_tokens)
     def once_done(self: Any, token_bufs: Any, sharded_token: Any) -> None:
-        if self.has_host_callbacks and self.backend.platform in platforms:
-            sharded_token.block_until_ready()
-        keep_tokens(self, token_bufs, sharded_token)
+        if not self.has_host_callbacks or self.backend.platform not in platforms:
+            return keep_tokens(self, token_bufs, sharded_token)
+        # Once the launch has ended its tokens order nothing, and JAX makes a new one sooner than it passes one on.
+        for effect in self.ordered_effects:
+            runtime_tokens.current_tokens.pop(effect, None)
+        sharded_token.block_until_ready()
 
     ExecuteReplicated._handle_token_bufs = once_done  # type: ignore[method-assign]
 
