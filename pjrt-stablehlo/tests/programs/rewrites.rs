@@ -4,7 +4,11 @@ use pjrt_stablehlo::{evaluate, read};
 
 use crate::printed;
 
-crate::trials!(rewritten_ops_give_the_right_values, random_numbers_follow_their_distribution);
+crate::trials!(
+    rewritten_ops_give_the_right_values,
+    random_numbers_follow_their_distribution,
+    an_accuracy_from_bytecode_reads_back
+);
 
 fn rewritten_ops_give_the_right_values() {
     let program = include_str!("rewrites.mlir");
@@ -13,6 +17,11 @@ fn rewritten_ops_give_the_right_values() {
     for function in &module.functions {
         evaluate(&module, &function.name, &[]).unwrap();
     }
+}
+
+fn an_accuracy_from_bytecode_reads_back() {
+    let call = "stablehlo.custom_call @f() {accuracy = #stablehlo.result_accuracy} : () -> ()";
+    assert!(printed(crate::with_ops("", call)).unwrap().contains("accuracy = #stablehlo.result_accuracy"));
 }
 
 fn random_numbers_follow_their_distribution() {
