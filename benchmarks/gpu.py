@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from compare import Workloads, compare, prepare, seconds_per_call
+from jax.sharding import SingleDeviceSharding
 from workloads import normal, transformer, transformer_weights
 
 PLATFORM = "rust_cuda"
@@ -34,9 +35,12 @@ def bandwidths(platform: str, array: np.ndarray) -> dict[str, float]:
     """In GB/s. Work on the device counts the bytes that it reads and those that it writes."""
     device = jax.devices(platform)[0]
     resident = jax.device_put(array, device)
+    own, pinned = (SingleDeviceSharding(device, memory_kind=kind) for kind in ("device", "pinned_host"))
+    staged = jax.device_put(array, pinned)
     scale, _ = prepare(lambda x: x * 2, (array,), platform)
     calls = {
         "upload": (1, lambda: jax.device_put(array, device).block_until_ready()),
+        "pinned upload": (1, lambda: jax.device_put(staged, own).block_until_ready()),
         # JAX keeps an array's host copy, so each download needs a new array.
         "download": (1, lambda: np.asarray(scale())),
         "device copy": (2, lambda: jax.device_put(resident, device, may_alias=False).block_until_ready()),
