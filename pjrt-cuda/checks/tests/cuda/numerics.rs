@@ -7,8 +7,9 @@ use crate::kit::{assert_holds, open};
 use crate::{Body, Outcome, Test};
 
 pub fn tests() -> Vec<Test> {
-    let tests: [(&str, fn() -> Outcome); 3] = [
-        ("relu_keeps_nan", relu_keeps_nan),
+    let tests = [
+        ("relu_keeps_nan", relu_keeps_nan as fn() -> Outcome),
+        ("short_sums_are_in_order", short_sums_are_in_order),
         ("scattered_sums_keep_subnormals", scattered_sums_keep_subnormals),
         ("scattered_sums_can_be_in_order", scattered_sums_can_be_in_order),
     ];
@@ -51,6 +52,21 @@ fn relu_keeps_nan() -> Outcome {
     Ok(())
 }
 
+/// Only the ones that come before the large number count.
+fn short_sums_are_in_order() -> Outcome {
+    let (client, large) = (open(ClientOptions::new())?, 2f32.powi(25));
+    let program = client.compile_mlir(
+        "func.func @main(%x: tensor<16xf32>) -> tensor<f32> {
+           %zero = stablehlo.constant dense<0.0> : tensor<f32>
+           %0 = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [0] : (tensor<16xf32>, tensor<f32>) -> tensor<f32>
+           return %0 : tensor<f32>
+         }",
+    )?;
+    let terms: Vec<f32> = (0..16).map(|at| if at == 4 { large } else { 1.0 }).collect();
+    assert_holds(&*program.run(&[&*client.upload(&terms, [16])?])?[0], &[large + 4.0]);
+    Ok(())
+}
+
 /// Adds update `i` to element `i % 4` of `target`.
 fn scattered_sums(options: ClientOptions, target: [f32; 4], updates: &[f32], expected: [f32; 4]) -> Outcome {
     let (client, count) = (open(options)?, updates.len());
@@ -78,7 +94,7 @@ fn scattered_sums_keep_subnormals() -> Outcome {
     scattered_sums(ClientOptions::new(), target, &updates, [100.0 * least, least, normal / 2.0, 100.0])
 }
 
-/// Only the ones that come before the large number count.
+/// As above, the ones after the large number are lost.
 fn scattered_sums_can_be_in_order() -> Outcome {
     let (large, mut updates) = (2f32.powi(25), vec![1.0; 400]);
     updates[32..36].fill(large);

@@ -11,6 +11,8 @@ use crate::render::{FULL_OCCUPANCY, MOST_THREADS, THREADS};
 pub(in crate::render) const WARP: usize = 32;
 /// With fewer points than this for each thread, combining their parts costs more than the threads gain.
 const POINTS_PER_LANE: usize = 4;
+/// One thread takes a row this short, such as a pooling window, and so rounds as the program's own order does.
+const LONGEST_ROW_IN_ORDER: usize = 16;
 /// Cutting rows into pieces takes another launch, which costs about as much as this many trips of a thread.
 const LEAST_TRIPS_TO_CUT: usize = 32;
 const LEAST_PIECES: usize = 4;
@@ -101,6 +103,9 @@ impl Mapping {
     }
 
     fn useful_lanes(&self) -> usize {
+        if self.row_length.saturating_mul(self.width) <= LONGEST_ROW_IN_ORDER {
+            return 1;
+        }
         self.row_length.div_ceil(POINTS_PER_LANE.div_ceil(self.width)).min(MOST_THREADS).next_power_of_two()
     }
 

@@ -68,7 +68,8 @@ impl Writer<'_> {
             emit!(self.body, "const {index} k = ({start}) + trip * {lanes};\nif (k >= {length}) continue;");
         } else {
             // Loads in flight hide latency, but every copy of the body costs compile time.
-            emit!(self.body, "#pragma unroll {}", if self.mapping.width == 1 && trips >= 16 { 4 } else { 1 });
+            let is_unrolled = self.mapping.width == 1 && (trips >= 16 || lanes == 1);
+            emit!(self.body, "#pragma unroll {}", if is_unrolled { 4 } else { 1 });
             emit!(self.body, "for ({index} k = {start}; k < {length}; k += {}) {{", lanes * pieces);
         }
         let mapping = self.mapping;
