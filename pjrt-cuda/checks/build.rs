@@ -15,7 +15,11 @@ const EDITS: &[(&str, &str, &str)] = &[
     (
         "lane.rs",
         "promise.resolve(mark.wait()",
-        r#"promise.resolve((if crate::is_planted("early_free") { Ok(()) } else { mark.wait() })"#,
+        // An upload that ended early too would race with the launch for which fault shows first.
+        r#"promise.resolve((match std::thread::current().name() {
+            Some("cuda-compute") if crate::is_planted("early_free") => Ok(()),
+            _ => mark.wait(),
+        })"#,
     ),
     (
         "staging.rs",

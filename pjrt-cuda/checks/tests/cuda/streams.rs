@@ -46,9 +46,11 @@ fn dependent_work_is_enqueued_before_any_of_it_runs(stand_in: StandIn) -> Outcom
 fn memory_is_freed_only_after_its_last_use(stand_in: StandIn) -> Outcome {
     let client = open(inline().with("pool_limit", 0))?;
     let program = client.compile_mlir(adding(1))?;
+    let argument = client.upload(&ramp(0), [LENGTH])?;
+    argument.ready_event().wait()?;
     let held = stand_in.hold();
-    let result = apply(&*program, &*client.upload(&ramp(0), [LENGTH])?)?;
-    drop(program);
+    let result = apply(&*program, &*argument)?;
+    drop((program, argument));
     // A free that comes too soon needs a moment to reach the driver.
     thread::sleep(Duration::from_millis(300));
     assert_eq!(["cuMemFree_v2", "cuModuleUnload"].map(|function| stand_in.count(function)), [0, 0]);
