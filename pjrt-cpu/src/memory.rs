@@ -1,10 +1,10 @@
 //! Where a plan's buffers lie during one launch.
 
 use pjrt_compiler::plan::{BufferId, Place, Plan};
-use pjrt_core::backend::{KernelRecorder, Launch};
+use pjrt_core::backend::Launch;
 
 use crate::code::{Code, Entry};
-use crate::labels::Labels;
+use crate::labels::Timer;
 use crate::pool::Pool;
 
 /// The start of a buffer, relative to one of a launch's base addresses.
@@ -36,7 +36,7 @@ pub struct Context<'a> {
     pub pool: &'a Pool,
     pub launch: &'a Launch,
     /// Present if somebody wants the time of each step.
-    pub recorder: Option<(&'a KernelRecorder, &'a Labels)>,
+    pub timer: Option<Timer<'a>>,
 }
 
 // SAFETY: the addresses are only passed on, and the tasks of a step write to different elements.

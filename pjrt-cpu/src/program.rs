@@ -9,7 +9,7 @@ use pjrt_core::{Error, Result};
 use smallvec::SmallVec;
 
 use crate::code::{Code, CodeBuilder};
-use crate::labels::Labels;
+use crate::labels::{Label, Timer};
 use crate::memory::Context;
 use crate::native::Generator;
 use crate::pool::Pool;
@@ -22,7 +22,7 @@ pub struct CpuProgram {
     steps: Vec<Step>,
     constants: Vec<Constant>,
     code: Code,
-    labels: Labels,
+    labels: Vec<Label>,
     pool: Arc<Pool>,
 }
 
@@ -56,7 +56,8 @@ impl CpuProgram {
             settings,
             code: CodeBuilder::default(),
             generator: Generator::new(settings.isa),
-            labels: Labels::default(),
+            labels: Vec::new(),
+            path: Vec::new(),
         };
         let steps = compiler.steps(&plan.steps, 1.0)?;
         let (code, labels, mut info) = (compiler.code.finish()?, compiler.labels, plan.info());
@@ -84,8 +85,8 @@ unsafe impl HostProgram for CpuProgram {
         let mut bases = SmallVec::<[*mut u8; 16]>::from_slice(&[launch.arena.as_ptr(), ids.as_ptr().cast_mut().cast()]);
         bases.extend(launch.arguments.iter().chain(&launch.results).map(|address| address.as_ptr()));
         bases.extend(self.constants.iter().map(|constant| constant.address().cast_mut()));
-        let recorder = launch.recorder.as_ref().map(|recorder| (recorder, &self.labels));
-        let context = Context { bases: &bases, code: &self.code, pool: &self.pool, launch, recorder };
+        let timer = launch.recorder.as_ref().map(|recorder| Timer { recorder, plan: &self.plan, labels: &self.labels });
+        let context = Context { bases: &bases, code: &self.code, pool: &self.pool, launch, timer };
         // SAFETY: the caller passes the memory that the plan asks for.
         let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { step::run(&self.steps, &context) }));
         outcome.map_err(|payload| *payload.downcast::<Error>().unwrap_or_else(|panic| resume_unwind(panic)))?

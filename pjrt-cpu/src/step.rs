@@ -1,11 +1,13 @@
 //! The steps of a plan, ready to run.
 
+use std::ops::Range;
+
 use pjrt_compiler::plan::{self, Action, BufferId, Plan};
 use pjrt_core::Result;
 
 use crate::code::{CodeBuilder, Entry};
 use crate::effect::{self, Effect};
-use crate::labels::Labels;
+use crate::labels::Label;
 use crate::memory::{Context, Location};
 use crate::native::{self, Generator};
 use crate::pool::task_count;
@@ -36,7 +38,9 @@ pub struct Compiler<'a> {
     pub settings: &'a Settings,
     pub code: CodeBuilder,
     pub generator: Generator,
-    pub labels: Labels,
+    pub labels: Vec<Label>,
+    /// Where the steps being compiled are; see [`Label::path`].
+    pub path: Vec<(usize, usize)>,
 }
 
 impl Compiler<'_> {
@@ -49,28 +53,40 @@ impl Compiler<'_> {
     }
 
     /// Compiles steps that are expected to run `runs` times in a launch.
-    pub fn steps(&mut self, mut steps: &[plan::Step], runs: f64) -> Result<Vec<Step>> {
-        let mut compiled = Vec::new();
-        while let Some(first) = steps.first() {
+    pub fn steps(&mut self, steps: &[plan::Step], runs: f64) -> Result<Vec<Step>> {
+        let (mut compiled, mut at) = (Vec::new(), 0);
+        while let rest @ [first, ..] = &steps[at..] {
             let is_hot = self.settings.jit && runs * first.action.expected_trips() >= HOT_RUNS;
-            let tiny = if is_hot { native::tiny_prefix(if runs < HOT_RUNS { &steps[..1] } else { steps }) } else { 0 };
-            let (sources, rest) = steps.split_at(tiny.max(1));
+            let tiny = if is_hot { native::tiny_prefix(if runs < HOT_RUNS { &rest[..1] } else { rest }) } else { 0 };
             compiled.push(if tiny > 0 {
-                let entry = self.generator.steps(self.plan, sources, &mut self.code)?;
-                self.leaf(sources, Box::new(Native(entry)))
+                let entry = self.generator.steps(self.plan, &rest[..tiny], &mut self.code)?;
+                Step::Leaf { leaf: Box::new(Native(entry)), label: self.label(at..at + tiny) }
             } else {
-                self.step(first, runs * first.action.expected_trips())?
+                self.step(first, at, runs * first.action.expected_trips())?
             });
-            steps = rest;
+            at += tiny.max(1);
         }
         Ok(compiled)
     }
 
-    fn leaf(&mut self, sources: &[plan::Step], leaf: Box<dyn Leaf>) -> Step {
-        Step::Leaf { leaf, label: self.labels.add(self.plan, sources) }
+    fn label(&mut self, steps: Range<usize>) -> usize {
+        self.labels.push(Label { path: self.path.clone(), steps });
+        self.labels.len() - 1
     }
 
-    fn step(&mut self, step: &plan::Step, inner_runs: f64) -> Result<Step> {
+    /// Compiles the blocks inside the step at `at`.
+    fn blocks(&mut self, action: &Action, at: usize, runs: f64) -> Result<Vec<Vec<Step>>> {
+        let compile = |(number, block)| {
+            self.path.push((at, number));
+            let compiled = self.steps(block, runs);
+            self.path.pop();
+            compiled
+        };
+        action.blocks().into_iter().enumerate().map(compile).collect()
+    }
+
+    fn step(&mut self, step: &plan::Step, at: usize, inner_runs: f64) -> Result<Step> {
+        let mut blocks = self.blocks(&step.action, at, inner_runs)?;
         let leaf: Box<dyn Leaf> = match &step.action {
             Action::Kernel(kernel) => match nest::compile(kernel, self)? {
                 Some(nest) => Box::new(nest),
@@ -85,22 +101,24 @@ impl Compiler<'_> {
                 Box::new(Copy { from: self.location(from), to: self.location(to), bytes, tasks })
             }
             Action::Effect(source) => {
-                let label = self.labels.add(self.plan, std::slice::from_ref(step));
-                return Ok(Step::Effect { effect: Box::new(effect::compile(source, self)), label });
+                return Ok(Step::Effect {
+                    effect: Box::new(effect::compile(source, self)),
+                    label: self.label(at..at + 1),
+                });
             }
-            Action::Repeat { count, body } => {
-                return Ok(Step::Repeat { count: *count, body: self.steps(body, inner_runs)? });
+            &Action::Repeat { count, .. } => return Ok(Step::Repeat { count, body: blocks.remove(0) }),
+            &Action::While { flag, .. } => {
+                return Ok(Step::While {
+                    condition: blocks.remove(0),
+                    flag: self.location(flag),
+                    body: blocks.remove(0),
+                });
             }
-            Action::While { condition, flag, body } => {
-                let (condition, body) = (self.steps(condition, inner_runs)?, self.steps(body, inner_runs)?);
-                return Ok(Step::While { condition, flag: self.location(*flag), body });
-            }
-            Action::Case { selector, branches } => {
-                let branches = branches.iter().map(|branch| self.steps(branch, inner_runs)).collect::<Result<_>>()?;
-                return Ok(Step::Case { selector: self.location(*selector), branches });
+            &Action::Case { selector, .. } => {
+                return Ok(Step::Case { selector: self.location(selector), branches: blocks });
             }
         };
-        Ok(self.leaf(std::slice::from_ref(step), leaf))
+        Ok(Step::Leaf { leaf, label: self.label(at..at + 1) })
     }
 }
 
@@ -111,13 +129,13 @@ pub unsafe fn run(steps: &[Step], context: &Context) -> Result<()> {
         // SAFETY: the caller makes the same promise, and the plan writes a flag or selector before it is read.
         unsafe {
             match step {
-                Step::Leaf { leaf, label } => match context.recorder {
+                Step::Leaf { leaf, label } => match context.timer {
                     None => leaf.run(context),
-                    Some((recorder, labels)) => labels.time(recorder, *label, || leaf.run(context)),
+                    Some(timer) => timer.time(*label, || leaf.run(context)),
                 },
-                Step::Effect { effect, label } => match context.recorder {
+                Step::Effect { effect, label } => match context.timer {
                     None => effect.run(context)?,
-                    Some((recorder, labels)) => labels.time(recorder, *label, || effect.run(context))?,
+                    Some(timer) => timer.time(*label, || effect.run(context))?,
                 },
                 Step::Repeat { count, body } => (0..*count).try_for_each(|_| run(body, context))?,
                 Step::While { condition, flag, body } => loop {

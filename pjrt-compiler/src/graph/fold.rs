@@ -3,6 +3,9 @@
 use super::{Kind, Value};
 use crate::plan::{Op, Scalar};
 
+/// An op of this cost is worth applying before a gather that repeats elements, and storing.
+const COSTLY: u32 = 8;
+
 /// A simpler value with the same bits as `op(operands)`, if one is known.
 pub fn simplify<'g>(op: Op, scalar: Scalar, operands: &[Value<'g>]) -> Option<Value<'g>> {
     let first = operands[0];
@@ -33,6 +36,9 @@ pub fn simplify<'g>(op: Op, scalar: Scalar, operands: &[Value<'g>]) -> Option<Va
             }
             _ => None,
         },
+        (_, [_]) if op.cost() >= COSTLY && first.repeats_its_source() => {
+            Some(first.viewing(first.operand(0).unary(op)))
+        }
         (_, &[a, b]) => match (a.as_splat(), b.as_splat()) {
             (Some(x), Some(y)) => binary(op, a.scalar(), x, y).map(splat),
             (Some(x), None) => (op.identity(scalar) == Some(x)).then_some(b),

@@ -50,6 +50,18 @@ impl<'g> Value<'g> {
         self.graph.add(Kind::View(map), &operands, self.scalar(), dims)
     }
 
+    /// Whether this is a gather that reads the elements of its source several times each, on average.
+    pub(super) fn repeats_its_source(self) -> bool {
+        matches!(self.kind(), Kind::View(map) if !map.is_static()) && self.operand(0).size() <= self.size() / 4
+    }
+
+    /// This view, of another source like its own.
+    pub(super) fn viewing(self, source: Self) -> Self {
+        let mut operands: Vec<Self> = self.node().operands.iter().map(|&id| self.graph.value(id)).collect();
+        operands[0] = source;
+        self.graph.add(self.kind(), &operands, self.scalar(), &self.dims())
+    }
+
     /// This array with `piece` written through `map`, offset by the scalars `starts`.
     pub fn update(self, piece: Self, map: IndexMap, starts: &[(usize, Self)]) -> Self {
         let (dims, piece_dims) = (self.dims(), piece.dims());

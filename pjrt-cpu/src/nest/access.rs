@@ -18,6 +18,8 @@ const REACH: u64 = 1 << 28;
 /// A loop that jumps by this many bytes defeats the processor's prefetching, so it asks for some turns ahead.
 const JUMP: u64 = 256;
 const TURNS_AHEAD: i64 = 8;
+/// The bytes of a row that can wait in the second-level cache for its turn.
+const LONGEST_ROW: i64 = 64 << 10;
 
 #[derive(Clone, PartialEq)]
 enum Origin {
@@ -156,11 +158,35 @@ impl Builder<'_> {
         let is_far = (JUMP..LONGEST_STEP).contains(&step.unsigned_abs())
             && elements(self.kernel, expr.axes) * size as f64 > CACHED_BYTES;
         if is_far && spacings[0].step == size as i32 && spacings[0].lanes > 1 {
-            for spacing in spacings.iter().step_by(64 / (LANES * size)) {
-                self.function.push(Instruction::Prefetch(spacing.first.plus((TURNS_AHEAD * step) as i32)));
-            }
+            self.prefetch(&spacings, TURNS_AHEAD * step);
         }
         spacings.into_iter().map(|spacing| self.function.load(expr.scalar, spacing)).collect()
+    }
+
+    /// Asks for the memory that lies `bytes` after some dense vectors.
+    fn prefetch(&mut self, spacings: &[Spacing], bytes: i64) {
+        for spacing in spacings.iter().step_by(64 / (LANES * spacings[0].step as usize)) {
+            self.function.push(Instruction::Prefetch(spacing.first.plus(bytes as i32)));
+        }
+    }
+
+    /// The first and the last pass over a row would only wait for memory, so the slowest asks for the next row.
+    pub fn prefetch_rows(&mut self) {
+        let (kernel, vector) = (self.kernel, self.layout.vector.unwrap_or(0));
+        if self.slowest_pass != Some(self.pass) || kernel.outer == 0 || vector < kernel.outer {
+            return;
+        }
+        let stores = kernel.stores.iter().map(|store| (&store.access, kernel.exprs[store.value.index()].scalar));
+        for (access, scalar) in kernel.loads().chain(stores) {
+            let (index, size) = (&access.index, scalar.bytes());
+            let next = index.strides[self.layout.order[kernel.outer - 1]] * size as i64;
+            let is_streamed = elements(kernel, index.strided_axes()) * size as f64 > 4.0 * CACHED_BYTES;
+            if is_streamed && index.strides[vector] == 1 && index.terms.is_empty() && (1..=LONGEST_ROW).contains(&next)
+            {
+                let spacings = self.spacings(access, scalar, self.depth());
+                self.prefetch(&spacings, next);
+            }
+        }
     }
 
     pub fn store(&mut self, store: &Store) {

@@ -42,6 +42,8 @@ pub struct Builder<'a> {
     /// Per expression that is kept: the pass that computes it, and where its row is in the frame.
     pub kept: Vec<Option<(usize, usize)>>,
     pub pass: usize,
+    /// The pass with the most arithmetic, if there are several.
+    pub slowest_pass: Option<usize>,
 }
 
 #[allow(clippy::vec_box)]
@@ -74,8 +76,10 @@ pub fn build(
         count: 1,
         kept: Vec::new(),
         pass: 0,
+        slowest_pass: None,
     };
     let (passes, last) = rows::passes(kernel);
+    builder.slowest_pass = rows::slowest(kernel, &passes);
     let kept = (0..).map(ExprId).zip(rows::kept(kernel, layout, &passes));
     builder.kept = kept.map(|(id, pass)| Some((pass?, builder.reserve_row(id)))).collect();
     builder.loops(kernel.outer, &mut |builder| {
@@ -203,6 +207,7 @@ impl<'a> Builder<'a> {
         self.loops(self.layout.order.len(), &mut |builder| {
             builder.compute(pass.roots(builder.kernel))?;
             builder.store_all(pass);
+            builder.prefetch_rows();
             builder.accumulate(&totals);
             Ok(())
         })?;

@@ -15,7 +15,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use layout::Layout;
-use pjrt_compiler::plan::Kernel;
+use pjrt_compiler::plan::{ExprKind, Kernel};
 use pjrt_core::Result;
 use routine::Routine;
 
@@ -26,6 +26,8 @@ use crate::step::{Compiler, Leaf};
 
 /// A frame of up to this many cache lines is on the stack.
 const STACK_LINES: usize = 56;
+/// The cycles that it takes to start on tiles.
+const TILE_START: f64 = 300.0;
 
 /// What the caller writes at the start of a frame: the address of the staged copies, then this for each shared loop.
 #[repr(C)]
@@ -58,7 +60,10 @@ pub fn compile(kernel: &Kernel, compiler: &mut Compiler) -> Result<Option<Nest>>
     if !(compiler.settings.jit && compiler.settings.isa.has_avx2()) {
         return Ok(None);
     }
-    let is_good = |layout: &Layout| !layout.transposes || layout.cycles < crate::kernel::cycles(kernel);
+    // Tiles transpose in blocks, and copy narrow elements many at a time.
+    let only_copies = kernel.exprs.iter().all(|expr| matches!(expr.kind, ExprKind::Load(_) | ExprKind::Constant(_)));
+    let may_lose = |layout: &Layout| layout.transposes || only_copies && layout.cycles > TILE_START;
+    let is_good = |layout: &Layout| !may_lose(layout) || layout.cycles < crate::kernel::cycles(kernel) + TILE_START;
     let Some(layout) = Layout::choose(kernel, compiler.settings.threads).filter(is_good) else { return Ok(None) };
     let staged = staging::stage(kernel, &layout);
     let mut nest = generate(&staged.kernel, &layout, compiler)?;

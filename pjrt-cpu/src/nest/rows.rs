@@ -39,6 +39,25 @@ pub fn passes(kernel: &Kernel) -> (Vec<Pass>, Pass) {
     (passes, Pass { stores: outer, ..Pass::default() })
 }
 
+/// The pass that is the first to need the most arithmetic, if there are several.
+pub fn slowest(kernel: &Kernel, passes: &[Pass]) -> Option<usize> {
+    let mut is_done = vec![false; kernel.exprs.len()];
+    let cost = |pass: &Pass| {
+        let mut sum = 0;
+        for id in schedule::missing(kernel, pass.roots(kernel), |id| is_done[id.index()]) {
+            let expr = &kernel.exprs[id.index()];
+            is_done[id.index()] = true;
+            sum += if let (ExprKind::Apply(op, _), true) = (&expr.kind, expr.axes.intersects(kernel.inner_axes())) {
+                op.cost()
+            } else {
+                0
+            };
+        }
+        sum
+    };
+    passes.iter().filter(|_| passes.len() > 1).map(cost).enumerate().max_by_key(|pass| pass.1).map(|pass| pass.0)
+}
+
 /// Per expression that is kept, the pass that computes it.
 pub fn kept(kernel: &Kernel, layout: &Layout, passes: &[Pass]) -> Vec<Option<usize>> {
     let mut kept = vec![None; kernel.exprs.len()];

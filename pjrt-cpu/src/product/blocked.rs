@@ -8,6 +8,8 @@ use pjrt_simd::matrix::{MAX_ROWS, Multiply, Pack};
 use smallvec::SmallVec;
 
 use super::axes::{LHS, OUT, RHS};
+use super::segments::Segment;
+use super::upcoming::{Lines, Upcoming};
 use super::{Block, Element, Method, Multiplication};
 use crate::scratch::Scratch;
 
@@ -16,24 +18,19 @@ const ROW_BLOCK: usize = 8 * MAX_ROWS;
 /// With fewer columns than this, even a scattered `lhs` is not read often enough to be worth copying.
 const COPIED_LHS_COLUMNS: usize = 48;
 
-/// A call on fewer panels is over too soon to prefetch the next rows of `lhs`.
-const PREFETCHING_PANELS: usize = 4;
-
-/// Panels that one call of the micro-kernel takes.
-struct Segment {
-    /// Within the block.
-    columns: Range<usize>,
-    panels: usize,
-    vectors: usize,
-    /// Whether the result's columns are not whole vectors in memory, so that they go through a buffer.
-    is_staged: bool,
-}
-
-/// A block of `rhs`, as the micro-kernel reads it.
-struct Panels<E> {
-    first: *const E,
-    step: isize,
-    panel_step: isize,
+/// Some columns of a block, with the working memory for them.
+struct Sweep<'a, E> {
+    product: &'a Multiplication<E>,
+    block: &'a Block<E>,
+    /// The offsets of the columns in the result and in `rhs`.
+    columns: [&'a [isize]; 2],
+    segments: SmallVec<[Segment; 4]>,
+    /// Room for the offsets of a range of `k` in `lhs` and in another array, and of rows in `lhs` and in the result.
+    k_tables: [*mut isize; 2],
+    m_tables: [*mut isize; 2],
+    stage: *mut E,
+    lhs_copy: Option<*mut E>,
+    rhs_copy: Option<*mut E>,
 }
 
 impl<E: Element> Multiplication<E> {
@@ -50,41 +47,13 @@ impl<E: Element> Multiplication<E> {
         }
     }
 
-    fn segments(&self, out_offsets: &[isize]) -> SmallVec<[Segment; 4]> {
-        let (lanes, width, mut segments) = (self.kernels.lanes, self.width(), SmallVec::<[Segment; 4]>::new());
-        let is_dense = self.n.stride(OUT) == Some(1);
-        for (panel, offsets) in out_offsets.chunks(width).enumerate() {
-            let is_consecutive = is_dense || offsets.windows(2).all(|pair| pair[1] == pair[0] + 1);
-            let (start, is_staged) = (panel * width, !is_consecutive || !offsets.len().is_multiple_of(lanes));
-            match segments.last_mut() {
-                Some(last)
-                    if !is_staged
-                        && !last.is_staged
-                        && offsets.len() == width
-                        && offsets[0] == out_offsets[start - 1] + 1 =>
-                {
-                    (last.columns.end, last.panels) = (start + width, last.panels + 1);
-                }
-                _ => segments.push(Segment {
-                    columns: start..start + offsets.len(),
-                    panels: 1,
-                    vectors: offsets.len().div_ceil(lanes),
-                    is_staged,
-                }),
-            }
-        }
-        segments
-    }
-
     unsafe fn columns(&self, block: &Block<E>, next: Option<&Block<E>>, columns: Range<usize>, is_direct: bool) {
         let (width, depth) = (self.width(), self.depth);
         let copies_lhs = self.k.minor_stride(LHS).abs() > 4 && columns.len() >= COPIED_LHS_COLUMNS && !is_direct;
         let lhs_size = if copies_lhs { ROW_BLOCK * depth } else { 0 };
         let rhs_size = if is_direct { 0 } else { columns.len().next_multiple_of(width) * depth };
-        let (tables, buffers) = (
-            [columns.len(), columns.len(), depth, depth, ROW_BLOCK, ROW_BLOCK],
-            [MAX_ROWS * width, lhs_size, rhs_size],
-        );
+        let tables = [columns.len(), columns.len(), depth, depth, ROW_BLOCK, ROW_BLOCK];
+        let buffers = [MAX_ROWS * width, lhs_size, rhs_size];
         let mut scratch =
             Scratch::new(tables.map(Scratch::room::<isize>).iter().chain(&buffers.map(Scratch::room::<E>)).sum());
         let [n_out, n_rhs, k_lhs, k_other, m_lhs, m_out] = tables.map(|count| scratch.take::<isize>(count));
@@ -93,135 +62,125 @@ impl<E: Element> Multiplication<E> {
         // SAFETY: each table and buffer was sized above for its one use, and the offsets stay within the arrays.
         unsafe {
             let n_out = self.n.offsets(OUT, columns.clone(), n_out);
-            let n_rhs =
-                self.n.offsets(RHS, columns.start..if is_direct { columns.start + 1 } else { columns.end }, n_rhs);
-            let (segments, mut lines) = (self.segments(n_out), Vec::new());
+            let located = columns.start..if is_direct { columns.start + 1 } else { columns.end };
+            let sweep = Sweep {
+                product: self,
+                block,
+                columns: [n_out, self.n.offsets(RHS, located, n_rhs)],
+                segments: self.segments(n_out),
+                k_tables: [k_lhs, k_other],
+                m_tables: [m_lhs, m_out],
+                stage,
+                lhs_copy: copies_lhs.then_some(lhs_copy),
+                rhs_copy: (!is_direct).then_some(rhs_copy),
+            };
             for first in block.k.clone().step_by(depth) {
                 let k = first..(first + depth).min(block.k.end);
-                // A streamed block takes one row from each of several long stretches, which the processor can prefetch.
-                let is_spread = is_direct && self.is_streamed && k.len() == depth;
-                let (start, spacing) = if is_spread {
-                    (block.k.start + (first - block.k.start) / depth, block.k.len() / depth)
-                } else {
-                    (first, 1)
-                };
-                let panels = if is_direct {
-                    let step = self.k.minor_stride(RHS);
-                    Panels {
-                        first: block.rhs.offset(n_rhs[0] + start as isize * step),
-                        step: step * spacing as isize,
-                        panel_step: width as isize,
-                    }
-                } else {
-                    let row_offsets = self.k.offsets(RHS, k.clone(), k_other);
-                    (self.kernels.pack)(&Pack {
-                        out: rhs_copy,
-                        width,
-                        from: block.rhs,
-                        row_offsets,
-                        column_offsets: n_rhs,
-                    });
-                    Panels { first: rhs_copy, step: width as isize, panel_step: (k.len() * width) as isize }
-                };
-                let k_lhs = if is_spread {
-                    (0..depth).for_each(|at| k_lhs.add(at).write(self.k.offset(LHS, start + at * spacing)));
-                    std::slice::from_raw_parts(k_lhs, depth)
-                } else {
-                    self.k.offsets(LHS, k.clone(), k_lhs)
-                };
                 let following =
                     if k.end < block.k.end { Some((block, k.end)) } else { next.map(|next| (next, next.k.start)) };
-                let mut upcoming = following.filter(|_| !is_direct).and_then(|(block, k)| self.upcoming(block, k));
-                if copies_lhs {
-                    (0..k.len()).for_each(|at| k_other.add(at).write(at as isize));
+                let upcoming = following.and_then(|(block, k)| self.upcoming(block, k));
+                sweep.all_rows(sweep.call(k), upcoming);
+            }
+        }
+    }
+}
+
+impl<E: Element> Sweep<'_, E> {
+    /// A call for a range of `k` that lacks only its rows and columns. `rhs` is packed for it if need be.
+    unsafe fn call(&self, k: Range<usize>) -> Multiply<E> {
+        let (product, block, width) = (self.product, self.block, self.product.width());
+        // A streamed block takes one row from each of several long stretches, which the processor can prefetch.
+        let (start, spacing) = if self.rhs_copy.is_none() && product.is_streamed && k.len() == product.depth {
+            (block.k.start + (k.start - block.k.start) / k.len(), block.k.len() / k.len())
+        } else {
+            (k.start, 1)
+        };
+        // SAFETY: the tables and the copy have room for a range of `k`, and the offsets stay within the arrays.
+        unsafe {
+            let (rhs, rhs_step, rhs_panel_step) = match self.rhs_copy {
+                None => {
+                    let step = product.k.minor_stride(RHS);
+                    (block.rhs.offset(self.columns[1][0] + start as isize * step), step * spacing as isize, width)
                 }
-                let mut call = Multiply {
-                    lhs: [block.lhs; MAX_ROWS],
-                    lhs_offsets: if copies_lhs { k_other } else { k_lhs.as_ptr() },
-                    depth: k.len(),
-                    rhs: panels.first,
-                    rhs_step: panels.step,
-                    rhs_panel_step: panels.panel_step,
-                    panels: 0,
-                    out: [stage; MAX_ROWS],
-                    accumulates: first > block.k.start,
-                    upcoming: &[],
-                };
-                for top in block.m.clone().step_by(ROW_BLOCK) {
-                    let m = top..(top + ROW_BLOCK).min(block.m.end);
-                    let (m_lhs, m_out) = (self.m.offsets(LHS, m.clone(), m_lhs), self.m.offsets(OUT, m.clone(), m_out));
-                    let copy_width = k.len().next_multiple_of(8);
-                    if copies_lhs {
-                        (self.kernels.pack)(&Pack {
-                            out: lhs_copy,
-                            width: copy_width,
-                            from: block.lhs,
-                            row_offsets: m_lhs,
-                            column_offsets: k_lhs,
-                        });
-                    }
-                    let mut row = 0;
-                    while row < m.len() {
-                        // The last two tiles share what is left, as a very short one would wait on its own sums.
-                        let rows = match m.len() - row {
-                            left if left > MAX_ROWS && left < 2 * MAX_ROWS => left.div_ceil(2),
-                            left => left.min(MAX_ROWS),
-                        };
-                        for (start, row) in call.lhs.iter_mut().zip(row..row + rows) {
-                            *start = if copies_lhs {
-                                lhs_copy.add(row * copy_width)
-                            } else {
-                                block.lhs.wrapping_offset(m_lhs[row])
-                            };
-                        }
-                        lines.clear();
-                        if let Some(upcoming) = &mut upcoming {
-                            upcoming.take_share(block.m.end - top - row, rows, segments[0].panels, &mut lines);
-                        }
-                        if !is_direct && !copies_lhs && segments[0].panels >= PREFETCHING_PANELS {
-                            self.upcoming_rows(block, top + row + rows, &k, &mut lines);
-                        }
-                        call.upcoming = &lines[..];
-                        for segment in &segments {
-                            self.segment(
-                                call,
-                                segment,
-                                block.out,
-                                &m_out[row..row + rows],
-                                &n_out[segment.columns.clone()],
-                            );
-                            call.upcoming = &[];
-                        }
-                        row += rows;
-                    }
+                Some(out) => {
+                    let row_offsets = product.k.offsets(RHS, k.clone(), self.k_tables[1]);
+                    let column_offsets = self.columns[1];
+                    (product.kernels.pack)(&Pack { out, width, from: block.rhs, row_offsets, column_offsets });
+                    (out.cast_const(), width as isize, k.len() * width)
                 }
+            };
+            if spacing == 1 {
+                product.k.offsets(LHS, start..start + k.len(), self.k_tables[0]);
+            } else {
+                (0..k.len()).for_each(|at| self.k_tables[0].add(at).write(product.k.offset(LHS, start + at * spacing)));
+            }
+            if self.lhs_copy.is_some() {
+                (0..k.len()).for_each(|at| self.k_tables[1].add(at).write(at as isize));
+            }
+            Multiply {
+                lhs: [block.lhs; MAX_ROWS],
+                lhs_offsets: self.k_tables[usize::from(self.lhs_copy.is_some())],
+                depth: k.len(),
+                rhs,
+                rhs_step,
+                rhs_panel_step: rhs_panel_step as isize,
+                panels: 0,
+                out: [self.stage; MAX_ROWS],
+                accumulates: k.start > block.k.start,
+                upcoming: &[],
             }
         }
     }
 
-    /// `call` is set for the first panel, and its outputs are the staging buffer.
-    #[inline]
-    unsafe fn segment(&self, mut call: Multiply<E>, segment: &Segment, out: *mut E, rows: &[isize], columns: &[isize]) {
-        let (multiply, width, accumulates) =
-            (self.kernels.multiply[rows.len() - 1][segment.vectors - 1], self.width(), call.accumulates);
-        call.rhs = call.rhs.wrapping_offset((segment.columns.start >> width.ilog2()) as isize * call.rhs_panel_step);
-        (call.panels, call.accumulates) = (segment.panels, accumulates && !segment.is_staged);
-        for (index, (start, row)) in call.out.iter_mut().zip(rows).enumerate() {
-            *start = if segment.is_staged {
-                start.wrapping_add(index * width)
-            } else {
-                out.wrapping_offset(row + columns[0])
-            };
-        }
-        // SAFETY: the caller set up the operands, and the outputs are whole vectors of the result or of the buffer.
-        unsafe {
-            multiply(&call);
-            for (staged, row) in call.out.iter().zip(rows).filter(|_| segment.is_staged) {
-                for (index, column) in columns.iter().enumerate() {
-                    let (place, sum) = (out.offset(row + column), staged.add(index).read());
-                    place.write(if accumulates { sum + place.read() } else { sum });
+    /// Makes `call` for every tile of the block's rows.
+    unsafe fn all_rows(&self, mut call: Multiply<E>, mut upcoming: Option<Upcoming>) {
+        let (product, block, mut lines) = (self.product, self.block, Lines::new());
+        let width = call.depth.next_multiple_of(8);
+        for top in block.m.clone().step_by(ROW_BLOCK) {
+            let m = top..(top + ROW_BLOCK).min(block.m.end);
+            // SAFETY: the tables and the copy have room for these rows, and the offsets stay within the arrays.
+            unsafe {
+                let m_lhs = product.m.offsets(LHS, m.clone(), self.m_tables[0]);
+                let m_out = product.m.offsets(OUT, m.clone(), self.m_tables[1]);
+                if let Some(out) = self.lhs_copy {
+                    let column_offsets = std::ptr::slice_from_raw_parts(self.k_tables[0], call.depth);
+                    (product.kernels.pack)(&Pack { out, width, from: block.lhs, row_offsets: m_lhs, column_offsets });
+                }
+                for rows in tiles(m.len()) {
+                    for (start, row) in call.lhs.iter_mut().zip(rows.clone()) {
+                        *start =
+                            self.lhs_copy.map_or(block.lhs.wrapping_offset(m_lhs[row]), |copy| copy.add(row * width));
+                    }
+                    if let Some(upcoming) = &mut upcoming {
+                        lines.clear();
+                        upcoming.take_share(
+                            block.m.end - top - rows.start,
+                            rows.len(),
+                            self.segments[0].panels,
+                            &mut lines,
+                        );
+                        call.upcoming = &lines[..];
+                    }
+                    for segment in &self.segments {
+                        let columns = &self.columns[0][segment.columns.clone()];
+                        product.segment(call, segment, block.out, &m_out[rows.clone()], columns);
+                        call.upcoming = &[];
+                    }
                 }
             }
         }
     }
+}
+
+/// The last two tiles share what is left, as a very short one would wait on its own sums.
+fn tiles(rows: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut next = 0;
+    std::iter::from_fn(move || {
+        let count = match rows - next {
+            left if left > MAX_ROWS && left < 2 * MAX_ROWS => left.div_ceil(2),
+            left => left.min(MAX_ROWS),
+        };
+        next += count;
+        (count > 0).then_some(next - count..next)
+    })
 }

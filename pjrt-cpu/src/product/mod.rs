@@ -6,6 +6,7 @@
 mod axes;
 mod blocked;
 mod dots;
+mod segments;
 mod small;
 mod upcoming;
 

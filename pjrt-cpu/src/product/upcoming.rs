@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use pjrt_simd::matrix::MAX_ROWS;
+use smallvec::SmallVec;
 
-use super::axes::{LHS, RHS};
+use super::axes::RHS;
 use super::{Block, Element, Method, Multiplication};
 
 const LINE: usize = 64;
@@ -12,6 +12,8 @@ const LINE: usize = 64;
 const LINES_PER_PANEL: usize = 24;
 /// A smaller `rhs` is taken to be in a cache.
 const UNCACHED_BYTES: usize = 512 << 10;
+
+pub type Lines = SmallVec<[*const u8; 512]>;
 
 /// Runs of adjacent bytes.
 pub struct Upcoming {
@@ -22,14 +24,6 @@ pub struct Upcoming {
 }
 
 impl<E: Element> Multiplication<E> {
-    /// Adds the lines of the rows of `lhs` that the call from `first` on reads, if they are contiguous.
-    pub(super) fn upcoming_rows(&self, block: &Block<E>, first: usize, k: &Range<usize>, lines: &mut Vec<*const u8>) {
-        for row in (first..block.m.end).take(MAX_ROWS).filter(|_| self.k.stride(LHS) == Some(1)) {
-            let start = block.lhs.wrapping_offset(self.m.offset(LHS, row));
-            lines.extend(k.clone().step_by(LINE / size_of::<E>()).map(|at| start.wrapping_add(at).cast::<u8>()));
-        }
-    }
-
     pub(super) fn prefetches_rhs(&self) -> bool {
         self.method == Method::Packed && self.k.count * self.n.count * size_of::<E>() >= UNCACHED_BYTES
     }
@@ -56,7 +50,7 @@ impl<E: Element> Multiplication<E> {
 impl Upcoming {
     /// Adds the lines for a call on `rows` of the `rows_left`. They are left as late as they can be, or they would
     /// push the present block out of the cache for nothing.
-    pub fn take_share(&mut self, rows_left: usize, rows: usize, panels: usize, lines: &mut Vec<*const u8>) {
+    pub fn take_share(&mut self, rows_left: usize, rows: usize, panels: usize, lines: &mut Lines) {
         let per_call = (panels * LINES_PER_PANEL * LINE / self.run_bytes).max(1);
         let later = (rows_left - rows) / rows * per_call;
         let count = self.runs.len().saturating_sub(later).min(per_call);

@@ -128,8 +128,9 @@ impl Assembler {
         self.wide(&[0x0f, 0xaf], register, factor, &[]);
     }
 
+    /// Into the second-level cache.
     pub fn prefetch(&mut self, memory: Operand) {
-        self.wide(&[0x0f, 0x18], 1, memory, &[]);
+        self.wide(&[0x0f, 0x18], 2, memory, &[]);
     }
 
     pub fn call(&mut self, register: u8) {

@@ -1,0 +1,79 @@
+//! A block's columns, cut into the runs of panels that one call of the micro-kernel takes.
+
+use std::ops::Range;
+
+use pjrt_simd::matrix::Multiply;
+use smallvec::SmallVec;
+
+use super::axes::OUT;
+use super::{Element, Multiplication};
+
+pub struct Segment {
+    /// Within the block.
+    pub columns: Range<usize>,
+    pub panels: usize,
+    vectors: usize,
+    /// Whether the result's columns are not whole vectors in memory, so that they go through a buffer.
+    is_staged: bool,
+}
+
+impl<E: Element> Multiplication<E> {
+    pub(super) fn segments(&self, out_offsets: &[isize]) -> SmallVec<[Segment; 4]> {
+        let (lanes, width, mut segments) = (self.kernels.lanes, self.width(), SmallVec::<[Segment; 4]>::new());
+        let is_dense = self.n.stride(OUT) == Some(1);
+        for (panel, offsets) in out_offsets.chunks(width).enumerate() {
+            let is_consecutive = is_dense || offsets.windows(2).all(|pair| pair[1] == pair[0] + 1);
+            let (start, is_staged) = (panel * width, !is_consecutive || !offsets.len().is_multiple_of(lanes));
+            match segments.last_mut() {
+                Some(last)
+                    if !is_staged
+                        && !last.is_staged
+                        && offsets.len() == width
+                        && offsets[0] == out_offsets[start - 1] + 1 =>
+                {
+                    (last.columns.end, last.panels) = (start + width, last.panels + 1);
+                }
+                _ => segments.push(Segment {
+                    columns: start..start + offsets.len(),
+                    panels: 1,
+                    vectors: offsets.len().div_ceil(lanes),
+                    is_staged,
+                }),
+            }
+        }
+        segments
+    }
+
+    /// `call` is set for the first panel, and its outputs are the staging buffer.
+    #[inline]
+    pub(super) unsafe fn segment(
+        &self,
+        mut call: Multiply<E>,
+        segment: &Segment,
+        out: *mut E,
+        rows: &[isize],
+        columns: &[isize],
+    ) {
+        let (multiply, width, accumulates) =
+            (self.kernels.multiply[rows.len() - 1][segment.vectors - 1], self.width(), call.accumulates);
+        call.rhs = call.rhs.wrapping_offset((segment.columns.start >> width.ilog2()) as isize * call.rhs_panel_step);
+        (call.panels, call.accumulates) = (segment.panels, accumulates && !segment.is_staged);
+        for (index, (start, row)) in call.out.iter_mut().zip(rows).enumerate() {
+            *start = if segment.is_staged {
+                start.wrapping_add(index * width)
+            } else {
+                out.wrapping_offset(row + columns[0])
+            };
+        }
+        // SAFETY: the caller set up the operands, and the outputs are whole vectors of the result or of the buffer.
+        unsafe {
+            multiply(&call);
+            for (staged, row) in call.out.iter().zip(rows).filter(|_| segment.is_staged) {
+                for (index, column) in columns.iter().enumerate() {
+                    let (place, sum) = (out.offset(row + column), staged.add(index).read());
+                    place.write(if accumulates { sum + place.read() } else { sum });
+                }
+            }
+        }
+    }
+}
