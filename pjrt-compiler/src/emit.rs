@@ -126,7 +126,7 @@ impl<'a> Emitter<'a> {
         Step { action, origins: origins.iter().map(|&origin| self.program.origins[origin as usize].clone()).collect() }
     }
 
-    fn kernel(&self, homes: &Homes, root: NodeId, Fused { mut kernel, origins }: Fused) -> Pending {
+    fn kernel(&self, homes: &Homes, root: NodeId, Fused { mut kernel, origins, updated }: Fused) -> Pending {
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
         let rename = |buffer: &mut BufferId, list: &mut Vec<BufferId>| {
             *buffer = homes.of(NodeId(buffer.0));
@@ -138,13 +138,7 @@ impl<'a> Emitter<'a> {
             }
         }
         kernel.stores.iter_mut().for_each(|store| rename(&mut store.access.buffer, &mut writes));
-        let node = &homes.graph[root];
-        let ties = match node.kind {
-            Kind::Update(_) if homes.graph[node.operands[0]].kind != Kind::Uninit => {
-                vec![(homes.of(node.operands[0]), homes.of(root))]
-            }
-            _ => Vec::new(),
-        };
+        let ties = updated.map(|old| (homes.of(old), homes.of(root))).into_iter().collect();
         Pending { step: self.step(Action::Kernel(kernel), &origins), reads, writes, ties }
     }
 

@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::pieces::next_pieces;
 use crate::Target;
 use crate::graph::{Coordinate, Graph, IndexMap, Kind, NodeId, Program};
 
@@ -15,6 +16,8 @@ pub struct Analysis {
     pub needed_at: Vec<Option<NodeId>>,
     /// Whether the node, if stored, has its operand's bytes in their order.
     pub shares_operand: Vec<bool>,
+    /// See [`next_pieces`].
+    pub is_next_piece: Vec<bool>,
     /// Pieces of updates that are stored first, since they read what the update overwrites.
     pub set_aside: FxHashSet<NodeId>,
     /// Products, each with the transposition that it writes.
@@ -39,9 +42,11 @@ pub fn strided_source(graph: &Graph, id: NodeId) -> (NodeId, Coordinate) {
 impl Analysis {
     pub fn of(graph: &Graph, program: &Program, target: &Target) -> Self {
         let count = graph.nodes.len();
+        let users = users(graph);
         let mut analysis = Self {
             needed_at: vec![None; count],
             shares_operand: graph.ids().map(|id| shares_operand(graph, id)).collect(),
+            is_next_piece: next_pieces(graph, &users),
             set_aside: FxHashSet::default(),
             written_through: FxHashMap::default(),
             cost: Vec::with_capacity(count),
@@ -51,7 +56,7 @@ impl Analysis {
         graph.results.iter().for_each(|&result| analysis.need(result, NodeId(count as u32)));
         graph.ids().rev().for_each(|id| analysis.note_needs(graph, program, id));
         if !target.plain_products {
-            analysis.find_transposed_products(graph);
+            analysis.find_transposed_products(graph, &users);
         }
         graph.ids().for_each(|id| analysis.cost.push(analysis.cost_of(graph, id)));
         analysis
@@ -89,9 +94,7 @@ impl Analysis {
         }
     }
 
-    fn find_transposed_products(&mut self, graph: &Graph) {
-        let mut users = vec![0u32; graph.nodes.len()];
-        graph.nodes.iter().flat_map(|node| &node.operands).for_each(|operand| users[operand.index()] += 1);
+    fn find_transposed_products(&mut self, graph: &Graph, users: &[u32]) {
         // An element-wise user would read across the result's rows.
         let mut is_wanted: Vec<bool> = self.needed_at.iter().map(Option::is_some).collect();
         for node in graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Apply(_))) {
@@ -148,6 +151,13 @@ impl Analysis {
         };
         cost.min(1e6)
     }
+}
+
+/// How often each node is an operand or a result.
+fn users(graph: &Graph) -> Vec<u32> {
+    let mut users = vec![0; graph.nodes.len()];
+    graph.nodes.iter().flat_map(|node| &node.operands).chain(&graph.results).for_each(|id| users[id.index()] += 1);
+    users
 }
 
 fn shares_operand(graph: &Graph, id: NodeId) -> bool {

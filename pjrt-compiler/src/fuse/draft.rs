@@ -40,6 +40,8 @@ pub struct Draft {
     pub slots: Vec<SlotData>,
     pub stores: Vec<(NodeId, Coordinate, Slot)>,
     pub origins: Vec<u32>,
+    /// See [`Fused::updated`](super::Fused::updated).
+    pub updated: Option<NodeId>,
 }
 
 impl Draft {
@@ -55,6 +57,7 @@ impl Draft {
                 slots: Vec::new(),
                 stores: Vec::new(),
                 origins: Vec::new(),
+                updated: None,
             },
             axes_from(0, dims),
         )

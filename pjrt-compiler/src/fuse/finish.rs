@@ -37,7 +37,7 @@ pub fn finish(mut draft: Draft) -> Fused {
         let access = finisher.access(*node, index);
         finisher.kernel.stores.push(Store { access, value });
     }
-    Fused { kernel: finisher.kernel, origins }
+    Fused { kernel: finisher.kernel, origins, updated: draft.updated }
 }
 
 /// Joins neighbouring axes that every index runs through as one.

@@ -8,6 +8,7 @@
 mod analysis;
 mod draft;
 mod finish;
+mod pieces;
 
 use analysis::Analysis;
 pub use analysis::strided_source;
@@ -23,15 +24,22 @@ use crate::plan::Kernel;
 const MAX_REQUESTS: usize = 32;
 /// Bounds the size of a kernel, for backends whose compilers are slower than linear.
 const MAX_SLOTS: usize = 4096;
+/// Each piece of a concatenation that a kernel writes is another stream through memory.
+const MAX_PIECES: usize = 8;
 /// The cost of starting a kernel, in additions.
 const KERNEL_COST: f32 = 4096.0;
 /// Below this many elements an expression costs as much as if it had them.
 const MIN_EVALUATIONS: f32 = 64.0;
+/// A larger array goes through main memory, which costs this many times as much.
+const UNCACHED_ELEMENTS: f32 = 4e6;
+const UNCACHED_FACTOR: f32 = 6.0;
 
 /// A kernel whose buffers are still numbered as the nodes that they hold.
 pub struct Fused {
     pub kernel: Kernel,
     pub origins: Vec<u32>,
+    /// The array whose memory its root takes over, to update it.
+    pub updated: Option<NodeId>,
 }
 
 /// What to do at each node, in the order of the graph.
@@ -59,6 +67,8 @@ struct Fuser<'a> {
     drafts: Vec<Draft>,
     requests: Vec<Vec<Request>>,
     requested: FxHashMap<(NodeId, usize, IndexMap), Slot>,
+    /// Updates that join the kernel of the next one, each with that draft and the index of its current element.
+    joining: FxHashMap<NodeId, (usize, IndexMap)>,
 }
 
 pub fn fuse(graph: &Graph, program: &Program, target: &Target) -> Fusion {
@@ -69,6 +79,7 @@ pub fn fuse(graph: &Graph, program: &Program, target: &Target) -> Fusion {
         drafts: Vec::new(),
         requests: graph.ids().map(|_| Vec::new()).collect(),
         requested: FxHashMap::default(),
+        joining: FxHashMap::default(),
     };
     graph.ids().rev().for_each(|id| fuser.visit(id));
     let mut kernels: Vec<_> = graph.ids().map(|_| None).collect();
@@ -135,7 +146,11 @@ impl Fuser<'_> {
     }
 
     fn has_room(&self, request: &Request) -> bool {
-        self.enabled && self.drafts[request.draft].slots.len() < MAX_SLOTS
+        self.has_room_in(request.draft)
+    }
+
+    fn has_room_in(&self, draft: usize) -> bool {
+        self.enabled && self.drafts[draft].slots.len() < MAX_SLOTS
     }
 
     fn should_inline(&self, id: NodeId, requests: &[Request]) -> bool {
@@ -156,7 +171,8 @@ impl Fuser<'_> {
         }
         let evaluations: f32 = requests.iter().map(|request| evaluations(request).max(MIN_EVALUATIONS)).sum();
         let (cost, size) = (self.analysis.cost[id.index()], size.max(MIN_EVALUATIONS));
-        evaluations * cost <= size * cost + (size + evaluations) * self.analysis.memory_cost + KERNEL_COST
+        let memory_cost = self.analysis.memory_cost * if size > UNCACHED_ELEMENTS { UNCACHED_FACTOR } else { 1.0 };
+        evaluations * cost <= size * cost + (size + evaluations) * memory_cost + KERNEL_COST
     }
 
     /// Whether the request's kernel could compute each element of the node exactly once.
@@ -204,10 +220,15 @@ impl Fuser<'_> {
 
     fn add_update(&mut self, id: NodeId, map: &IndexMap) {
         let operands = &self.graph[id].operands;
-        let (draft, index) = self.new_draft(id, &self.graph[operands[1]].dims);
+        let joined = self.joining.remove(&id).filter(|&(draft, _)| self.has_room_in(draft) && self.drafts[draft].stores.len() < MAX_PIECES);
+        let (draft, index) = joined.unwrap_or_else(|| self.new_draft(id, &self.graph[operands[1]].dims));
         let value = self.request(operands[1], draft, index.clone());
         let target = map.after(&index, |operand| self.request(operands[operand], draft, index.clone()));
-        self.store(draft, id, &target, value);
+        self.store(draft, self.drafts[draft].root, &target, value);
+        self.drafts[draft].updated = Some(operands[0]).filter(|&base| self.graph[base].kind != Kind::Uninit);
+        if self.analysis.is_next_piece[id.index()] {
+            self.joining.insert(operands[0], (draft, index));
+        }
     }
 
     fn store(&mut self, draft: usize, id: NodeId, index: &IndexMap, value: Slot) {

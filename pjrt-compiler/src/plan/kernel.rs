@@ -20,7 +20,7 @@ pub struct Kernel {
     pub outer: usize,
     /// Each expression refers only to earlier ones.
     pub exprs: Vec<Expr>,
-    /// Each index varies along all axes, or along exactly the outer ones, and names no element twice.
+    /// Each index varies along all axes, or along exactly the outer ones, and no element is named twice.
     pub stores: Vec<Store>,
 }
 

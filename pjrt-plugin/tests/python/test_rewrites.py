@@ -129,3 +129,29 @@ def test_scalars_carried_through_nested_loops_and_branches(agree):
         return lax.fori_loop(0, 30, outer, (x, x + 1, table))
 
     agree(lambda: jax.jit(run)(np.int32(5), whole(4)))
+
+
+def test_equal_pieces_are_written_together(device, agree):
+    def slope(s):
+        return jnp.stack([s[:, 1] - s[:, 0], s[:, 0] * s[:, 2], s[:, 0] * s[:, 1]], -1)
+
+    def overwritten(s):
+        return lax.dynamic_update_slice(slope(s), s[:, :1], (0, 1)), jnp.concatenate([s * k for k in range(20)])
+
+    agree(lambda: jax.jit(lambda s: (lax.fori_loop(0, 3, lambda _, s: slope(s), s), overwritten(s)))(whole(300, 3)))
+    assert len(steps(slope, whole(300, 3))) == 1
+
+
+def test_a_huge_outer_product_is_not_stored(device):
+    def pull(x):
+        offset = x[:, None] - x
+        return (offset * lax.rsqrt((offset**2).sum(-1, keepdims=True) + 1) ** 3).sum(1)
+
+    compiled = jax.jit(pull).lower(jnp.ones((5000, 3))).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 1 << 20
+
+
+def test_a_function_of_repeated_rows_is_computed_once_for_each(device, agree):
+    arguments = whole(10, 7, dtype=np.float32), whole(500) % 10
+    agree(lambda: jax.jit(lambda x, rows: jnp.tanh(x[rows]))(*arguments))
+    assert "kernel [70]" in steps(lambda x, rows: jnp.tanh(x[rows]), *arguments)[0]
