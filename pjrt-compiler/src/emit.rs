@@ -65,8 +65,8 @@ impl<'a> Emitter<'a> {
                 pending.push(self.kernel(&homes, id, fused));
             }
             match graph[id].kind {
-                Kind::Product { full_precision } => {
-                    pending.push(self.product(&homes, id, fusion.written_through.get(&id).copied(), full_precision));
+                Kind::Product { .. } => {
+                    pending.push(self.product(&homes, id, fusion.written_through.get(&id).copied()))
                 }
                 Kind::Compound(index) => pending.push(self.compound(&homes, id, &self.program.compounds[index])),
                 _ => {}
@@ -142,10 +142,13 @@ impl<'a> Emitter<'a> {
         Pending { step: self.step(Action::Kernel(kernel), &origins), reads, writes, ties }
     }
 
-    fn product(&self, homes: &Homes, id: NodeId, transposed: Option<NodeId>, full_precision: bool) -> Pending {
+    fn product(&self, homes: &Homes, id: NodeId, transposed: Option<NodeId>) -> Pending {
         let (graph, node) = (homes.graph, &homes.graph[id]);
         let [(lhs, lhs_index), (rhs, rhs_index)] = [0, 1].map(|i| strided_source(graph, node.operands[i]));
+        let Kind::Product { full_precision, is_moved } = node.kind else { unreachable!("a product") };
+        let mut starts = node.operands[2..].iter().map(|&start| homes.of(start));
         let mut product = Product {
+            starts: is_moved.map(|is_moved| if is_moved { starts.next() } else { None }),
             lhs: homes.array(lhs),
             rhs: homes.array(rhs),
             out: homes.array(id),
@@ -178,7 +181,8 @@ impl<'a> Emitter<'a> {
                 out,
             });
         }
-        let (reads, writes) = (vec![product.lhs.buffer, product.rhs.buffer], vec![product.out.buffer]);
+        let reads = [product.lhs.buffer, product.rhs.buffer].into_iter().chain(product.starts.into_iter().flatten());
+        let (reads, writes) = (reads.collect(), vec![product.out.buffer]);
         Pending {
             step: self.step(Action::Product(product), &[graph.origins[id.index()]]),
             reads,

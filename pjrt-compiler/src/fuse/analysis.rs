@@ -79,7 +79,8 @@ impl Analysis {
                 1
             }
             Kind::Product { .. } => {
-                node.operands.iter().for_each(|&operand| self.need(strided_source(graph, operand).0, id));
+                node.operands[..2].iter().for_each(|&operand| self.need(strided_source(graph, operand).0, id));
+                node.operands[2..].iter().for_each(|&start| self.need(start, id));
                 0
             }
             Kind::Compound(index) => {

@@ -220,7 +220,10 @@ impl Fuser<'_> {
 
     fn add_update(&mut self, id: NodeId, map: &IndexMap) {
         let operands = &self.graph[id].operands;
-        let joined = self.joining.remove(&id).filter(|&(draft, _)| self.has_room_in(draft) && self.drafts[draft].stores.len() < MAX_PIECES);
+        let joined = self
+            .joining
+            .remove(&id)
+            .filter(|&(draft, _)| self.has_room_in(draft) && self.drafts[draft].stores.len() < MAX_PIECES);
         let (draft, index) = joined.unwrap_or_else(|| self.new_draft(id, &self.graph[operands[1]].dims));
         let value = self.request(operands[1], draft, index.clone());
         let target = map.after(&index, |operand| self.request(operands[operand], draft, index.clone()));

@@ -13,7 +13,8 @@ pub fn next_pieces(graph: &Graph, users: &[u32]) -> Vec<bool> {
         }
         is_new[id.index()] = is_new[base.index()] || graph[base].kind == Kind::Uninit;
         // Pieces that all move one way cannot overlap.
-        let keeps_on = |&dimension: &usize| is_new[base.index()] && along[base.index()].is_none_or(|own| own == dimension);
+        let keeps_on =
+            |&dimension: &usize| is_new[base.index()] && along[base.index()].is_none_or(|own| own == dimension);
         along[id.index()] = follows(graph, base, id).filter(keeps_on);
     }
     along.iter().map(Option::is_some).collect()

@@ -56,6 +56,11 @@ impl State {
 }
 
 impl Value<'_> {
+    /// Whether a loop is being built, and this was built before it.
+    pub(super) fn is_before_loop(self) -> bool {
+        self.graph.state.borrow().loop_start.is_some_and(|start| self.id.index() < start)
+    }
+
     /// Whether a loop is being built, on whose every trip this is the same.
     pub(super) fn is_loop_invariant(self) -> bool {
         let state = self.graph.state.borrow();

@@ -92,6 +92,8 @@ pub enum Kind {
     /// in which its extent is 1.
     Product {
         full_precision: bool,
+        /// For each of the two that says so, a further operand is an `I64` number of elements to move it by.
+        is_moved: [bool; 2],
     },
     /// One of [`Program::compounds`]. It is used only through `Result`s.
     Compound(usize),

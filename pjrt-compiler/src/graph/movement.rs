@@ -2,7 +2,7 @@
 
 use super::halo::offset_by;
 use super::{Coordinate, Dims, IndexMap, Kind, Value, size_of};
-use crate::plan::Scalar;
+use crate::plan::{Op, Scalar};
 
 /// How many updates a view looks through to find the one that wrote its elements.
 const UPDATE_SEARCH_DEPTH: usize = 16;
@@ -26,6 +26,10 @@ impl<'g> Value<'g> {
                 }
                 Kind::View(inner) if inner.is_static() => (source, map) = (source.operand(0), inner.after(&map, |v| v)),
                 Kind::Copy => source = source.operand(0),
+                // A product can write its result transposed.
+                Kind::Apply(Op::Convert) if source.is_narrowed_product() && source.size() == size_of(dims) => {
+                    return source.operand(0).view(dims, map).convert(scalar);
+                }
                 Kind::Update(written) => match overlap(&written, &source.operand(1).dims(), &map, dims) {
                     Overlap::None => source = source.operand(0),
                     Overlap::Within(inner) => (source, map) = (source.operand(1), inner),
@@ -38,6 +42,10 @@ impl<'g> Value<'g> {
             return source;
         }
         graph.add(Kind::View(map), &[source], scalar, dims)
+    }
+
+    fn is_narrowed_product(self) -> bool {
+        !self.graph.target.plain_products && matches!(self.operand(0).kind(), Kind::Product { .. })
     }
 
     /// Reads this array through `map`, with each of `starts` added to its dimension. The sum must be in bounds.

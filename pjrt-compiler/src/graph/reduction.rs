@@ -103,16 +103,36 @@ impl<'g> Value<'g> {
         }
         let target = &self.graph.target;
         let [lhs, rhs] = [self, other].map(|operand| if target.narrow_products { operand } else { operand.widened() });
-        let kind = Kind::Product { full_precision: options.full_precision };
+        let kind = |is_moved| Kind::Product { full_precision: options.full_precision, is_moved };
         if !target.plain_products {
             let rhs = if m > FEW_ROWS && rhs.is_loop_invariant() { rhs.contiguous_along(&groups[2]) } else { rhs };
-            return self.graph.add(kind, &[lhs, rhs], wide, &dims[..kept]);
+            let [(lhs, lhs_start), (rhs, rhs_start)] =
+                [lhs, rhs].map(|own| own.at_first_slice().unwrap_or((own, None)));
+            let operands: Vec<Self> = [lhs, rhs].into_iter().chain(lhs_start).chain(rhs_start).collect();
+            return self.graph.add(kind([lhs_start.is_some(), rhs_start.is_some()]), &operands, wide, &dims[..kept]);
         }
         let [batch, m_dims, n_dims, k_dims] = &groups;
         let operands = [lhs.as_matrices([batch, m_dims, &[], k_dims]), rhs.as_matrices([batch, &[], n_dims, k_dims])];
         let order: Dims = batch.iter().chain(m_dims).chain(n_dims).copied().collect();
-        let product = self.graph.add(kind, &operands, wide, &[operands[0].dims()[0], m, n]);
+        let product = self.graph.add(kind([false; 2]), &operands, wide, &[operands[0].dims()[0], m, n]);
         product.reshape(&order.iter().map(|&d| dims[d]).collect::<Dims>()).broadcast(&dims[..kept], &order)
+    }
+
+    /// If this views the slice that a loop takes of an array that it does not change, such as one layer's weights: the
+    /// same view of the first slice, and the elements from there.
+    fn at_first_slice(self) -> Option<(Self, Option<Self>)> {
+        let (slice, outer) = match self.kind() {
+            Kind::View(map) if map.is_static() => (self.operand(0), map),
+            _ => (self, IndexMap::identity(self.rank())),
+        };
+        let Kind::View(mut map) = slice.kind() else { return None };
+        let whole = Some(slice.operand(0)).filter(|whole| whole.is_before_loop() && whole.layout().0.is(*whole))?;
+        let &[(operand, factor)] = &map.linear(&whole.dims()).dynamic[..] else { return None };
+        let start = Some(slice.operand(operand)).filter(|start| start.layout().1.axes.is_empty())?;
+        map.0.iter_mut().for_each(|coordinate| coordinate.dynamic.clear());
+        let (dims, map) = (self.dims(), map.after(&outer, |value| value).without_unit_axes(&self.dims()));
+        let first = self.graph.add(Kind::View(map), &[whole], self.scalar(), &dims);
+        Some((first, Some(start.trailing_element(0, 0).convert(Scalar::I64) * factor)))
     }
 
     /// The same array, over a copy in which `minor` come last if they do not already.

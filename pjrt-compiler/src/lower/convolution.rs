@@ -11,7 +11,7 @@ use super::tensor::Tensor;
 use super::window;
 use crate::graph::{Coordinate, Dims, IndexMap, Value, size_of};
 
-/// A grouped convolution with no more than this many feature pairs in a group is a fused kernel.
+/// A convolution with no more than this many feature pairs in a group is a fused kernel.
 const THIN_GROUP: usize = 4;
 /// With more phases than this, holes are filled with zeros.
 const MOST_PHASES: usize = 64;
@@ -134,6 +134,6 @@ fn product<'g>(
             Coordinate::constant(taps.first as i64).plus_axis(tap, taps.step as i64)
         };
     }
-    let options = options(numbers.precision, groups > 1 && features_in * features_out <= THIN_GROUP);
+    let options = options(numbers.precision, features_in * features_out <= THIN_GROUP);
     input.view(&input_dims, input_map).product(kernel.view(&kernel_dims, kernel_map), kept, options).reshape(out)
 }

@@ -47,8 +47,13 @@ impl Plan {
                     .unwrap_or_default();
             }
             Action::Product(product) => {
-                let groups = [&product.batch, &product.m, &product.n, &product.k];
-                2.0 * groups.iter().map(|axes| ProductAxis::count(axes) as f64).product::<f64>()
+                let [batch, m, n, k] =
+                    [&product.batch, &product.m, &product.n, &product.k].map(|axes| ProductAxis::count(axes) as f64);
+                // An operand may be a slice of its buffer, or overlapping windows of it.
+                let bytes = [(product.lhs, m * k), (product.rhs, k * n), (product.out, m * n)].map(|(array, count)| {
+                    (batch * count * array.scalar.bytes() as f64).min(self.buffers[array.buffer.index()].bytes as f64)
+                });
+                return Work { operations: 2.0 * batch * m * n * k, bytes: bytes.iter().sum() };
             }
             Action::Scan(scan) => scan.extents.iter().map(|&extent| extent as f64).product(),
             Action::Scatter(scatter) => {

@@ -32,6 +32,8 @@ pub struct Product {
     pub relu: bool,
     /// The element of `lhs` and of `rhs` at position zero.
     pub offsets: [usize; 2],
+    /// An `I64` to add to each offset, if any. Never with plain products.
+    pub starts: [Option<BufferId>; 2],
     /// Axes of all three arrays.
     pub batch: Vec<ProductAxis>,
     /// Axes that `rhs` lacks.

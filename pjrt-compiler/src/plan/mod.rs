@@ -179,7 +179,8 @@ impl Action {
                 kernel.stores.iter().for_each(|store| visit(store.access.buffer));
             }
             Self::Product(product) => {
-                buffers(&[product.lhs, product.rhs, product.out]).into_iter().chain(product.bias).for_each(visit)
+                let optional = product.starts.into_iter().chain([product.bias]).flatten();
+                buffers(&[product.lhs, product.rhs, product.out]).into_iter().chain(optional).for_each(visit)
             }
             Self::Scan(scan) => {
                 buffers(&scan.inputs).iter().chain(&scan.initial).chain(&scan.outputs).copied().for_each(visit)

@@ -169,16 +169,24 @@ impl Emitter<'_> {
         if self.known_integer(b).is_some_and(|b| ![0, scalar.mask()].contains(&(b as u64 & scalar.mask()))) {
             return divide(self, [a, b]);
         }
-        let [zero, one, ones] = [0, 1, u64::MAX].map(|bits| self.constant(scalar, bits));
-        let by_zero = self.builder.ins().icmp(IntCC::Equal, b, zero);
-        let mut pair = [a, self.builder.ins().select(by_zero, one, b)];
-        if scalar.is_signed() {
-            let (by_minus_one, negated) = (self.builder.ins().icmp(IntCC::Equal, b, ones), self.builder.ins().ineg(a));
-            pair =
-                [(negated, pair[0]), (one, pair[1])].map(|(yes, no)| self.builder.ins().select(by_minus_one, yes, no));
-        }
-        let result = divide(self, pair);
-        self.builder.ins().select(by_zero, if op == Op::Div { ones } else { a }, result)
+        let [usual, rare, end] = [(); 3].map(|()| self.builder.create_block());
+        let (result, next) =
+            (self.builder.append_block_param(end, bits_type(scalar)), self.builder.ins().iadd_imm_s(b, 1));
+        let is_usual =
+            if scalar.is_signed() { self.builder.ins().icmp_imm_s(IntCC::UnsignedGreaterThan, next, 1) } else { b };
+        self.builder.ins().brif(is_usual, usual, &[], rare, &[]);
+        self.builder.switch_to_block(usual);
+        let value = divide(self, [a, b]);
+        self.builder.ins().jump(end, &[value.into()]);
+
+        self.builder.switch_to_block(rare);
+        self.builder.set_cold_block(rare);
+        let [zero, ones] = [0, u64::MAX].map(|bits| self.constant(scalar, bits));
+        let (by_minus_one, by_zero) = if op == Op::Div { (self.builder.ins().ineg(a), ones) } else { (zero, a) };
+        let value = self.builder.ins().select(b, by_minus_one, by_zero);
+        self.builder.ins().jump(end, &[value.into()]);
+        self.builder.switch_to_block(end);
+        result
     }
 
     /// The machine takes a count modulo the width.

@@ -56,6 +56,8 @@ enum Method {
 struct Multiplication<E> {
     kernels: Kernels<E>,
     arrays: [Location; 3],
+    /// Where to find the elements by which each array is moved, if it is.
+    starts: [Option<Location>; 3],
     batch: Group,
     m: Group,
     n: Group,
@@ -105,9 +107,11 @@ impl<E: Element> Multiplication<E> {
         let swap = should_swap(product);
         let mut arrays = [product.lhs, product.rhs, product.out].map(|array| compiler.location(array.buffer));
         (0..2).for_each(|i| arrays[i].offset += product.offsets[i] * size_of::<E>());
+        let mut starts = [product.starts[0], product.starts[1], None].map(|start| Some(compiler.location(start?)));
         let mut free = [&product.m, &product.n];
         if swap {
             arrays.swap(LHS, RHS);
+            starts.swap(LHS, RHS);
             free.reverse();
         }
         let [batch, m, n] = [&product.batch, free[0], free[1]].map(|axes| Group::new(axes, OUT, swap));
@@ -135,8 +139,20 @@ impl<E: Element> Multiplication<E> {
         } else {
             part.div_ceil(part.div_ceil(DEPTH_BYTES / size_of::<E>())).next_multiple_of(8)
         };
-        let mut this =
-            Self { kernels, arrays, batch, m, n, k, method, depth, is_streamed, parts: [k_parts, 1, 1], tasks: 1 };
+        let mut this = Self {
+            kernels,
+            arrays,
+            starts,
+            batch,
+            m,
+            n,
+            k,
+            method,
+            depth,
+            is_streamed,
+            parts: [k_parts, 1, 1],
+            tasks: 1,
+        };
         this.divide(
             compiler,
             if method == Method::Packed { (BLOCK_BYTES / (depth * size_of::<E>())).min(1024) } else { STREAMED_WIDTH },
@@ -187,6 +203,14 @@ impl<E: Element> Multiplication<E> {
         self.batch.count * self.m.count * self.n.count
     }
 
+    /// Where one matrix of the batch starts in an array.
+    #[inline]
+    fn matrix(&self, context: &Context, array: usize, number: usize) -> *mut E {
+        // SAFETY: an earlier step of the plan has written the start.
+        let start = self.starts[array].map_or(0, |start| unsafe { context.address::<i64>(start).read() });
+        context.address::<E>(self.arrays[array]).wrapping_offset(start as isize + self.batch.offset(array, number))
+    }
+
     /// Blocks are numbered by batch, then `k`, `m` and `n`. Each part of `k` has its own copy of the result in `out`.
     fn block(&self, context: &Context, out: *mut E, mut number: usize) -> Block<E> {
         let mut next = |parts: usize| {
@@ -200,11 +224,9 @@ impl<E: Element> Multiplication<E> {
             let units = share(count.div_ceil(unit), parts, index);
             units.start * unit..(units.end * unit).min(count)
         };
-        let start =
-            |array: usize| context.address::<E>(self.arrays[array]).wrapping_offset(self.batch.offset(array, number));
         Block {
-            lhs: start(LHS),
-            rhs: start(RHS),
+            lhs: self.matrix(context, LHS, number),
+            rhs: self.matrix(context, RHS, number),
             out: out.wrapping_add(k * self.results()).wrapping_offset(self.batch.offset(OUT, number)),
             m: cut(self.m.count, MAX_ROWS, m_parts, m),
             n: cut(self.n.count, self.width(), n_parts, n),

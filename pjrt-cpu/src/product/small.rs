@@ -142,14 +142,14 @@ fn calls<E: Element>(product: &Multiplication<E>, columns: &Range<usize>) -> Vec
 
 impl<E: Element> Leaf for Small<E> {
     unsafe fn run(&self, context: &Context) {
-        let Multiplication { arrays, batch, n, k, .. } = &self.product;
+        let Multiplication { batch, n, k, .. } = &self.product;
         context.pool.split(batch.count * self.parts.len(), self.tasks, |numbers| {
             let size = n.count.next_multiple_of(8) * k.count;
             let mut scratch = self.rhs_offsets.as_ref().map(|_| Scratch::new(Scratch::room::<E>(size)));
             let copy = scratch.as_mut().map_or(std::ptr::null_mut(), |scratch| scratch.take(size));
             for number in numbers {
                 let (matrix, part) = (number / self.parts.len(), &self.parts[number % self.parts.len()]);
-                let start = |array| context.address::<E>(arrays[array]).wrapping_offset(batch.offset(array, matrix));
+                let start = |array| self.product.matrix(context, array, matrix);
                 // SAFETY: the caller makes the same promise, and no other task writes to this part of the result.
                 unsafe { self.run_part(part, [LHS, RHS, OUT].map(start), copy) }
             }

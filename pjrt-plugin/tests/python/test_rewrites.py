@@ -155,3 +155,17 @@ def test_a_function_of_repeated_rows_is_computed_once_for_each(device, agree):
     arguments = whole(10, 7, dtype=np.float32), whole(500) % 10
     agree(lambda: jax.jit(lambda x, rows: jnp.tanh(x[rows]))(*arguments))
     assert "kernel [70]" in steps(lambda x, rows: jnp.tanh(x[rows]), *arguments)[0]
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scan_over_layers_multiplies_by_each_where_it_lies(device, agree, rows, reverse):
+    def run(weights, inputs):
+        def layer(h, xs):
+            return jnp.tanh(h @ xs[0].T + xs[1] @ xs[0]), h
+
+        return lax.scan(layer, inputs[0], (weights, inputs), reverse=reverse)
+
+    arguments = whole(3, 150, 150, dtype=np.float32) / 200, whole(3, rows, 150, dtype=np.float32) / 9
+    agree(lambda: jax.jit(run)(*arguments))
+    assert ("kernel [22500]" in in_loop(run, *arguments)) == (PLATFORM != "rust_cpu")
