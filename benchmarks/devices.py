@@ -46,7 +46,7 @@ def workloads(mesh: Mesh) -> dict[str, tuple[Callable[..., Any], tuple[Any, ...]
 
     whole, split = P(), P("i")
     model, batch = [array(512, 512, spec=whole) for _ in range(4)], array(512, 512, spec=split)
-    mapped_step = mapped(lambda *given: step(*given, mean=lambda x: lax.pmean(x, "i")), whole, split, whole)
+    mapped_step = mapped(lambda weights, x: step(weights, x, lambda x: lax.pmean(x, "i")), whole, split, whole)
     total = mapped(lambda x: lax.psum(x, "i"), split, whole)
     return {
         "training step, shard_map": (mapped_step, (model, batch)),

@@ -164,6 +164,15 @@ def test_partly_manual_and_nested_shard_map():
     compare(run)
 
 
+@pytest.mark.parametrize("function", [jnp.linalg.inv, jnp.linalg.svdvals], ids=lambda function: function.__name__)
+def test_factorisations_under_shard_map(function):
+    def run(mesh):
+        mapped = jax.shard_map(function, mesh=line(mesh), in_specs=P("i"), out_specs=P("i"))
+        return jax.jit(mapped)(put(line(mesh), data(4, 5, 5) + 5 * np.eye(5, dtype=np.float32), "i"))
+
+    compare(run)
+
+
 def test_pmap():
     def run(mesh):
         def normalise(x, scale):

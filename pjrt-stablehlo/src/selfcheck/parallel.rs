@@ -85,8 +85,8 @@ impl<'a> Expansion<'a> {
                 continue;
             }
             let halfway = self.like(&[value])[0];
-            self.to_first(value, halfway, owner / grid.partitions, 0)?;
-            self.to_first(halfway, result, owner % grid.partitions, 1)?;
+            self.send_home(value, halfway, owner / grid.partitions, 0)?;
+            self.send_home(halfway, result, owner % grid.partitions, 1)?;
         }
         let queues = Fields(attributes).symbols("infeed")?;
         let infeed = queues.iter().map(|queue| evaluate(self.module, queue, &[])).collect::<Result<Vec<_>>>()?;
@@ -147,7 +147,7 @@ impl<'a> Expansion<'a> {
     }
 
     /// Moves a value from `source` to 0: across replicas on channel 0, and across partitions on any other.
-    fn to_first(&mut self, value: ValueId, result: ValueId, source: usize, channel: i64) -> Result<()> {
+    fn send_home(&mut self, value: ValueId, result: ValueId, source: usize, channel: i64) -> Result<()> {
         let mut attributes = Attributes::default();
         attributes.push("channel_handle", Attribute::channel(channel));
         attributes.push("source_target_pairs", id_table(&[vec![source, 0]])?);

@@ -54,11 +54,11 @@ pub(super) fn run_with(
     let lists: Vec<Vec<&dyn Buffer>> = lists.iter().map(|list| list.iter().map(|buffer| &**buffer).collect()).collect();
     let outputs = executable.execute(&lists.iter().map(Vec::as_slice).collect::<Vec<_>>(), launch)?;
     outputs.iter().try_for_each(|outputs| outputs.done.wait())?;
-    let download = |(i, first): (usize, &Box<dyn Buffer>)| match executable.result_shardings().get(i) {
+    let download = |(i, first): (usize, &dyn Buffer)| match executable.result_shardings().get(i) {
         Some(sharding) => join(outputs[..partitions].iter().map(|own| &*own.buffers[i]), first.shape(), sharding),
         None => Literal::new(first.shape().clone(), first.to_bytes().wait()?),
     };
-    outputs[0].buffers.iter().enumerate().map(download).collect()
+    outputs[0].buffers.iter().map(|buffer| &**buffer).enumerate().map(download).collect()
 }
 
 /// In bytes on the host.

@@ -2,6 +2,9 @@
 
 use crate::ir::{BinaryOp, Convolution, DotGeneral, IndexDimensions, Literal, OpKind, Region, WindowDimension};
 
+/// The custom calls that treat each matrix of a batch on its own.
+const BATCHED_TARGETS: [&str; 3] = ["Qr", "ProductOfElementaryHouseholderReflectors", "Eigh"];
+
 /// Dimensions that run together. An op takes whole the dimensions that are in none.
 pub(super) struct Factor {
     pub role: Role,
@@ -77,6 +80,10 @@ pub(super) fn factors(
         OpKind::TopK => rule.leading(rank.saturating_sub(1)),
         OpKind::Fft { lengths, .. } => rule.leading(rank - lengths.len()),
         OpKind::Cholesky { .. } | OpKind::TriangularSolve { .. } => rule.leading(rank - 2),
+        OpKind::CustomCall(call) if BATCHED_TARGETS.contains(&call.target.as_str()) => {
+            let batch = dims.first().map_or(&[][..], |matrices| &matrices[..rank.saturating_sub(2)]);
+            rule.leading(if dims.iter().all(|dims| dims.starts_with(batch)) { batch.len() } else { 0 });
+        }
         _ => {}
     }
     rule.factors

@@ -1,6 +1,7 @@
 //! Writes the ops that move tiles between partitions.
 
 use pjrt_core::{ElementType, Error, Result, Shape};
+use rustc_hash::FxHashMap;
 
 use super::mesh::{Annotation, Axis, Layout, groups, parts};
 use crate::collective::{Grid, id_table};
@@ -22,11 +23,13 @@ pub(super) struct Writer {
     /// That of the op for which they are written.
     pub location: Location,
     grid: Grid,
+    /// For each sum over partitions, the axes and this partition's term.
+    terms: FxHashMap<ValueId, (Vec<Axis>, ValueId)>,
 }
 
 impl Writer {
     pub fn new(grid: Grid, location: Location) -> Self {
-        Self { types: Vec::new(), ops: Vec::new(), location, grid }
+        Self { types: Vec::new(), ops: Vec::new(), location, grid, terms: FxHashMap::default() }
     }
 
     pub fn value(&mut self, of: Type) -> ValueId {
@@ -110,6 +113,7 @@ impl Writer {
         let body = Region { parameters, ops: self.ops.pop().into_iter().collect(), results };
         let total = self.collective("all_reduce", attributes, own, shape);
         self.ops.last_mut().expect("an op was just written").regions.push(body);
+        self.terms.extend((combiner == BinaryOp::Add).then(|| (total, (axes.to_vec(), own))));
         Ok(total)
     }
 
@@ -139,10 +143,14 @@ impl Writer {
         if axes.is_empty() { Ok(own) } else { self.all_reduce(own, BinaryOp::Add, axes) }
     }
 
-    /// Terms along `axes` whose sum is `own`: the first has all of it.
+    /// Terms along `axes` whose sum is `own`: those that it was made of, or else all of it in the first.
     pub fn spread_terms(&mut self, own: ValueId, axes: &[Axis]) -> Result<ValueId> {
         if axes.is_empty() {
             return Ok(own);
+        }
+        let is_same = |summed: &[Axis]| summed.len() == axes.len() && summed.iter().all(|axis| axes.contains(axis));
+        if let Some(&(_, term)) = self.terms.get(&own).filter(|(summed, _)| is_same(summed)) {
+            return Ok(term);
         }
         let shape = self.shape(own)?;
         let operands = [self.is_first_along(axes)?, own, self.zeros(shape.clone())?];

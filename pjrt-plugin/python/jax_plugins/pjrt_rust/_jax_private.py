@@ -63,6 +63,29 @@ def _enable_eigh(platforms: list[str]) -> None:
         mlir.register_lowering(eigh_p, _eigh_tpu_lowering, platform=platform)
 
 
+def _enable_factorisations_in_shard_map(platforms: list[str]) -> None:
+    """JAX's portable rules have loops that fail `shard_map`'s check of which values vary, which is over by now."""
+    from jax._src import config
+    from jax._src.interpreters import mlir
+    from jax.lax import linalg
+
+    def plain(array: Any) -> Any:
+        return jax.core.ShapedArray(array.shape, array.dtype, array.weak_type, sharding=array.sharding)
+
+    def unchecked(rule: Callable[..., Any]) -> Callable[..., Any]:
+        def lower(context: Any, *args: Any, **kwargs: Any) -> Any:
+            taken, given = ([plain(array) for array in arrays] for arrays in (context.avals_in, context.avals_out))
+            with config._check_vma(False):
+                return rule(context.replace(avals_in=taken, avals_out=given), *args, **kwargs)
+
+        return lower
+
+    for platform in platforms:
+        for primitive in linalg.lu_p, linalg.lu_pivots_to_permutation_p, linalg.svd_p, linalg.eigh_p:
+            known = mlir._platform_specific_lowerings[platform].get(primitive) or mlir._lowerings[primitive]
+            mlir.register_lowering(primitive, unchecked(known.rule), platform=platform)
+
+
 def _enable_callbacks(platforms: list[str]) -> None:
     from jax._src import callback
     from jax.interpreters import mlir
@@ -116,6 +139,7 @@ _FEATURES: dict[str, Callable[[list[str]], None]] = {
     "buffer donation": _enable_donation,
     "the persistent compilation cache": _enable_compilation_cache,
     "eigh and svd": _enable_eigh,
+    "LU and svd under shard_map": _enable_factorisations_in_shard_map,
     "Python callbacks": _enable_callbacks,
     "waiting for callbacks": _wait_for_callbacks,
     "scatters that drop all of a window that is partly out of range": _drop_whole_windows,
