@@ -75,7 +75,7 @@ fn a_wrong_signature_is_refused_by_name() {
 }
 
 #[test]
-fn collectives_run_with_one_participant_only() {
+fn collectives_on_one_device_may_name_no_other() {
     let (arguments, results) = (&[array(F32, &[3], noise)], &[shape(F32, &[3])]);
     let permute = |pairs: &str| {
         Call {
@@ -89,5 +89,5 @@ fn collectives_run_with_one_participant_only() {
     assert_eq!(permute("dense<0> : tensor<1x2xi64>").unwrap(), arguments);
     assert_eq!(numbers(&permute("dense<> : tensor<0x2xi64>").unwrap()[0]), [0.0.into(); 3]);
     let error = permute("dense<[[0, 1]]> : tensor<1x2xi64>").unwrap_err();
-    assert!(error.code() == ErrorCode::Unimplemented && error.message().contains("collective_permute"), "{error}");
+    assert!(error.code() == ErrorCode::InvalidArgument && error.message().contains("names the id 1"), "{error}");
 }
