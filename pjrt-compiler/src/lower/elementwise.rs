@@ -14,8 +14,13 @@ fn unsupported(element: ElementType) -> Error {
     Error::unimplemented(format!("this op is not supported for {element}"))
 }
 
+/// The value to compute with. `f8E8M0FNU` has no zero, so a result that underflowed in `F32` would become NaN.
+fn operand(tensor: Tensor<'_>) -> Value<'_> {
+    if tensor.element == ElementType::F8E8M0FNU { tensor.wide().convert(Scalar::F64) } else { tensor.wide() }
+}
+
 pub fn unary(op: UnaryOp, tensor: Tensor<'_>) -> Result<Tensor<'_>> {
-    let (element, x) = (tensor.element, tensor.wide());
+    let (element, x) = (tensor.element, operand(tensor));
     if element.is_complex() {
         return math::complex_unary(op, tensor).ok_or_else(|| unsupported(element));
     }
@@ -113,7 +118,7 @@ pub fn binary<'g>(op: BinaryOp, lhs: Tensor<'g>, rhs: Tensor<'g>) -> Result<Tens
         BinaryOp::MulHi => bits::multiply_high(lhs.wide(), rhs.wide(), element.bits()),
         BinaryOp::NextAfter => return Ok(bits::next_after(lhs, rhs)),
         _ => match primitive_binary(op, element) {
-            Some(primitive) => lhs.wide().binary(primitive, rhs.wide()),
+            Some(primitive) => operand(lhs).binary(primitive, operand(rhs)),
             None => math::real_binary(op, lhs.wide(), rhs.wide()).ok_or_else(|| unsupported(element))?,
         },
     };
@@ -138,7 +143,7 @@ pub fn fma<'g>(x: Tensor<'g>, y: Tensor<'g>, z: Tensor<'g>) -> Result<Tensor<'g>
     if !x.element.is_float() {
         return binary(BinaryOp::Add, binary(BinaryOp::Multiply, x, y)?, z);
     }
-    Ok(x.narrowed(x.wide().fma(y.wide(), z.wide())))
+    Ok(x.narrowed(operand(x).fma(operand(y), operand(z))))
 }
 
 pub fn compare<'g>(direction: Direction, total_order: bool, lhs: Tensor<'g>, rhs: Tensor<'g>) -> Tensor<'g> {
