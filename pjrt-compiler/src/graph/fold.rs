@@ -5,6 +5,7 @@ use crate::plan::{Op, Scalar};
 
 /// An op of this cost is worth applying before a gather that repeats elements, and storing.
 const COSTLY: u32 = 8;
+const KNOWN_DEPTH: usize = 6;
 
 /// A simpler value with the same bits as `op(operands)`, if one is known.
 pub fn simplify<'g>(op: Op, scalar: Scalar, operands: &[Value<'g>]) -> Option<Value<'g>> {
@@ -69,6 +70,28 @@ fn with_constant(op: Op, value: Value<'_>, bits: u64) -> Option<Value<'_>> {
         }
         Op::Pow if scalar.float(bits) == 2.0 => Some(value * value),
         _ => (op.identity(scalar) == Some(bits)).then_some(value),
+    }
+}
+
+impl Value<'_> {
+    /// A single element as a splat, if a few ops make it of known elements of other arrays. Otherwise itself.
+    pub fn known_if_possible(self) -> Self {
+        self.known(KNOWN_DEPTH).unwrap_or(self)
+    }
+
+    fn known(self, depth: usize) -> Option<Self> {
+        let (source, map) = match self.kind() {
+            Kind::Splat(_) => return Some(self),
+            Kind::View(map) if map.is_static() => (self.operand(0), Some(map)),
+            _ => (self, None),
+        };
+        let (Kind::Apply(op), count, depth) = (source.kind(), source.node().operands.len(), depth.checked_sub(1)?)
+        else {
+            return None;
+        };
+        let element = |i| map.clone().map_or(source.operand(i), |map| source.operand(i).view(&self.dims(), map));
+        let operands = (0..count).map(|i| element(i).known(depth)).collect::<Option<Vec<_>>>()?;
+        Some(Self::apply(op, self.scalar(), &operands)).filter(|value| value.as_splat().is_some())
     }
 }
 

@@ -128,7 +128,7 @@ fn one_window<'g>(
     }
     let (mut inside, mut starts) = (targets[0].graph.splat(Scalar::Pred, 1, &[]), Vec::new());
     for &(d, index) in &addressing.starts {
-        let (size, index) = (addressing.along[d].map_or(1, |axis| dims[axis]), index.reshape(&[]));
+        let (size, index) = (addressing.along[d].map_or(1, |axis| dims[axis]), index.reshape(&[]).known_if_possible());
         let start = clamp_start(index, own[d], size);
         let is_exact = clamp(index, -1, own[d] as i64, start.scalar()).eq(start);
         if size > 1 && is_exact.as_splat() != Some(1) {

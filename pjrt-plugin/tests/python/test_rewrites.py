@@ -169,3 +169,9 @@ def test_a_scan_over_layers_multiplies_by_each_where_it_lies(device, agree, rows
     arguments = whole(3, 150, 150, dtype=np.float32) / 200, whole(3, rows, 150, dtype=np.float32) / 9
     agree(lambda: jax.jit(run)(*arguments))
     assert ("kernel [22500]" in in_loop(run, *arguments)) == (PLATFORM != "rust_cpu")
+
+
+@pytest.mark.parametrize("update", [lambda x, i: x.at[1:-1, 2:].add(1), lambda x, i: x.at[i, 1:-1].set(1)])
+def test_an_update_of_a_slice_is_no_scatter(device, agree, update):
+    agree(lambda: jax.jit(update)(whole(50, 60), 3))
+    assert "windows of" not in jax.jit(update).lower(whole(50, 60), 3).compile().as_text()
