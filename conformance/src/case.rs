@@ -123,7 +123,7 @@ impl Case {
     }
 
     /// How long it may run before it fails.
-    pub fn time_limit(&self) -> Duration {
+    pub(crate) fn time_limit(&self) -> Duration {
         settings::patience().saturating_mul(4).saturating_add(self.extra_time)
     }
 

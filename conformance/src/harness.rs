@@ -26,6 +26,7 @@ macro_rules! conformance_tests {
 }
 
 /// What [`conformance_tests!`] calls. With several subjects, a test is named `subject::case`.
+#[doc(hidden)]
 pub fn test_main(subjects: impl IntoIterator<Item = Subject>) -> ExitCode {
     let subjects: Vec<_> = subjects.into_iter().map(Arc::new).collect();
     subjects.iter().for_each(|subject| subject.serve_child());

@@ -10,7 +10,8 @@ use pjrt_core::{
 
 struct Panicking(Platform);
 
-impl Client for Panicking {
+// SAFETY: it uses no source and no view.
+unsafe impl Client for Panicking {
     fn platform(&self) -> &Platform {
         &self.0
     }

@@ -14,7 +14,11 @@ use crate::{
 /// A buffer may be used before it is ready: the work waits, the caller does not. Work that is asked of a deleted or
 /// donated buffer is rejected, while its description stays readable. Typed shortcuts such as
 /// [`to_vec`](#method.to_vec) are methods of `dyn Buffer`.
-pub trait Buffer: Send + Sync {
+///
+/// # Safety
+/// The shape, the layout, the memory space and the ready event are true of the memory that
+/// [`external_reference`](Self::external_reference) gives, since other libraries read it by them.
+pub unsafe trait Buffer: Send + Sync {
     /// The object by which its client recognises this buffer. A wrapper passes on that of the buffer that it wraps.
     fn as_any(&self) -> &dyn Any;
 
@@ -101,7 +105,8 @@ impl fmt::Debug for dyn Buffer + '_ {
 macro_rules! forward_buffer {
     ($($pointer:ident),*) => {$(
         #[deny(clippy::missing_trait_methods)]
-        impl<B: Buffer + ?Sized> Buffer for $pointer<B> {
+        // SAFETY: every method is that of the buffer pointed to.
+        unsafe impl<B: Buffer + ?Sized> Buffer for $pointer<B> {
             forward_buffer! {
                 @ as_any() -> &dyn Any;
                 shape() -> &Shape;

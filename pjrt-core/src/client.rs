@@ -11,7 +11,12 @@ use crate::{
 ///
 /// Whatever a client hands out keeps alive what it needs, so things may be dropped in any order, the client first.
 /// Typed shortcuts such as [`upload`](#method.upload) are methods of `dyn Client`.
-pub trait Client: Send + Sync {
+///
+/// # Safety
+/// A [`HostData`] or a [`View`] may be raw memory, which is valid only as the caller has described it. An implementer
+/// must not address it, or pass it on, with another shape, strides or origin. A backend implements
+/// [`Backend`](crate::backend::Backend), and gets this trait for nothing.
+pub unsafe trait Client: Send + Sync {
     /// The backend's name and version, devices and memory spaces.
     fn platform(&self) -> &Platform;
 
@@ -122,7 +127,10 @@ pub struct MemoryStats {
 /// Buffers that can be used at once, and become ready as they are filled. No method waits for a transfer.
 ///
 /// Dropping the manager poisons every buffer that has not had its last chunk.
-pub trait TransferManager: Send + Sync {
+///
+/// # Safety
+/// As for [`Client`].
+pub unsafe trait TransferManager: Send + Sync {
     /// Where the buffers are.
     fn memory(&self) -> &MemorySpace;
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::host::elements;
-use crate::{Attribute, DevicePtr, Element, Error, Result, Shape, Stream};
+use crate::{Attribute, DevicePtr, Element, Error, Result, Shape};
 
 /// What [`Client::register_custom_call`](crate::Client::register_custom_call) takes.
 pub type CustomCallFunction = Arc<dyn Fn(CustomCall<'_>) -> Result<()> + Send + Sync>;
@@ -27,8 +27,9 @@ pub struct CustomCall<'a> {
     pub attributes: &'a [(String, Attribute)],
     /// The id of the device.
     pub device: usize,
-    /// On CUDA the launch's `CUstream`, whose context is current during the call.
-    pub stream: Option<Stream>,
+    /// On CUDA the launch's `CUstream`, whose context is current during the call. It is a raw handle because it must not
+    /// be kept.
+    pub stream: Option<usize>,
 }
 
 impl CustomCall<'_> {

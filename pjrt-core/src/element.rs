@@ -7,6 +7,7 @@ use crate::{Error, Result};
 
 /// The family that an [`ElementType`] belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ElementKind {
     /// True or false.
     Boolean,

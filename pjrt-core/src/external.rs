@@ -137,9 +137,11 @@ impl View {
     }
 
     /// Runs `callback` once when the view is released. If creating the view fails, it is dropped without being run.
+    ///
+    /// Of several callbacks, the one given last runs first.
     #[must_use]
     pub fn on_release(self, callback: impl FnOnce() + Send + 'static) -> Self {
-        Self { on_release: Some(Box::new(callback)), ..self }
+        Self { on_release: Some(crate::guard::before(self.on_release, callback)), ..self }
     }
 
     /// Where the array starts.

@@ -23,3 +23,15 @@ pub(crate) fn contain(call: impl FnOnce()) {
 pub(crate) fn user_code(call: impl FnOnce()) {
     workers::blocking(|| contain(call));
 }
+
+/// Puts a user's callback ahead of an `earlier` one, which may be all that keeps some memory alive.
+pub(crate) fn before(
+    earlier: Option<Box<dyn FnOnce() + Send>>,
+    callback: impl FnOnce() + Send + 'static,
+) -> Box<dyn FnOnce() + Send> {
+    let Some(earlier) = earlier else { return Box::new(callback) };
+    Box::new(move || {
+        contain(callback);
+        earlier();
+    })
+}

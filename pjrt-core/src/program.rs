@@ -146,9 +146,17 @@ impl DeviceAssignment {
 
 /// A result that is written over a parameter, which the caller therefore donates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct Alias {
     /// The index of the parameter.
     pub parameter: usize,
     /// The index of the result, which has the same size in bytes.
     pub result: usize,
+}
+
+impl Alias {
+    /// Writes `result` over `parameter`.
+    pub fn new(parameter: usize, result: usize) -> Self {
+        Self { parameter, result }
+    }
 }

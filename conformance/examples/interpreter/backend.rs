@@ -32,7 +32,7 @@ impl HostCompiler for Interpreter {
                 if info.results.get(result) != Some(&info.parameters[parameter]) {
                     return Err(Error::invalid_argument(format!("parameter {parameter} cannot alias result {result}")));
                 }
-                info.aliases.push(Alias { parameter, result });
+                info.aliases.push(Alias::new(parameter, result));
             }
         }
         Ok(Box::new(Interpreted { entry: entry.name.clone(), module, info }))

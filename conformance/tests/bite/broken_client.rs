@@ -51,7 +51,8 @@ fn reinterpreted(mut data: HostData<'_>, semantics: HostBufferSemantics) -> Host
     on_done.into_iter().fold(reinterpreted, HostData::on_done)
 }
 
-impl Client for BrokenClient {
+// SAFETY: its faults stay within the memory that the cases give it.
+unsafe impl Client for BrokenClient {
     fn platform(&self) -> &Platform {
         self.inner.platform()
     }
@@ -124,7 +125,8 @@ impl BrokenBuffer {
     }
 }
 
-impl Buffer for BrokenBuffer {
+// SAFETY: the description and the memory are both those of the inner buffer.
+unsafe impl Buffer for BrokenBuffer {
     fn as_any(&self) -> &dyn Any {
         self.inner.as_any()
     }

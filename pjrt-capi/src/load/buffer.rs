@@ -88,7 +88,8 @@ fn start_of(destination: &HostDestination) -> *mut std::ffi::c_void {
     NonNull::new(destination.as_mut_ptr()).unwrap_or(NonNull::dangling()).as_ptr().cast()
 }
 
-impl Buffer for PluginBuffer {
+// SAFETY: the description is the plugin's, and loading a plugin is to trust it.
+unsafe impl Buffer for PluginBuffer {
     fn as_any(&self) -> &dyn Any {
         self
     }

@@ -88,7 +88,8 @@ unsafe extern "C" fn release_view(_address: *mut c_void, callback: *mut c_void) 
     event::as_callback(*unsafe { Box::from_raw(callback.cast::<OnRelease>()) });
 }
 
-impl Client for PluginClient {
+// SAFETY: sources and views reach the plugin as they are described.
+unsafe impl Client for PluginClient {
     fn platform(&self) -> &Platform {
         &self.0.topology.platform
     }

@@ -312,7 +312,7 @@ impl LoadedExecutable for PluginExecutable {
         let (plugin, executable) = self.parts();
         let read = || {
             let pairs = copied(call!(plugin, Rust_Executable_Aliases { executable })?.parameters_and_results)?;
-            Ok(pairs.into_iter().map(|[parameter, result]| Alias { parameter, result }).collect())
+            Ok(pairs.into_iter().map(|[parameter, result]| Alias::new(parameter, result)).collect())
         };
         self.aliases.get_or_init(read).as_deref().map_err(Error::clone)
     }

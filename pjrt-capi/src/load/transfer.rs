@@ -177,7 +177,8 @@ fn pack(elements: &mut [u8], bits: usize) {
     }
 }
 
-impl TransferManager for PluginTransferManager {
+// SAFETY: sources reach the plugin as they are described.
+unsafe impl TransferManager for PluginTransferManager {
     fn memory(&self) -> &MemorySpace {
         &self.memory
     }

@@ -45,7 +45,7 @@ fn parse_value(element: ElementType, text: &str) -> Option<u64> {
         ElementKind::Boolean => 0..2,
         ElementKind::Signed => -1 << (bits - 1)..1 << (bits - 1),
         ElementKind::Unsigned => 0..1 << bits,
-        ElementKind::Complex | ElementKind::Token => return None,
+        _ => return None,
     };
     let value: i128 = text.parse().ok().filter(|value| range.contains(value))?;
     Some((value & ((1 << bits) - 1)) as u64)

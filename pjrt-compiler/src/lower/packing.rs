@@ -45,7 +45,7 @@ pub fn result(tensor: Tensor<'_>) -> Value<'_> {
 }
 
 pub fn constant<'g>(graph: &'g Builder, literal: &Literal) -> Tensor<'g> {
-    let (shape, bytes) = (literal.shape(), literal.stored_bytes());
+    let (shape, bytes) = (literal.shape(), literal.shared_bytes());
     let (element, scalar) = (shape.element(), storage(shape.element()));
     if element.is_complex() && literal.is_splat() {
         return split(element, graph.constant(scalar, bytes, &[2])).map(|part| part.spread(shape.dims()));

@@ -60,7 +60,7 @@ impl Plan {
         let mut info = ProgramInfo::new(&self.name, self.parameters.clone(), self.results.clone());
         info.result_memory_kinds =
             self.result_memory_kinds.iter().map(|kind| kind.as_ref().map(MemoryKind::new)).collect();
-        info.aliases = self.aliases.iter().map(|&(parameter, result)| Alias { parameter, result }).collect();
+        info.aliases = self.aliases.iter().map(|&(parameter, result)| Alias::new(parameter, result)).collect();
         info.temporary_bytes = self.arena_bytes;
         let work = self.work_of_all(&self.steps);
         info.cost = Cost::new(work.operations as _, work.bytes as _);

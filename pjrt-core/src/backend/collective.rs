@@ -9,7 +9,10 @@ use crate::{DevicePtr, Error, Result};
 ///
 /// A device is named by its *rank*, `replica * partitions + partition`. Core makes the one for a launch within one
 /// process, which copies between host addresses; see [`Launch::communicator`](super::Launch::communicator).
-pub trait Communicator: Send + Sync {
+///
+/// # Safety
+/// An exchange that succeeds has written all that it receives, and touches no memory after it has returned.
+pub unsafe trait Communicator: Send + Sync {
     /// Sends and receives all messages of `exchange` as the device `rank`, and returns when their memory is free again.
     ///
     /// Messages from one device to another on one channel arrive in order. If they cannot be matched, this fails on
@@ -45,7 +48,8 @@ pub struct Exchange<'a> {
     pub sends: &'a [Message],
     /// What comes in.
     pub receives: &'a [Message],
-    /// Whether the sends must not wait for their receivers.
+    /// Whether the sends must not wait for their receivers. Both ends must agree on it, and such messages are in order
+    /// only among themselves, since other exchanges may come between a send and its receive.
     pub is_buffered: bool,
 }
 

@@ -116,7 +116,7 @@ impl Launch {
         };
         let mut written: Vec<_> = outputs.clone().map(output).collect();
         let read: Vec<_> = inputs.clone().map(input).collect();
-        let (config, attributes) = (&site.config, &site.attributes);
+        let (config, attributes, stream) = (&site.config, &site.attributes, stream.map(Stream::as_raw));
         let call = CustomCall { inputs: &read, outputs: &mut written, config, attributes, device: self.device, stream };
         workers::blocking(|| guard::catch("its function", || function(call)))
             .map_err(|error| error.context(format_args!("custom call `{}`", site.target)))

@@ -12,6 +12,7 @@ use crate::{DevicePtr, Error, Result, Shape, guard};
 
 /// How long the runtime may use the source of an upload, numbered as in the C API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum HostBufferSemantics {
     /// Until the call returns.
     ImmutableOnlyDuringCall = 0,
@@ -179,10 +180,12 @@ impl<'a> HostData<'a> {
 
     /// Runs `callback` once when the runtime has let go, just after the owner is dropped.
     ///
-    /// If the call that takes this data returns an error, the callback is dropped without being run.
+    /// If the call that takes this data returns an error, the callback is dropped without being run. Of several
+    /// callbacks, the one given last runs first.
     #[must_use]
     pub fn on_done(mut self, callback: impl FnOnce() + Send + 'static) -> Self {
-        *self.release.on_done.get_mut() = Some(Box::new(callback));
+        let on_done = self.release.on_done.get_mut();
+        *on_done = Some(guard::before(on_done.take(), callback));
         self
     }
 }

@@ -79,7 +79,8 @@ impl RuntimeBuffer {
     }
 }
 
-impl Buffer for RuntimeBuffer {
+// SAFETY: the allocation was made for this shape and memory space, and the event is its own.
+unsafe impl Buffer for RuntimeBuffer {
     fn as_any(&self) -> &dyn Any {
         self
     }

@@ -21,7 +21,8 @@ use crate::{
 
 pub struct RuntimeClient(pub Arc<Runtime>);
 
-impl Client for RuntimeClient {
+// SAFETY: sources and views are used as they are described.
+unsafe impl Client for RuntimeClient {
     fn platform(&self) -> &Platform {
         &self.0.platform
     }

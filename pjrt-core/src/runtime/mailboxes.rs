@@ -32,8 +32,8 @@ struct Member {
     has_left: bool,
     /// The exchange that it waits in.
     waits_in: Option<&'static str>,
-    /// By sender and channel.
-    inbox: BTreeMap<(usize, u64), VecDeque<Letter>>,
+    /// By sender, channel and [`Exchange::is_buffered`].
+    inbox: BTreeMap<(usize, u64, bool), VecDeque<Letter>>,
     /// Its own letters that lend memory and have not been read to the end.
     lent: usize,
     /// Those of them that are being read now.
@@ -136,7 +136,11 @@ impl Mailboxes {
             if state.failure.is_some() {
                 return state;
             }
-            match state.members[rank].inbox.get_mut(&(into.peer, of.channel)).and_then(VecDeque::pop_front) {
+            match state.members[rank]
+                .inbox
+                .get_mut(&(into.peer, of.channel, of.is_buffered))
+                .and_then(VecDeque::pop_front)
+            {
                 Some(letter) => break letter,
                 None => state = self.wait(state, rank, of.name),
             }
@@ -169,7 +173,8 @@ impl Mailboxes {
     }
 }
 
-impl Communicator for Mailboxes {
+// SAFETY: an exchange returns only when each of its messages is copied or withdrawn.
+unsafe impl Communicator for Mailboxes {
     unsafe fn exchange(&self, rank: usize, exchange: &Exchange<'_>) -> Result<()> {
         let &Exchange { name, channel, sends, receives, is_buffered } = exchange;
         let count = self.bells.len();
@@ -184,7 +189,7 @@ impl Communicator for Mailboxes {
         let mut state = self.enter(rank);
         for (peer, letter) in letters {
             state.members[rank].lent += usize::from(!is_buffered);
-            state.members[peer].inbox.entry((rank, channel)).or_default().push_back(letter);
+            state.members[peer].inbox.entry((rank, channel, is_buffered)).or_default().push_back(letter);
             self.wake(&mut state, peer);
         }
         for message in receives {

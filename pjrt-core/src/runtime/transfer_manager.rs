@@ -183,7 +183,8 @@ fn closed(index: usize) -> Error {
     Error::invalid_argument(format!("buffer {index} has already had its last chunk or an error"))
 }
 
-impl TransferManager for RuntimeTransferManager {
+// SAFETY: sources are read as they are described.
+unsafe impl TransferManager for RuntimeTransferManager {
     fn memory(&self) -> &MemorySpace {
         self.runtime.memory(self.memory)
     }

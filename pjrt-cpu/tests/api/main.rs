@@ -1,5 +1,6 @@
 //! The CPU backend through its public API.
 
+mod callbacks;
 mod collectives;
 mod custom_calls;
 mod profile;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use pjrt_core::{Alias, CompileOptions, Program};
+use pjrt_core::{Alias, CompileOptions, DeviceAssignment, Program};
 
 const PROGRAM: &str = "module @axpy {
   func.func @main(%a: tensor<f32>, %x: tensor<3xf32>, %y: tensor<3xf32> {tf.aliasing_output = 0 : i32}) -> tensor<3xf32> {
@@ -27,7 +27,7 @@ fn the_executable_of_every_format_version_loads_and_runs() {
             panic!("{} is missing; a new format adds the file now at {}", path.display(), candidate.display());
         };
         let axpy = client.deserialize_executable(&bytes, None).unwrap();
-        assert_eq!((axpy.name(), axpy.aliases().unwrap()), ("axpy", &[Alias { parameter: 2, result: 0 }][..]));
+        assert_eq!((axpy.name(), axpy.aliases().unwrap()), ("axpy", &[Alias::new(2, 0)][..]));
         assert!(axpy.device_assignment().is_none(), "it was compiled as portable");
 
         let a = client.upload(&[2f32], []).unwrap();
@@ -35,4 +35,18 @@ fn the_executable_of_every_format_version_loads_and_runs() {
         assert_eq!(axpy.run(&[&a, &x, &y]).unwrap()[0].to_vec::<f32>().wait().unwrap(), [12., 24., 36.]);
         assert!(y.is_deleted());
     }
+}
+
+/// An option whose stored name changed would be dropped in silence.
+#[test]
+fn options_are_stored_under_the_names_of_the_first_format() {
+    let mut options = CompileOptions::assigned(DeviceAssignment::new(1, 1, [0]).unwrap());
+    (options.replicas, options.partitions) = (Some(1), Some(1));
+    options.settings.insert("key".to_owned(), "value".to_owned());
+    let bytes = crate::client().compile(Program::mlir(PROGRAM), &options).unwrap().serialize().unwrap();
+    let stored = concat!(
+        r#""replicas":1,"partitions":1,"device_assignment":{"replicas":1,"partitions":1,"devices":[0]},"#,
+        r#""portable":false,"settings":{"key":"value"}"#
+    );
+    assert!(String::from_utf8_lossy(&bytes).contains(stored));
 }

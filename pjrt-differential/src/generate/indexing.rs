@@ -97,17 +97,12 @@ impl<'b> Generator<'b> {
         self.affordable(&dims)?;
 
         let last = index_map.iter().map(|&d| operand[d] - slice_sizes[d]).min().unwrap_or(0);
-        let numbers = IndexDimensions {
-            window_dims,
-            collapsed_dims: collapsed,
-            indices_batching_dims: order[..batching.len()]
-                .iter()
-                .map(|&d| d + usize::from(d >= index_vector_dim))
-                .collect(),
-            operand_batching_dims: batching,
-            index_map,
-            index_vector_dim,
-        };
+        let mut numbers = IndexDimensions::default();
+        numbers.indices_batching_dims =
+            order[..batching.len()].iter().map(|&d| d + usize::from(d >= index_vector_dim)).collect();
+        (numbers.window_dims, numbers.collapsed_dims) = (window_dims, collapsed);
+        (numbers.operand_batching_dims, numbers.index_map) = (batching, index_map);
+        numbers.index_vector_dim = index_vector_dim;
         let indices = self.indices(self.index_type(), &index_dims, last);
         Some(Windows { numbers, indices, slice_sizes, dims, overlap: own.iter().product() })
     }

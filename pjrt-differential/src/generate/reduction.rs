@@ -1,6 +1,6 @@
 //! Steps that combine or order elements. The order of a reduction is open, so none of them depends on it.
 
-use pjrt_core::ElementKind::{Boolean, Complex, Float, Signed, Token, Unsigned};
+use pjrt_core::ElementKind::{Boolean, Complex, Float, Signed, Unsigned};
 use pjrt_core::ElementType::{self, S32};
 use pjrt_stablehlo::builder::Tensor;
 use pjrt_stablehlo::ir::BinaryOp::{self, Add, And, Maximum, Minimum, Multiply, Or, Subtract, Xor};
@@ -22,7 +22,7 @@ impl<'b> Generator<'b> {
             Float if is_wide_inexact(element) => &[Add, Add, Add, Maximum, Minimum],
             Float => &[Maximum, Minimum],
             Complex => &[Add],
-            Token => return None,
+            _ => return None,
         }))
     }
 

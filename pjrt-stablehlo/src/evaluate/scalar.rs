@@ -62,7 +62,7 @@ impl Scalar {
                 Self::from_integer(element, (value as i128).clamp(-1 << (bits - 1), (1 << (bits - 1)) - 1))
             }
             ElementKind::Unsigned => Self::from_integer(element, (value as i128).clamp(0, (1 << bits) - 1)),
-            ElementKind::Boolean | ElementKind::Token => Self::from_bits(element, (value != 0.0).into()),
+            _ => Self::from_bits(element, (value != 0.0).into()),
         }
     }
 
@@ -159,7 +159,7 @@ impl fmt::Display for Scalar {
             ElementKind::Float => write!(f, "{:?}", self.float() as f32),
             ElementKind::Complex => write!(f, "({}, {})", self.parts()[0], self.parts()[1]),
             ElementKind::Token => f.write_str("token"),
-            ElementKind::Signed | ElementKind::Unsigned => write!(f, "{}", self.integer()),
+            _ => write!(f, "{}", self.integer()),
         }
     }
 }

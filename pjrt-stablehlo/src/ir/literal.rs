@@ -42,7 +42,13 @@ impl Literal {
     }
 
     /// The stored bytes: those of one element for a splat, otherwise those of all.
-    pub fn stored_bytes(&self) -> &Arc<Vec<u8>> {
+    pub fn stored_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Lets the compiler keep a large constant without copying it.
+    #[doc(hidden)]
+    pub fn shared_bytes(&self) -> &Arc<Vec<u8>> {
         &self.bytes
     }
 

@@ -79,6 +79,7 @@ impl Function {
 
 /// A list of ops. It may use the values of the regions around it.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Region {
     /// The values that it receives.
     pub parameters: Vec<ValueId>,
@@ -86,6 +87,16 @@ pub struct Region {
     pub ops: Vec<Op>,
     /// The operands of its `return`.
     pub results: Vec<ValueId>,
+}
+
+impl Region {
+    /// The op that it applies to its two parameters, in either order, if that is all it does.
+    #[doc(hidden)]
+    pub fn as_binary(&self) -> Option<BinaryOp> {
+        let ([op], &[a, b]) = (&self.ops[..], &self.parameters[..]) else { return None };
+        let OpKind::Binary(binary) = op.kind else { return None };
+        (op.results == self.results && (op.operands == [a, b] || op.operands == [b, a])).then_some(binary)
+    }
 }
 
 /// One operation.

@@ -147,7 +147,7 @@ pub enum OpKind {
     /// A test assertion on (actual, expected): a `check.*` op, or a custom call to one.
     Check(Check),
     /// An op that keeps its attributes by name: a collective, a transfer, one of Shardy's, or one that nothing here can
-    /// run, which the compiler refuses by name.
+    /// run, which the compiler refuses by name. A later release may give any of these a variant of its own.
     Other {
         name: String,
         attributes: Attributes,
@@ -241,6 +241,7 @@ named! {
 
 /// The dimension numbers of `gather` and `scatter`, which mirror each other.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct IndexDimensions {
     /// `offset_dims` or `update_window_dims`.
     pub window_dims: Vec<usize>,
@@ -313,6 +314,13 @@ pub struct CustomCall {
 impl CustomCall {
     /// The target that `rng` is rewritten to draw on. It takes nothing, and gives a new `2xui64` each time it runs.
     pub const FRESH_SEED: &str = "pjrt.fresh_seed";
+
+    /// Whether it only speaks of a layout or a placement, and so gives its operands back, whatever effect it claims.
+    #[doc(hidden)]
+    pub fn is_annotation(&self) -> bool {
+        ["LayoutConstraint", "Sharding", "annotate_device_placement", "MoveToHost", "MoveToDevice"]
+            .contains(&self.target.as_str())
+    }
 }
 
 /// How near two arrays must be. NaN matches NaN.

@@ -143,7 +143,7 @@ fn custom_call() -> Outcome {
     client.register("copy", |call: CustomCall| {
         assert_eq!(call.inputs[0].as_slice::<f32>().unwrap_err().code(), ErrorCode::FailedPrecondition);
         let (from, to) = (call.inputs[0].address().addr() as u64, call.outputs[0].address().addr() as u64);
-        let stream = std::ptr::with_exposed_provenance_mut(call.stream.expect("CUDA has a stream").as_raw());
+        let stream = std::ptr::with_exposed_provenance_mut(call.stream.expect("CUDA has a stream"));
         // SAFETY: both arrays have this size, and are valid in the order of the stream, whose context is current.
         let status = unsafe { sys::cuMemcpyAsync(to, from, call.inputs[0].shape().device_bytes(), stream) };
         status.result().map_err(|error| Error::internal(error.to_string()))
