@@ -61,7 +61,7 @@ unsafe fn exchange(
     let [input, output] = [input, output].map(|address| address.copied().unwrap_or(DevicePtr::EMPTY));
     let [sends, receives] = step.messages(rank, input, output);
     let mut exchange = Exchange::new(step.name, step.channel, &sends, &receives);
-    exchange.is_buffered = step.pattern == Pattern::Send;
+    exchange.is_buffered = matches!(step.pattern, Pattern::Send | Pattern::Recv);
     // SAFETY: the messages lie within the two buffers, which only this device's steps use.
     unsafe {
         output.as_ptr().write_bytes(0, if receives.is_empty() { step.output_bytes() } else { 0 });

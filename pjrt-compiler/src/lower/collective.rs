@@ -97,7 +97,13 @@ impl<'g> Frame<'g> {
     fn fold_pieces(&mut self, body: &ir::Region, pieces: Tensor<'g>, element: ElementType) -> Result<Tensor<'g>> {
         let shape = Shape::new(element, &pieces.dims()[1..])?;
         let piece = |i| pieces.map(|part| part.pick(0, i)).convert(element);
-        (1..pieces.dims()[0]).try_fold(piece(0), |total, i| Ok(self.map(body, &[total, piece(i)], &shape)?[0]))
+        let rest = 1..pieces.dims()[0];
+        // As in any other reduction, a sum of half-precision floats is rounded only once.
+        if matches!(element, ElementType::F16 | ElementType::BF16) && body.as_binary() == Some(ir::BinaryOp::Add) {
+            let wide = |i| piece(i).convert(ElementType::F32).re;
+            return Ok(Tensor::real(ElementType::F32, rest.fold(wide(0), |sum, i| sum + wide(i))).convert(element));
+        }
+        rest.into_iter().try_fold(piece(0), |total, i| Ok(self.map(body, &[total, piece(i)], &shape)?[0]))
     }
 }
 

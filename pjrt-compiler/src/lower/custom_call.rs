@@ -6,10 +6,6 @@ use pjrt_stablehlo::ir::{Attribute, CustomCall};
 use super::tensor::{self, Tensor};
 use super::{Frame, linalg, random, sort};
 
-/// Each gives its operands back. They speak of layouts and placements, of which a program has no choice here.
-const ANNOTATIONS: [&str; 5] =
-    ["LayoutConstraint", "Sharding", "annotate_device_placement", "MoveToHost", "MoveToDevice"];
-
 pub fn expect(holds: bool, what: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid_argument(format!("expected {what}"))) }
 }
@@ -24,7 +20,7 @@ impl<'g> Frame<'g> {
         results: &[&Shape],
     ) -> Result<Vec<Tensor<'g>>> {
         match call.target.as_str() {
-            target if ANNOTATIONS.contains(&target) => {
+            _ if call.is_annotation() => {
                 expect(shapes == results, "results of the operands' types").map(|()| operands.to_vec())
             }
             "dce_sink" => expect(results.is_empty(), "no results").map(|()| Vec::new()),

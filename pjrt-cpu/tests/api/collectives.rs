@@ -153,6 +153,21 @@ fn a_ring_of_sends_does_not_wait_for_its_receives() {
     assert_eq!(run(2, &body, "2").unwrap(), passed_on);
 }
 
+#[test]
+fn a_collective_on_the_same_channel_may_come_between_a_send_and_its_receive() {
+    let ring = format!("{{{CHANNEL}, source_target_pairs = dense<[[0, 1], [1, 2], [2, 0]]> : tensor<3x2xi64>}}");
+    let body = format!(
+        "%start = stablehlo.create_token : !stablehlo.token
+        %sent = \"stablehlo.send\"(%x, %start) {ring} : (X, !stablehlo.token) -> !stablehlo.token
+        %twice = stablehlo.add %x, %x : X
+        %moved = \"stablehlo.collective_permute\"(%twice) {ring} : (X) -> X
+        %received, %done = \"stablehlo.recv\"(%sent) {ring} : (!stablehlo.token) -> (Y, !stablehlo.token)
+        %y = stablehlo.subtract %moved, %received : Y"
+    );
+    let passed_on = expected(&[&[0, 1, 2], &[3, 4, 5]], 2, |group, own, i| element(group[(own + 2) % 3], i));
+    assert_eq!(run(2, &body, "2").unwrap(), passed_on);
+}
+
 /// The maximum of 1 on the first replica and 2 on the second, which every type but the narrowest tells apart.
 #[test]
 fn every_element_type_is_reduced() {

@@ -297,3 +297,24 @@ def test_exit_does_not_wait_for_ever_or_crash(new_process):
         jax.jit(lambda: jax.lax.fori_loop(0, 100, lambda i, _: jax.debug.print("{}", i), None))()
     """
     assert new_process(script).stdout.split() == [str(i) for i in range(100)]
+
+
+def test_a_later_call_also_waits_for_its_pure_callback(device):
+    def refuse_negative(x):
+        if np.asarray(x) < 0:
+            raise ValueError("it is negative")
+        return x
+
+    slow = jax.jit(lambda x: jax.lax.fori_loop(0, 10, lambda _, x: x @ x, x)[0, 0] - 2)
+    checked = jax.jit(lambda x: jax.pure_callback(refuse_negative, like(x), x))
+    for _ in range(2):
+        assert checked(slow(jnp.eye(300)) + 2) == 1
+    with pytest.raises(Exception, match="it is negative"):
+        checked(slow(jnp.eye(300)))
+
+
+def test_a_transfer_guard_lets_a_callback_through(device):
+    x = jnp.zeros(3)
+    with jax.transfer_guard("disallow"):
+        y = jax.jit(lambda x: jax.pure_callback(lambda x: x, like(x), x))(x)
+    np.testing.assert_array_equal(y, x)

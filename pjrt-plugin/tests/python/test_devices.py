@@ -322,3 +322,26 @@ def test_devices_that_disagree_raise():
     mapped = jax.jit(jax.shard_map(body, mesh=mesh, in_specs=P("i"), out_specs=P("i"), check_vma=False))
     with pytest.raises(Exception, match="device 0 has ended, device 1 waits in all_reduce"):
         mapped(put(mesh, data(4), "i")).block_until_ready()
+
+
+def test_a_result_in_host_memory_keeps_each_shard():
+    def run(mesh):
+        in_host_memory = NamedSharding(mesh, P("x", "y"), memory_kind="pinned_host")
+        return jax.jit(lambda x: x * 2, out_shardings=in_host_memory)(put(mesh, data(4, 6), "x", "y"))
+
+    compare(run)
+
+
+def test_a_sum_of_bfloat16_is_rounded_once():
+    mesh = line(square(PLATFORM))
+    total = jax.shard_map(lambda x: lax.psum(x, "i"), mesh=mesh, in_specs=P("i"), out_specs=P())
+    assert total(put(mesh, np.array([256, 2, 1, 1], jnp.bfloat16), "i")) == 260
+
+
+@pytest.mark.parametrize("axis", ["x", "y"])
+def test_copies_along_an_automatic_axis_draw_the_same_numbers(axis):
+    mesh, options = square(PLATFORM), dict(in_specs=P(), out_specs=P(axis), axis_names={axis}, check_vma=False)
+    draw = jax.shard_map(lambda x: lax.rng_uniform(x[0], x[1], (8,)), mesh=mesh, **options)
+    places, values = shards(jax.jit(draw, out_shardings=NamedSharding(mesh, P(axis)))(np.float32([0, 1])))
+    assert len({(index[0].start, value.tobytes()) for (_, index), value in zip(places, values, strict=True)}) == 2
+    assert len({value.tobytes() for value in values}) == 2

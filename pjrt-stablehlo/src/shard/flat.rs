@@ -39,8 +39,8 @@ pub(super) struct Node {
 
 pub(super) enum Action {
     Compute(OpKind),
-    /// An op with a side effect, which one partition runs for all.
-    Once(OpKind),
+    /// An op with a side effect, which one partition runs on whole arrays for all those along the axes.
+    Once(OpKind, Vec<Axis>),
     /// The operand in the layout of the result.
     Pass,
     /// A value enters or leaves a manual computation.

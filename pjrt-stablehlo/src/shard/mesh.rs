@@ -130,6 +130,18 @@ impl Mesh {
     }
 }
 
+/// The axes that make up `count` positions together with these, outermost first.
+pub(crate) fn others(axes: &[Axis], count: usize) -> Vec<Axis> {
+    let (mut taken, mut end, mut gaps) = (axes.to_vec(), count, Vec::new());
+    taken.sort_by_key(|axis| std::cmp::Reverse(axis.stride));
+    for axis in taken.into_iter().chain([Axis { stride: 1, size: 1 }]) {
+        let stride = axis.stride * axis.size;
+        gaps.extend((end > stride).then(|| Axis { stride, size: end / stride }));
+        end = axis.stride;
+    }
+    gaps
+}
+
 pub(crate) fn check_apart(axes: &[Axis]) -> Result<()> {
     let is_new = |(i, axis): (usize, &Axis)| axis.is_apart_from_all(&axes[..i]);
     ensure!(axes.iter().enumerate().all(is_new), "an axis of the mesh is used twice");

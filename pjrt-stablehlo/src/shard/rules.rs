@@ -98,9 +98,7 @@ fn is_elementwise(kind: &OpKind, dims: &[&[usize]]) -> bool {
         Other { name, .. } => {
             is_alike && matches!(name.as_str(), "stablehlo.all_reduce" | "stablehlo.collective_permute")
         }
-        CustomCall(call) => {
-            is_alike && matches!(call.target.as_str(), "LayoutConstraint" | "annotate_device_placement")
-        }
+        CustomCall(call) => is_alike && call.is_annotation(),
         _ => false,
     }
 }
@@ -111,15 +109,14 @@ fn is_trivial(window: &WindowDimension) -> bool {
 
 /// The op of a reduction, if its tiles can be reduced apart. Each starts from the initial value, which must not matter.
 fn combiner(body: &Region, initial: Option<&Literal>) -> Option<BinaryOp> {
-    let ([op], &[a, b]) = (&body.ops[..], &body.parameters[..]) else { return None };
-    let OpKind::Binary(binary) = op.kind else { return None };
+    let binary = body.as_binary()?;
     let starts_at_zero = initial.is_some_and(|initial| initial.stored_bytes().iter().all(|&byte| byte == 0));
     let is_sound = match binary {
         BinaryOp::Maximum | BinaryOp::Minimum | BinaryOp::And | BinaryOp::Or => true,
         BinaryOp::Add | BinaryOp::Xor => starts_at_zero,
         _ => false,
     };
-    (is_sound && op.results == body.results && (op.operands == [a, b] || op.operands == [b, a])).then_some(binary)
+    is_sound.then_some(binary)
 }
 
 struct Rule<'a> {

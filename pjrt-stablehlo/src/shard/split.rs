@@ -162,7 +162,7 @@ impl Splitting<'_> {
                 };
                 self.add(node.ends[1], to, own?);
             }
-            Action::Compute(kind) | Action::Once(kind) => return self.compute(node, kind, regions),
+            Action::Compute(kind) | Action::Once(kind, _) => return self.compute(node, kind, regions),
         }
         Ok(())
     }
@@ -186,8 +186,8 @@ impl Splitting<'_> {
         let mut results = results.collect::<Result<Vec<_>>>()?;
         let kind = on_tiles(kind, layouts.first(), operands.first().map(|own| &self.writer.types[own.index()]));
         let op = Op { kind, operands, results: results.clone(), regions, location: node.location.clone() };
-        match node.action {
-            Action::Once(_) => results = self.writer.on_first_partition(op)?,
+        match &node.action {
+            Action::Once(_, axes) => results = self.writer.on_first_along(axes, op)?,
             _ => self.writer.ops.push(op),
         }
 

@@ -168,11 +168,10 @@ impl Writer {
         self.reorder(own, stated, |position, holder| [position, holder])
     }
 
-    /// Has the first partition run an op, and tell the others its results.
-    pub fn on_first_partition(&mut self, op: Op) -> Result<Vec<ValueId>> {
-        let everybody = Axis { stride: 1, size: self.grid.partitions };
+    /// Has the first partition along `axes` run an op, and tell the others its results.
+    pub fn on_first_along(&mut self, axes: &[Axis], op: Op) -> Result<Vec<ValueId>> {
         let shapes = op.results.iter().map(|&result| self.shape(result)).collect::<Result<Vec<_>>>()?;
-        let (is_first, start) = (self.is_first_along(&[everybody])?, self.ops.len());
+        let (is_first, start) = (self.is_first_along(axes)?, self.ops.len());
         let zeros = shapes.iter().map(|shape| self.zeros(shape.clone())).collect::<Result<_>>()?;
         let others = Region { parameters: Vec::new(), ops: self.ops.split_off(start), results: zeros };
         let first = Region { parameters: Vec::new(), results: op.results.clone(), ops: vec![op] };
@@ -181,7 +180,7 @@ impl Writer {
         self.ops.push(Op { kind: OpKind::If, operands: vec![is_first], results: results.clone(), regions, location });
 
         let mut attributes = Attributes::default();
-        attributes.push("replica_groups", id_table(&[(0..everybody.size).collect()])?);
+        attributes.push("replica_groups", id_table(&groups(axes, self.grid.partitions))?);
         let tell = |(own, shape): (ValueId, Shape)| match shape.element() {
             ElementType::Token => own,
             _ => self.collective("collective_broadcast", attributes.clone(), own, shape),

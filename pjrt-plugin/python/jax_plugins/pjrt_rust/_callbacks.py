@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax._src import callback, checkify, debugging
+from jax._src import callback, checkify, config, debugging
 from jax._src.interpreters import pxla
 from jax._src.sharding_impls import SingleDeviceSharding
 
@@ -33,7 +33,13 @@ def _inside(function: Callable[..., Any]) -> Callable[[], Any]:
         aval, cpu = jax.core.ShapedArray(shape, dtype), jax.local_devices(backend="cpu")[0]
         return functools.partial(pxla.batched_device_put, aval, SingleDeviceSharding(cpu), devices=[cpu])
 
-    return lambda: function(*(placing(x.shape, x.dtype)([x]) for x in vars(_in_passing).pop("arrays")))
+    def call() -> Any:
+        # A transfer guard would otherwise take these for the user's own implicit transfers.
+        with config.explicit_device_put_scope():
+            placed = [placing(x.shape, x.dtype)([x]) for x in vars(_in_passing).pop("arrays")]
+        return function(*placed)
+
+    return call
 
 
 def _bypassing(rule: Any) -> Any:

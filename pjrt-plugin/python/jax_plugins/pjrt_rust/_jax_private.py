@@ -123,6 +123,21 @@ def _wait_for_callbacks(platforms: list[str]) -> None:
     ExecuteReplicated._handle_token_bufs = once_done  # type: ignore[method-assign]
 
 
+def _wait_for_pure_callbacks(platforms: list[str]) -> None:
+    """Keeps later calls of a program whose callbacks are all pure off the path in C++, which would not wait."""
+    from jax._src import pjit
+
+    fast_path = pjit._get_fastpath_data
+
+    @functools.wraps(fast_path)
+    def unless_it_calls_back(executable: Any, *args: Any, **kwargs: Any) -> Any:
+        call: Any = getattr(executable, "unsafe_call", None)
+        calls_back = getattr(call, "has_host_callbacks", False) and call.backend.platform in platforms
+        return None if calls_back else fast_path(executable, *args, **kwargs)
+
+    pjit._get_fastpath_data = unless_it_calls_back
+
+
 def _drop_whole_windows(platforms: list[str]) -> None:
     from jax._src.interpreters import mlir
 
@@ -142,6 +157,7 @@ _FEATURES: dict[str, Callable[[list[str]], None]] = {
     "LU and svd under shard_map": _enable_factorisations_in_shard_map,
     "Python callbacks": _enable_callbacks,
     "waiting for callbacks": _wait_for_callbacks,
+    "waiting for pure callbacks": _wait_for_pure_callbacks,
     "scatters that drop all of a window that is partly out of range": _drop_whole_windows,
 }
 

@@ -6,7 +6,7 @@ use pjrt_core::{Error, Result, Shape};
 use rustc_hash::FxHashMap;
 
 use super::flat::{Action, Block, Flat, Node};
-use super::mesh::{Annotation, Axis};
+use super::mesh::{Annotation, Axis, others};
 use super::propagate::Slot;
 use super::rules;
 use crate::fault::invalid;
@@ -189,15 +189,22 @@ impl<'m> Flattening<'m> {
         ends.extend(results);
         let dims: Vec<_> = ends.iter().map(|&end| self.flat.dims(end)).collect();
         let initial = ends.get(1).and_then(|initial| self.constants.get(initial).copied());
-        let factors = rules::factors(&kind, &dims, operand_count, op.regions.first().map(|body| (body, initial)));
-        let action = if self.manual.is_none() && has_side_effect(&kind) { Action::Once } else { Action::Compute }(kind);
+        let sharing =
+            has_side_effect(&kind).then(|| others(self.manual.as_deref().unwrap_or_default(), self.partitions));
+        let (factors, action) = match sharing.filter(|axes| !axes.is_empty()) {
+            Some(axes) => (Vec::new(), Action::Once(kind, axes)),
+            None => {
+                let body = op.regions.first().map(|body| (body, initial));
+                (rules::factors(&kind, &dims, operand_count, body), Action::Compute(kind))
+            }
+        };
         self.nodes.push(Node { action, ends, operand_count, factors, blocks, location: op.location.clone() });
     }
 }
 
 fn has_side_effect(kind: &OpKind) -> bool {
     match kind {
-        OpKind::CustomCall(call) => call.has_side_effect,
+        OpKind::CustomCall(call) => call.has_side_effect && !call.is_annotation(),
         OpKind::Other { name, attributes } => {
             name == "stablehlo.infeed" || name == "stablehlo.outfeed" || attributes.get("is_host_transfer").is_some()
         }
