@@ -67,6 +67,11 @@ impl Isa {
         cfg!(target_arch = "x86_64") && self.0 != Kind::Portable
     }
 
+    /// Whether it includes AVX-512 F, VL, BW and DQ.
+    pub fn has_avx512(self) -> bool {
+        self.name() == "avx512"
+    }
+
     pub(crate) fn find<L: Lookup>(self, lookup: L) -> L::Found {
         match self.0 {
             Kind::Portable => lookup.find::<target::Portable>(),

@@ -11,7 +11,7 @@ use super::layout::{CACHED_BYTES, LONGEST_STEP, elements};
 use super::staging::STAGED;
 use super::{STAGED_AT, Share};
 use crate::memory::Location;
-use crate::x86::{Address, Cell, Control, Instruction, LANES, Spacing, Start, Term};
+use crate::x86::{Address, Cell, Control, Instruction, Spacing, Start, Term};
 
 /// The farthest that an access is from its stream, which leaves room in a 32-bit displacement for the lanes.
 const REACH: u64 = 1 << 28;
@@ -143,10 +143,10 @@ impl Builder<'_> {
         let spacing = |(vector, lanes): (usize, usize)| {
             let mut first = Address::After(cell, bytes);
             if !varying.is_empty() {
-                let terms = self.save_terms(&varying, vector, LANES);
+                let terms = self.save_terms(&varying, vector, self.layout.lanes());
                 first = Address::Indexed(cell, bytes, self.function.terms(terms), 0);
             }
-            Spacing { first: first.plus(step * (vector * LANES) as i32), step, lanes }
+            Spacing { first: first.plus(step * (vector * self.layout.lanes()) as i32), step, lanes }
         };
         lanes.enumerate().map(spacing).collect()
     }
@@ -165,8 +165,11 @@ impl Builder<'_> {
 
     /// Asks for the memory that lies `bytes` after some dense vectors.
     fn prefetch(&mut self, spacings: &[Spacing], bytes: i64) {
-        for spacing in spacings.iter().step_by(64 / (LANES * spacings[0].step as usize)) {
-            self.function.push(Instruction::Prefetch(spacing.first.plus(bytes as i32)));
+        let size = self.layout.lanes() * spacings[0].step as usize;
+        for spacing in spacings.iter().step_by(64usize.div_ceil(size)) {
+            for line in (0..size as i32).step_by(64) {
+                self.function.push(Instruction::Prefetch(spacing.first.plus(bytes as i32 + line)));
+            }
         }
     }
 
@@ -202,7 +205,7 @@ impl Builder<'_> {
         let (address, step) = (self.function.pin(cell), self.layout.vector.map_or(0, |axis| index.strides[axis]));
         let (first, vectors) = (self.function.load(scalar, Spacing::dense(address, scalar, 1)), self.lanes().count());
         let vector = |vector: usize| {
-            let offset = step.wrapping_mul((vector * LANES) as i64).wrapping_add(distance.into());
+            let offset = step.wrapping_mul((vector * self.layout.lanes()) as i64).wrapping_add(distance.into());
             let ramp = self.function.ramp(scalar, offset, step);
             self.function.apply(pjrt_compiler::plan::Op::Add, scalar, scalar, &[first, ramp])
         };
@@ -212,8 +215,11 @@ impl Builder<'_> {
     /// The steps in a kept row, and its bytes. The lanes come last, and are padded to whole vectors.
     fn row(&self, id: ExprId) -> (Steps, usize) {
         let (kernel, vector) = (self.kernel, self.layout.vector.expect("a kept value is a vector"));
-        let lanes =
-            if vector < kernel.outer { self.layout.width } else { kernel.extents[vector].next_multiple_of(LANES) };
+        let lanes = if vector < kernel.outer {
+            self.layout.width
+        } else {
+            kernel.extents[vector].next_multiple_of(self.layout.lanes())
+        };
         let (mut steps, size) = (Steps::from_elem(0, kernel.extents.len()), self.expr(id).scalar.bytes());
         let mut bytes = lanes * size;
         steps[vector] = size as i64;
@@ -231,8 +237,9 @@ impl Builder<'_> {
         let ((_, frame), scalar) = (self.kept[id.index()].expect("a kept value"), self.expr(id).scalar);
         self.go_to(self.depth());
         let (cell, bytes) = self.stream(Origin::Frame, frame as i64, &self.row(id).0, self.depth());
-        let address = move |vector: usize| Address::After(cell, bytes + (vector * LANES * scalar.bytes()) as i32);
-        (0..self.lanes().count()).map(move |vector| Spacing::dense(address(vector), scalar, LANES))
+        let lanes = self.layout.lanes();
+        let address = move |vector: usize| Address::After(cell, bytes + (vector * lanes * scalar.bytes()) as i32);
+        (0..self.lanes().count()).map(move |vector| Spacing::dense(address(vector), scalar, lanes))
     }
 
     pub fn keep(&mut self, id: ExprId) {

@@ -15,7 +15,7 @@ use super::rows::{self, Pass};
 use super::{SHARES_AT, Share};
 use crate::schedule;
 use crate::step::Compiler;
-use crate::x86::{Cell, Control, Function, LANES, Trips, Value};
+use crate::x86::{Cell, Control, Function, Trips, Value};
 
 /// The vectors of a value in one turn. There is just one, with equal lanes, if it does not vary along them.
 pub type Vectors = SmallVec<[Value; 4]>;
@@ -59,7 +59,7 @@ pub fn build(
         let is_total = matches!(expr.kind, ExprKind::Reduce(..));
         levels.push(if is_total { kernel.outer } else { operands.fold(layout.level(expr.axes), usize::max) });
     }
-    let mut function = Function::new(share_at(shared));
+    let mut function = Function::new(layout.registers, share_at(shared));
     let mut builder = Builder {
         kernel,
         layout,
@@ -148,8 +148,8 @@ impl<'a> Builder<'a> {
 
     /// The lanes that count in each vector of the current turn.
     pub fn lanes(&self) -> impl Iterator<Item = usize> + use<> {
-        let count = self.count;
-        (0..count).step_by(LANES).map(move |first| LANES.min(count - first))
+        let (count, lanes) = (self.count, self.layout.lanes());
+        (0..count).step_by(lanes).map(move |first| lanes.min(count - first))
     }
 
     pub fn vector(&self, id: ExprId, number: usize) -> Value {

@@ -7,8 +7,12 @@ use smallvec::SmallVec;
 use super::routine::is_call;
 use super::staging;
 use crate::pool::task_count;
-use crate::x86::LANES;
+use crate::x86::Width;
 
+/// Layouts are compared as AVX2 runs them.
+const LANES: usize = Width::Avx2.lanes();
+/// What is left of the cycles with AVX-512.
+const WIDE_CYCLES: f64 = 0.7;
 const MAX_CANDIDATE_AXES: usize = 5;
 /// Lanes are reached by 32-bit displacements.
 pub const LONGEST_STEP: u64 = 1 << 23;
@@ -16,8 +20,8 @@ pub const LONGEST_STEP: u64 = 1 << 23;
 const NEAR_BYTES: f64 = 24e3;
 pub const CACHED_BYTES: f64 = 256e3;
 const LINE: f64 = 64.0;
-/// The vector registers that values and totals can count on.
-const REGISTERS: usize = 14;
+/// The vector registers that values and totals cannot count on.
+const SPARE_REGISTERS: usize = 2;
 
 #[derive(Clone)]
 pub struct Layout {
@@ -27,35 +31,61 @@ pub struct Layout {
     pub vector: Option<usize>,
     /// The elements that one turn of the vector axis's loop takes.
     pub width: usize,
+    pub registers: Width,
     pub cycles: f64,
     /// Whether lanes lie in different cache lines of a large array.
     pub transposes: bool,
 }
 
 impl Layout {
-    /// The order of a sum does not depend on `threads`.
-    pub fn choose(kernel: &Kernel, threads: usize) -> Option<Self> {
+    pub fn choose(kernel: &Kernel) -> Option<Self> {
         if kernel.extents.is_empty() {
             return Some(Self::in_order(kernel));
         }
+        Model::new(kernel).candidates().min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+    }
+
+    /// Changes to AVX-512, if the lanes of every access are adjacent and more than AVX2 takes at once.
+    pub fn widen(&mut self, kernel: &Kernel) {
+        let Some(axis) = self.vector.filter(|&axis| kernel.extents[axis] > LANES) else { return };
         let model = Model::new(kernel);
-        let mut layout = model.candidates().min_by(|a, b| a.cycles.total_cmp(&b.cycles))?;
-        if layout.vector.is_some_and(|axis| axis < kernel.outer) {
-            let turns = |layout: &Self| {
-                let turns = |axis: usize| kernel.extents[axis].div_ceil(layout.step(axis));
-                (0..kernel.outer).fold(1usize, |count, axis| count.saturating_mul(turns(axis)))
-            };
-            while turns(&layout) < task_count(threads, threads, layout.cycles) && layout.width > 2 * LANES {
-                layout.width = (layout.width / 2).next_multiple_of(LANES);
-            }
+        let is_adjacent = |Access { index, .. }: &Access| {
+            matches!(index.strides[axis], 0 | 1)
+                && !index.terms.iter().any(|term| kernel.exprs[term.0.index()].axes.contains(axis))
+        };
+        if model.accesses.iter().all(is_adjacent) {
+            self.registers = Width::Avx512;
+            (self.width, self.cycles) = (model.width(axis, self.registers), self.cycles * WIDE_CYCLES);
         }
-        Some(layout)
+    }
+
+    /// Shortens the turns until each thread has one. That never changes the order of a sum.
+    pub fn share_among(&mut self, kernel: &Kernel, threads: usize) {
+        let turns = |layout: &Self| {
+            let turns = |axis: usize| kernel.extents[axis].div_ceil(layout.step(axis));
+            (0..kernel.outer).fold(1usize, |count, axis| count.saturating_mul(turns(axis)))
+        };
+        let is_outer = self.vector.is_some_and(|axis| axis < kernel.outer);
+        while is_outer && turns(self) < task_count(threads, threads, self.cycles) && self.width > 2 * LANES {
+            self.width = (self.width / 2).next_multiple_of(self.lanes());
+        }
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.registers.lanes()
     }
 
     /// With vectors along the last axis.
     pub fn in_order(kernel: &Kernel) -> Self {
         let order: SmallVec<_> = (0..kernel.extents.len()).collect();
-        Self { vector: order.last().copied(), order, width: LANES, cycles: kernel.points() as f64, transposes: false }
+        Self {
+            vector: order.last().copied(),
+            order,
+            width: LANES,
+            registers: Width::Avx2,
+            cycles: kernel.points() as f64,
+            transposes: false,
+        }
     }
 
     pub fn step(&self, axis: usize) -> usize {
@@ -95,8 +125,8 @@ struct Model<'a> {
     arithmetic: Vec<(Axes, f64, f64)>,
     /// The registers that one vector of all totals takes.
     totals: usize,
-    /// The vectors that a turn can take without running short of registers.
-    vectors: usize,
+    /// See [`pressure`]. `None` if the kernel calls routines, which leave no value in a register.
+    pressure: Option<usize>,
 }
 
 fn registers(scalar: Scalar) -> usize {
@@ -130,8 +160,8 @@ impl<'a> Model<'a> {
                 None => arithmetic.push((expr.axes, per_vector, per_turn)),
             }
         }
-        let vectors = if calls { 8 } else { (REGISTERS / pressure(kernel)).clamp(3, 4) };
-        Self { kernel, accesses: loads.chain(stores).collect(), arithmetic, totals, vectors }
+        let pressure = (!calls).then(|| pressure(kernel));
+        Self { kernel, accesses: loads.chain(stores).collect(), arithmetic, totals, pressure }
     }
 
     fn candidates(&self) -> impl Iterator<Item = Layout> {
@@ -151,26 +181,34 @@ impl<'a> Model<'a> {
             let (mut moved, end) = (natural.clone(), if axis < outer { outer } else { extents.len() });
             moved[axis..end].rotate_left(1);
             [Some(natural), (axis + 1 < end).then_some(moved)].into_iter().flatten().map(move |order| {
-                let mut layout =
-                    Layout { order, vector: Some(axis), width: self.width(axis), cycles: 0.0, transposes: false };
+                let mut layout = Layout {
+                    order,
+                    vector: Some(axis),
+                    width: self.width(axis, Width::Avx2),
+                    registers: Width::Avx2,
+                    cycles: 0.0,
+                    transposes: false,
+                };
                 self.estimate(&mut layout, axis);
                 layout
             })
         })
     }
 
-    fn width(&self, axis: usize) -> usize {
+    fn width(&self, axis: usize, width: Width) -> usize {
+        let (free, lanes) = (width.registers() - SPARE_REGISTERS, width.lanes());
+        let most = self.pressure.map_or(8, |pressure| (free / pressure).clamp(3, 4));
         let (extent, has_totals) = (self.kernel.extents[axis], axis < self.kernel.outer && self.totals > 0);
         let is_scattered = |access: &&Access| {
             access.index.strides[axis].abs() > 2 && !staging::is_small(self.kernel, access.index, access.scalar)
         };
         let vectors = match self.accesses.iter().filter(is_scattered).count() {
-            _ if has_totals => (super::reduce::REGISTERS / self.totals).clamp(1, self.vectors.max(4)),
-            0 => self.vectors,
-            _ => self.vectors / 2,
+            _ if has_totals => (super::reduce::REGISTERS / self.totals).clamp(1, most.max(4)),
+            0 => most,
+            _ => most / 2,
         };
         // A rest of one vector would be a turn of its own, and wait for its own results.
-        if extent <= (vectors + 1) * LANES { extent.next_multiple_of(LANES) } else { vectors * LANES }
+        if extent <= (vectors + 1) * lanes { extent.next_multiple_of(lanes) } else { vectors * lanes }
     }
 
     fn estimate(&self, layout: &mut Layout, axis: usize) {

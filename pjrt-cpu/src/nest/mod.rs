@@ -1,4 +1,4 @@
-//! Runs a fused kernel as generated AVX2 code: a nest of loops, one of which goes by vectors.
+//! Runs a fused kernel as generated AVX2 or AVX-512 code: a nest of loops, one of which goes by vectors.
 //!
 //! Values stay in registers from the loads to the stores, and each is computed outside the loops that it does not
 //! depend on. Ops without instructions of their own call the precompiled routines, on a few vectors at a time.
@@ -64,8 +64,12 @@ pub fn compile(kernel: &Kernel, compiler: &mut Compiler) -> Result<Option<Nest>>
     let only_copies = kernel.exprs.iter().all(|expr| matches!(expr.kind, ExprKind::Load(_) | ExprKind::Constant(_)));
     let may_lose = |layout: &Layout| layout.transposes || only_copies && layout.cycles > TILE_START;
     let is_good = |layout: &Layout| !may_lose(layout) || layout.cycles < crate::kernel::cycles(kernel) + TILE_START;
-    let Some(layout) = Layout::choose(kernel, compiler.settings.threads).filter(is_good) else { return Ok(None) };
+    let Some(mut layout) = Layout::choose(kernel).filter(is_good) else { return Ok(None) };
     let staged = staging::stage(kernel, &layout);
+    if compiler.settings.isa.has_avx512() {
+        layout.widen(&staged.kernel);
+    }
+    layout.share_among(kernel, compiler.settings.threads);
     let mut nest = generate(&staged.kernel, &layout, compiler)?;
     for copy in &staged.copies {
         nest.copies.push(generate(copy, &Layout::in_order(copy), compiler)?);

@@ -10,7 +10,7 @@ use super::build::{Builder, Vectors};
 use super::layout::elements;
 use super::routine::is_call;
 use super::rows::Pass;
-use crate::x86::{Address, Cell, Control, Function, LANES, Source, Value};
+use crate::x86::{Address, Cell, Control, Function, Source, Value};
 
 /// The most registers for totals. The others are in the frame.
 pub const REGISTERS: usize = 8;
@@ -83,19 +83,21 @@ impl Builder<'_> {
     pub fn begin_reductions(&mut self, pass: &Pass) -> Totals {
         let (kernel, is_along_row) = (self.kernel, self.is_along_row());
         let turns = elements(kernel, kernel.inner_axes()) / if is_along_row { self.layout.width as f64 } else { 1.0 };
-        let lanes: Vec<usize> = if is_along_row { vec![LANES] } else { self.lanes().collect() };
+        let lanes: Vec<usize> = if is_along_row { vec![self.layout.lanes()] } else { self.lanes().collect() };
         let calls = kernel.exprs.iter().any(|expr| is_call(kernel, expr));
         let (mut registers, mut all) = (0..if calls { 0 } else { REGISTERS as u8 }, Vec::new());
         self.go_to(self.depth());
         for &(id, value) in &pass.reductions {
             let (ExprKind::Reduce(op, _), scalar) = (&self.expr(id).kind, self.expr(id).scalar) else { continue };
-            let (reducer, function) = (Reducer { op: *op, scalar }, &mut self.function);
+            let (reducer, bytes, function) =
+                (Reducer { op: *op, scalar }, self.function.width.bytes(), &mut self.function);
             let mut places = |registers: &mut std::ops::Range<u8>| {
                 let mut next = || match registers.next() {
                     Some(register) => function.fixed(register),
-                    None => Source::Memory(Address::Frame(function.reserve(32))),
+                    None => Source::Memory(Address::Frame(function.reserve(bytes))),
                 };
-                let place = |&lanes: &usize| if scalar.bytes() * lanes > 32 { [next(), next()] } else { [next(); 2] };
+                let place =
+                    |&lanes: &usize| if scalar.bytes() * lanes > bytes { [next(), next()] } else { [next(); 2] };
                 let places: Vectors = lanes.iter().map(place).collect();
                 reducer.reset(function, &places);
                 places

@@ -6,7 +6,7 @@ use pjrt_simd::formula::formula;
 use pjrt_simd::{Entry, Input, Map, Rows};
 
 use super::build::{Builder, Vectors};
-use crate::x86::{Address, Instruction, LANES, Spacing, has_instructions};
+use crate::x86::{Address, Instruction, Spacing, has_instructions};
 
 /// A routine takes fewer elements than this one at a time.
 const ROUTINE_LANES: usize = 16;
@@ -40,18 +40,19 @@ impl Builder<'_> {
         let missing = || Error::internal(format!("no routine for {op:?} from {operand} to {}", expr.scalar));
         let map = pjrt_simd::elementwise(self.isa, op, operand, expr.scalar).ok_or_else(missing)?.map;
         let count = if self.layout.is_vector(expr.axes) { self.count } else { 1 };
+        let lanes = self.layout.lanes();
         let columns =
-            if count > 2 && op.cost() < SCALAR_COST { count.next_multiple_of(LANES).max(ROUTINE_LANES) } else { count };
+            if count > 2 && op.cost() < SCALAR_COST { count.next_multiple_of(lanes).max(ROUTINE_LANES) } else { count };
         let spacing = |frame: usize, scalar: pjrt_compiler::plan::Scalar, first: usize| {
-            Spacing::dense(Address::Frame(frame + first * scalar.bytes()), scalar, LANES.min(columns - first))
+            Spacing::dense(Address::Frame(frame + first * scalar.bytes()), scalar, lanes.min(columns - first))
         };
 
         let mut inputs = [0; 3];
         for (input, &operand) in inputs.iter_mut().zip(operands) {
             let scalar = self.expr(operand).scalar;
             *input = self.function.reserve(columns * scalar.bytes());
-            for first in (0..columns).step_by(LANES) {
-                self.function.store(scalar, self.vector(operand, first / LANES), spacing(*input, scalar, first));
+            for first in (0..columns).step_by(lanes) {
+                self.function.store(scalar, self.vector(operand, first / lanes), spacing(*input, scalar, first));
             }
         }
         let out = self.function.reserve(columns * expr.scalar.bytes());
@@ -61,6 +62,6 @@ impl Builder<'_> {
         self.function.push(Instruction::Call { function, argument });
         self.routines.push(routine);
         let result = |first| self.function.load(expr.scalar, spacing(out, expr.scalar, first));
-        Ok((0..count).step_by(LANES).map(result).collect())
+        Ok((0..count).step_by(lanes).map(result).collect())
     }
 }

@@ -1,6 +1,9 @@
 //! Encodes x86-64 instructions.
 
-use super::opcodes::Opcode;
+use std::ops::RangeInclusive;
+
+use super::function::Width;
+use super::opcodes::{self as x86, Opcode};
 
 pub const RAX: u8 = 0;
 pub const RCX: u8 = 1;
@@ -9,6 +12,10 @@ pub const RBX: u8 = 3;
 pub const RSP: u8 = 4;
 pub const RSI: u8 = 6;
 pub const RDI: u8 = 7;
+/// The mask registers for the result of a comparison, and for the elements that a load or a store moves.
+const COMPARED: u8 = 1;
+const MOVED: u8 = 2;
+const ONE_BYTE: RangeInclusive<i32> = -128..=127;
 
 /// What the `r/m` field names.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +39,7 @@ impl Operand {
     /// The fourth bit of its base or register.
     fn extension(self) -> u8 {
         match self {
-            Self::Register(base) | Self::Memory { base, .. } => base >> 3,
+            Self::Register(base) | Self::Memory { base, .. } => base >> 3 & 1,
             Self::Code(_) => 0,
         }
     }
@@ -58,12 +65,54 @@ pub enum Condition {
 #[derive(Default)]
 pub struct Assembler {
     pub bytes: Vec<u8>,
+    width: Width,
+    /// What [`MOVED`] holds, if that is known.
+    moved: Option<u16>,
 }
 
 impl Assembler {
+    pub fn new(width: Width) -> Self {
+        Self { width, ..Self::default() }
+    }
+
+    /// The next instruction may be reached by a jump or a return.
+    pub fn forget_mask(&mut self) {
+        self.moved = None;
+    }
+
     /// `other` is the extra source register, or 0 for an instruction that has none.
     pub fn vector(&mut self, opcode: Opcode, register: u8, other: u8, operand: Operand) {
-        let last = (!other & 15) << 3 | u8::from(opcode.is_256_bit) << 2 | opcode.prefix;
+        if self.width == Width::Avx2 {
+            return self.vex(opcode, register, other, operand);
+        }
+        if let Some(mask) = opcode.mask.filter(|&mask| self.moved.replace(mask) != Some(mask)) {
+            self.set(Operand::Register(RDX), mask.into());
+            self.vex(x86::SET_MASK, MOVED, 0, Operand::Register(RDX));
+        }
+        self.evex(opcode, if opcode.compares { COMPARED } else { register }, other, operand);
+        if opcode.compares {
+            self.evex(x86::EXPAND_MASK.sized(opcode.has_64_bit_elements), register, 0, Operand::Register(COMPARED));
+        }
+    }
+
+    fn evex(&mut self, opcode: Opcode, register: u8, other: u8, operand: Operand) {
+        let fifth_bit = if let Operand::Register(number) = operand { number >> 4 } else { 0 };
+        let extensions = (register & 8) << 4 | fifth_bit << 6 | operand.extension() << 5 | register & 16;
+        let masking = opcode.mask.map_or(0, |_| u8::from(!opcode.is_store) << 7 | MOVED);
+        self.bytes.extend([
+            0x62,
+            extensions ^ 0xf0 | opcode.map,
+            u8::from(opcode.w || opcode.has_64_bit_elements) << 7 | (!other & 15) << 3 | 4 | opcode.prefix,
+            masking | u8::from(!opcode.is_short) << 6 | (!other & 16) >> 1,
+            opcode.byte,
+        ]);
+        // A short displacement would be scaled by the size of the operand.
+        self.operands(register, operand, usize::from(opcode.immediate.is_some()), 0..=0);
+        self.bytes.extend(opcode.immediate);
+    }
+
+    fn vex(&mut self, opcode: Opcode, register: u8, other: u8, operand: Operand) {
+        let last = (!other & 15) << 3 | u8::from(!opcode.is_short) << 2 | opcode.prefix;
         let register_extension = (!register & 8) << 4;
         if opcode.map == 1 && !opcode.w && operand.extension() == 0 {
             self.bytes.extend([0xc5, register_extension | last]);
@@ -75,7 +124,7 @@ impl Assembler {
             ]);
         }
         self.bytes.push(opcode.byte);
-        self.operands(register, operand, usize::from(opcode.immediate.is_some()));
+        self.operands(register, operand, usize::from(opcode.immediate.is_some()), ONE_BYTE);
         self.bytes.extend(opcode.immediate);
     }
 
@@ -86,7 +135,7 @@ impl Assembler {
     fn wide(&mut self, opcode: &[u8], register: u8, operand: Operand, immediate: &[u8]) {
         self.bytes.push(0x48 | (register >> 3) << 2 | operand.extension());
         self.bytes.extend(opcode);
-        self.operands(register, operand, immediate.len());
+        self.operands(register, operand, immediate.len(), ONE_BYTE);
         self.bytes.extend(immediate);
     }
 
@@ -164,8 +213,8 @@ impl Assembler {
         self.bytes[jump - 4..jump].copy_from_slice(&(target.wrapping_sub(jump) as u32).to_le_bytes());
     }
 
-    /// `trailing` bytes of the instruction follow.
-    fn operands(&mut self, register: u8, operand: Operand, trailing: usize) {
+    /// `trailing` bytes of the instruction follow, and a displacement in `short` takes one byte.
+    fn operands(&mut self, register: u8, operand: Operand, trailing: usize, short: RangeInclusive<i32>) {
         let register = (register & 7) << 3;
         match operand {
             Operand::Register(other) => self.bytes.push(0xc0 | register | other & 7),
@@ -175,7 +224,7 @@ impl Assembler {
                 self.bytes.extend((position.wrapping_sub(end) as u32).to_le_bytes());
             }
             Operand::Memory { base, scale, displacement } => {
-                let (mode, length) = if i8::try_from(displacement).is_ok() { (0x40, 1) } else { (0x80, 4) };
+                let (mode, length) = if short.contains(&displacement) { (0x40, 1) } else { (0x80, 4) };
                 match scale {
                     Some(scale) => {
                         self.bytes.extend([mode | register | 4, (scale.ilog2() as u8) << 6 | RCX << 3 | base & 7])

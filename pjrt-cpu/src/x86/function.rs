@@ -6,7 +6,29 @@
 
 use super::opcodes::Opcode;
 
-pub const VECTOR_BYTES: usize = 32;
+/// The vector registers that a function uses.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Width {
+    #[default]
+    Avx2,
+    /// It loads and stores only single elements and adjacent ones.
+    Avx512,
+}
+
+impl Width {
+    /// The elements in a value.
+    pub const fn lanes(self) -> usize {
+        8 << self as usize
+    }
+
+    pub const fn bytes(self) -> usize {
+        4 * self.lanes()
+    }
+
+    pub const fn registers(self) -> usize {
+        16 << self as usize
+    }
+}
 
 /// A 64-bit variable: an address, a position or a count.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -133,11 +155,12 @@ pub(super) struct Virtual {
 
 #[derive(Default)]
 pub struct Function {
+    pub width: Width,
     pub(super) pieces: Vec<Piece>,
     /// The piece that instructions are added to.
     pub current: usize,
     pub(super) virtuals: Vec<Virtual>,
-    pub(super) constants: Vec<[u64; 4]>,
+    pub(super) constants: Vec<[u64; 8]>,
     pub(super) cells: Vec<CellData>,
     pub(super) term_lists: Vec<Vec<Term>>,
     pub(super) frame_bytes: usize,
@@ -147,8 +170,8 @@ pub struct Function {
 
 impl Function {
     /// The caller fills the first `header_bytes` of the frame.
-    pub fn new(header_bytes: usize) -> Self {
-        let mut function = Self { frame_bytes: header_bytes, ..Self::default() };
+    pub fn new(width: Width, header_bytes: usize) -> Self {
+        let mut function = Self { width, frame_bytes: header_bytes, ..Self::default() };
         function.new_piece();
         function
     }
@@ -177,7 +200,7 @@ impl Function {
 
     /// Room in the frame, aligned to its size up to a vector's.
     pub fn reserve(&mut self, bytes: usize) -> usize {
-        let start = self.frame_bytes.next_multiple_of(bytes.next_power_of_two().min(VECTOR_BYTES));
+        let start = self.frame_bytes.next_multiple_of(bytes.next_power_of_two().min(self.width.bytes()));
         self.frame_bytes = start + bytes;
         start
     }
@@ -209,7 +232,7 @@ impl Function {
         Source::Fixed(number)
     }
 
-    pub(super) fn vector_constant(&mut self, words: [u64; 4]) -> Source {
+    pub(super) fn vector_constant(&mut self, words: [u64; 8]) -> Source {
         Source::Constant(self.constants.iter().position(|&known| known == words).unwrap_or_else(|| {
             self.constants.push(words);
             self.constants.len() - 1
@@ -220,7 +243,7 @@ impl Function {
     pub(super) fn local(&mut self, source: Source) -> Source {
         match source {
             Source::Virtual(index) if self.virtuals[index].piece != self.current => {
-                let frame = self.virtuals[index].frame.unwrap_or_else(|| self.reserve(VECTOR_BYTES));
+                let frame = self.virtuals[index].frame.unwrap_or_else(|| self.reserve(self.width.bytes()));
                 Source::Memory(Address::Frame(*self.virtuals[index].frame.insert(frame)))
             }
             source => source,

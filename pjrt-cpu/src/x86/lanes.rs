@@ -1,14 +1,16 @@
 //! How elements sit in vector registers, and how they get there and back.
 //!
-//! A value is eight elements. Narrow ones are zero-extended to 32 bits, a `Pred` is a 32-bit mask, and 64-bit ones take
+//! A value is eight or sixteen elements. Narrow ones are zero-extended to 32 bits, a `Pred` is a 32-bit mask, and 64-bit ones take
 //! two registers. Memory beyond the lanes that count is never touched.
 
 use pjrt_compiler::plan::Scalar;
 
-use super::function::{Address, Function, Source, Third, VECTOR_BYTES};
+use super::function::{Address, Function, Source, Third, Width};
 use super::opcodes::{self as x86, Opcode};
 
-pub const LANES: usize = 8;
+/// Lanes that are not adjacent in memory are moved only by AVX2.
+const LANES: usize = Width::Avx2.lanes();
+const VECTOR_BYTES: usize = Width::Avx2.bytes();
 
 /// Both are the same for up to 32 bits, and if the second half of the lanes repeats the first.
 pub type Value = [Source; 2];
@@ -70,7 +72,10 @@ impl Function {
     }
 
     pub(super) fn blend(&mut self, mask: Source, yes: Source, no: Source) -> Source {
-        self.emit(x86::BLEND, Some(no), yes, Third::Mask(mask))
+        match self.width {
+            Width::Avx2 => self.emit(x86::BLEND, Some(no), yes, Third::Mask(mask)),
+            Width::Avx512 => self.emit(x86::CHOOSE_BITS, Some(yes), no, Third::Overwritten(mask)),
+        }
     }
 
     pub fn constant(&mut self, scalar: Scalar, bits: u64) -> Source {
@@ -79,24 +84,30 @@ impl Function {
             _ if scalar.bytes() == 8 => bits,
             _ => (bits & scalar.mask()) * 0x1_0000_0001,
         };
-        self.vector_constant([pattern; 4])
+        self.vector_constant([pattern; 8])
     }
 
     /// `first + lane × step`, as an `I32` or `I64`.
     pub fn ramp(&mut self, scalar: Scalar, first: i64, step: i64) -> Value {
-        let lane = |lane: usize| first.wrapping_add(step.wrapping_mul(lane as i64)) as u64 & scalar.mask();
+        self.by_lane(scalar, |lane| first.wrapping_add(step.wrapping_mul(lane as i64)) as u64)
+    }
+
+    /// A constant of 32- or 64-bit elements.
+    fn by_lane(&mut self, scalar: Scalar, bits: impl Fn(usize) -> u64) -> Value {
+        let (lane, per_half) = (|lane: usize| bits(lane) & scalar.mask(), self.width.lanes() / 2);
         [0, 1].map(|half| {
             self.vector_constant(std::array::from_fn(|word| match scalar.bytes() {
-                8 => lane(4 * half + word),
+                8 => lane(per_half * half + word),
                 _ => lane(2 * word) | lane(2 * word + 1) << 32,
             }))
         })
     }
 
-    /// The lanes that do not count repeat others.
+    /// A single lane is copied to all. Otherwise those that do not count are zero, or repeat others.
     pub fn load(&mut self, scalar: Scalar, from: Spacing) -> Value {
         let size = scalar.bytes();
         let low = match (from.stride(scalar).filter(|_| from.lanes == LANES), size) {
+            _ if self.width == Width::Avx512 => self.load_half(scalar, from, 0),
             (Some(1), 1) => self.unary(x86::LOAD_BYTES, from.lane(0)),
             (Some(1), 2) => self.unary(x86::WIDEN_WORDS, from.lane(0)),
             (Some(-1), 4) => {
@@ -108,16 +119,28 @@ impl Function {
                 let mixed = self.binary(x86::EVEN_THEN_ODD_ELEMENTS, low, high);
                 self.unary(x86::SWAP_MIDDLE_QUARTERS, mixed)
             }
-            _ => self.load_runs(scalar, from, 0),
+            _ => self.load_half(scalar, from, 0),
         };
         match scalar {
             Scalar::Pred => [self.with_word(x86::INTEGER_GREATER[0], low, 0); 2],
-            _ if size == 8 && from.lanes > LANES / 2 => [low, self.load_runs(scalar, from, 1)],
+            _ if size == 8 && from.lanes > self.width.lanes() / 2 => [low, self.load_half(scalar, from, 1)],
             _ => [low; 2],
         }
     }
 
-    fn load_runs(&mut self, scalar: Scalar, from: Spacing, half: usize) -> Source {
+    /// One instruction for one register of adjacent lanes, and its memory. It needs AVX-512.
+    fn masked(&self, opcodes: [Opcode; 3], scalar: Scalar, spacing: Spacing, half: usize) -> (Opcode, Source) {
+        assert_eq!(spacing.stride(scalar), Some(1), "the layout has only adjacent lanes");
+        let (size, all) = (scalar.bytes(), self.width.bytes() / scalar.bytes().max(4));
+        let opcode = opcodes[size.ilog2().min(2) as usize].sized(size == 8);
+        (opcode.first(spacing.lanes - half * all, all), spacing.lane(half * all))
+    }
+
+    fn load_half(&mut self, scalar: Scalar, from: Spacing, half: usize) -> Source {
+        if self.width == Width::Avx512 && from.lanes > 1 {
+            let (opcode, memory) = self.masked([x86::LOAD_BYTES, x86::WIDEN_WORDS, x86::LOAD], scalar, from, half);
+            return self.unary(opcode, memory);
+        }
         let (words, mut whole) = (scalar.bytes().div_ceil(4), None);
         for (lane, length) in from.runs(scalar, half) {
             let copies = self.unary(x86::BROADCAST[(scalar.bytes() * length).ilog2() as usize], from.lane(lane));
@@ -133,6 +156,14 @@ impl Function {
         if scalar == Scalar::Pred {
             value[0] = self.with_word(x86::AND, value[0], 1);
         }
+        if self.width == Width::Avx512 && to.lanes > 1 {
+            let opcodes = [x86::NARROW_TO_BYTES, x86::NARROW_TO_WORDS, x86::STORE];
+            for (half, register) in value.into_iter().enumerate().take((size * to.lanes).div_ceil(self.width.bytes())) {
+                let (opcode, memory) = self.masked(opcodes, scalar, to, half);
+                self.write(opcode, memory, register);
+            }
+            return;
+        }
         if size < 4 && to.lanes == LANES && to.stride(scalar) == Some(1) {
             let words = self.pack_to_words(value[0]);
             let packed = if size == 1 { self.binary(x86::PACK_TO_BYTES, words, words) } else { words };
@@ -144,7 +175,7 @@ impl Function {
                 let byte = lane * size.max(4) % VECTOR_BYTES;
                 let part = match byte {
                     ..16 => register,
-                    _ => *upper.get_or_insert_with(|| self.unary(x86::HIGH_HALF, register)),
+                    _ => *upper.get_or_insert_with(|| self.high_half(register)),
                 };
                 self.write(x86::store(size * length, byte % 16), to.lane(lane), part);
             }
@@ -153,7 +184,7 @@ impl Function {
 
     /// Overwrites a fixed register, or a vector in the frame.
     pub fn assign(&mut self, place: Source, source: Source) {
-        self.write(if matches!(place, Source::Fixed(_)) { x86::LOAD } else { x86::store(32, 0) }, place, source);
+        self.write(if matches!(place, Source::Fixed(_)) { x86::LOAD } else { x86::STORE }, place, source);
     }
 
     /// What a place holds now.
@@ -164,11 +195,15 @@ impl Function {
 
     /// `value` in the first `lanes`, and `filler` in the others.
     pub fn first_lanes(&mut self, scalar: Scalar, value: Value, lanes: usize, filler: Source) -> Value {
-        let mask = (1usize << (lanes * scalar.bytes().div_ceil(4))) - 1;
-        let mut mix = |half: usize| match (mask >> (LANES * half)) as u8 {
+        let (words, all) = (lanes * scalar.bytes().div_ceil(4), self.width.lanes());
+        let mut mix = |half: usize| match words.saturating_sub(all * half) {
             0 => filler,
-            u8::MAX => value[half],
-            mask => self.binary(x86::MIX.with(mask), filler, value[half]),
+            own if own >= all => value[half],
+            own if self.width == Width::Avx2 => self.binary(x86::MIX.with((1 << own) - 1), filler, value[half]),
+            own => {
+                let [mask, _] = self.by_lane(Scalar::U32, |word| if word < own { u64::MAX } else { 0 });
+                self.blend(mask, value[half], filler)
+            }
         };
         if scalar.bytes() == 8 { [mix(0), mix(1)] } else { [mix(0); 2] }
     }
@@ -176,6 +211,10 @@ impl Function {
     /// Combines all lanes with each other, which leaves the result in every one.
     pub fn fold(&mut self, scalar: Scalar, value: Value, combine: impl Fn(&mut Self, Value, Value) -> Value) -> Value {
         let mut total = if scalar.bytes() == 8 { combine(self, [value[0]; 2], [value[1]; 2]) } else { value };
+        if self.width == Width::Avx512 {
+            let swapped = self.binary(x86::SWAP_HALVES, total[0], total[0]);
+            total = combine(self, total, [swapped; 2]);
+        }
         for swap in x86::SWAP_NEIGHBOURS.into_iter().take(if scalar.bytes() == 8 { 2 } else { 3 }) {
             let swapped = self.unary(swap, total[0]);
             total = combine(self, total, [swapped; 2]);
@@ -183,19 +222,35 @@ impl Function {
         total
     }
 
+    fn high_half(&mut self, register: Source) -> Source {
+        self.unary(x86::HIGH_HALF[self.width as usize], register)
+    }
+
+    /// The lower halves of two registers, as one.
+    pub(super) fn join(&mut self, low: Source, high: Source) -> Source {
+        self.binary(x86::JOIN_HALVES[self.width as usize], low, high)
+    }
+
     pub(super) fn pack_to_words(&mut self, lanes: Source) -> Source {
-        let high = self.unary(x86::HIGH_HALF, lanes);
+        if self.width == Width::Avx512 {
+            return self.unary(x86::NARROW_TO_WORDS, lanes);
+        }
+        let high = self.high_half(lanes);
         self.binary(x86::PACK_TO_WORDS, lanes, high)
     }
 
-    /// Applies an instruction that makes four 64-bit elements of four 32-bit ones.
+    /// Applies an instruction that makes a register of 64-bit elements of half a register of 32-bit ones.
     pub(super) fn widen(&mut self, opcode: Opcode, lanes: Source) -> Value {
-        let high = self.unary(x86::HIGH_HALF, lanes);
+        let high = self.high_half(lanes);
         [self.unary(opcode, lanes), self.unary(opcode, high)]
     }
 
     /// The low 32 bits of 64-bit elements.
     pub(super) fn truncate(&mut self, [low, high]: Value) -> Source {
+        if self.width == Width::Avx512 {
+            let [low, high] = [low, high].map(|half| self.unary(x86::NARROW_TO_32, half));
+            return self.join(low, high);
+        }
         let mixed = self.binary(x86::EVEN_ELEMENTS, low, high);
         self.unary(x86::SWAP_MIDDLE_QUARTERS, mixed)
     }

@@ -2,7 +2,7 @@
 
 use super::assembler::{Assembler, Condition, Operand, RAX, RBX, RDI, RDX, RSI, RSP, Scalar};
 use super::cells::{Cells, in_frame};
-use super::function::{Cell, Control, Function, Trips, VECTOR_BYTES};
+use super::function::{Cell, Control, Function, Trips};
 use super::registers::Encoder;
 use crate::code::{CodeBuilder, Entry};
 
@@ -17,8 +17,9 @@ struct Open {
 impl Function {
     /// Also returns the bytes of the frame.
     pub fn link(mut self, code: &mut CodeBuilder) -> (Entry, usize) {
-        let (cells, mut assembler) = (Cells::allocate(&mut self), Assembler::default());
-        assembler.bytes.extend(self.constants.as_flattened().iter().flat_map(|word| word.to_le_bytes()));
+        let (cells, mut assembler) = (Cells::allocate(&mut self), Assembler::new(self.width));
+        let words = self.constants.iter().flat_map(|words| &words[..self.width.bytes() / 8]);
+        assembler.bytes.extend(words.flat_map(|word| word.to_le_bytes()));
         let start = assembler.bytes.len();
         // A call needs the stack aligned to 16 bytes, and the return address counts too.
         let padding = if self.calls && cells.borrowed.len().is_multiple_of(2) { 8 } else { 0 };
@@ -30,7 +31,7 @@ impl Function {
             data.start.iter().for_each(|start| cells.start(&mut assembler, Cell(cell), start));
         }
 
-        let (mut open, spills) = (Vec::new(), self.frame_bytes.next_multiple_of(VECTOR_BYTES));
+        let (mut open, spills) = (Vec::new(), self.frame_bytes.next_multiple_of(self.width.bytes()));
         let mut encoder = Encoder::new(&mut assembler, &cells, &self, spills);
         for piece in &self.pieces {
             encoder.encode(&piece.instructions);

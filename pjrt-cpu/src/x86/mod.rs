@@ -1,4 +1,4 @@
-//! AVX2 machine code for loops around straight-line vector code.
+//! AVX2 or AVX-512 machine code for loops around straight-line vector code.
 //!
 //! It takes microseconds: there is one pass to choose instructions, and one to allocate registers and encode.
 
@@ -11,6 +11,6 @@ mod opcodes;
 mod registers;
 mod select;
 
-pub use function::{Address, Cell, Control, Function, Instruction, Source, Start, Term, Trips};
-pub use lanes::{LANES, Spacing, Value};
+pub use function::{Address, Cell, Control, Function, Instruction, Source, Start, Term, Trips, Width};
+pub use lanes::{Spacing, Value};
 pub use select::has_instructions;

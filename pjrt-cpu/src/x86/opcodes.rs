@@ -1,4 +1,4 @@
-//! The VEX encodings of the vector instructions that generated code uses.
+//! The vector instructions that generated code uses. Most have the same opcode under VEX, for AVX2, and under EVEX.
 
 #[derive(Clone, Copy, Debug)]
 pub struct Opcode {
@@ -8,15 +8,34 @@ pub struct Opcode {
     pub map: u8,
     pub byte: u8,
     pub w: bool,
-    pub is_256_bit: bool,
+    /// EVEX sets `w` for these too.
+    pub has_64_bit_elements: bool,
+    /// Whether it takes only 128 bits of its registers.
+    pub is_short: bool,
     pub immediate: Option<u8>,
     /// Whether the source is in the `reg` field, and the destination in `r/m`.
     pub is_store: bool,
     pub commutes: bool,
+    /// Under EVEX such an instruction can only write a mask register.
+    pub compares: bool,
+    /// The elements that are moved, if not all. Only EVEX has this.
+    pub mask: Option<u16>,
 }
 
 const fn op(prefix: u8, map: u8, byte: u8) -> Opcode {
-    Opcode { prefix, map, byte, w: false, is_256_bit: true, immediate: None, is_store: false, commutes: false }
+    Opcode {
+        prefix,
+        map,
+        byte,
+        w: false,
+        has_64_bit_elements: false,
+        is_short: false,
+        immediate: None,
+        is_store: false,
+        commutes: false,
+        compares: false,
+        mask: None,
+    }
 }
 
 impl Opcode {
@@ -28,18 +47,31 @@ impl Opcode {
     pub const fn sized(self, is_64_bit: bool) -> Self {
         match self.map {
             _ if !is_64_bit => self,
-            1 => Self { prefix: 1, ..self },
+            1 => Self { prefix: 1, ..self.long() },
             2 => Self { w: true, ..self },
-            _ => Self { byte: self.byte + 1, ..self },
+            _ => Self { byte: self.byte + 1, ..self.long() },
         }
+    }
+
+    /// Moves only the first `count` of its `all` elements.
+    pub fn first(self, count: usize, all: usize) -> Self {
+        Self { mask: (count < all).then(|| (1 << count) - 1), ..self }
+    }
+
+    const fn long(self) -> Self {
+        Self { has_64_bit_elements: true, ..self }
+    }
+
+    const fn comparing(self) -> Self {
+        Self { compares: true, ..self }
     }
 
     const fn commuting(self) -> Self {
         Self { commutes: true, ..self }
     }
 
-    const fn half(self) -> Self {
-        Self { is_256_bit: false, ..self }
+    const fn short(self) -> Self {
+        Self { is_short: true, ..self }
     }
 
     const fn store(self) -> Self {
@@ -48,24 +80,25 @@ impl Opcode {
 }
 
 pub const LOAD: Opcode = op(0, 1, 0x10);
+pub const STORE: Opcode = op(0, 1, 0x11).store();
 pub const LOAD_BYTES: Opcode = op(1, 2, 0x31);
 pub const WIDEN_WORDS: Opcode = op(1, 2, 0x33);
 /// Fills a register with copies of memory, by the logarithm of its bytes.
 pub const BROADCAST: [Opcode; 6] =
-    [op(1, 2, 0x78), op(1, 2, 0x79), op(1, 2, 0x58), op(1, 2, 0x59), op(1, 2, 0x5a), LOAD];
+    [op(1, 2, 0x78), op(1, 2, 0x79), op(1, 2, 0x58), op(1, 2, 0x59).long(), op(1, 2, 0x5a), LOAD];
 
 /// Stores `bytes` of a register from `first` on, which is a multiple of them within the lower half.
 pub const fn store(bytes: usize, first: usize) -> Opcode {
     let lane = (first / bytes) as u8;
     match (bytes, lane) {
-        (1, _) => op(1, 3, 0x14).half().with(lane),
-        (2, _) => op(1, 3, 0x15).half().with(lane),
-        (4, 0) => op(2, 1, 0x11).half(),
-        (4, _) => op(1, 3, 0x17).half().with(lane),
-        (8, 0) => op(3, 1, 0x11).half(),
-        (8, _) => op(0, 1, 0x17).half(),
-        (16, _) => op(0, 1, 0x11).half(),
-        _ => op(0, 1, 0x11),
+        (1, _) => op(1, 3, 0x14).short().with(lane),
+        (2, _) => op(1, 3, 0x15).short().with(lane),
+        (4, 0) => op(2, 1, 0x11).short(),
+        (4, _) => op(1, 3, 0x17).short().with(lane),
+        (8, 0) => op(3, 1, 0x11).short().long(),
+        (8, _) => op(0, 1, 0x17).short(),
+        (16, _) => op(0, 1, 0x11).short(),
+        _ => STORE,
     }
     .store()
 }
@@ -80,11 +113,12 @@ pub const SQRT: Opcode = op(0, 1, 0x51);
 pub const MIN: Opcode = op(0, 1, 0x5d);
 /// Likewise.
 pub const MAX: Opcode = op(0, 1, 0x5f);
-pub const EQUAL: Opcode = op(0, 1, 0xc2).with(0).commuting();
-pub const LESS: Opcode = op(0, 1, 0xc2).with(0x11);
-pub const LESS_OR_EQUAL: Opcode = op(0, 1, 0xc2).with(0x12);
-pub const UNORDERED: Opcode = op(0, 1, 0xc2).with(3).commuting();
-pub const NOT_EQUAL: Opcode = op(0, 1, 0xc2).with(4).commuting();
+const COMPARE: Opcode = op(0, 1, 0xc2).comparing();
+pub const EQUAL: Opcode = COMPARE.with(0).commuting();
+pub const LESS: Opcode = COMPARE.with(0x11);
+pub const LESS_OR_EQUAL: Opcode = COMPARE.with(0x12);
+pub const UNORDERED: Opcode = COMPARE.with(3).commuting();
+pub const NOT_EQUAL: Opcode = COMPARE.with(4).commuting();
 pub const ROUND_EVEN: Opcode = op(1, 3, 0x08).with(8);
 pub const FLOOR: Opcode = op(1, 3, 0x08).with(9);
 pub const CEIL: Opcode = op(1, 3, 0x08).with(10);
@@ -96,10 +130,11 @@ pub const SHIFT_LEFT: Opcode = op(1, 2, 0x47);
 pub const SHIFT_RIGHT: Opcode = op(1, 2, 0x45);
 
 // For 32 and then 64 bits.
-pub const INTEGER_ADD: [Opcode; 2] = [op(1, 1, 0xfe).commuting(), op(1, 1, 0xd4).commuting()];
-pub const INTEGER_SUB: [Opcode; 2] = [op(1, 1, 0xfa), op(1, 1, 0xfb)];
-pub const INTEGER_EQUAL: [Opcode; 2] = [op(1, 1, 0x76).commuting(), op(1, 2, 0x29).commuting()];
-pub const INTEGER_GREATER: [Opcode; 2] = [op(1, 1, 0x66), op(1, 2, 0x37)];
+pub const INTEGER_ADD: [Opcode; 2] = [op(1, 1, 0xfe).commuting(), op(1, 1, 0xd4).long().commuting()];
+pub const INTEGER_SUB: [Opcode; 2] = [op(1, 1, 0xfa), op(1, 1, 0xfb).long()];
+pub const INTEGER_EQUAL: [Opcode; 2] =
+    [op(1, 1, 0x76).comparing().commuting(), op(1, 2, 0x29).long().comparing().commuting()];
+pub const INTEGER_GREATER: [Opcode; 2] = [op(1, 1, 0x66).comparing(), op(1, 2, 0x37).long().comparing()];
 
 // For unsigned and then signed integers of 32 bits.
 pub const INTEGER_MAX: [Opcode; 2] = [op(1, 2, 0x3f).commuting(), op(1, 2, 0x3d).commuting()];
@@ -108,7 +143,7 @@ pub const WIDEN_TO_64: [Opcode; 2] = [op(1, 2, 0x35), op(1, 2, 0x25)];
 
 pub const INTEGER_MUL: Opcode = op(1, 2, 0x40).commuting();
 /// The 64-bit products of the low halves of 64-bit elements.
-pub const MUL_HALVES: Opcode = op(1, 1, 0xf4).commuting();
+pub const MUL_HALVES: Opcode = op(1, 1, 0xf4).long().commuting();
 pub const INTEGER_ABS: Opcode = op(1, 2, 0x1e);
 pub const SHIFT_RIGHT_SIGNED: Opcode = op(1, 2, 0x46);
 pub const AND: Opcode = op(1, 1, 0xdb).commuting();
@@ -127,14 +162,16 @@ pub const I32_TO_F64: Opcode = op(2, 1, 0xe6);
 /// Gives the least integer for anything out of range.
 pub const F32_TO_I32: Opcode = op(2, 1, 0x5b);
 /// Likewise.
-pub const F64_TO_I32: Opcode = op(1, 1, 0xe6);
+pub const F64_TO_I32: Opcode = op(1, 1, 0xe6).long();
 pub const F32_TO_F64: Opcode = op(0, 1, 0x5a);
-pub const F64_TO_F32: Opcode = op(1, 1, 0x5a);
+pub const F64_TO_F32: Opcode = op(1, 1, 0x5a).long();
 pub const F16_TO_F32: Opcode = op(1, 2, 0x13);
 pub const F32_TO_F16: Opcode = op(1, 3, 0x1d).store().with(0);
 
-pub const HIGH_HALF: Opcode = op(1, 3, 0x39).store().with(1);
-pub const JOIN_HALVES: Opcode = op(1, 3, 0x38).with(1);
+// For each `Width`.
+pub const HIGH_HALF: [Opcode; 2] = [op(1, 3, 0x39).store().with(1), op(1, 3, 0x3b).store().with(1)];
+pub const JOIN_HALVES: [Opcode; 2] = [op(1, 3, 0x38).with(1), op(1, 3, 0x3a).with(1)];
+
 /// The even 32-bit elements of both operands, within each half.
 pub const EVEN_ELEMENTS: Opcode = op(0, 1, 0xc6).with(0x88);
 /// The same, but the odd ones of the second operand.
@@ -145,5 +182,17 @@ pub const PERMUTE: Opcode = op(1, 2, 0x36);
 pub const SWAP_NEIGHBOURS: [Opcode; 3] =
     [SWAP_MIDDLE_QUARTERS.with(0x4e), op(1, 1, 0x70).with(0x4e), op(1, 1, 0x70).with(0xb1)];
 pub const SWAP_MIDDLE_QUARTERS: Opcode = Opcode { w: true, ..op(1, 3, 0x00).with(0xd8) };
-pub const PACK_TO_WORDS: Opcode = op(1, 2, 0x2b).half();
-pub const PACK_TO_BYTES: Opcode = op(1, 1, 0x67).half();
+pub const PACK_TO_WORDS: Opcode = op(1, 2, 0x2b).short();
+pub const PACK_TO_BYTES: Opcode = op(1, 1, 0x67).short();
+
+// Only AVX-512 has these.
+/// The first operand where the destination's bits are set, and otherwise the second.
+pub const CHOOSE_BITS: Opcode = op(1, 3, 0x25).with(0xca);
+/// Both operands are the same.
+pub const SWAP_HALVES: Opcode = op(1, 3, 0x43).with(0x4e);
+pub const NARROW_TO_BYTES: Opcode = op(2, 2, 0x31).store();
+pub const NARROW_TO_WORDS: Opcode = op(2, 2, 0x33).store();
+pub const NARROW_TO_32: Opcode = op(2, 2, 0x35).store();
+/// Sets all bits of the elements that a mask register names. It is `sized`.
+pub const EXPAND_MASK: Opcode = op(2, 2, 0x38);
+pub const SET_MASK: Opcode = op(0, 1, 0x92).short();

@@ -2,10 +2,9 @@
 
 use super::assembler::{Assembler, Operand, RAX, RBX, RDI, RSI, Scalar};
 use super::cells::{Cells, in_frame};
-use super::function::{Function, Instruction, Source, Third, VECTOR_BYTES, VectorInstruction};
+use super::function::{Function, Instruction, Source, Third, VectorInstruction, Width};
 use super::opcodes as x86;
 
-const REGISTERS: usize = 16;
 const NEVER: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
@@ -23,9 +22,9 @@ pub struct Encoder<'a> {
     function: &'a Function,
     /// Per virtual register.
     states: Vec<State>,
-    holders: [Option<usize>; REGISTERS],
+    holders: [Option<usize>; Width::Avx512.registers()],
     /// The registers of the current instruction.
-    pinned: u16,
+    pinned: u32,
     /// Where spilled values start in the frame, and the places there that are free again.
     first_spill: usize,
     free_spills: Vec<usize>,
@@ -39,7 +38,7 @@ impl<'a> Encoder<'a> {
             cells,
             function,
             states: vec![State { next_read: NEVER, register: None, saved: None }; function.virtuals.len()],
-            holders: [None; REGISTERS],
+            holders: [None; _],
             pinned: 0,
             first_spill,
             free_spills: Vec::new(),
@@ -49,6 +48,7 @@ impl<'a> Encoder<'a> {
 
     /// Leaves out the instructions whose results nobody reads.
     pub fn encode(&mut self, instructions: &[Instruction]) {
+        self.assembler.forget_mask();
         let mut live = Vec::with_capacity(instructions.len());
         for (at, instruction) in instructions.iter().enumerate().rev() {
             let mut later_reads = [NEVER; 3];
@@ -81,12 +81,13 @@ impl<'a> Encoder<'a> {
     }
 
     fn call(&mut self, function: usize, argument: usize) {
-        (0..REGISTERS).for_each(|register| self.evict(register));
+        (0..self.function.width.registers()).for_each(|register| self.evict(register));
         self.assembler.clear_upper_halves();
         self.assembler.set(Operand::Register(RDI), argument as i64);
         self.assembler.scalar(Scalar::Load, RSI, Operand::Register(RBX));
         self.assembler.set(Operand::Register(RAX), function as i64);
         self.assembler.call(RAX);
+        self.assembler.forget_mask();
     }
 
     fn vector(&mut self, instruction: &VectorInstruction, later_reads: [u32; 3]) {
@@ -148,7 +149,7 @@ impl<'a> Encoder<'a> {
 
     fn save(&mut self, index: usize, register: u8, frame: usize) {
         self.states[index].saved = Some(frame);
-        self.assembler.vector(x86::store(VECTOR_BYTES, 0), register, 0, in_frame(frame));
+        self.assembler.vector(x86::STORE, register, 0, in_frame(frame));
     }
 
     fn evict(&mut self, register: usize) {
@@ -156,15 +157,16 @@ impl<'a> Encoder<'a> {
         self.states[held].register = None;
         if self.states[held].saved.is_none() {
             let frame = self.free_spills.pop().unwrap_or_else(|| {
-                self.frame_bytes += VECTOR_BYTES;
-                self.frame_bytes - VECTOR_BYTES
+                self.frame_bytes += self.function.width.bytes();
+                self.frame_bytes - self.function.width.bytes()
             });
             self.save(held, register as u8, frame);
         }
     }
 
     fn free_register(&mut self) -> u8 {
-        let unpinned = (self.function.fixed_registers.into()..REGISTERS).filter(|&at| self.pinned >> at & 1 == 0);
+        let unpinned = (self.function.fixed_registers.into()..self.function.width.registers())
+            .filter(|&at| self.pinned >> at & 1 == 0);
         let next_read = |register: &usize| self.holders[*register].map_or(NEVER, |held| self.states[held].next_read);
         let register = unpinned.clone().find(|&register| self.holders[register].is_none());
         let register = register.or_else(|| unpinned.max_by_key(next_read)).expect("an instruction has few registers");
@@ -198,7 +200,7 @@ impl<'a> Encoder<'a> {
                 State { saved, .. } => in_frame(saved.expect("a live value is somewhere")),
             },
             Source::Fixed(register) => Operand::Register(register),
-            Source::Constant(index) => Operand::Code(index * VECTOR_BYTES),
+            Source::Constant(index) => Operand::Code(index * self.function.width.bytes()),
             Source::Memory(address) => self.cells.operand(self.assembler, address),
         }
     }

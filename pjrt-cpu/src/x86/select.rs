@@ -46,7 +46,7 @@ impl Function {
     }
 
     fn is_zero(&self, source: Source) -> bool {
-        matches!(source, Source::Constant(index) if self.constants[index] == [0; 4])
+        matches!(source, Source::Constant(index) if self.constants[index] == [0; 8])
     }
 
     fn float(&mut self, op: Op, scalar: Scalar, [a, b, c]: [Source; 3]) -> Source {
@@ -132,7 +132,7 @@ impl Function {
             let quotient = self.binary(opcode.sized(true), dividends[half], divisors[half]);
             self.unary(x86::F64_TO_I32, quotient)
         });
-        let quotient = self.binary(x86::JOIN_HALVES, low, high);
+        let quotient = self.join(low, high);
         if known.is_some() {
             return quotient;
         }
@@ -215,7 +215,7 @@ impl Function {
             (I64 | U64, _) => self.truncate(value),
             (F64, _) => {
                 let [low, high] = value.map(|half| self.unary(x86::F64_TO_F32, half));
-                self.binary(x86::JOIN_HALVES, low, high)
+                self.join(low, high)
             }
             (I8 | I16, _) => {
                 let raised = self.with_word(x86::SHIFT_LEFT, lanes, 32 - from.bits());
