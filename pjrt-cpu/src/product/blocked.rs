@@ -4,12 +4,12 @@
 
 use std::ops::Range;
 
-use pjrt_simd::matrix::{MAX_ROWS, Multiply, Pack};
+use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
 use smallvec::SmallVec;
 
 use super::axes::{LHS, OUT, RHS};
 use super::segments::Segment;
-use super::upcoming::{Lines, Upcoming};
+use super::upcoming::Upcoming;
 use super::{Block, Element, Method, Multiplication};
 use crate::scratch::Scratch;
 
@@ -127,14 +127,14 @@ impl<E: Element> Sweep<'_, E> {
                 panels: 0,
                 out: [self.stage; MAX_ROWS],
                 accumulates: k.start > block.k.start,
-                upcoming: &[],
+                upcoming: Lines::NONE,
             }
         }
     }
 
     /// Makes `call` for every tile of the block's rows.
     unsafe fn all_rows(&self, mut call: Multiply<E>, mut upcoming: Option<Upcoming>) {
-        let (product, block, mut lines) = (self.product, self.block, Lines::new());
+        let (product, block) = (self.product, self.block);
         let width = call.depth.next_multiple_of(8);
         for top in block.m.clone().step_by(ROW_BLOCK) {
             let m = top..(top + ROW_BLOCK).min(block.m.end);
@@ -152,19 +152,12 @@ impl<E: Element> Sweep<'_, E> {
                             self.lhs_copy.map_or(block.lhs.wrapping_offset(m_lhs[row]), |copy| copy.add(row * width));
                     }
                     if let Some(upcoming) = &mut upcoming {
-                        lines.clear();
-                        upcoming.take_share(
-                            block.m.end - top - rows.start,
-                            rows.len(),
-                            self.segments[0].panels,
-                            &mut lines,
-                        );
-                        call.upcoming = &lines[..];
+                        call.upcoming = upcoming.take_share(block.m.end - top - rows.start, rows.len());
                     }
                     for segment in &self.segments {
                         let columns = &self.columns[0][segment.columns.clone()];
                         product.segment(call, segment, block.out, &m_out[rows.clone()], columns);
-                        call.upcoming = &[];
+                        call.upcoming = Lines::NONE;
                     }
                 }
             }

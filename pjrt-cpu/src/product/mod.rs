@@ -70,6 +70,7 @@ struct Multiplication<E> {
     /// Into how many ranges `k`, `m` and `n` are cut.
     parts: [usize; 3],
     tasks: usize,
+    runs: Option<upcoming::Runs>,
 }
 
 /// One block of one matrix of the batch.
@@ -152,12 +153,13 @@ impl<E: Element> Multiplication<E> {
             is_streamed,
             parts: [k_parts, 1, 1],
             tasks: 1,
+            runs: None,
         };
         this.divide(
             compiler,
             if method == Method::Packed { (BLOCK_BYTES / (depth * size_of::<E>())).min(1024) } else { STREAMED_WIDTH },
         );
-        this
+        Self { runs: this.runs(), ..this }
     }
 
     /// Cuts `n` into blocks of at most about `widest`, and then `n` and `m` further until the threads have enough.
@@ -240,7 +242,7 @@ impl<E: Element> Multiplication<E> {
             for number in numbers {
                 let block = self.block(context, std::ptr::with_exposed_provenance_mut(out), number);
                 let next =
-                    (self.prefetches_rhs() && number + 1 < blocks).then(|| self.block(context, block.out, number + 1));
+                    (self.runs.is_some() && number + 1 < blocks).then(|| self.block(context, block.out, number + 1));
                 // SAFETY: the block lies within the arrays, and no other writes to its part of the result.
                 unsafe {
                     if self.method == Method::Dots { self.dots(&block) } else { self.blocked(&block, next.as_ref()) }

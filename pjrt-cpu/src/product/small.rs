@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use pjrt_simd::matrix::{MAX_ROWS, Multiply, Pack};
+use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
 
 use super::axes::{LHS, OUT, RHS};
 use super::{BLOCK_BYTES, Element, Method, Multiplication, SKINNY_ROWS};
@@ -119,7 +119,7 @@ impl<E: Element> Small<E> {
                         panels: columns.panels,
                         out: rows.out.map(|offset| out.offset(offset).add(part.columns.start + columns.first)),
                         accumulates: false,
-                        upcoming: &[],
+                        upcoming: Lines::NONE,
                     });
                 }
             }

@@ -2,61 +2,68 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
+use pjrt_simd::matrix::Lines;
 
 use super::axes::RHS;
 use super::{Block, Element, Method, Multiplication};
 
 const LINE: usize = 64;
-/// More prefetches than this in a row would stall.
-const LINES_PER_PANEL: usize = 24;
 /// A smaller `rhs` is taken to be in a cache.
 const UNCACHED_BYTES: usize = 512 << 10;
+/// The steps along `k` in a panel for each line that the micro-kernel prefetches.
+const STEPS_PER_LINE: usize = 2;
 
-pub type Lines = SmallVec<[*const u8; 512]>;
-
-/// Runs of adjacent bytes.
-pub struct Upcoming {
-    first: *const u8,
+/// A block of a plain `rhs` consists of runs of adjacent bytes. These are the lines of as many as one call prefetches.
+pub struct Runs {
+    offsets: Vec<isize>,
+    lines_per_run: usize,
+    /// The bytes from one run to the next.
     stride: isize,
+}
+
+/// The runs of a block that have yet to be prefetched.
+pub struct Upcoming<'a> {
+    shape: &'a Runs,
+    first: *const u8,
     runs: Range<usize>,
-    run_bytes: usize,
 }
 
 impl<E: Element> Multiplication<E> {
-    pub(super) fn prefetches_rhs(&self) -> bool {
-        self.method == Method::Packed && self.k.count * self.n.count * size_of::<E>() >= UNCACHED_BYTES
-    }
-
-    /// The part of `rhs` in a block that starts at `k`, if it is a plain matrix.
-    pub(super) fn upcoming(&self, block: &Block<E>, k: usize) -> Option<Upcoming> {
-        let (strides, depth) = ([self.k.stride(RHS)?, self.n.stride(RHS)?], self.depth.min(block.k.end - k));
-        let (stride, runs, run) = match strides {
-            _ if !self.prefetches_rhs() => return None,
-            [stride, 1] => (stride, depth, block.n.len()),
-            [1, stride] => (stride, block.n.len(), depth),
+    /// `None` if `rhs` is not worth prefetching, or not a plain matrix.
+    pub(super) fn runs(&self) -> Option<Runs> {
+        if self.method != Method::Packed || self.k.count * self.n.count * size_of::<E>() < UNCACHED_BYTES {
+            return None;
+        }
+        let panels = self.n.count.div_ceil(self.width()).div_ceil(self.parts[2]);
+        let (stride, run) = match [self.k.stride(RHS)?, self.n.stride(RHS)?] {
+            [stride, 1] => (stride, panels * self.width()),
+            [1, stride] => (stride, self.depth),
             _ => return None,
         };
+        let (stride, lines_per_run) = (stride * size_of::<E>() as isize, (run * size_of::<E>()).div_ceil(LINE));
+        let count = (panels * self.depth / STEPS_PER_LINE / lines_per_run).max(1) as isize;
+        let lines = |run: isize| (0..lines_per_run).map(move |line| run * stride + (line * LINE) as isize);
+        Some(Runs { offsets: (0..count).flat_map(lines).collect(), lines_per_run, stride })
+    }
+
+    /// The part of `rhs` in a block that starts at `k`.
+    pub(super) fn upcoming(&self, block: &Block<E>, k: usize) -> Option<Upcoming<'_>> {
+        let (shape, strides) = (self.runs.as_ref()?, [self.k.stride(RHS)?, self.n.stride(RHS)?]);
+        let runs = if strides[1] == 1 { self.depth.min(block.k.end - k) } else { block.n.len() };
         let first = block.rhs.wrapping_offset(k as isize * strides[0] + block.n.start as isize * strides[1]).cast();
-        Some(Upcoming {
-            first,
-            stride: stride * size_of::<E>() as isize,
-            runs: 0..runs,
-            run_bytes: run * size_of::<E>(),
-        })
+        Some(Upcoming { shape, first, runs: 0..runs })
     }
 }
 
-impl Upcoming {
-    /// Adds the lines for a call on `rows` of the `rows_left`. They are left as late as they can be, or they would
-    /// push the present block out of the cache for nothing.
-    pub fn take_share(&mut self, rows_left: usize, rows: usize, panels: usize, lines: &mut Lines) {
-        let per_call = (panels * LINES_PER_PANEL * LINE / self.run_bytes).max(1);
-        let later = (rows_left - rows) / rows * per_call;
-        let count = self.runs.len().saturating_sub(later).min(per_call);
-        for run in self.runs.by_ref().take(count) {
-            let start = self.first.wrapping_offset(run as isize * self.stride);
-            lines.extend((0..self.run_bytes).step_by(LINE).map(|byte| start.wrapping_add(byte)));
-        }
+impl Upcoming<'_> {
+    /// The lines for a call on `rows` of the `rows_left`. They are left as late as they can be, or they would push the
+    /// present block out of the cache for nothing.
+    pub fn take_share(&mut self, rows_left: usize, rows: usize) -> Lines {
+        let Runs { offsets, lines_per_run, stride } = self.shape;
+        let per_call = offsets.len() / lines_per_run;
+        let count = self.runs.len().saturating_sub((rows_left - rows) / rows * per_call).min(per_call);
+        let base = self.first.wrapping_offset(self.runs.start as isize * stride);
+        self.runs.start += count;
+        Lines { base, offsets: &offsets[..count * lines_per_run] }
     }
 }

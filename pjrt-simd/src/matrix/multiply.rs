@@ -31,8 +31,21 @@ pub struct Multiply<E> {
     pub out: [*mut E; MAX_ROWS],
     /// Whether to add to `out`, and not to overwrite it.
     pub accumulates: bool,
-    /// Addresses that later calls will read. They are prefetched a few at a time, between the panels.
-    pub upcoming: *const [*const u8],
+    /// What later calls will read. At most one line is prefetched for every two of `depth` in each panel.
+    pub upcoming: Lines,
+}
+
+/// Cache lines, at so many bytes from `base`.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Lines {
+    pub base: *const u8,
+    pub offsets: *const [isize],
+}
+
+impl Lines {
+    /// No lines.
+    pub const NONE: Self = Self { base: std::ptr::null(), offsets: &[] };
 }
 
 pub fn by_width<T: Target, V: Vector, const ROWS: usize>() -> [Entry<Multiply<V::Element>>; 4] {
@@ -76,19 +89,25 @@ impl<V: Vector, const ROWS: usize, const WIDTH: usize> Routine for Multiplying<V
         // SAFETY: the caller passes `ROWS` rows on both sides, `depth` offsets, and that many rows of each panel.
         unsafe {
             let (pairs, last) = std::slice::from_raw_parts(call.lhs_offsets, call.depth).as_chunks::<2>();
-            let mut upcoming = &*call.upcoming;
-            let share = if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil(call.panels) };
+            let mut upcoming = &*call.upcoming.offsets;
+            let share = if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil(call.panels).min(pairs.len()) };
             for panel in 0..call.panels {
-                if let Some(now) = upcoming.split_off(..share.min(upcoming.len())) {
-                    now.iter().copied().for_each(crate::prefetch);
-                }
+                let now = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
                 let first = panel * WIDTH * V::LANES;
                 for row in 0..ROWS {
-                    crate::prefetch(call.out[row].add(first).cast());
+                    for byte in (0..size_of::<[V; WIDTH]>()).step_by(64) {
+                        crate::prefetch(call.out[row].add(first).byte_add(byte).cast());
+                    }
                 }
                 let mut sums = [[V::splat(Default::default()); WIDTH]; ROWS];
                 let mut rhs = call.rhs.offset(panel as isize * call.rhs_panel_step);
-                for pair in pairs {
+                for (pair, &line) in pairs.iter().zip(now) {
+                    crate::prefetch(call.upcoming.base.wrapping_offset(line));
+                    Self::step(&mut sums, &lhs, pair[0], rhs);
+                    Self::step(&mut sums, &lhs, pair[1], rhs.offset(step));
+                    rhs = rhs.wrapping_offset(2 * step);
+                }
+                for pair in &pairs[now.len()..] {
                     Self::step(&mut sums, &lhs, pair[0], rhs);
                     Self::step(&mut sums, &lhs, pair[1], rhs.offset(step));
                     rhs = rhs.wrapping_offset(2 * step);

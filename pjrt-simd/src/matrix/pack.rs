@@ -37,6 +37,9 @@ impl<E: Copy + Default> Routine for Packing<E> {
     unsafe fn run<T: Target>(&Pack { out, width, from, row_offsets, column_offsets }: &Pack<E>) {
         // SAFETY: the caller passes both tables.
         let (rows, columns) = unsafe { (&*row_offsets, &*column_offsets) };
+        // SAFETY: the caller passes room for the padded block, and offsets whose sums are valid.
+        let whole = unsafe { Self::whole_panels(out, width, from, rows, columns) };
+        let (out, columns) = (out.wrapping_add(whole * rows.len()), &columns[whole..]);
         let (strip, padded) = (32 / size_of::<E>(), columns.len().next_multiple_of(width));
         let (mut panel, mut within) = (out, 0);
         for span in (0..padded).step_by(SPAN) {
@@ -73,6 +76,30 @@ impl<E: Copy + Default> Routine for Packing<E> {
 }
 
 impl<E: Copy + Default> Packing<E> {
+    /// Copies the whole panels of a block whose columns are adjacent, a cache line at a time. Returns their columns.
+    #[inline(always)]
+    unsafe fn whole_panels(out: *mut E, width: usize, from: *const E, rows: &[isize], columns: &[isize]) -> usize {
+        let (line, count) = (64 / size_of::<E>(), columns.len() / width * width);
+        if count == 0 || !width.is_multiple_of(line) || !is_consecutive(&columns[..count]) {
+            return 0;
+        }
+        for (group, offsets) in rows.chunks(GROUP).enumerate() {
+            for first in (0..count).step_by(width) {
+                // SAFETY: as for `run`.
+                unsafe {
+                    let out = out.add(first * rows.len() + group * GROUP * width);
+                    for within in (0..width).step_by(line) {
+                        for (row, &offset) in offsets.iter().enumerate() {
+                            let bytes = from.offset(offset + columns[first]).add(within).cast::<[u8; 64]>().read();
+                            out.add(row * width + within).cast::<[u8; 64]>().write(bytes);
+                        }
+                    }
+                }
+            }
+        }
+        count
+    }
+
     /// Copies a group of rows of one strip.
     #[inline(always)]
     unsafe fn cell<T: Target>(
