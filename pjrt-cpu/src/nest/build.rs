@@ -181,7 +181,10 @@ impl<'a> Builder<'a> {
                 self.function.control(Control::Loop(counter, trips));
             }
             self.count = if self.layout.vector == Some(axis) { count } else { self.count };
-            self.open.push(self.function.new_piece());
+            // A single turn needs no piece of its own, so what is computed for it can stay in registers.
+            let is_only_turn = trips.is_none() && count == extent && self.function.is_at_end(self.open[depth]);
+            self.open.push(if is_only_turn { self.open[depth] } else { self.function.new_piece() });
+            self.go_to(depth + 1);
             self.loops(end, body)?;
             self.leave_level();
             self.advance_streams(first_piece, axis, advance as i64);

@@ -188,6 +188,11 @@ impl Function {
         self.pieces.len()
     }
 
+    /// Whether nothing follows a piece yet.
+    pub fn is_at_end(&self, piece: usize) -> bool {
+        piece + 1 == self.pieces.len() && self.pieces[piece].controls.is_empty()
+    }
+
     /// Adds control flow at the end.
     pub fn control(&mut self, control: Control) {
         self.pieces.last_mut().expect("a function has a piece").controls.push(control);
