@@ -15,6 +15,34 @@ pub struct Segment {
     vectors: usize,
     /// Whether the result's columns are not whole vectors in memory, so that they go through a buffer.
     is_staged: bool,
+    /// The lengths of the runs of adjacent columns in a staged panel, if they are worth copying whole.
+    runs: SmallVec<[u8; 16]>,
+}
+
+const SHORTEST_RUN: usize = 4;
+
+fn runs(offsets: &[isize]) -> SmallVec<[u8; 16]> {
+    let lengths = offsets.chunk_by(|a, b| a + 1 == *b).map(|run| run.len() as u8);
+    if lengths.clone().count() * SHORTEST_RUN <= offsets.len() { lengths.collect() } else { SmallVec::new() }
+}
+
+/// # Safety
+/// Both have `count` elements, and are apart.
+#[inline]
+unsafe fn unstage<E: Element>(staged: *const E, out: *mut E, count: usize, accumulates: bool) {
+    let whole = count / SHORTEST_RUN * SHORTEST_RUN;
+    // SAFETY: the caller's promise.
+    unsafe {
+        // Pieces of a fixed size become vector instructions, where a plain copy would become a call.
+        for first in (0..whole).step_by(SHORTEST_RUN) {
+            let (sums, place) = (staged.add(first).cast::<[E; SHORTEST_RUN]>().read(), out.add(first).cast::<[E; _]>());
+            place.write(if accumulates { std::array::from_fn(|i| sums[i] + (*place)[i]) } else { sums });
+        }
+        for index in whole..count {
+            let (sum, place) = (staged.add(index).read(), out.add(index));
+            place.write(if accumulates { sum + place.read() } else { sum });
+        }
+    }
 }
 
 impl<E: Element> Multiplication<E> {
@@ -38,6 +66,7 @@ impl<E: Element> Multiplication<E> {
                     panels: 1,
                     vectors: offsets.len().div_ceil(lanes),
                     is_staged,
+                    runs: if is_staged { runs(offsets) } else { SmallVec::new() },
                 }),
             }
         }
@@ -69,9 +98,13 @@ impl<E: Element> Multiplication<E> {
         unsafe {
             multiply(&call);
             for (staged, row) in call.out.iter().zip(rows).filter(|_| segment.is_staged) {
-                for (index, column) in columns.iter().enumerate() {
-                    let (place, sum) = (out.offset(row + column), staged.add(index).read());
-                    place.write(if accumulates { sum + place.read() } else { sum });
+                let mut done = 0;
+                for &count in &segment.runs {
+                    unstage(staged.add(done), out.offset(row + columns[done]), count.into(), accumulates);
+                    done += usize::from(count);
+                }
+                for (index, column) in columns.iter().enumerate().skip(done) {
+                    unstage(staged.add(index), out.offset(row + column), 1, accumulates);
                 }
             }
         }
