@@ -169,5 +169,5 @@ fn a_float_without_zero_underflows_to_its_least_value() {
     let tiny = array(F8E8M0FNU, &[1], |_| 2f64.powi(-100).into());
     let (arguments, results) = (&[tiny.clone(), tiny], &[shape(F8E8M0FNU, &[1])]);
     let product = Call { op: "stablehlo.multiply", rest: "", arguments, results }.run().unwrap();
-    assert_eq!(numbers(&product[0]), [2f64.powi(-127).into()]);
+    assert_eq!(numbers(&product[0])[0].re, 2f64.powi(-127));
 }
