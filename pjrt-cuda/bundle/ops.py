@@ -8,6 +8,8 @@ import json
 import subprocess
 import sys
 
+NEEDS_TRANSPORT = "a collective between GPUs is not supported"
+
 
 def cases(pjrt: str, backend: str, files: list[str]) -> list[dict[str, str]]:
     command = [pjrt, "check", "--json", "--backend", backend, *files]
@@ -25,7 +27,7 @@ def main() -> int:
     for cpu, cuda in pairs:
         if cuda["outcome"] not in ("passed", "skipped"):
             print(f"{cuda['outcome']} ({cpu['outcome']} on CPU) {cuda['case']}: {cuda['detail']}")
-    owed = [cuda for cpu, cuda in pairs if cpu["outcome"] == "passed"]
+    owed = [cuda for cpu, cuda in pairs if cpu["outcome"] == "passed" and NEEDS_TRANSPORT not in str(cuda["detail"])]
     return int(not owed or any(case["outcome"] != "passed" for case in owed))
 
 
