@@ -106,10 +106,25 @@ fn precision_is_honoured() -> Outcome {
     let (client, matrix) = (open(ClientOptions::new())?, format!("tensor<{SIDE}x{SIDE}xf32>"));
     let value = 1.0 + 0.5f32.powi(15);
     let [a, b] = [value, 1.0].map(|value| client.upload(&vec![value; SIDE * SIDE], [SIDE, SIDE]).unwrap());
-    for (precision, least) in [("HIGHEST", value), ("DEFAULT", 1.0)] {
+    let algorithm = |of: &str, components: usize, operations: usize| {
+        format!(
+            "algorithm = <lhs_precision_type = {of}, rhs_precision_type = {of}, accumulation_type = f32,
+             lhs_component_count = {components}, rhs_component_count = {components},
+             num_primitive_operations = {operations}, allow_imprecise_accumulation = false>"
+        )
+    };
+    for (precision, least) in [
+        ("precision = [HIGHEST, HIGHEST]".to_owned(), value),
+        ("precision = [DEFAULT, DEFAULT]".to_owned(), 1.0),
+        (algorithm("f32", 1, 1), value),
+        (algorithm("tf32", 1, 3), value),
+        (algorithm("bf16", 3, 1), value),
+        (algorithm("tf32", 1, 1), 1.0),
+    ] {
         let program = format!(
             "func.func @main(%a: {matrix}, %b: {matrix}) -> {matrix} {{
-               %c = stablehlo.dot %a, %b, precision = [{precision}, {precision}] : ({matrix}, {matrix}) -> {matrix}
+               %c = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0], {precision}
+                 : ({matrix}, {matrix}) -> {matrix}
                return %c : {matrix}
              }}"
         );
