@@ -8,7 +8,13 @@ use pjrt_stablehlo::read;
 
 use crate::{bytecode, printed, with_ops};
 
-crate::trials!(programs_past_the_limits_are_refused, the_deepest_program_fits_a_small_stack, a_huge_splat_stays_small);
+crate::trials!(
+    programs_past_the_limits_are_refused,
+    too_many_ops_are_refused_in_any_layout,
+    only_ops_are_counted,
+    the_deepest_program_fits_a_small_stack,
+    a_huge_splat_stays_small
+);
 
 /// Runs the test again in a process that is killed beyond 1 GiB or 10 s of processor time.
 fn capped(name: &str, test: fn()) {
@@ -59,7 +65,6 @@ fn programs_past_the_limits_are_refused() {
             (call_chain(201, 1), "limit of 200 levels"),
             (call_chain(100_000, 1), "limit of 200 levels"),
             (call_chain(100, 2), "limit of 5000000 ops"),
-            (with_ops("", &"call @f() : () -> ()\n".repeat(5_000_001)), "limit of 5000000 ops"),
             (attribute("[".repeat(1_000_000)), "limit of 200 levels"),
             (attribute("{a = ".repeat(1_000_000)), "limit of 200 levels"),
             (attribute("#stablehlo.dot<a = ".repeat(100_000)), "limit of 200 levels"),
@@ -84,6 +89,41 @@ fn programs_past_the_limits_are_refused() {
             assert!(error.code() == ErrorCode::InvalidArgument && error.message().contains(expected), "{error:?}");
         }
     });
+}
+
+/// Parsing any of these would take more than the cap allows.
+fn too_many_ops_are_refused_in_any_layout() {
+    capped("too_many_ops_are_refused_in_any_layout", || {
+        let pretty = "func.func private @f() { call @g() : () -> () return } func.func @g() { return }";
+        let generic = r#""func.func"() ({ "func.call"() {callee = @g} : () -> () "func.return"() : () -> () })
+            {sym_name = "f", function_type = () -> ()} : () -> () func.func @g() { return }"#;
+        for (op, count, callee, place) in [
+            ("call @f():()->()\n", 5_000_001, pretty, "5000002:1: "),
+            ("call @f():()->() ", 5_000_001, pretty, "2:85000001: "),
+            ("\"func.call\"(){callee=@f}:()->()\n", 5_000_001, pretty, "5000002:1: "),
+            ("call @f():()->()\n", 2_600_000, pretty, "2400002:6: "),
+            ("func.call @\"f\"():()->()\n", 2_600_000, generic, "2400002:11: "),
+            ("stablehlo.composite \"a.b\" {decomposition=@f}:()->()\n", 2_600_000, pretty, "2400002:42: "),
+        ] {
+            let error = read((with_ops("", &op.repeat(count)) + callee).as_bytes(), None).map(drop).expect_err(op);
+            let expected = format!(":{place}the program is over the limit of 5000000 ops");
+            assert!(error.code() == ErrorCode::InvalidArgument && error.message().contains(&expected), "{error:?}");
+        }
+    });
+}
+
+/// Exactly at the limit, so one word that is taken for an op is too many.
+fn only_ops_are_counted() {
+    let op = r#"%func.call = stablehlo.custom_call @call() {stablehlo.a, chlo.b = "\" call @f", c = #stablehlo.c}
+        : () -> !stablehlo.token loc("stablehlo.add"("a.py":1:1)) // call @f() : () -> ()"#;
+    let callee = format!("func.func @f() {{\n{op}\n{}return\n}}\n", "call @g() : () -> ()\n".repeat(48));
+    let main = |calls| with_ops("", &"call @f() : () -> ()\n".repeat(calls)) + &callee + "func.func @g() { return }";
+    read(main(100_000).as_bytes(), None).unwrap();
+    assert!(read(main(100_001).as_bytes(), None).unwrap_err().message().contains("limit of 5000000 ops"));
+    let long = format!("func.func @main() {{{}{op}", " ".repeat(1 << 20));
+    for end in long.len() - op.len()..=long.len() {
+        assert_eq!(read(&long.as_bytes()[..end], None).unwrap_err().code(), ErrorCode::InvalidArgument);
+    }
 }
 
 fn the_deepest_program_fits_a_small_stack() {

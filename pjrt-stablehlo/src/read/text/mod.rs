@@ -12,6 +12,7 @@ mod pretty;
 mod pretty_regions;
 mod regions;
 mod shardy;
+mod tokens;
 mod types;
 
 use std::sync::Arc;
