@@ -14,6 +14,7 @@ pub mod plan;
 mod signature;
 mod target;
 
+use lower::Allowance;
 use pjrt_core::{CompileOptions, Error, Program, Result};
 use pjrt_stablehlo::collective::Grid;
 use pjrt_stablehlo::ir::Module;
@@ -34,17 +35,22 @@ pub fn compile_program(program: Program<'_>, options: &CompileOptions, target: &
 /// Compiles a module that has been verified.
 pub fn compile(module: &Module, options: &CompileOptions, target: &Target) -> Result<Plan> {
     let grid = signature::grid(module, options)?;
-    let Some(Partitioned { module, parameters, results }) = partition(module, grid)? else {
-        return compile_for_each(module, grid, target);
+    let allowance = Allowance::of(module);
+    if grid.partitions > 1 {
+        allowance.check_before_partitioning(module)?;
+    }
+    let Some(Partitioned { module: each, parameters, results }) = partition(module, grid)? else {
+        return compile_for_each(module, grid, target, allowance);
     };
-    Ok(Plan { shardings: [parameters, results], ..compile_for_each(&module, grid, target)? })
+    let plan = compile_for_each(&each, grid, target, allowance.after_partitioning(module))?;
+    Ok(Plan { shardings: [parameters, results], ..plan })
 }
 
 /// Compiles what each device runs.
-fn compile_for_each(module: &Module, grid: Grid, target: &Target) -> Result<Plan> {
+fn compile_for_each(module: &Module, grid: Grid, target: &Target, allowance: Allowance) -> Result<Plan> {
     let entry = module.entry().ok_or_else(|| Error::invalid_argument("the program has no function `@main`"))?;
     let signature = Signature::of(module, entry)?;
-    let program = lower::lower(module, entry, grid, target)?;
+    let program = lower::lower(module, entry, grid, target, allowance)?;
 
     let mut emitter = emit::Emitter::new(&program, target);
     let results = signature.results.iter().enumerate();

@@ -10,6 +10,8 @@ pub(crate) const MAX_PROGRAM_BYTES: usize = 2 << 30;
 pub(crate) const MAX_CONSTANT_BYTES: u64 = 256 << 30;
 /// Counted as if every call were inlined.
 pub(crate) const MAX_OPS: usize = 5_000_000;
+/// An op with more operands or results than this counts as several.
+pub(crate) const ARRAYS_PER_OP: usize = 4;
 /// Of regions and calls together, of tuples, and of attributes.
 pub(crate) const MAX_NESTING: usize = 200;
 /// A function's body is not nested in anything, and the innermost op may still have attributes and types.

@@ -29,6 +29,8 @@ pub(super) struct State {
     pub program: Program,
     constant_by_address: FxHashMap<*const Vec<u8>, usize>,
     origin: u32,
+    /// Also those that have since left with their scope.
+    nodes_made: usize,
 }
 
 impl State {
@@ -41,6 +43,7 @@ impl State {
             self.shared.insert(node.clone(), id);
         }
         self.horizons.push(self.horizon_of(&node));
+        self.nodes_made += 1;
         self.nodes.push(node);
         self.origins.push(origin);
         id
@@ -76,6 +79,12 @@ impl Builder {
 
     pub fn resume(&self, origin: u32) {
         self.state.borrow_mut().origin = origin;
+    }
+
+    /// The ops that have begun and the nodes that were made, each of which takes time and memory to compile.
+    pub fn work(&self) -> usize {
+        let state = self.state.borrow();
+        state.program.origins.len() + state.nodes_made
     }
 
     pub(super) fn value(&self, id: NodeId) -> Value<'_> {

@@ -1,6 +1,6 @@
 //! Ops that only arrange other ops or values: calls, loops, branches, tuples and tokens.
 
-use pjrt_core::{Error, Result};
+use pjrt_core::Result;
 use pjrt_stablehlo::ir::{self, OpKind, Region};
 
 use super::tensor::{self, Tensor};
@@ -31,9 +31,9 @@ impl<'g> Frame<'g> {
     }
 
     pub(super) fn call(&self, name: &str, arguments: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
-        let callee =
-            self.functions.get(name).ok_or_else(|| Error::invalid_argument(format!("@{name} is not defined")))?;
-        Frame::new(self.graph, self.functions, self.grid, callee).region(&callee.body, arguments)
+        self.functions.inline(name, self.graph, |callee| {
+            Frame::new(self.graph, self.functions, self.grid, callee).region(&callee.body, arguments)
+        })
     }
 
     fn case(&mut self, op: &ir::Op, selector: Value<'g>) -> Result<Vec<Tensor<'g>>> {

@@ -11,6 +11,7 @@ mod elementwise;
 mod extremum;
 mod fft;
 mod indexing;
+mod inlining;
 mod linalg;
 mod math;
 mod minifloat;
@@ -27,11 +28,12 @@ mod tensor;
 mod transfer;
 mod window;
 
+pub use inlining::Allowance;
+use inlining::Functions;
 use normalization::Batch;
 use pjrt_core::{Error, Result, Shape};
 use pjrt_stablehlo::collective::Grid;
 use pjrt_stablehlo::ir::{self, Module, OpKind, Region, ValueId};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tensor::Tensor;
 
@@ -39,9 +41,15 @@ use crate::Target;
 use crate::graph::{Builder, Program, Value};
 use crate::plan::Origin;
 
-pub fn lower(module: &Module, entry: &ir::Function, grid: Grid, target: &Target) -> Result<Program> {
+pub fn lower(
+    module: &Module,
+    entry: &ir::Function,
+    grid: Grid,
+    target: &Target,
+    allowance: Allowance,
+) -> Result<Program> {
     let graph = Builder::new(target.clone());
-    let functions = module.functions.iter().map(|function| (function.name.as_str(), function)).collect();
+    let functions = Functions::new(module, allowance);
     graph.begin(Origin { name: "func.func".to_owned(), location: entry.location.clone() });
     let shapes = entry.body.parameters.iter().flat_map(|&parameter| entry.type_of(parameter).leaves());
     let arguments: Vec<Tensor> = shapes.enumerate().map(|(i, shape)| packing::parameter(&graph, i, shape)).collect();
@@ -52,7 +60,7 @@ pub fn lower(module: &Module, entry: &ir::Function, grid: Grid, target: &Target)
 /// One inlined call of a function.
 struct Frame<'g> {
     graph: &'g Builder,
-    functions: &'g FxHashMap<&'g str, &'g ir::Function>,
+    functions: &'g Functions<'g>,
     /// The devices that the program runs on.
     grid: Grid,
     function: &'g ir::Function,
@@ -61,12 +69,7 @@ struct Frame<'g> {
 }
 
 impl<'g> Frame<'g> {
-    fn new(
-        graph: &'g Builder,
-        functions: &'g FxHashMap<&'g str, &'g ir::Function>,
-        grid: Grid,
-        function: &'g ir::Function,
-    ) -> Self {
+    fn new(graph: &'g Builder, functions: &'g Functions<'g>, grid: Grid, function: &'g ir::Function) -> Self {
         Self { graph, functions, grid, function, values: vec![SmallVec::new(); function.types.len()] }
     }
 
@@ -81,6 +84,7 @@ impl<'g> Frame<'g> {
                     .computation(op, &operands)
                     .map_err(|error| error.context(format!("{}: {}", op.location, op.kind.name())))?,
             };
+            self.functions.check(self.graph, op)?;
             self.bind(&op.results, &results);
             self.graph.resume(outer);
         }

@@ -4,8 +4,8 @@ use pjrt_core::Result;
 use rustc_hash::FxHashMap;
 
 use crate::fault::{Fault, Located, ensure, invalid};
-use crate::ir::{Commas, Function, Module, Op, OpKind, Region, ValueId};
-use crate::limits::{self, MAX_NESTING, MAX_OPS};
+use crate::ir::{Commas, Function, Module, Op, OpKind, Region, Type, ValueId};
+use crate::limits::{self, ARRAYS_PER_OP, MAX_NESTING, MAX_OPS};
 
 /// The size and depth of a region with all its calls inlined. A call counts as an op and as a level.
 #[derive(Clone, Copy, Default)]
@@ -59,7 +59,7 @@ impl Graph<'_> {
             if level >= MAX_NESTING && callees.len() + op.regions.len() > 0 {
                 return Err(fault(limits::too_deep()));
             }
-            total.ops += 1;
+            total.ops += weight(function, op);
             for inner in &op.regions {
                 total.include(self.region(function, inner, level + 1)?);
             }
@@ -95,6 +95,13 @@ impl Extent {
         self.ops = self.ops.saturating_add(inner.ops);
         self.depth = self.depth.max(inner.depth + 1);
     }
+}
+
+/// The work of compiling an op grows with the arrays that it takes or gives.
+fn weight(function: &Function, op: &Op) -> usize {
+    let leaves = |of: &Type| if of.shape().is_some() { 1 } else { of.leaves().len() };
+    let arrays = |values: &[ValueId]| values.iter().map(|&value| leaves(function.type_of(value))).sum::<usize>();
+    arrays(&op.operands).max(arrays(&op.results)).div_ceil(ARRAYS_PER_OP).max(1)
 }
 
 fn callees(kind: &OpKind) -> &[String] {

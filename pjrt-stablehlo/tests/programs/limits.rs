@@ -59,7 +59,12 @@ fn programs_past_the_limits_are_refused() {
         let huge = "tensor<1000000x1000000xf32>";
         let tuples = doubling("!t", "tensor<f32>", ["tuple<", ">"], 15);
         let many_tuples = "%t: !t15".to_owned() + &(0..50_000).map(|i| format!(", %t{i}: !t15")).collect::<String>();
+        let wide = format!("%t = stablehlo.tuple {} : !t\nreturn", ["%c"; 1000].join(", "));
+        let wide = format!("@f15() {{\n%c = stablehlo.constant dense<1> : tensor<i8>\n{wide}");
+        let wide = format!("!t = tuple<{}>\n", ["tensor<i8>"; 1000].join(", "))
+            + &call_chain(15, 2).replace("@f15() {\nreturn", &wide);
         let cases = [
+            (wide, "limit of 5000000 ops"),
             (nested_regions(201), "limit of 200 levels"),
             (nested_regions(100_000), "limit of 200 levels"),
             (call_chain(201, 1), "limit of 200 levels"),
