@@ -2,8 +2,9 @@
 
 use pjrt_core::{Error, Result};
 
+use super::trips::trip_count;
 use super::{Block, Builder, CompoundKind, Dims, Graph, Kind, NodeId, Program, Trips, Value};
-use crate::plan::{Axes, Expr, ExprId, ExprKind, Function, Op, Scalar};
+use crate::plan::{Axes, Expr, ExprId, ExprKind, Function, Scalar};
 
 impl Builder {
     /// Builds a nested graph with parameters like `examples`. Returns it with the outer values that it captures.
@@ -131,25 +132,4 @@ fn scalar_function(graph: &Graph) -> Option<Function> {
         exprs.push(Expr { kind, scalar: node.scalar, axes: Axes::default() });
     }
     Some(Function { exprs, results: graph.results.iter().map(|result| ids[result.index()]).collect() })
-}
-
-/// The number of trips of `for (i = a; i < b; i += c)` with constant `a`, `b` and `c`.
-fn trip_count(condition: &Graph, body: &Graph, initial: &[Value]) -> Option<u64> {
-    let with_constant = |graph: &Graph, id: NodeId, op: Op| {
-        let &[a, b] = &graph[id].operands[..] else { return None };
-        match (&graph[id].kind, &graph[a].kind, &graph[b].kind) {
-            (&Kind::Apply(found), &Kind::Parameter(index), &Kind::Splat(bits)) if found == op => Some((index, bits)),
-            _ => None,
-        }
-    };
-    let (counter, limit) = with_constant(condition, condition.results[0], Op::Lt)?;
-    let (stepped, step) = with_constant(body, *body.results.get(counter)?, Op::Add)?;
-    let scalar = initial[counter].scalar();
-    let [start, limit, step] = [initial[counter].as_splat()?, limit, step].map(|bits| scalar.integer(bits));
-    if stepped != counter || scalar.is_float() || step <= 0 {
-        return None;
-    }
-    let trips = ((limit - start).max(0) + step - 1) / step;
-    let end = start + trips * step;
-    (scalar.integer(end as u64 & scalar.mask()) == end).then_some(trips as u64)
 }

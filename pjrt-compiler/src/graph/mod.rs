@@ -13,6 +13,7 @@ mod index;
 mod invariant;
 mod movement;
 mod reduction;
+mod trips;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -5,6 +5,8 @@ mod factorisations;
 mod functions;
 mod fusion;
 mod idioms;
+mod inlining;
+mod loops;
 mod random;
 mod regions;
 mod support;
