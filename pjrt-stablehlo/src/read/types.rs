@@ -58,13 +58,19 @@ impl Element {
         (is_integer || is_float).then(|| Self::Other(name.to_owned()))
     }
 
-    pub fn complex(part: &Self) -> Self {
-        match part {
+    pub fn complex(part: &Self) -> Result<Self> {
+        let may_be_float = match part {
+            Self::Supported(element) => element.is_float(),
+            Self::Quantized => false,
+            // A type that is too new to have a name may be a float.
+            Self::Other(name) => name.starts_with(['f', 't', '!']),
+        };
+        ensure!(may_be_float, "the parts of a complex number must be floats, but are {part}");
+        Ok(match part {
             Self::Supported(ElementType::F32) => Self::Supported(ElementType::C64),
             Self::Supported(ElementType::F64) => Self::Supported(ElementType::C128),
-            Self::Other(name) if name.starts_with("complex") => part.clone(),
             _ => Self::Other(format!("complex<{part}>")),
-        }
+        })
     }
 }
 

@@ -62,6 +62,14 @@ fn an_invalid_op_is_told_which_constraint_failed() {
              : (tensor<2x3xf32>, tensor<2xi32>) -> tensor<2x3xf32>",
             "must be distinct ones of the operand, but are [2]",
         ),
+        ("%y = stablehlo.convert %i : (tensor<i32>) -> tensor<complex<i1>>", "2:61: the parts of a complex number"),
+        ("%y = stablehlo.convert %i : (tensor<i32>) -> tensor<complex<i7>>", "must be floats, but are i7"),
+        (
+            "%y = \"stablehlo.reduce_window\"(%i, %i) ({ ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+             stablehlo.return %a : tensor<i32> }) {window_dimensions = array<i64>, padding = dense<> : tensor<0x2xi32>}
+             : (tensor<i32>, tensor<i32>) -> tensor<i32>",
+            "`padding` must have i64 elements, but is 0x2xi32",
+        ),
         ("call @absent() : () -> ()", "there is no function @absent"),
         ("call @main(%x, %i) : (tensor<2x3xf32>, tensor<i32>) -> ()", "@main is called recursively"),
         ("stablehlo.custom_call @f() {a = \"b} : () -> ()", "2:33: the string has no closing quote"),
@@ -75,6 +83,7 @@ fn unsupported_things_are_named() {
     for (parameters, op, expected) in [
         ("%x: tensor<?x3xf32>", "", "dynamic shapes are not supported: tensor<?x3xf32>"),
         ("%x: tensor<2x!quant.uniform<i8:f32, 0.5:-3>>", "", "quantized types are not supported"),
+        ("%x: tensor<complex<f16>>", "", "elements of this type are not supported: tensor<complex<f16>>"),
         ("%x: tensor<2xi7>", "", "elements of this type are not supported: tensor<2xi7>"),
         ("%x: tensor<2xf32>", "%y = linalg.exp ins(%x : tensor<2xf32>)", "2:6: linalg.exp is not supported"),
     ] {

@@ -114,7 +114,7 @@ impl Decoder<'_, '_> {
                 return Ok(Decoded::Function(Rc::new(signature)));
             }
             Vhlo(24 | 30) => return Ok(Decoded::Element(Element::Quantized)),
-            Vhlo(1) | Builtin(9) => return Ok(Decoded::Element(Element::complex(&self.element(bytes)?))),
+            Vhlo(1) | Builtin(9) => return Element::complex(&self.element(bytes)?).map(Decoded::Element),
             // Shardy's ops take StableHLO's own token, whose code is 0.
             Foreign if self.tables.types[index].dialect == "stablehlo" && bytes.rest() == [1] => {
                 self.program.types.token()

@@ -1,6 +1,6 @@
 //! Dimension numbers and windows.
 
-use pjrt_core::{Result, Shape};
+use pjrt_core::{ElementType, Result, Shape};
 
 use super::fields::{Fields, case_of, non_negative};
 use crate::fault::{ensure, invalid};
@@ -112,7 +112,16 @@ pub(super) fn convolution(fields: Fields, kernel: &Shape, padding: Option<&Liter
 
 pub(super) fn reduction_window(fields: Fields) -> Result<Vec<WindowDimension>> {
     let sizes = fields.sizes_or_empty("window_dimensions")?;
-    window(fields, &sizes, ["base_dilations", "window_dilations"], fields.optional_literal("padding")?)
+    window(fields, &sizes, ["base_dilations", "window_dilations"], padding(fields)?)
+}
+
+/// The attribute. Only `dynamic_conv`'s operand may have other integers.
+pub(super) fn padding<'a>(fields: Fields<'a>) -> Result<Option<&'a Literal>> {
+    let table = fields.optional_literal("padding")?;
+    if let Some(shape) = table.map(Literal::shape) {
+        ensure!(shape.element() == ElementType::S64, "`padding` must have i64 elements, but is {shape}");
+    }
+    Ok(table)
 }
 
 fn window(

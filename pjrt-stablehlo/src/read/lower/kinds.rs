@@ -95,9 +95,7 @@ impl Lowering<'_> {
                 OpKind::Sort { dimension, is_stable: fields.flag("is_stable")? }
             }
             "dot_general" => dimensions::dot_general(fields)?,
-            "convolution" => {
-                dimensions::convolution(fields, self.operand(op, 1)?, fields.optional_literal("padding")?)?
-            }
+            "convolution" => dimensions::convolution(fields, self.operand(op, 1)?, dimensions::padding(fields)?)?,
             "fft" => OpKind::Fft {
                 kind: fields.case("fft_type", FftKind::ALL, FftKind::name)?,
                 lengths: fields.sizes("fft_length")?,

@@ -119,8 +119,9 @@ impl Parser<'_> {
             return self.scalar_type();
         }
         self.at.expect("<")?;
-        let part = self.scalar_type()?;
-        self.at.expect(">").map(|()| Element::complex(&part))
+        let (start, part) = (self.at, self.scalar_type()?);
+        self.at.expect(">")?;
+        Element::complex(&part).map_err(|error| start.fault(error))
     }
 
     fn scalar_type(&mut self) -> Located<Element> {
