@@ -8,7 +8,7 @@ use pjrt_stablehlo::ir::{Convolution, WindowDimension};
 
 use super::product::{multiply, options};
 use super::tensor::Tensor;
-use super::window;
+use super::{sparse, window};
 use crate::graph::{Coordinate, Dims, IndexMap, Value, size_of};
 
 /// A convolution with no more than this many feature pairs in a group is a fused kernel.
@@ -38,6 +38,10 @@ fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
+fn phase_count(window: WindowDimension, outputs: usize, holes: usize) -> usize {
+    outputs.min(holes / gcd(window.stride, holes))
+}
+
 /// The phases that have taps, with origins in the padded input, and how to pad it. `holes` is the window's base
 /// dilation, or 1 to leave that to the padding.
 fn phases(window: WindowDimension, outputs: usize, holes: usize) -> (Vec<Phase>, WindowDimension) {
@@ -60,14 +64,27 @@ fn phases(window: WindowDimension, outputs: usize, holes: usize) -> (Vec<Phase>,
             gap: window.window_dilation / gcd(window.window_dilation, holes),
         })
     };
-    let phases = (0..outputs.min(holes / gcd(window.stride, holes))).filter_map(phase).collect();
+    let phases = (0..phase_count(window, outputs, holes)).filter_map(phase).collect();
     let base_dilation = window.base_dilation / holes;
     (phases, WindowDimension { padding_low: low as i64, padding_high: high as i64, base_dilation, ..window })
 }
 
 pub fn convolution<'g>(input: Tensor<'g>, kernel: Tensor<'g>, numbers: &Convolution, result: &Shape) -> Tensor<'g> {
-    let dilations: Dims = numbers.window.iter().map(|window| window.base_dilation).collect();
-    let skips_holes = size_of(&dilations) <= MOST_PHASES && input.re.size() > 0;
+    let spatial = |d| numbers.input_spatial.iter().position(|&spatial| spatial == d);
+    let windows = |i: usize| (numbers.window[i], result.dims()[numbers.output_spatial[i]]);
+    let gathered = sparse::dimensions(&input.dims(), |d| spatial(d).map(windows));
+    let mut dense = numbers.clone();
+    gathered.iter().filter_map(|&d| spatial(d)).for_each(|i| dense.window[i] = sparse::gathered(dense.window[i]));
+    let gather = |input: Value<'g>, zero| {
+        let along = gathered.iter().filter_map(|&d| Some((d, windows(spatial(d)?))));
+        along.fold(input, |input, (d, windows)| sparse::gather(input, zero, d, windows))
+    };
+
+    let numbers = &dense;
+    let phase_counts = numbers.window.iter().zip(&numbers.output_spatial);
+    let phase_counts: Dims =
+        phase_counts.map(|(&window, &d)| phase_count(window, result.dims()[d], window.base_dilation).max(1)).collect();
+    let skips_holes = size_of(&phase_counts) <= MOST_PHASES && input.re.size() > 0;
     let (mut combinations, mut paddings) = (vec![Vec::new()], Vec::new());
     for (&window, &d) in numbers.window.iter().zip(&numbers.output_spatial) {
         let (own, padding) = phases(window, result.dims()[d], if skips_holes { window.base_dilation } else { 1 });
@@ -76,10 +93,11 @@ pub fn convolution<'g>(input: Tensor<'g>, kernel: Tensor<'g>, numbers: &Convolut
         combinations = combinations.iter().flat_map(extend).collect();
         paddings.push(padding);
     }
-    let padding = |d| numbers.input_spatial.iter().position(|&spatial| spatial == d).map(|i| paddings[i]);
+    let padding = |d| spatial(d).map(|i| paddings[i]);
     multiply(input, kernel, result.element(), |input, kernel| {
         let (graph, scalar) = (input.graph, input.scalar());
-        let input = window::padded(input, graph.splat(scalar, 0, &[]), padding);
+        let zero = graph.splat(scalar, 0, &[]);
+        let input = window::padded(gather(input, zero), zero, padding);
         combinations.iter().fold(graph.splat(scalar.wide(), 0, result.dims()), |whole, phases| {
             let (mut dims, mut map) = (Dims::from_slice(result.dims()), IndexMap::identity(result.rank()));
             for (Phase { outputs, .. }, &d) in phases.iter().zip(&numbers.output_spatial) {

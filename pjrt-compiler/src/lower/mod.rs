@@ -24,6 +24,7 @@ mod reduction;
 mod registered;
 mod serial;
 mod sort;
+mod sparse;
 mod tensor;
 mod transfer;
 mod window;

@@ -6,7 +6,7 @@ use pjrt_stablehlo::ir::{Region, WindowDimension};
 use super::convert::{narrow, widen};
 use super::reduction::{fold, monoids, rounds_each_step};
 use super::tensor::{self, Tensor};
-use super::{Frame, serial};
+use super::{Frame, serial, sparse};
 use crate::graph::{Coordinate, Dims, IndexMap, Value, position_type};
 use crate::plan::Op;
 
@@ -17,9 +17,8 @@ const SHORTEST_SCAN: usize = 8;
 pub fn padded<'g>(array: Value<'g>, fill: Value<'g>, window: impl Fn(usize) -> Option<WindowDimension>) -> Value<'g> {
     let (mut dims, mut low, mut steps) = (array.dims(), Vec::new(), Dims::new());
     for (d, dim) in dims.iter_mut().enumerate() {
-        let (before, after, step) = window(d).map_or((0, 0, 1), |w| (w.padding_low, w.padding_high, w.base_dilation));
-        let dilated = if *dim == 0 { 0 } else { (*dim as i128 - 1) * step as i128 + 1 };
-        *dim = (dilated + i128::from(before) + i128::from(after)).max(0) as usize;
+        let (before, step) = window(d).map_or((0, 1), |w| (w.padding_low, w.base_dilation));
+        *dim = window(d).map_or(*dim, |w| sparse::padded_extent(*dim, &w));
         low.push(before);
         steps.push(step);
     }
@@ -31,8 +30,16 @@ fn coordinate(window: &WindowDimension, across: usize, within: usize) -> Coordin
     Coordinate::constant(0).plus_axis(across, window.stride as i64).plus_axis(within, window.window_dilation as i64)
 }
 
+fn sparse_dimensions(dims: &[usize], window: &[WindowDimension], counts: &[usize]) -> Dims {
+    sparse::dimensions(dims, |d| Some((window[d], counts[d])))
+}
+
 /// Every window of `array`, as `[counts…, sizes…]`.
-fn windows<'g>(array: Value<'g>, fill: Value<'g>, window: &[WindowDimension], counts: &[usize]) -> Value<'g> {
+fn windows<'g>(mut array: Value<'g>, fill: Value<'g>, window: &[WindowDimension], counts: &[usize]) -> Value<'g> {
+    let mut window = window.to_vec();
+    for d in sparse_dimensions(&array.dims(), &window, counts) {
+        (array, window[d]) = (sparse::gather(array, fill, d, (window[d], counts[d])), sparse::gathered(window[d]));
+    }
     let dims: Dims = counts.iter().copied().chain(window.iter().map(|w| w.size)).collect();
     let map: IndexMap = window.iter().enumerate().map(|(d, w)| coordinate(w, d, counts.len() + d)).collect();
     padded(array, fill, |d| Some(window[d])).view(&dims, map)
@@ -181,7 +188,7 @@ impl<'g> Frame<'g> {
             let parts = serial::scatter(&targets, chosen, &updates, |parts| self.on_parts(&regions[1], parts))?;
             return Ok(tensor::assemble_like(&[empty], &parts));
         };
-        if window.iter().all(|w| w.stride >= w.size) {
+        if window.iter().all(|w| w.stride >= w.size) && sparse_dimensions(&dims, window, &counts).is_empty() {
             let received = Value::call(&combine, &tensor::parts(&[initial.map(|part| part.spread(&counts)), source]));
             let is_chosen = all[last].eq(chosen.spread(&all[last].dims()));
             let fill = |part: Value<'g>, initial| {

@@ -11,3 +11,4 @@ mod random;
 mod regions;
 mod support;
 mod transforms;
+mod windows;
