@@ -50,6 +50,7 @@ const EDITS: &[(&str, &str, &str)] = &[
         r#"\n/*no_barrier_before_parts*/__syncthreads();", to_bits"#,
     ),
     ("render/fused/reduction.rs", r"}}\n__syncthreads();", r"}}\n/*no_barrier_after_parts*/__syncthreads();"),
+    ("render/fused/columns.rs", "__syncthreads();", "/*no_barrier_in_columns*/__syncthreads();"),
     ("render/fused/transpose.rs", "__syncthreads();", "/*no_barrier_in_transpose*/__syncthreads();"),
     ("render/resident.rs", "{}__syncthreads();", "{}/*no_barrier_between_steps*/__syncthreads();"),
     ("render/order/tiles.rs", "__syncthreads();", "/*no_barrier_in_sort*/__syncthreads();"),

@@ -1,9 +1,9 @@
 // case vectors_of_f32 $T=f32 $N=20000 | Vector<u32, 4>
 // case vectors_of_bf16 $T=bf16 $N=20000 | Vector<u16, 8>
-// case vectors_of_f16 $T=f16 $N=20004 | Vector<u16, 4>
+// case vectors_of_f16_with_a_tail $T=f16 $N=20007 | Vector<u16, 8> | j < 7
 // case vectors_of_i8 $T=i8 $N=20000 | Vector<u8, 8>
 // case vectors_of_i64 $T=i64 $N=20000 | Vector<u64, 2>
-// case no_vectors_for_an_odd_length $T=f32 $N=20001 | !Vector<u
+// case vectors_of_f32_with_a_tail $T=f32 $N=20001 | Vector<u32, 4> | j < 1
 func.func @main(%a: tensor<$Nx$T> {tf.aliasing_output = 0 : i32}, %b: tensor<$Nx$T>) -> (tensor<$Nx$T>, tensor<$Nxi1>) {
   %0 = stablehlo.multiply %a, %b : tensor<$Nx$T>
   %1 = stablehlo.reverse %b, dims = [0] : tensor<$Nx$T>
@@ -26,6 +26,19 @@ func.func @main(%a: tensor<130x132xf32>, %row: tensor<128xf32>, %column: tensor<
   %7 = stablehlo.add %5, %6 : tensor<128x128xf32>
   %8 = stablehlo.add %7, %4 : tensor<128x128xf32>
   return %8 : tensor<128x128xf32>
+}
+
+// -----
+
+// case vectors_with_a_tail_in_each_row $N=300 | Vector<u32, 4> | j < 3
+// case no_vectors_for_rows_that_are_not_aligned $N=299 | !Vector<u
+func.func @main(%a: tensor<60x$Nxf32>, %row: tensor<299xf32>, %b: tensor<60x$Nxf32>) -> tensor<60x$Nxf32> {
+  %0 = stablehlo.slice %a [0:60, 0:299] : (tensor<60x$Nxf32>) -> tensor<60x299xf32>
+  %1 = stablehlo.broadcast_in_dim %row, dims = [1] : (tensor<299xf32>) -> tensor<60x299xf32>
+  %2 = stablehlo.multiply %0, %1 : tensor<60x299xf32>
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %3 = stablehlo.dynamic_update_slice %b, %2, %zero, %zero : (tensor<60x$Nxf32>, tensor<60x299xf32>, tensor<i32>, tensor<i32>) -> tensor<60x$Nxf32>
+  return %3 : tensor<60x$Nxf32>
 }
 
 // -----

@@ -15,6 +15,7 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("failure_not_drained", "failures::a_launch_that_fails_half_way_outwaits_its_kernels", "seen to end"),
     ("no_barrier_before_parts", "kernels::rows_kept_in_registers", WRONG),
     ("no_barrier_after_parts", "kernels::rows_kept_in_registers", WRONG),
+    ("no_barrier_in_columns", "kernels::vectors_of_columns", WRONG),
     ("no_barrier_in_transpose", "kernels::transpose_with_ragged_tiles", WRONG),
     ("no_barrier_between_steps", "kernels::small_loop_in_one_kernel", WRONG),
     ("no_barrier_in_sort", "kernels::sort_within_a_tile", WRONG),

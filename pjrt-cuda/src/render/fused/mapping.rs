@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use pjrt_compiler::plan::{Access, ExprKind, Index, Kernel, Scalar};
 
+use super::columns;
 use super::passes::MOST_POINTS_KEPT;
 use super::reduction::{stages, stores_along_row};
 use crate::render::{FULL_OCCUPANCY, MOST_THREADS, THREADS};
@@ -22,6 +23,12 @@ const WIDEST_VECTOR: usize = 8;
 /// Vectors multiply the code, so they are only for kernels that are large and bound by memory.
 const LEAST_POINTS_FOR_VECTORS: usize = 1 << 14;
 const MOST_COST_FOR_VECTORS: u32 = 160;
+/// A shorter axis must be whole vectors, or too many threads would take a part of one.
+const LEAST_VECTORS_BEFORE_A_TAIL: usize = 64;
+/// Vectors of columns leave fewer threads, and a smaller array needs them all.
+const LEAST_POINTS_FOR_VECTORS_OF_COLUMNS: usize = 1 << 18;
+/// What a block reads side by side, at least, when it takes vectors of columns.
+const CACHE_LINE_BYTES: usize = 128;
 
 /// A block takes `rows_per_block` rows, and `lanes` threads share each of them. Both are powers of two.
 pub(in crate::render) struct Mapping {
@@ -31,7 +38,7 @@ pub(in crate::render) struct Mapping {
     pub inner: Vec<usize>,
     /// How many neighbouring points of the [fastest](Self::fastest) axis a thread takes at once.
     pub width: usize,
-    /// This and `row_length` count such vectors.
+    /// This and `row_length` count such vectors, of which the last on the axis may be cut short.
     pub rows: usize,
     pub row_length: usize,
     pub rows_per_block: usize,
@@ -63,18 +70,43 @@ impl Mapping {
     }
 
     pub fn on_grid(kernel: &Kernel) -> Self {
-        let mut mapping = Self::ordered(kernel);
-        mapping.width = mapping.best_width(kernel);
-        *(if mapping.inner.is_empty() { &mut mapping.rows } else { &mut mapping.row_length }) /= mapping.width;
+        let mapping = Self::ordered(kernel);
+        let width = mapping.inner.last().or(mapping.outer.last()).filter(|_| !mapping.across_rows);
+        let width = width.map_or(1, |&axis| best_width(kernel, axis, &accesses(kernel).collect::<Vec<_>>()));
+        mapping.spread(kernel, width)
+    }
+
+    /// One in which a thread takes a vector of columns, if the kernel is a reduction of columns that gains by it.
+    pub fn for_vectors_of_columns(kernel: &Kernel) -> Option<Self> {
+        let mapping = Self::ordered(kernel);
+        let is_large = kernel.points() >= LEAST_POINTS_FOR_VECTORS_OF_COLUMNS;
+        let &axis = mapping.outer.last().filter(|_| mapping.across_rows && is_large)?;
+        // The totals are stored one by one.
+        let width = best_width(kernel, axis, &kernel.loads().collect::<Vec<_>>());
+        let is_suitable = width > 1 && kernel.extents[axis].is_multiple_of(width) && columns::suits(kernel, width);
+        (is_suitable && is_vector(kernel, leading_index(kernel)?, axis, width)).then(|| mapping.spread(kernel, width))
+    }
+
+    /// Over a whole GPU, in vectors of `width`.
+    fn spread(self, kernel: &Kernel, width: usize) -> Self {
+        let mut mapping = Self { width, ..self };
+        let vectors = |axes: &[usize]| {
+            axes.iter().map(|&axis| kernel.extents[axis].div_ceil(mapping.step(axis))).fold(1, usize::saturating_mul)
+        };
+        (mapping.rows, mapping.row_length) = (vectors(&mapping.outer), vectors(&mapping.inner));
 
         let Self { rows, across_rows, .. } = mapping;
+        let least_rows = match (across_rows, width) {
+            (false, _) => 1,
+            (true, 1) => WARP,
+            (true, _) => CACHE_LINE_BYTES / VECTOR_BYTES,
+        };
         let lanes_to_fill_gpu = FULL_OCCUPANCY.div_ceil(rows).next_power_of_two();
         let most_lanes = match across_rows {
-            true => lanes_to_fill_gpu.min(MOST_THREADS / rows.min(WARP).next_power_of_two()),
+            true => lanes_to_fill_gpu.min(MOST_THREADS / rows.min(least_rows).next_power_of_two()),
             false => lanes_to_fill_gpu.max(mapping.lanes_to_keep_row(kernel)).clamp(WARP, MOST_THREADS),
         };
         mapping.lanes = mapping.useful_lanes().min(most_lanes);
-        let least_rows = if across_rows { WARP } else { 1 };
         let wanted_rows = (THREADS / mapping.lanes).max(least_rows).min(rows.min(THREADS).next_power_of_two());
         mapping.rows_per_block = wanted_rows.max(WARP / mapping.lanes);
 
@@ -103,28 +135,20 @@ impl Mapping {
     }
 
     fn useful_lanes(&self) -> usize {
-        if self.row_length.saturating_mul(self.width) <= LONGEST_ROW_IN_ORDER {
+        let width = if self.across_rows { 1 } else { self.width };
+        if self.row_length.saturating_mul(width) <= LONGEST_ROW_IN_ORDER {
             return 1;
         }
-        self.row_length.div_ceil(POINTS_PER_LANE.div_ceil(self.width)).min(MOST_THREADS).next_power_of_two()
+        self.row_length.div_ceil(POINTS_PER_LANE.div_ceil(width)).min(MOST_THREADS).next_power_of_two()
     }
 
-    fn best_width(&self, kernel: &Kernel) -> usize {
-        let op_cost = |kind: &ExprKind| if let ExprKind::Apply(op, _) = kind { op.cost() } else { 0 };
-        let cost: u32 = kernel.exprs.iter().map(|expr| op_cost(&expr.kind)).sum();
-        let is_worthwhile = kernel.points() >= LEAST_POINTS_FOR_VECTORS && cost <= MOST_COST_FOR_VECTORS;
-        let Some(axis) = self.fastest().filter(|_| is_worthwhile && !self.across_rows) else { return 1 };
-        let fits = |&width: &usize| {
-            let vectors = accesses(kernel).filter(|(access, _)| is_vector(kernel, &access.index, axis, width));
-            let widest = vectors.map(|(_, scalar)| scalar.bytes() * width).max();
-            kernel.extents[axis].is_multiple_of(width) && widest.is_some_and(|bytes| bytes <= VECTOR_BYTES)
-        };
-        (1..=WIDEST_VECTOR.ilog2()).rev().map(|power| 1 << power).find(fits).unwrap_or(1)
+    pub fn has_vectors_of_columns(&self) -> bool {
+        self.across_rows && self.width > 1
     }
 
     /// The axis along which a thread's vector lies.
     pub fn fastest(&self) -> Option<usize> {
-        self.inner.last().or(self.outer.last()).copied()
+        self.inner.last().filter(|_| !self.has_vectors_of_columns()).or(self.outer.last()).copied()
     }
 
     /// From one thread's position on `axis` to the next thread's.
@@ -155,6 +179,25 @@ impl Mapping {
     pub fn lane_step(&self) -> usize {
         if self.across_rows { self.rows_per_block } else { 1 }
     }
+}
+
+/// The widest vector along `axis` in which some of `moved` can go.
+fn best_width(kernel: &Kernel, axis: usize, moved: &[(&Access, Scalar)]) -> usize {
+    let op_cost = |kind: &ExprKind| if let ExprKind::Apply(op, _) = kind { op.cost() } else { 0 };
+    let cost: u32 = kernel.exprs.iter().map(|expr| op_cost(&expr.kind)).sum();
+    if kernel.points() < LEAST_POINTS_FOR_VECTORS || cost > MOST_COST_FOR_VECTORS {
+        return 1;
+    }
+    let fits = |&width: &usize| {
+        let vectors = moved.iter().filter(|(access, _)| is_vector(kernel, &access.index, axis, width));
+        let widest = vectors.map(|(_, scalar)| scalar.bytes() * width).max();
+        // Rows of an odd length are not aligned, and vectors of a smaller operand would only scatter their accesses.
+        let may_have_tail = kernel.extents[axis] >= LEAST_VECTORS_BEFORE_A_TAIL * width
+            && leading_index(kernel).is_some_and(|index| is_vector(kernel, index, axis, width));
+        (kernel.extents[axis].is_multiple_of(width) || may_have_tail)
+            && widest.is_some_and(|bytes| bytes <= VECTOR_BYTES)
+    };
+    (1..=WIDEST_VECTOR.ilog2()).rev().map(|power| 1 << power).find(fits).unwrap_or(1)
 }
 
 /// Every buffer starts at a multiple of the widest vector.

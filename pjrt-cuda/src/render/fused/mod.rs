@@ -3,6 +3,7 @@
 //! Without a reduction a thread takes one point, or one vector of points. With reductions it passes over its share of
 //! a row once for each stage of them, and once more to store.
 
+mod columns;
 mod mapping;
 mod passes;
 mod pieces;
@@ -20,6 +21,9 @@ use super::{Renderer, index_type};
 
 impl Renderer<'_> {
     pub(super) fn kernel(&mut self, kernel: &Kernel) -> Result<()> {
+        if let Some(mapping) = Mapping::for_vectors_of_columns(kernel) {
+            return self.columns(kernel, &mapping);
+        }
         let (mut signature, mapping) = (Signature::default(), Mapping::on_grid(kernel));
         if mapping.pieces > 1 {
             return self.kernel_in_pieces(kernel, &mapping);
@@ -99,7 +103,7 @@ impl<'a> Writer<'a> {
     fn find_row(&mut self) {
         let (index, Mapping { rows, rows_per_block, lanes, across_rows, .. }) = (self.index, self.mapping);
         let first_row = format!("({index}){} * {rows_per_block}", self.block);
-        if *lanes == 1 {
+        if *lanes == 1 && !self.mapping.has_vectors_of_columns() {
             emit!(self.body, "const {index} row = {first_row} + threadIdx.x;\nif (row >= {rows}) {};", self.leave);
         } else {
             let (row, lane, by) = if *across_rows { ('%', '/', rows_per_block) } else { ('/', '%', lanes) };

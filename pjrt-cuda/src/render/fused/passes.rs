@@ -82,10 +82,24 @@ impl Writer<'_> {
 
     /// At each point of the thread's vector: defines `ids`, adds to `reductions` and does `stores`.
     pub(super) fn points(&mut self, ids: &[ExprId], reductions: &[Reduction], stores: &[&Store]) {
-        let (kernel, mapping, width) = (self.kernel, self.mapping, self.mapping.width);
+        let (extents, width) = (&self.kernel.extents, self.mapping.width);
         let (each, once): (Vec<_>, Vec<_>) = ids.iter().partition(|&&id| width == 1 || self.varies_in_vector(id));
         once.into_iter().for_each(|id| self.define(id));
-        let is_vector = |access: &Access| mapping.is_vector(kernel, &access.index);
+        let Some(axis) = self.mapping.fastest().filter(|&axis| !extents[axis].is_multiple_of(width)) else {
+            return self.vector(width, &each, reductions, stores);
+        };
+        let tail = extents[axis] % width;
+        emit!(self.body, "if (x{axis} < {}) {{", extents[axis] - tail);
+        self.vector(width, &each, reductions, stores);
+        emit!(self.body, "}} else {{");
+        self.vector(tail, &each, reductions, stores);
+        emit!(self.body, "}}");
+    }
+
+    /// The same for the vector's first `count` points. Unless that is all of them, elements are moved one by one.
+    fn vector(&mut self, count: usize, each: &[ExprId], reductions: &[Reduction], stores: &[&Store]) {
+        let (kernel, mapping, width) = (self.kernel, self.mapping, self.mapping.width);
+        let is_vector = |access: &Access| count == width && mapping.is_vector(kernel, &access.index);
         let vector_load = |id: ExprId| match &kernel.exprs[id.index()].kind {
             ExprKind::Load(access) if is_vector(access) => Some(access),
             _ => None,
@@ -93,7 +107,7 @@ impl Writer<'_> {
         let (vector_stores, plain_stores): (Vec<&Store>, Vec<&Store>) =
             stores.iter().partition(|store| is_vector(&store.access));
 
-        for &id in &each {
+        for &id in each {
             if let Some(access) = vector_load(id).filter(|_| !self.is_in_register(id)) {
                 let (vector, place) = self.vector_at(access, self.scalar(id), false);
                 emit!(self.body, "const {vector} in{} = {place};", id.0);
@@ -105,12 +119,12 @@ impl Writer<'_> {
         if let Some(axis) = mapping.fastest().filter(|_| width > 1) {
             emit!(
                 self.body,
-                "const {0} first = x{axis};\n#pragma unroll\nfor (u32 j = 0; j < {width}; j++) {{",
+                "const {0} first = x{axis};\n#pragma unroll\nfor (u32 j = 0; j < {count}; j++) {{",
                 self.index
             );
             emit!(self.body, "const {} x{axis} = first + j;", self.index);
         }
-        for id in each {
+        for &id in each {
             let register =
                 if width > 1 { format!("kept{}[trip * {width} + j]", id.0) } else { format!("kept{}[trip]", id.0) };
             match vector_load(id) {
@@ -122,7 +136,12 @@ impl Writer<'_> {
                 emit!(self.body, "{register} = {};", name(id));
             }
         }
-        reductions.iter().for_each(|&(id, op, value)| self.combine(id, op, &name(value)));
+        for &(id, op, value) in reductions {
+            if mapping.has_vectors_of_columns() {
+                emit!(self.body, "{}& {} = totals{}[j];", c_type(self.scalar(id)), name(id), id.0);
+            }
+            self.combine(id, op, &name(value));
+        }
         plain_stores.iter().for_each(|store| self.store(store));
         for (out, store) in vector_stores.iter().enumerate() {
             emit!(self.body, "out{out}.at[j] = {};", to_bits(self.scalar(store.value), &name(store.value)));
