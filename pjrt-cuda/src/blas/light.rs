@@ -18,11 +18,15 @@ use crate::render::{ALIGNMENT, Gemm, Matrix};
 
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        match sys::$function($($argument),*) {
-            cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
-            status => Err(Error::internal(format!("{} gave {status:?}", stringify!($function)))),
-        }
+        check(stringify!($function), sys::$function($($argument),*))
     };
+}
+
+fn check(function: &str, status: cublasStatus_t) -> Result<()> {
+    match status {
+        cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
+        status => Err(Error::internal(format!("{function} gave {status:?}"))),
+    }
 }
 
 /// A descriptor, which lives on the host alone.
@@ -81,7 +85,7 @@ impl Light {
         Ok(handle.transpose()?.map(light))
     }
 
-    /// Gives false, having done nothing, if it has no algorithm that gives the program's result.
+    /// Gives false, having done nothing, if it has no algorithm that runs and gives the program's result.
     ///
     /// # Safety
     /// `addresses` are those of `a`, `b`, `c` and the bias. They and the workspace are valid until the product has ended.
@@ -98,7 +102,7 @@ impl Light {
             return Ok(false);
         }
         // SAFETY: the caller's promise.
-        unsafe { self.run(&algorithm, stream, gemm, addresses, (workspace, WORKSPACE_BYTES)) }.map(|()| true)
+        unsafe { self.run(&algorithm, stream, gemm, addresses, (workspace, WORKSPACE_BYTES)) }
     }
 
     fn choose(&self, gemm: &Gemm, addresses: [DevicePtr; 4]) -> Result<Option<sys::cublasLtMatmulAlgo_t>> {
@@ -132,16 +136,17 @@ impl Light {
         }
         self.probe = self.probe.take().or_else(|| Probe::new(bound).ok());
         let keeps_nan = self.probe.as_ref().is_some_and(|probe| {
-            // SAFETY: the probe gives memory for the product that it asks for, and waits for its end.
-            let tried = probe.keeps_nan(bound, gemm, |stream, small, addresses, workspace| unsafe {
-                self.run(algorithm, stream, small, addresses, workspace)
-            });
-            tried.unwrap_or(false)
+            // SAFETY: the probe gives memory for each product that it asks for, and waits for its end.
+            probe.keeps_nan(bound, gemm, |stream, tried, addresses, workspace| unsafe {
+                self.run(algorithm, stream, tried, addresses, workspace)
+            })
         });
         self.keeps_nan.insert(variant, keeps_nan);
         keeps_nan
     }
 
+    /// Gives false if the algorithm declines the product, as even one that the heuristic chose for it may.
+    ///
     /// # Safety
     /// As for [`multiply`](Self::multiply).
     unsafe fn run(
@@ -151,13 +156,13 @@ impl Light {
         gemm: &Gemm,
         addresses: [DevicePtr; 4],
         (workspace, workspace_bytes): (DevicePtr, usize),
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (Described { operation, layouts: [a, b, c] }, [one, zero]) =
             (Described::new(gemm, addresses[3])?, scales(gemm));
         let [a_at, b_at, c_at, _] = addresses.map(|address| address.as_ptr().cast::<c_void>());
         // SAFETY: the caller's promise, and the descriptors are live.
-        unsafe {
-            call!(cublasLtMatmul(
+        let status = unsafe {
+            sys::cublasLtMatmul(
                 self.handle.0,
                 operation.0,
                 one,
@@ -173,8 +178,12 @@ impl Light {
                 algorithm,
                 workspace.as_ptr().cast(),
                 workspace_bytes,
-                stream.handle.cast()
-            ))
+                stream.handle.cast(),
+            )
+        };
+        match status {
+            cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED => Ok(false),
+            status => check("cublasLtMatmul", status).map(|()| true),
         }
     }
 }

@@ -27,6 +27,13 @@ struct Layout(u32, [i64; 3]);
 struct Description(u32, HashMap<Operation, u64>);
 type Preferences = HashMap<Preference, u64>;
 
+impl Layout {
+    /// The rows and columns as one number, if the matrix is large.
+    fn large_shape(&self) -> Option<u64> {
+        self.1.iter().any(|&side| side > LONGEST_WITHOUT_WORKSPACE).then_some((self.1[0] << 32 | self.1[1]) as u64)
+    }
+}
+
 /// The two libraries number their statuses alike, under different types.
 fn convert<T>(outcome: Status<T, cudarc::cublas::sys::cublasStatus_t>) -> Status<T, Code> {
     // SAFETY: both enums are made from the same one in `cublas_api.h`.
@@ -88,9 +95,10 @@ export! { sys;
     }
 
     // The algorithm relies on all the alignment that it was promised, and on all the workspace for a large matrix.
+    // One that was chosen for a large matrix takes no other.
     fn cublasLtMatmulAlgoGetHeuristic(
         handle: cublasLtHandle_t, _description: cublasLtMatmulDesc_t,
-        _a: cublasLtMatrixLayout_t, _b: cublasLtMatrixLayout_t, _c: cublasLtMatrixLayout_t, _d: cublasLtMatrixLayout_t,
+        a: cublasLtMatrixLayout_t, _b: cublasLtMatrixLayout_t, _c: cublasLtMatrixLayout_t, _d: cublasLtMatrixLayout_t,
         preferences: cublasLtMatmulPreference_t, room: c_int, out: *mut cublasLtMatmulHeuristicResult_t, found: *mut c_int,
     ) {
         convert(blas::with_handle(handle.addr(), |_| ()))?;
@@ -103,6 +111,7 @@ export! { sys;
         result.algo.data[..4].copy_from_slice(&alignments);
         result.algo.data[4] = preferences.get(&Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES).map_or(0, |&bytes| bytes);
         result.algo.data[5] = preferences.get(&Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK).map_or(u64::MAX, |&mask| mask);
+        result.algo.data[6] = (*a.cast::<Layout>()).large_shape().unwrap_or(0);
         put(out, result).and(put(found, 1))
     }
 
@@ -124,7 +133,11 @@ export! { sys;
         let is_wide = (*d_layout.cast::<Layout>()).0 == cudaDataType::CUDA_R_32F as u32;
         require!(sums_in_full || is_wide, "cuBLASLt may add the parts of this sum in 16 bits");
         let is_aligned = [a, b, c, d].iter().zip(needs).all(|(address, need)| (address.addr() as u64).is_multiple_of(need));
-        let is_long = (*a_layout.cast::<Layout>()).1.into_iter().any(|side| side > LONGEST_WITHOUT_WORKSPACE);
+        let large_shape = (*a_layout.cast::<Layout>()).large_shape();
+        if needs[6] != 0 && large_shape != Some(needs[6]) {
+            return Err(Code::CUBLAS_STATUS_NOT_SUPPORTED);
+        }
+        let is_long = large_shape.is_some();
         require!(is_aligned && (!is_long || workspace_bytes as u64 >= needs[4]), "the heuristic was promised more than the product has");
         let matrix = |address: *const c_void, layout: cublasLtMatrixLayout_t, operation: u64| {
             let Layout(element, sizes) = *layout.cast::<Layout>();

@@ -16,9 +16,13 @@ pub fn tests() -> Vec<Test> {
     tests.map(|(name, test)| (format!("numerics::{name}"), Body::Anywhere(Box::new(test)))).into()
 }
 
-/// The stand-in's epilogue keeps a NaN for only one of the two layouts.
+/// The stand-in's algorithms for the second size decline any smaller product.
 fn relu_keeps_nan() -> Outcome {
-    const SIDE: usize = 64;
+    relu_of_nans::<64>().and_then(|()| relu_of_nans::<136>())
+}
+
+/// The stand-in's epilogue keeps a NaN for only one of the two layouts.
+fn relu_of_nans<const SIDE: usize>() -> Outcome {
     let client = open(ClientOptions::new())?;
     let rows = |values: [f32; 4]| -> Vec<f32> { (0..SIDE * SIDE).map(|at| values[at / SIDE % 4]).collect() };
     let x = client.upload(&rows([f32::NAN, -1.0, 1.0, f32::NEG_INFINITY]), [SIDE, SIDE])?;
