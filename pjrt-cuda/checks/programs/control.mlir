@@ -53,3 +53,42 @@ func.func @main(%x: tensor<$Nxi32>) -> tensor<$Nxi32> {
   }
   return %0#1 : tensor<$Nxi32>
 }
+
+// -----
+
+// A running sum down the columns, a scatter of rows that may coincide, a sort of each row, and its three largest.
+// case scan_scatter_and_sort_in_one_kernel $R=12 $BEFORE=11 $C=30 | left-- | rank | !kernel_1
+// case long_scan_in_a_loop_from_the_host $R=33 $BEFORE=32 $C=30 | !left--
+func.func @main(%x: tensor<$Rx$Cxi32>, %rows: tensor<9x1xi32>, %updates: tensor<9x$Cxi32>) -> tensor<$Rx$Cxi32> {
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %end = stablehlo.constant dense<3> : tensor<i32>
+  %0:2 = stablehlo.while(%i = %end, %y = %x) : tensor<i32>, tensor<$Rx$Cxi32>
+  cond {
+    %more = stablehlo.compare GE, %i, %one : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %sums = "stablehlo.reduce_window"(%y, %zero) ({
+    ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+      %sum = stablehlo.add %a, %b : tensor<i32>
+      stablehlo.return %sum : tensor<i32>
+    }) {window_dimensions = array<i64: $R, 1>, padding = dense<[[$BEFORE, 0], [0, 0]]> : tensor<2x2xi64>} : (tensor<$Rx$Cxi32>, tensor<i32>) -> tensor<$Rx$Cxi32>
+    %scattered = "stablehlo.scatter"(%sums, %rows, %updates) ({
+    ^bb0(%old: tensor<i32>, %update: tensor<i32>):
+      %difference = stablehlo.subtract %update, %old : tensor<i32>
+      stablehlo.return %difference : tensor<i32>
+    }) {
+      scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>
+    } : (tensor<$Rx$Cxi32>, tensor<9x1xi32>, tensor<9x$Cxi32>) -> tensor<$Rx$Cxi32>
+    %sorted:2 = "stablehlo.sort"(%scattered, %y) ({
+    ^bb0(%a: tensor<i32>, %b: tensor<i32>, %c: tensor<i32>, %d: tensor<i32>):
+      %before = stablehlo.compare LT, %a, %b : (tensor<i32>, tensor<i32>) -> tensor<i1>
+      stablehlo.return %before : tensor<i1>
+    }) {dimension = 1 : i64, is_stable = true} : (tensor<$Rx$Cxi32>, tensor<$Rx$Cxi32>) -> (tensor<$Rx$Cxi32>, tensor<$Rx$Cxi32>)
+    %top:2 = chlo.top_k(%sorted#1, k = 3) : tensor<$Rx$Cxi32> -> (tensor<$Rx3xi32>, tensor<$Rx3xi32>)
+    %marked = stablehlo.dynamic_update_slice %sorted#0, %top#1, %zero, %zero : (tensor<$Rx$Cxi32>, tensor<$Rx3xi32>, tensor<i32>, tensor<i32>) -> tensor<$Rx$Cxi32>
+    %next = stablehlo.subtract %i, %one : tensor<i32>
+    stablehlo.return %next, %marked : tensor<i32>, tensor<$Rx$Cxi32>
+  }
+  return %0#1 : tensor<$Rx$Cxi32>
+}

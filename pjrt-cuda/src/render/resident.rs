@@ -8,7 +8,7 @@ use pjrt_core::Result;
 
 use super::fused::{WARP, in_one_block};
 use super::source::{Signature, emit};
-use super::{Renderer, THREADS, as_kernel};
+use super::{Renderer, THREADS, as_kernel, order, scan, scatter};
 
 /// The most points in a step that one block does sooner than the alternative: a launch; a launch in each iteration,
 /// where the data stay in the block's cache; or a round trip to the host.
@@ -19,6 +19,7 @@ const POINTS_PER_LOOP_STEP: usize = 4;
 const POINTS_BESIDE_A_LOOP: usize = 1 << 24;
 /// The time to compile a kernel grows faster than its length.
 const MOST_EXPRESSIONS: usize = 1500;
+const EXPRESSIONS_OF_A_LOOP: usize = 20;
 /// A kernel's parameters may take 4 KiB.
 const MOST_PLACES: usize = 128;
 
@@ -39,6 +40,19 @@ pub(super) fn most_points(steps: &[Step]) -> usize {
     });
     let share = loop_steps.max().unwrap_or(0) / steps.len().max(1);
     share.saturating_mul(POINTS_PER_LOOP_STEP).clamp(POINTS_IN_A_LINE, POINTS_BESIDE_A_LOOP)
+}
+
+/// The points and expressions of a scan, scatter or sort whose threads need not wait for each other.
+fn size_without_barriers(action: &Action) -> Option<(usize, usize)> {
+    let (points, expressions) = match action {
+        Action::Scan(scan) if scan::is_short(scan) => (scan.extents.iter().product(), scan.combine.exprs.len()),
+        Action::Scatter(scatter) if scatter::is_direct(scatter) => {
+            (scatter.count * scatter::window_size(scatter), scatter.combine.exprs.len())
+        }
+        Action::Order(order) if order::can_count(order) => (order.rows * order.length, 0),
+        _ => return None,
+    };
+    Some((points, expressions + EXPRESSIONS_OF_A_LOOP))
 }
 
 impl Renderer<'_> {
@@ -64,9 +78,10 @@ impl Renderer<'_> {
             Action::Repeat { .. } => in_loops.max(POINTS_IN_A_LOOP),
             Action::While { .. } | Action::Case { .. } => POINTS_UNDER_A_CONDITION,
             action => {
-                let kernel = as_kernel(action).filter(|kernel| kernel.points() <= most_points)?;
-                (load.points, load.expressions) =
-                    (load.points.max(kernel.points()), load.expressions + kernel.exprs.len());
+                let kernel = as_kernel(action).map(|kernel| (kernel.points(), kernel.exprs.len()));
+                let size = kernel.or_else(|| size_without_barriers(action).filter(|_| in_loops > 0));
+                let (points, expressions) = size.filter(|&(points, _)| points <= most_points)?;
+                (load.points, load.expressions) = (load.points.max(points), load.expressions + expressions);
                 most_points
             }
         };
@@ -75,7 +90,7 @@ impl Renderer<'_> {
         (load.expressions <= MOST_EXPRESSIONS && load.places.len() <= MOST_PLACES).then_some(())
     }
 
-    fn statements(&self, steps: &[Step], threads: usize, signature: &mut Signature) -> String {
+    fn statements(&mut self, steps: &[Step], threads: usize, signature: &mut Signature) -> String {
         let mut text = String::new();
         for Step { action, .. } in steps {
             let blocks: Vec<_> =
@@ -100,6 +115,9 @@ impl Renderer<'_> {
                     }
                     emit!(text, "}}\n}}");
                 }
+                Action::Scan(scan) => text += &each(self.scan_line(scan, signature), threads),
+                Action::Scatter(scatter) => text += &each(self.scatter_element(scatter, signature), threads),
+                Action::Order(order) => text += &each(self.place_item(order, signature), threads),
                 action => {
                     let kernel: Cow<Kernel> = as_kernel(action).expect("`add` let it in");
                     emit!(text, "{}__syncthreads();", in_one_block(self.plan, &kernel, threads, signature));
@@ -108,4 +126,9 @@ impl Renderer<'_> {
         }
         text
     }
+}
+
+/// A step that runs `body` for each `i` below `count`.
+fn each((count, body): (usize, String), threads: usize) -> String {
+    format!("for (u32 i = threadIdx.x; i < {count}; i += {threads}) {{\n{body}}}\n__syncthreads();\n")
 }

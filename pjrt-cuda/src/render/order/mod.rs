@@ -3,9 +3,11 @@
 //! Tiles are sorted in shared memory, and longer rows are then merged. If only the first few items are wanted, each
 //! tile hands on just its own first few.
 
+mod counting;
 mod merge;
 mod tiles;
 
+pub(super) use counting::can_count;
 use pjrt_compiler::plan::{Function, Order, Place, Scalar};
 use pjrt_core::Result;
 

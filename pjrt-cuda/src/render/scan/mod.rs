@@ -35,7 +35,31 @@ impl Levels<'_> {
     }
 }
 
+/// Whether a thread takes a whole line.
+pub(super) fn is_short(scan: &Scan) -> bool {
+    scan.extents[1] <= CHUNK
+}
+
 impl Renderer<'_> {
+    /// For a [short](is_short) scan: the number of lines, and statements that scan line `i`.
+    pub(super) fn scan_line(&mut self, scan: &Scan, signature: &mut Signature) -> (usize, String) {
+        let record = &Record::define(&mut self.source, scan.inputs.iter().map(|input| input.scalar).collect());
+        let (combine, [outer, length, inner]) = (record.define_combine(&mut self.source, &scan.combine), scan.extents);
+        let columns =
+            |buffers: Vec<_>| Columns { record, places: buffers.into_iter().map(|id| self.place(id)).collect() };
+        let start = columns(scan.initial.clone()).load(signature, "0", "state");
+        let next = columns(scan.inputs.iter().map(|input| input.buffer).collect()).load(signature, "at", "next");
+        let [each, last] = stores(scan, &columns(scan.outputs.clone()), signature);
+        let body = format!(
+            "{} state, next;\n{start}\n\
+             for (u32 k = 0, at = i / {inner} * {length} * {inner} + i % {inner}; k < {length}; k++, at += {inner}) {{\n\
+             {next}\n{combine}(state, next);\n{each}\
+             }}\n{last}",
+            record.name
+        );
+        (outer * inner, body)
+    }
+
     pub(super) fn scan(&mut self, scan: &Scan) -> Result<()> {
         let state = &Record::define(&mut self.source, scan.inputs.iter().map(|input| input.scalar).collect());
         let columns = |places: Vec<Place>| Columns { record: state, places };
@@ -111,11 +135,7 @@ impl Renderer<'_> {
         let mut signature = Signature::default();
         let start = levels.start(&mut signature, carries, "begin == 0", &format!("i - {inner}"));
         let next = inputs.load(&mut signature, "at", "next");
-        let (each, last) = if levels.scan.only_last {
-            (String::new(), outputs.store(&mut signature, "i", "state") + "\n")
-        } else {
-            (outputs.store(&mut signature, "at", "state") + "\n", String::new())
-        };
+        let [each, last] = stores(levels.scan, outputs, &mut signature);
         let body = format!(
             "{start}\n\
              for ({index} k = begin; k < end; k++, at += {inner}) {{\n\
@@ -146,4 +166,10 @@ impl Renderer<'_> {
         );
         self.launch_each(signature, index, outer * chunks * inner, &body)
     }
+}
+
+/// The statements that store `state` after each element `at`, and those at the end of chunk `i`.
+fn stores(scan: &Scan, outputs: &Columns, signature: &mut Signature) -> [String; 2] {
+    let store = outputs.store(signature, if scan.only_last { "i" } else { "at" }, "state") + "\n";
+    if scan.only_last { [String::new(), store] } else { [store, String::new()] }
 }

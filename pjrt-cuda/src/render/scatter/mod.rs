@@ -61,13 +61,37 @@ impl Windows<'_> {
         let update = format!("{}\n{}(value, next);", self.load_next(signature), self.combine);
         [load, update, self.targets.store(signature, &self.target(), "value")]
     }
+
+    /// The number of threads, and the statements with which thread `i` applies its updates in order.
+    fn directly(&self, signature: &mut Signature) -> (usize, String) {
+        let &Self { scatter: &Scatter { count, unique, .. }, size, index, .. } = self;
+        let mut body = self.locate();
+        let [first, last] =
+            if unique { [(); 2].map(|()| format!("i / {size}")) } else { [0, count - 1].map(|end| end.to_string()) };
+        emit!(body, "for ({index} window = {first}; window <= {last}; window++) {{");
+        emit!(body, "{}\nif (start < 0) continue;", self.define_start(signature));
+        emit!(body, "{}\n}}", self.load_update_store(signature).join("\n"));
+        (if unique { count * size } else { size }, body)
+    }
+}
+
+/// Whether a thread applies its updates without regard to any other thread's.
+pub(super) fn is_direct(scatter: &Scatter) -> bool {
+    scatter.unique || scatter.count <= FEW_WINDOWS
+}
+
+pub(super) fn window_size(scatter: &Scatter) -> usize {
+    scatter.window.iter().map(|&(extent, _)| extent).product()
 }
 
 impl Renderer<'_> {
-    pub(super) fn scatter(&mut self, scatter: &Scatter) -> Result<()> {
-        let record = &Record::define(&mut self.source, scatter.targets.iter().map(|target| target.scalar).collect());
-        let size: usize = scatter.window.iter().map(|&(extent, _)| extent).product();
-        let windows = Windows {
+    fn record_of(&mut self, scatter: &Scatter) -> Record {
+        Record::define(&mut self.source, scatter.targets.iter().map(|target| target.scalar).collect())
+    }
+
+    fn windows<'a>(&mut self, scatter: &'a Scatter, record: &'a Record) -> Windows<'a> {
+        let size = window_size(scatter);
+        Windows {
             scatter,
             combine: record.define_combine(&mut self.source, &scatter.combine),
             starts: self.place(scatter.starts.buffer),
@@ -75,9 +99,22 @@ impl Renderer<'_> {
             updates: Columns { record, places: scatter.updates.iter().map(|&buffer| self.place(buffer)).collect() },
             size,
             index: index_type(scatter.target_elements.max(scatter.count * size)),
-        };
-        if scatter.unique || scatter.count <= FEW_WINDOWS {
-            self.scatter_directly(&windows)
+        }
+    }
+
+    /// For a [direct](is_direct) scatter: the number of threads, and the statements of thread `i`.
+    pub(super) fn scatter_element(&mut self, scatter: &Scatter, signature: &mut Signature) -> (usize, String) {
+        let record = self.record_of(scatter);
+        self.windows(scatter, &record).directly(signature)
+    }
+
+    pub(super) fn scatter(&mut self, scatter: &Scatter) -> Result<()> {
+        let record = self.record_of(scatter);
+        let windows = self.windows(scatter, &record);
+        if is_direct(scatter) {
+            let mut signature = Signature::default();
+            let (count, body) = windows.directly(&mut signature);
+            self.launch_each(signature, windows.index, count, &body)
         } else if let Some(op) = atomic::op(scatter, self.settings.is_deterministic) {
             self.scatter_atomically(&windows, op)
         } else if i32::try_from(scatter.count).is_err() {
@@ -87,17 +124,6 @@ impl Renderer<'_> {
         } else {
             self.scatter_sorted(&windows)
         }
-    }
-
-    fn scatter_directly(&mut self, windows: &Windows) -> Result<()> {
-        let &Windows { scatter: &Scatter { count, unique, .. }, size, index, .. } = windows;
-        let (mut signature, mut body) = (Signature::default(), windows.locate());
-        let [first, last] =
-            if unique { [(); 2].map(|()| format!("i / {size}")) } else { [0, count - 1].map(|end| end.to_string()) };
-        emit!(body, "for ({index} window = {first}; window <= {last}; window++) {{");
-        emit!(body, "{}\nif (start < 0) continue;", windows.define_start(&mut signature));
-        emit!(body, "{}\n}}", windows.load_update_store(&mut signature).join("\n"));
-        self.launch_each(signature, index, if unique { count * size } else { size }, &body)
     }
 
     /// Sorting brings windows that coincide together, and the thread of the first applies them all.
