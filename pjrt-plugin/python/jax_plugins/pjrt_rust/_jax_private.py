@@ -82,8 +82,9 @@ def _enable_factorisations_in_shard_map(platforms: list[str]) -> None:
 
     for platform in platforms:
         for primitive in linalg.lu_p, linalg.lu_pivots_to_permutation_p, linalg.svd_p, linalg.eigh_p:
-            known = mlir._platform_specific_lowerings[platform].get(primitive) or mlir._lowerings[primitive]
-            mlir.register_lowering(primitive, unchecked(known.rule), platform=platform)
+            # `eigh` has no rule if its own feature is lost.
+            if known := mlir._platform_specific_lowerings[platform].get(primitive) or mlir._lowerings.get(primitive):
+                mlir.register_lowering(primitive, unchecked(known.rule), platform=platform)
 
 
 def _enable_callbacks(platforms: list[str]) -> None:
