@@ -34,6 +34,31 @@ pub fn remainders(rig: &Rig) {
     }
 }
 
+/// Adjacent lanes of every remainder are computed, reduced both ways, and written between neighbours that must stay.
+pub fn adjacent_remainders(rig: &Rig) {
+    for element in ["i1", "i8", "ui16", "f32", "f64"] {
+        for length in (9..=17).chain([24, 25, 31, 81, 137]) {
+            let [row, padded, across, down] =
+                [&[3, length][..], &[3, length + 3], &[3], &[length]].map(|dims| shape(dims, element));
+            let chosen = format!(
+                "%less = stablehlo.compare LT, %a, %b : (tensor<{row}>, tensor<{row}>) -> tensor<3x{length}xi1>
+                 %sum = stablehlo.add %a, %b : tensor<{row}>
+                 %t = stablehlo.select %less, %sum, %b : tensor<3x{length}xi1>, tensor<{row}>"
+            );
+            let ends = [
+                ("pad %t, %c, low = [0, 1], high = [0, 2], interior = [0, 0]", padded),
+                ("reduce(%t init: %c) applies stablehlo.minimum across dimensions = [1]", across),
+                ("reduce(%t init: %c) applies stablehlo.maximum across dimensions = [0]", down),
+            ];
+            for (op, result) in ends {
+                let body =
+                    format!("{chosen}\n%r = stablehlo.{op} : (tensor<{row}>, tensor<{element}>) -> tensor<{result}>");
+                rig.check(&program(&[&row, &row, element], &result, &body), Data::Whole);
+            }
+        }
+    }
+}
+
 /// Distances between all pairs, whose small operand is best read across its rows.
 pub fn reused_operands(rig: &Rig) {
     for (points, centres, length, element) in [(300, 19, 13, "f64"), (70, 45, 5, "f32"), (9, 700, 3, "i32")] {

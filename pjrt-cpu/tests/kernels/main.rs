@@ -24,6 +24,7 @@ const TESTS: &[Test] = &[
     ("reductions", tiles::reductions),
     ("in_place", tiles::in_place),
     ("every_remainder_of_lanes", lanes::remainders),
+    ("every_remainder_of_adjacent_lanes", lanes::adjacent_remainders),
     ("reused_operands", lanes::reused_operands),
     ("long_sums", lanes::long_sums),
     ("division_by_constants", lanes::division_by_constants),
