@@ -95,7 +95,19 @@ impl<'g> Value<'g> {
         let [_, m, n, k] = groups.each_ref().map(|group| size_of(&group.iter().map(|&d| dims[d]).collect::<Dims>()));
         let tiny = if m.min(n) == 1 && self.graph.target.cheap_steps { TINY_MATRIX } else { TINY_PRODUCT };
         let small = k <= 1 || (m, n) == (1, 1) || size_of(&[m, n, k]) <= tiny || dims.contains(&0);
-        if options.as_kernel || small || !wide.is_float() {
+        let matrix = if m == 1 { other } else { self };
+        // Each element of the matrix is used once, so storing it for the product would only add to the traffic.
+        let streams = m.min(n) == 1 && self.graph.target.cheap_steps && (k <= UNROLLED_LENGTH || matrix.is_computed());
+        let as_kernel = options.as_kernel || small || streams;
+        if !as_kernel
+            && !wide.is_float()
+            && m.min(n) > FEW_ROWS
+            && let Some([lhs, rhs]) = self.as_exact_floats(other, k)
+        {
+            let sum = lhs.product(rhs, kept, ProductOptions { full_precision: true, ..options });
+            return sum.convert(if sum.scalar() == Scalar::F32 { Scalar::I32 } else { Scalar::I64 }).convert(wide);
+        }
+        if as_kernel || !wide.is_float() {
             let (multiply, add) = if wide == Scalar::Pred { (Op::And, Op::Or) } else { (Op::Mul, Op::Add) };
             let sum =
                 self.convert(wide).spread(&dims).binary(multiply, other.convert(wide).spread(&dims)).reduce(add, kept);
@@ -116,6 +128,36 @@ impl<'g> Value<'g> {
         let order: Dims = batch.iter().chain(m_dims).chain(n_dims).copied().collect();
         let product = self.graph.add(kind([false; 2]), &operands, wide, &[operands[0].dims()[0], m, n]);
         product.reshape(&order.iter().map(|&d| dims[d]).collect::<Dims>()).broadcast(&dims[..kept], &order)
+    }
+
+    /// Whether a product could read it only once a kernel had stored it in its wide type.
+    fn is_computed(self) -> bool {
+        let (base, _) = self.layout();
+        base.size() >= self.size() && (self.scalar() != self.scalar().wide() || matches!(base.kind(), Kind::Apply(_)))
+    }
+
+    /// Both as floats, if they are widened integers so short that every sum of `count` products is exact.
+    fn as_exact_floats(self, other: Self, count: usize) -> Option<[Self; 2]> {
+        let source = |value: Self| {
+            let (mut short, map) = match value.kind() {
+                Kind::View(map) if map.is_static() => (value.operand(0), Some(map)),
+                _ => (value, None),
+            };
+            // Only a conversion from the short type itself is sure to keep its value.
+            short = Some(short).filter(|short| matches!(short.kind(), Kind::Apply(Op::Convert)))?.operand(0);
+            let scalar = Some(short.scalar()).filter(|scalar| !scalar.is_float() && scalar.bytes() <= 2)?;
+            Some((short, map, scalar.bits() - u32::from(scalar.is_signed())))
+        };
+        let sources = [source(self)?, source(other)?];
+        let bits = sources[0].2 + sources[1].2 + count.next_power_of_two().ilog2();
+        let float = if bits <= f32::MANTISSA_DIGITS { Scalar::F32 } else { Scalar::F64 };
+        let mut dims = [self.dims(), other.dims()].into_iter();
+        (bits <= f64::MANTISSA_DIGITS).then(|| {
+            sources.map(|(short, map, _)| {
+                let (whole, dims) = (short.convert(float), dims.next().expect("two operands"));
+                map.map_or(whole, |map| whole.view(&dims, map))
+            })
+        })
     }
 
     /// If this views the slice that a loop takes of an array that it does not change, such as one layer's weights: the

@@ -175,3 +175,30 @@ def test_a_scan_over_layers_multiplies_by_each_where_it_lies(device, agree, rows
 def test_an_update_of_a_slice_is_no_scatter(device, agree, update):
     agree(lambda: jax.jit(update)(whole(50, 60), 3))
     assert "windows of" not in jax.jit(update).lower(whole(50, 60), 3).compile().as_text()
+
+
+@pytest.mark.parametrize("result_bytes", ["1", "4"])
+@pytest.mark.parametrize(
+    ("dtype", "depth", "through"),
+    [(np.int8, 1024, "f32"), (np.int8, 1100, "f64"), (np.uint8, 256, "f32"), (np.uint8, 300, "f64")],
+)
+def test_short_integers_are_multiplied_exactly_as_floats(device, dtype, depth, through, result_bytes):
+    limits, rng = np.iinfo(dtype), np.random.default_rng(0)
+    a, b = (rng.integers(limits.min, limits.max, shape, dtype, endpoint=True) for shape in [(9, depth), (depth, 11)])
+    a[0] = b[:, 0] = limits.min or limits.max
+    b[0, 0] += 1 if limits.min else 0
+    result = np.dtype(np.dtype(dtype).kind + result_bytes)
+
+    def multiply(a, b):
+        return lax.dot(a, b, preferred_element_type=result)
+
+    np.testing.assert_array_equal(jax.jit(multiply)(a, b), (a.astype(np.int64) @ b).astype(result))
+    assert any(f"product {through}" in step for step in steps(multiply, a, b))
+
+
+@on_cpu
+def test_a_vector_times_a_narrow_matrix_never_widens_it_in_memory(device, agree):
+    x, matrix = (whole(*shape).astype(jnp.bfloat16) for shape in [(1, 300), (300, 200)])
+    agree(lambda: jax.jit(jnp.matmul)(x, matrix), tolerance=0)
+    assert steps(jnp.matmul, x, matrix)[-1].strip() == "kernel [200] reducing [300]"
+    assert jax.jit(jnp.matmul).lower(x, matrix).compile().memory_analysis().temp_size_in_bytes < matrix.size
