@@ -13,6 +13,8 @@ use crate::x86::Width;
 const LANES: usize = Width::Avx2.lanes();
 /// What is left of the cycles with AVX-512.
 const WIDE_CYCLES: f64 = 0.7;
+/// An access is rare if the kernel has this many points for each of its elements.
+const RARE_ACCESS: f64 = 32.0;
 const MAX_CANDIDATE_AXES: usize = 5;
 /// Lanes are reached by 32-bit displacements.
 pub const LONGEST_STEP: u64 = 1 << 23;
@@ -45,7 +47,8 @@ impl Layout {
         Model::new(kernel).candidates().min_by(|a, b| a.cycles.total_cmp(&b.cycles))
     }
 
-    /// Changes to AVX-512, if the lanes of every access are adjacent and more than AVX2 takes at once.
+    /// Changes to AVX-512, if there are more lanes than AVX2 takes at once, and they are adjacent in every access
+    /// but those that are rare.
     pub fn widen(&mut self, kernel: &Kernel) {
         let Some(axis) = self.vector.filter(|&axis| kernel.extents[axis] > LANES) else { return };
         let model = Model::new(kernel);
@@ -53,7 +56,10 @@ impl Layout {
             matches!(index.strides[axis], 0 | 1)
                 && !index.terms.iter().any(|term| kernel.exprs[term.0.index()].axes.contains(axis))
         };
-        if model.accesses.iter().all(is_adjacent) {
+        let is_rare = |access: &Access| {
+            self.evaluations(kernel, kernel.axes_of(access.index)) * RARE_ACCESS <= kernel.points() as f64
+        };
+        if model.accesses.iter().all(|access| is_adjacent(access) || is_rare(access)) {
             self.registers = Width::Avx512;
             (self.width, self.cycles) = (model.width(axis, self.registers), self.cycles * WIDE_CYCLES);
         }

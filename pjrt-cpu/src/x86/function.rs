@@ -11,7 +11,7 @@ use super::opcodes::Opcode;
 pub enum Width {
     #[default]
     Avx2,
-    /// It loads and stores only single elements and adjacent ones.
+    /// It is slow to load and store lanes that are not adjacent.
     Avx512,
 }
 

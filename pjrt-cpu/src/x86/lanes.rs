@@ -8,7 +8,7 @@ use pjrt_compiler::plan::Scalar;
 use super::function::{Address, Function, Source, Third, Width};
 use super::opcodes::{self as x86, Opcode};
 
-/// Lanes that are not adjacent in memory are moved only by AVX2.
+/// Only AVX2 moves lanes that are not adjacent straight between memory and a register.
 const LANES: usize = Width::Avx2.lanes();
 const VECTOR_BYTES: usize = Width::Avx2.bytes();
 
@@ -106,6 +106,10 @@ impl Function {
     /// A single lane is copied to all. Otherwise those that do not count are zero, or repeat others.
     pub fn load(&mut self, scalar: Scalar, from: Spacing) -> Value {
         let size = scalar.bytes();
+        if let Some(dense) = self.detour(scalar, from) {
+            self.copy_lanes(scalar, from, dense);
+            return self.load(scalar, dense);
+        }
         let low = match (from.stride(scalar).filter(|_| from.lanes == LANES), size) {
             _ if self.width == Width::Avx512 => self.load_half(scalar, from, 0),
             (Some(1), 1) => self.unary(x86::LOAD_BYTES, from.lane(0)),
@@ -128,9 +132,22 @@ impl Function {
         }
     }
 
+    /// Room in the frame, if AVX-512 has to take these lanes through there.
+    fn detour(&mut self, scalar: Scalar, spacing: Spacing) -> Option<Spacing> {
+        let is_needed = self.width == Width::Avx512 && spacing.lanes > 1 && spacing.stride(scalar) != Some(1);
+        let bytes = self.width.lanes() * scalar.bytes();
+        is_needed.then(|| Spacing::dense(Address::Frame(self.reserve(bytes)), scalar, spacing.lanes))
+    }
+
+    fn copy_lanes(&mut self, scalar: Scalar, from: Spacing, to: Spacing) {
+        for lane in 0..from.lanes {
+            let element = self.unary(x86::BROADCAST[scalar.bytes().ilog2() as usize], from.lane(lane));
+            self.write(x86::store(scalar.bytes(), 0), to.lane(lane), element);
+        }
+    }
+
     /// One instruction for one register of adjacent lanes, and its memory. It needs AVX-512.
     fn masked(&self, opcodes: [Opcode; 3], scalar: Scalar, spacing: Spacing, half: usize) -> (Opcode, Source) {
-        assert_eq!(spacing.stride(scalar), Some(1), "the layout has only adjacent lanes");
         let (size, all) = (scalar.bytes(), self.width.bytes() / scalar.bytes().max(4));
         let opcode = opcodes[size.ilog2().min(2) as usize].sized(size == 8);
         (opcode.first(spacing.lanes - half * all, all), spacing.lane(half * all))
@@ -153,6 +170,10 @@ impl Function {
 
     pub fn store(&mut self, scalar: Scalar, mut value: Value, to: Spacing) {
         let size = scalar.bytes();
+        if let Some(dense) = self.detour(scalar, to) {
+            self.store(scalar, value, Spacing { lanes: self.width.lanes(), ..dense });
+            return self.copy_lanes(scalar, dense, to);
+        }
         if scalar == Scalar::Pred {
             value[0] = self.with_word(x86::AND, value[0], 1);
         }

@@ -61,7 +61,9 @@ pub fn adjacent_remainders(rig: &Rig) {
 
 /// Distances between all pairs, whose small operand is best read across its rows.
 pub fn reused_operands(rig: &Rig) {
-    for (points, centres, length, element) in [(300, 19, 13, "f64"), (70, 45, 5, "f32"), (9, 700, 3, "i32")] {
+    for (points, centres, length, element) in
+        [(300, 19, 13, "f64"), (70, 45, 5, "f32"), (9, 700, 3, "i32"), (4_001, 3, 40, "f32")]
+    {
         let [a, b, all, result] =
             [&[points, length][..], &[centres, length], &[points, centres, length], &[points, centres]]
                 .map(|dims| shape(dims, element));
@@ -71,6 +73,21 @@ pub fn reused_operands(rig: &Rig) {
              %d = stablehlo.subtract %p, %q : tensor<{all}>
              %e = stablehlo.multiply %d, %d : tensor<{all}>
              %r = stablehlo.reduce(%e init: %c) applies stablehlo.add across dimensions = [2]
+               : (tensor<{all}>, tensor<{element}>) -> tensor<{result}>"
+        );
+        rig.check(&program(&[&a, &b, element], &result, &body), Data::Whole);
+    }
+}
+
+/// The lanes of a long sum lie far apart in its operand and in its result.
+pub fn rare_accesses(rig: &Rig) {
+    for element in ["i1", "i8", "i16", "f32", "f64"] {
+        let [a, b, all, result] = [&[77, 3][..], &[40, 3], &[77, 3, 40], &[77, 3]].map(|dims| shape(dims, element));
+        let body = format!(
+            "%p = stablehlo.broadcast_in_dim %a, dims = [0, 1] : (tensor<{a}>) -> tensor<{all}>
+             %q = stablehlo.broadcast_in_dim %b, dims = [2, 1] : (tensor<{b}>) -> tensor<{all}>
+             %d = stablehlo.multiply %p, %q : tensor<{all}>
+             %r = stablehlo.reduce(%d init: %c) applies stablehlo.add across dimensions = [2]
                : (tensor<{all}>, tensor<{element}>) -> tensor<{result}>"
         );
         rig.check(&program(&[&a, &b, element], &result, &body), Data::Whole);

@@ -26,6 +26,7 @@ const TESTS: &[Test] = &[
     ("every_remainder_of_lanes", lanes::remainders),
     ("every_remainder_of_adjacent_lanes", lanes::adjacent_remainders),
     ("reused_operands", lanes::reused_operands),
+    ("rare_accesses", lanes::rare_accesses),
     ("long_sums", lanes::long_sums),
     ("division_by_constants", lanes::division_by_constants),
     ("elementary_functions", lanes::elementary_functions),
