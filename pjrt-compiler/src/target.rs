@@ -12,6 +12,8 @@ pub struct Target {
     pub plain_products: bool,
     /// Whether products take `F16` and `BF16` operands.
     pub narrow_products: bool,
+    /// Whether products take pairs of `BF16`; see [`Product::lhs`](crate::plan::Product::lhs). Never with plain products.
+    pub paired_products: bool,
     /// Whether plain products can add a bias, apply a ReLU, and write a narrow type.
     pub product_epilogues: bool,
     /// A long reduction with few results is first reduced in up to this many parts, which can run in parallel.
@@ -30,6 +32,7 @@ impl Default for Target {
             alignment: 64,
             plain_products: false,
             narrow_products: false,
+            paired_products: false,
             product_epilogues: false,
             reduction_parts: 64,
             memory_cost: 3.0,

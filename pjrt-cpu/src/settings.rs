@@ -3,6 +3,7 @@
 use pjrt_compiler::Target;
 use pjrt_core::{ClientOptions, Error, Result};
 use pjrt_simd::Isa;
+use pjrt_simd::matrix::Kernels;
 
 /// Of devices and of threads.
 const MAX_COUNT: usize = 4096;
@@ -18,12 +19,13 @@ pub struct Settings {
 impl Settings {
     pub fn read(options: &ClientOptions) -> Result<Self> {
         let mut target = Target::from_options(options)?;
-        target.cheap_steps = true;
+        let isa = options.get("cpu_isa")?.unwrap_or_else(|| Isa::available()[0]);
+        (target.cheap_steps, target.paired_products) = (true, Kernels::paired(isa).is_some());
         Ok(Self {
             devices: count(options, "cpu_devices")?.unwrap_or(1),
             threads: count(options, "cpu_threads")?
                 .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
-            isa: options.get("cpu_isa")?.unwrap_or_else(|| Isa::available()[0]),
+            isa,
             jit: options.get_flag("cpu_jit")?.unwrap_or(true),
             target,
         })

@@ -11,6 +11,8 @@ const PART_SIZE: usize = 1 << 14;
 const TINY_PRODUCT: usize = 512;
 /// The same for a matrix and a vector, where no element is used twice.
 const TINY_MATRIX: usize = 1 << 14;
+/// A smaller product gains less from pairs than it takes to make them.
+const LEAST_PAIRED: usize = 1 << 19;
 /// With more rows than this, a product wants its other operand to be contiguous along the result's rows.
 const FEW_ROWS: usize = 4;
 
@@ -114,7 +116,13 @@ impl<'g> Value<'g> {
             return sum.binary(add, 0);
         }
         let target = &self.graph.target;
-        let [lhs, rhs] = [self, other].map(|operand| if target.narrow_products { operand } else { operand.widened() });
+        let is_paired = target.paired_products && size_of(&[m, n, k]) >= LEAST_PAIRED && m.min(n) > 1;
+        let last = groups[3].iter().copied().rfind(|&d| dims[d] > 1).expect("the sum has terms");
+        let [lhs, rhs] = match [self, other] {
+            both if is_paired && both.iter().all(|own| own.has_pairs(last)) => both.map(|own| own.pairs(last)),
+            both if target.narrow_products => both,
+            both => both.map(Self::widened),
+        };
         let kind = |is_moved| Kind::Product { full_precision: options.full_precision, is_moved };
         if !target.plain_products {
             let rhs = if m > FEW_ROWS && rhs.is_loop_invariant() { rhs.contiguous_along(&groups[2]) } else { rhs };
@@ -128,6 +136,37 @@ impl<'g> Value<'g> {
         let order: Dims = batch.iter().chain(m_dims).chain(n_dims).copied().collect();
         let product = self.graph.add(kind([false; 2]), &operands, wide, &[operands[0].dims()[0], m, n]);
         product.reshape(&order.iter().map(|&d| dims[d]).collect::<Dims>()).broadcast(&dims[..kept], &order)
+    }
+
+    /// Windows overlap, and would be stored many times over.
+    fn has_pairs(self, along: usize) -> bool {
+        let extent = self.dims()[along];
+        self.scalar() == Scalar::BF16 && extent > 2 && extent.is_multiple_of(2) && self.layout().0.size() >= self.size()
+    }
+
+    /// Each two neighbours along a dimension as one `U32`, in the order in which the array lies in memory.
+    fn pairs(self, along: usize) -> Self {
+        let (mut dims, (_, linear)) = (self.dims(), self.layout());
+        let mut order: Dims = (0..self.rank()).filter(|&d| dims[d] > 1).collect();
+        order.sort_by_key(|&d| std::cmp::Reverse(linear.stride(d).abs()));
+        let mut map = IndexMap(dims.iter().map(|_| Coordinate::constant(0)).collect());
+        order.iter().enumerate().for_each(|(axis, &d)| map.0[d] = Coordinate::axis(axis));
+        let stored = self.view(&order.iter().map(|&d| dims[d]).collect::<Dims>(), map);
+
+        dims[along] /= 2;
+        let halved: Dims = order.iter().map(|&d| dims[d]).collect();
+        let paired = match order.iter().position(|&d| d == along).filter(|&at| at + 1 < order.len()) {
+            None => stored.reinterpret(Scalar::U32, &halved),
+            Some(at) => {
+                let half = |first| {
+                    let mut map = IndexMap::identity(order.len());
+                    map.0[at] = Coordinate::constant(first).plus_axis(at, 2);
+                    stored.view(&halved, map).bits().convert(Scalar::U32)
+                };
+                half(0) | half(1) << 16
+            }
+        };
+        paired.broadcast(&dims, &order)
     }
 
     /// Whether a product could read it only once a kernel had stored it in its wide type.

@@ -49,11 +49,12 @@ impl Plan {
             Action::Product(product) => {
                 let [batch, m, n, k] =
                     [&product.batch, &product.m, &product.n, &product.k].map(|axes| ProductAxis::count(axes) as f64);
+                let terms = if product.lhs.scalar == super::Scalar::U32 { 2.0 * k } else { k };
                 // An operand may be a slice of its buffer, or overlapping windows of it.
                 let bytes = [(product.lhs, m * k), (product.rhs, k * n), (product.out, m * n)].map(|(array, count)| {
                     (batch * count * array.scalar.bytes() as f64).min(self.buffers[array.buffer.index()].bytes as f64)
                 });
-                return Work { operations: 2.0 * batch * m * n * k, bytes: bytes.iter().sum() };
+                return Work { operations: 2.0 * batch * m * n * terms, bytes: bytes.iter().sum() };
             }
             Action::Scan(scan) => scan.extents.iter().map(|&extent| extent as f64).product(),
             Action::Scatter(scatter) => {

@@ -20,6 +20,9 @@ pub struct Array {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Product {
     /// A float type, the same as `rhs`'s. Narrow only with [`Target::narrow_products`](crate::Target).
+    ///
+    /// With [`Target::paired_products`](crate::Target) it may be `U32`: two `BF16` that are neighbours in the sum,
+    /// which is then an `F32` and may lose subnormal numbers.
     pub lhs: Array,
     /// See `lhs`.
     pub rhs: Array,

@@ -10,6 +10,7 @@ impl<E: Element> Multiplication<E> {
     /// # Safety
     /// The block's addresses are valid, it spans all of `k`, and nothing else uses its part of the result.
     pub(super) unsafe fn dots(&self, block: &Block<E>) {
+        let dot = self.kernels.dot.expect("the method has its routine");
         let (depth, step) = (self.k.count, self.k.minor_stride(LHS));
         let mut scratch = Scratch::new(if step == 1 { 0 } else { block.m.len() * Scratch::room::<E>(depth) });
         // SAFETY: the offsets stay within the arrays, and the scratch memory has room for each row.
@@ -30,7 +31,7 @@ impl<E: Element> Multiplication<E> {
                 let rows = columns.map(|column| block.rhs.offset(self.n.offset(RHS, column)));
                 for &(vector, out) in &vectors[..block.m.len()] {
                     let mut sums = [E::default(); DOT_ROWS];
-                    (self.kernels.dot)(&Dot { vector, rows, depth, out: &raw mut sums });
+                    dot(&Dot { vector, rows, depth, out: &raw mut sums });
                     columns
                         .into_iter()
                         .zip(sums)

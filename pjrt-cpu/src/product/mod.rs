@@ -84,7 +84,10 @@ struct Block<E> {
 }
 
 pub fn compile(product: &Product, compiler: &Compiler) -> Box<dyn Leaf> {
-    match product.out.scalar {
+    match product.lhs.scalar {
+        Scalar::U32 => {
+            of_type(product, Kernels::paired(compiler.settings.isa).expect("the target has pairs"), compiler)
+        }
         Scalar::F32 => of_type(product, Kernels::single(compiler.settings.isa), compiler),
         _ => of_type(product, Kernels::double(compiler.settings.isa), compiler),
     }
@@ -119,7 +122,9 @@ impl<E: Element> Multiplication<E> {
         let k = Group::new(&product.k, LHS, swap);
 
         let method = match (n.stride(RHS), k.stride(RHS)) {
-            (_, Some(1)) if m.count <= DOT_ROWS && k.count >= 2 * kernels.lanes => Method::Dots,
+            (_, Some(1)) if kernels.dot.is_some() && m.count <= DOT_ROWS && k.count >= 2 * kernels.lanes => {
+                Method::Dots
+            }
             (Some(1), Some(_)) if m.count <= SKINNY_ROWS && n.count >= kernels.lanes => Method::Direct,
             _ => Method::Packed,
         };

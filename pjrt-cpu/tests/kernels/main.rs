@@ -31,6 +31,7 @@ const TESTS: &[Test] = &[
     ("division_by_constants", lanes::division_by_constants),
     ("elementary_functions", lanes::elementary_functions),
     ("matrices", products::matrices),
+    ("narrow_matrices", products::narrow_matrices),
     ("convolutions", products::convolutions),
     ("sorts", library::sorts),
     ("scans", library::scans),

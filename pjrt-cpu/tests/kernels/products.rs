@@ -40,6 +40,20 @@ pub fn matrix_product([batch, m, n, k]: [usize; 4], element: &str, layout: usize
     program(&[&lhs, &rhs], &result, &body)
 }
 
+/// Some processors take these in pairs, if the sum is long and even.
+pub fn narrow_matrices(rig: &Rig) {
+    for size in [[1, 61, 70, 130], [2, 3, 333, 540], [1, 90, 83, 71], [1, 9, 20, 4_200]] {
+        for layout in 0..4 {
+            // The reference would round each partial sum to the type of the result.
+            let wide = matrix_product(size, "f32", layout);
+            let [lhs, rhs] = [(layout & 1, size[1], size[3]), (layout >> 1, size[3], size[2])]
+                .map(|(is_turned, a, b)| if is_turned == 0 { [size[0], a, b] } else { [size[0], b, a] });
+            let narrow = |text: String, dims: [usize; 3]| text.replace(&shape(&dims, "f32"), &shape(&dims, "bf16"));
+            rig.check(&narrow(narrow(wide, lhs), rhs), Data::Whole);
+        }
+    }
+}
+
 pub fn matrices(rig: &Rig) {
     for (index, size) in SIZES.into_iter().enumerate() {
         for layout in 0..8 {

@@ -23,14 +23,24 @@ pub struct Kernels<E> {
     pub multiply: [[Entry<Multiply<E>>; 4]; MAX_ROWS],
     /// See [`Pack`].
     pub pack: Entry<Pack<E>>,
-    /// See [`Dot`].
-    pub dot: Entry<Dot<E>>,
+    /// See [`Dot`]. There is none for pairs.
+    pub dot: Option<Entry<Dot<E>>>,
 }
 
 impl Kernels<f32> {
     /// For `f32`.
     pub fn single(isa: Isa) -> Self {
         isa.find(Single)
+    }
+
+    /// For operands whose elements are really two `bf16`, if the processor multiplies those twice as fast.
+    pub fn paired(isa: Isa) -> Option<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if isa.has_avx512() && crate::target::Avx512Pairs::is_quick() {
+            return Some(products::<crate::target::Avx512Pairs, crate::target::Pairs>());
+        }
+        let _ = isa;
+        None
     }
 }
 
@@ -61,6 +71,10 @@ impl Lookup for Double {
 }
 
 fn kernels<T: Target, V: Vector>() -> Kernels<V::Element> {
+    Kernels { dot: Some(T::enter::<dot::Dotting<V>>), ..products::<T, V>() }
+}
+
+fn products<T: Target, V: Vector>() -> Kernels<V::Element> {
     use multiply::by_width;
     Kernels {
         lanes: V::LANES,
@@ -74,6 +88,6 @@ fn kernels<T: Target, V: Vector>() -> Kernels<V::Element> {
             by_width::<T, V, 6>(),
         ],
         pack: T::enter::<pack::Packing<V::Element>>,
-        dot: T::enter::<dot::Dotting<V>>,
+        dot: None,
     }
 }

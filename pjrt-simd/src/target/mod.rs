@@ -10,7 +10,7 @@ mod x86;
 pub use neon::Neon;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
-pub use x86::{Avx2, Avx512};
+pub use x86::{Avx2, Avx512, Avx512Pairs, Pairs};
 
 use crate::map::Function;
 

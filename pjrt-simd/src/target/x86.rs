@@ -1,11 +1,20 @@
 //! AVX2, with 16 registers of 256 bits, and AVX-512, with 32 of 512.
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
+use std::sync::LazyLock;
 
 use super::{Target, entries, vector};
 
 pub struct Avx2;
 pub struct Avx512;
+/// With the instruction that multiplies [`Pairs`].
+pub struct Avx512Pairs;
+
+/// As a factor each lane is two `bf16`, and as a sum one `f32`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Pairs(__m512);
 
 impl Target for Avx2 {
     type F32 = __m256;
@@ -52,6 +61,45 @@ impl Target for Avx512 {
     }
 }
 
+impl Avx512Pairs {
+    /// Intel's processors have the instruction too, but issue it no faster than the two that it stands for.
+    pub fn is_quick() -> bool {
+        static IS_QUICK: LazyLock<bool> =
+            LazyLock::new(|| is_x86_feature_detected!("avx512bf16") && __cpuid(0).ebx.to_le_bytes() == *b"Auth");
+        *IS_QUICK
+    }
+}
+
+impl Target for Avx512Pairs {
+    type F32 = __m512;
+    type F64 = __m512d;
+    const PANEL_VECTORS: usize = Avx512::PANEL_VECTORS;
+
+    entries!(#[target_feature(enable = "avx512bf16,avx512f,avx512vl,avx512bw,avx512dq,avx2,fma")]);
+
+    #[inline(always)]
+    unsafe fn transpose(sources: [*const u32; 8], out: *mut u8, stride: isize) {
+        // SAFETY: AVX-512 includes AVX2, and the caller makes the same promises.
+        unsafe { Avx2::transpose(sources, out, stride) }
+    }
+}
+
+#[inline(always)]
+unsafe fn splat_pair(pair: f32) -> Pairs {
+    // SAFETY: the caller has the instruction set.
+    Pairs(unsafe { _mm512_set1_ps(pair) })
+}
+
+#[inline(always)]
+unsafe fn add_sums(a: Pairs, b: Pairs) -> Pairs {
+    // SAFETY: the caller has the instruction set.
+    Pairs(unsafe { _mm512_add_ps(a.0, b.0) })
+}
+
+vector!(Pairs, f32, splat_pair, add_sums, |sum, a, b| {
+    let [a, b] = transmute::<[Pairs; 2], [__m512bh; 2]>([a, b]);
+    Pairs(_mm512_dpbf16_ps(sum.0, a, b))
+});
 vector!(__m256, f32, _mm256_set1_ps, _mm256_add_ps, |sum, a, b| _mm256_fmadd_ps(a, b, sum));
 vector!(__m256d, f64, _mm256_set1_pd, _mm256_add_pd, |sum, a, b| _mm256_fmadd_pd(a, b, sum));
 vector!(__m512, f32, _mm512_set1_ps, _mm512_add_ps, |sum, a, b| _mm512_fmadd_ps(a, b, sum));
