@@ -10,7 +10,7 @@ use crate::memory::{self, Buffers, Pending};
 use crate::plan::{
     Action, Array, BufferId, Effect, EffectKind, ExprKind, Order, Place, Product, ProductAxis, Scan, Scatter, Step,
 };
-use crate::{Target, loops};
+use crate::{Target, branches, loops};
 
 pub struct Emitter<'a> {
     program: &'a Program,
@@ -246,10 +246,9 @@ impl<'a> Emitter<'a> {
                 let (condition, flag) = block(condition, &results, &[]);
                 Action::While { condition, flag: flag[0], body: block(body, &results, &results).0 }
             }
-            CompoundKind::Case { branches } => Action::Case {
-                selector: operands[0],
-                branches: branches.iter().map(|branch| block(branch, &[], &results).0).collect(),
-            },
+            CompoundKind::Case { branches } => {
+                return self.case(branches, operands, results, graph.origins[id.index()]);
+            }
             CompoundKind::Effect(kind) => return self.effect(kind, operands, results, graph.origins[id.index()]),
         };
         let (updated, read) = operands.split_at(compound.updated_operands());
@@ -260,6 +259,22 @@ impl<'a> Emitter<'a> {
             .filter(|&(_, new)| self.buffers.bytes(new) > 0)
             .collect();
         Pending { step: self.step(action, &[graph.origins[id.index()]]), reads: read.to_vec(), writes: results, ties }
+    }
+
+    /// A result that continues an operand starts as that operand, and stands for it in every branch.
+    fn case(&mut self, blocks: &[Block], mut operands: Vec<BufferId>, results: Vec<BufferId>, origin: u32) -> Pending {
+        let (mut ties, mut replaced) = (Vec::new(), FxHashMap::default());
+        for (index, &result) in results.iter().enumerate() {
+            let old = branches::continued_operand(blocks, self.program, index).map(|operand| operands[operand]);
+            if let Some(old) = old.filter(|&old| *replaced.entry(old).or_insert(result) == result) {
+                ties.push((old, result));
+            }
+        }
+        let reads = operands.iter().copied().filter(|operand| !replaced.contains_key(operand)).collect();
+        operands.iter_mut().for_each(|operand| *operand = replaced.get(operand).copied().unwrap_or(*operand));
+        let branch = |block: &Block| self.graph(&block.graph, &operands[block.captures.clone()], &results).0;
+        let action = Action::Case { selector: operands[0], branches: blocks.iter().map(branch).collect() };
+        Pending { step: self.step(action, &[origin]), reads, writes: results, ties }
     }
 
     fn repeat(&mut self, count: u64, body: &Graph, parameters: &[BufferId], carried: &[BufferId]) -> Action {

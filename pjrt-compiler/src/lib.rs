@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod branches;
 mod emit;
 mod fuse;
 mod graph;

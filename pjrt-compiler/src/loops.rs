@@ -31,14 +31,14 @@ pub fn twice(body: &Graph) -> Graph {
     for result in between.iter_mut().filter(|result| body[**result].bytes() >= LEAST_BYTES) {
         if matches!(body[*result].kind, Kind::Apply(_) | Kind::Reduce(_) | Kind::View(_) | Kind::Reshape) {
             let copy = Node { kind: Kind::Copy, operands: [*result].into_iter().collect(), ..body[*result].clone() };
-            *result = push(&mut both, copy, body.origins[result.index()]);
+            *result = both.push(copy, body.origins[result.index()]);
         }
     }
     let mut second = Vec::<NodeId>::with_capacity(body.nodes.len());
     for id in body.ids() {
         second.push(match body[id].kind {
             Kind::Parameter(index) => between.get(index).copied().unwrap_or(id),
-            _ => push(&mut both, renamed(&body[id], &second), body.origins[id.index()]),
+            _ => both.push(body[id].renamed(&second), body.origins[id.index()]),
         });
     }
     Graph { results: body.results.iter().map(|result| second[result.index()]).collect(), ..both }
@@ -67,23 +67,13 @@ pub fn pruned(body: &Graph, program: &Program, used: &[bool]) -> Option<Graph> {
     }
     let (mut kept, mut names) = (Graph::default(), vec![NodeId(0); body.nodes.len()]);
     for id in body.ids().filter(|id| live[id.index()]) {
-        names[id.index()] = push(&mut kept, renamed(&body[id], &names), body.origins[id.index()]);
+        names[id.index()] = kept.push(body[id].renamed(&names), body.origins[id.index()]);
     }
     for (index, &result) in body.results.iter().enumerate() {
         let unchanged = Node { kind: Kind::Parameter(index), operands: Default::default(), ..body[result].clone() };
         let result =
-            if used[index] { names[result.index()] } else { push(&mut kept, unchanged, body.origins[result.index()]) };
+            if used[index] { names[result.index()] } else { kept.push(unchanged, body.origins[result.index()]) };
         kept.results.push(result);
     }
     Some(kept)
-}
-
-fn renamed(node: &Node, names: &[NodeId]) -> Node {
-    Node { operands: node.operands.iter().map(|operand| names[operand.index()]).collect(), ..node.clone() }
-}
-
-fn push(graph: &mut Graph, node: Node, origin: u32) -> NodeId {
-    graph.nodes.push(node);
-    graph.origins.push(origin);
-    NodeId(graph.nodes.len() as u32 - 1)
 }

@@ -2,7 +2,8 @@
 
 use pjrt_core::{Error, Result};
 
-use super::trips::trip_count;
+use super::bounds;
+use super::trips::{counter_bounds, tested_bounds, trip_count};
 use super::{Block, Builder, CompoundKind, Dims, Graph, Kind, NodeId, Program, Trips, Value};
 use crate::plan::{Axes, Expr, ExprId, ExprKind, Function, Scalar};
 
@@ -46,7 +47,7 @@ impl Builder {
     ) -> Result<Vec<Value<'g>>> {
         let carried: Vec<_> = initial.iter().map(|value| (value.scalar(), value.dims())).collect();
         let mut operands: Vec<_> = initial.iter().map(|value| value.writable()).collect();
-        let body = self.block(&carried, &mut operands, body)?;
+        let mut body = self.block(&carried, &mut operands, body)?;
         let condition = self.block(&carried, &mut operands, |values| Ok(vec![condition(values)?]))?;
         let must_test = self.state.borrow().program.has_ordered_nodes(&condition.graph);
         let trips = match trip_count(&condition.graph, &body.graph, initial).filter(|_| !must_test) {
@@ -54,6 +55,13 @@ impl Builder {
             Some(count) => Trips::Known(count),
             None => Trips::While(condition),
         };
+        let known = match &trips {
+            &Trips::Known(count) => {
+                (0..initial.len()).map(|i| counter_bounds(&body.graph, initial, i, count)).collect()
+            }
+            Trips::While(condition) => tested_bounds(&condition.graph, initial),
+        };
+        body.graph = bounds::simplified(&body.graph, &self.state.borrow().program, &known).unwrap_or(body.graph);
         Ok(self.compound(CompoundKind::Loop { trips, body }, &operands, carried))
     }
 

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::builder::State;
-use super::{Graph, Kind, Node, NodeId};
+use super::{CompoundKind, Graph, Kind, Node, NodeId};
 
 struct Extraction<'a> {
     state: &'a State,
@@ -74,7 +74,10 @@ impl State {
         match node.kind {
             _ if self.program.is_ordered(node) => false,
             Kind::Update(_) | Kind::Uninit | Kind::Copy | Kind::Splat(_) | Kind::Iota(_) => true,
-            Kind::Compound(index) => self.program.compounds[index].updated_operands() > 0,
+            Kind::Compound(index) => {
+                let compound = &self.program.compounds[index];
+                compound.updated_operands() > 0 || matches!(compound.kind, CompoundKind::Case { .. })
+            }
             Kind::Result(_) => true,
             _ => false,
         }
@@ -109,9 +112,7 @@ impl Extraction<'_> {
     }
 
     fn push(&mut self, id: NodeId, node: Node) {
-        self.placed.insert(id, NodeId(self.graph.nodes.len() as u32));
-        self.graph.nodes.push(node);
-        self.graph.origins.push(self.state.origins[id.index()]);
+        self.placed.insert(id, self.graph.push(node, self.state.origins[id.index()]));
     }
 }
 

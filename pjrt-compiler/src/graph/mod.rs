@@ -2,6 +2,7 @@
 //!
 //! It is simplified as it is built, so no pass has to find a fixed point.
 
+mod bounds;
 mod builder;
 mod control;
 mod effect;
@@ -56,6 +57,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// The same, with each operand replaced by its entry in `names`.
+    pub fn renamed(&self, names: &[NodeId]) -> Self {
+        Self { operands: self.operands.iter().map(|operand| names[operand.index()]).collect(), ..self.clone() }
+    }
+
     pub fn size(&self) -> usize {
         size_of(&self.dims)
     }
@@ -162,6 +168,12 @@ pub struct Graph {
 impl Graph {
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
         (0..self.nodes.len() as u32).map(NodeId)
+    }
+
+    pub fn push(&mut self, node: Node, origin: u32) -> NodeId {
+        self.nodes.push(node);
+        self.origins.push(origin);
+        NodeId(self.nodes.len() as u32 - 1)
     }
 }
 

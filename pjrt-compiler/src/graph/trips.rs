@@ -1,5 +1,6 @@
-//! Recognises loops whose number of trips is known.
+//! Recognises loops whose number of trips is known, and the values that their counters take.
 
+use super::bounds::{Bounds, fit, whole};
 use super::{Graph, Kind, NodeId, Value};
 use crate::plan::{Op, Scalar};
 
@@ -15,17 +16,7 @@ struct WithConstant {
 /// Nothing if the counter would wrap around.
 pub(super) fn trip_count(condition: &Graph, body: &Graph, initial: &[Value]) -> Option<u64> {
     let test = with_constant(condition, condition.results[0])?;
-    let next = with_constant(body, before_conversion(body, *body.results.get(test.carried)?))?;
-    let scalar = initial[test.carried].scalar();
-    let step = match next.op {
-        _ if next.carried != test.carried || scalar == Scalar::Pred => return None,
-        Op::Add => next.constant,
-        Op::Sub if !next.is_constant_first => -next.constant,
-        _ => return None,
-    };
-    // An unsigned counter too goes down when all ones are added.
-    let spare_bits = 128 - scalar.bits();
-    let (start, step) = (scalar.integer(initial[test.carried].as_splat()?), step << spare_bits >> spare_bits);
+    let (start, step) = counter(body, initial, test.carried)?;
 
     // `limit < i` is `-i < -limit`.
     let sign = if test.is_constant_first { -1 } else { 1 };
@@ -36,8 +27,53 @@ pub(super) fn trip_count(condition: &Graph, body: &Graph, initial: &[Value]) -> 
         Op::Ne => distance.checked_div(speed).filter(|&trips| trips >= 0 && trips * speed == distance)?,
         _ => return None,
     };
-    let end = start + trips * step;
-    (scalar.integer(end as u64 & scalar.mask()) == end).then_some(trips as u64)
+    fit((start, start + trips * step), initial[test.carried].scalar()).map(|_| trips as u64)
+}
+
+/// The values that a carried value has at the start of any of `trips`, if it is a counter.
+pub(super) fn counter_bounds(body: &Graph, initial: &[Value], carried: usize, trips: u64) -> Option<Bounds> {
+    let (start, step) = counter(body, initial, carried)?;
+    let last = start.checked_add(step.checked_mul(i128::from(trips) - 1)?)?;
+    fit((start.min(last), start.max(last)), initial[carried].scalar())
+}
+
+/// What a condition that has just held says of each carried value.
+pub(super) fn tested_bounds(condition: &Graph, initial: &[Value]) -> Vec<Option<Bounds>> {
+    let mut all: Vec<_> = initial.iter().map(|value| whole(value.scalar())).collect();
+    let mut holds = vec![false; condition.nodes.len()];
+    holds[condition.results[0].index()] = true;
+    for id in condition.ids().rev() {
+        if !holds[id.index()] {
+            continue;
+        }
+        if condition[id].kind == Kind::Apply(Op::And) {
+            condition[id].operands.iter().for_each(|operand| holds[operand.index()] = true);
+        } else if let Some(test @ WithConstant { op: Op::Lt | Op::Le, .. }) = with_constant(condition, id)
+            && let Some(Some((least, most))) = all.get_mut(test.carried)
+        {
+            let gap = i128::from(test.op == Op::Lt);
+            match test.is_constant_first {
+                true => *least = (test.constant + gap).max(*least),
+                false => *most = (test.constant - gap).min(*most),
+            }
+        }
+    }
+    all.into_iter().map(|bounds| bounds.filter(|(least, most)| least <= most)).collect()
+}
+
+/// The first value and the step of a carried integer that moves by a constant, from a constant.
+fn counter(body: &Graph, initial: &[Value], carried: usize) -> Option<(i128, i128)> {
+    let next = with_constant(body, before_conversion(body, *body.results.get(carried)?))?;
+    let scalar = initial[carried].scalar();
+    let step = match next.op {
+        _ if next.carried != carried || scalar == Scalar::Pred => return None,
+        Op::Add => next.constant,
+        Op::Sub if !next.is_constant_first => -next.constant,
+        _ => return None,
+    };
+    // An unsigned counter too goes down when all ones are added.
+    let spare_bits = 128 - scalar.bits();
+    Some((scalar.integer(initial[carried].as_splat()?), step << spare_bits >> spare_bits))
 }
 
 fn trips_to_pass(distance: i128, speed: i128) -> Option<i128> {

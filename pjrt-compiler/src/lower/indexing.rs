@@ -130,7 +130,8 @@ fn one_window<'g>(
     for &(d, index) in &addressing.starts {
         let (size, index) = (addressing.along[d].map_or(1, |axis| dims[axis]), index.reshape(&[]).known_if_possible());
         let start = clamp_start(index, own[d], size);
-        let is_exact = clamp(index, -1, own[d] as i64, start.scalar()).eq(start);
+        let is_alike = index.scalar() == start.scalar();
+        let is_exact = if is_alike { index } else { clamp(index, -1, own[d] as i64, start.scalar()) }.eq(start);
         if size > 1 && is_exact.as_splat() != Some(1) {
             return None;
         }

@@ -202,3 +202,55 @@ def test_a_vector_times_a_narrow_matrix_never_widens_it_in_memory(device, agree)
     agree(lambda: jax.jit(jnp.matmul)(x, matrix), tolerance=0)
     assert steps(jnp.matmul, x, matrix)[-1].strip() == "kernel [200] reducing [300]"
     assert jax.jit(jnp.matmul).lower(x, matrix).compile().memory_analysis().temp_size_in_bytes < matrix.size
+
+
+def test_a_branch_in_a_loop_updates_its_array_in_place(device, agree):
+    def run(x):
+        def inner(i, x):
+            return lax.switch(x[i], [lambda x: x, lambda x: x.at[i + 1].add(3), lambda x: x.at[x[:2] + 9].add(1)], x)
+
+        return lax.fori_loop(0, 999, lambda i, x: lax.cond(i % 3 > 0, inner, lambda _, x: x, i, x), x)
+
+    agree(lambda: jax.jit(run)(whole(1000)))
+    assert "copy 4000" not in in_loop(run, whole(1000))
+
+
+@pytest.mark.parametrize("choice", range(4))
+def test_a_branch_leaves_the_arrays_that_are_read_later(agree, choice):
+    def run(choice, x, y):
+        x, y = x + 1, y * 2
+        branches = [
+            lambda: (x, y),
+            lambda: (y.at[0].set(x[1]), x.at[1].set(y[0])),
+            lambda: (x.at[2].set(7), x),
+            lambda: (x[::-1] + y, y.reshape(5, 20).T.ravel()),
+        ]
+        a, b = lax.switch(choice, branches)
+        return a - x, b
+
+    agree(lambda: jax.jit(run)(choice, whole(100), whole(100)[::-1]))
+
+
+@pytest.mark.parametrize(("first", "end", "step"), [(0, 20, 1), (-1, 20, 1), (0, 21, 1), (-23, 4, 2), (19, -2, -1)])
+@pytest.mark.parametrize("is_counted", [True, False])
+def test_indices_from_a_counter_are_clamped_where_they_have_to_be(agree, first, end, step, is_counted):
+    def body(state):
+        i, x = state
+        indices = [i, i - 1, i + 1, 19 - i, i * 2, i // 2, i % 20, i % 21, x[i] & 15, x[i] & 31, i + (2**31 - 9)]
+        for index in indices:
+            x = x.at[index].add(x[index - 1] % 5 + 1)
+        return i + step, x
+
+    def run(x, start):
+        initial = first if is_counted else start, x
+        return lax.while_loop(lambda state: state[0] < end if step > 0 else state[0] > end, body, initial)
+
+    agree(lambda: jax.jit(run)(whole(20), first))
+
+
+def test_an_index_that_its_counter_keeps_in_range_costs_nothing(device):
+    def operations(count):
+        run = jax.jit(lambda x: lax.fori_loop(0, count, lambda i, x: x.at[i].add(1), x))
+        return run.lower(whole(100)).compile().cost_analysis()["flops"] / count
+
+    assert operations(100) < 2.1 < operations(101)
