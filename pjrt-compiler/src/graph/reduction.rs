@@ -10,7 +10,9 @@ const PART_SIZE: usize = 1 << 14;
 /// A product with no more multiplications than this per batch element is a fused kernel.
 const TINY_PRODUCT: usize = 512;
 /// The same for a matrix and a vector, where no element is used twice.
-const TINY_MATRIX: usize = 1 << 14;
+const TINY_MATRIX: usize = 1 << 18;
+/// So is one of many rows with a matrix of at most this many elements and rows, as when points are rotated.
+const TINY_FACTOR: (usize, usize) = (128, 12);
 /// A smaller product gains less from pairs than it takes to make them.
 const LEAST_PAIRED: usize = 1 << 19;
 /// With more rows than this, a product wants its other operand to be contiguous along the result's rows.
@@ -100,7 +102,9 @@ impl<'g> Value<'g> {
         let matrix = if m == 1 { other } else { self };
         // Each element of the matrix is used once, so storing it for the product would only add to the traffic.
         let streams = m.min(n) == 1 && self.graph.target.cheap_steps && (k <= UNROLLED_LENGTH || matrix.is_computed());
-        let as_kernel = options.as_kernel || small || streams;
+        let is_thin =
+            self.graph.target.cheap_steps && m >= n && n.saturating_mul(k) <= TINY_FACTOR.0 && k <= TINY_FACTOR.1;
+        let as_kernel = options.as_kernel || small || streams || is_thin;
         if !as_kernel
             && !wide.is_float()
             && m.min(n) > FEW_ROWS
@@ -199,15 +203,16 @@ impl<'g> Value<'g> {
         })
     }
 
-    /// If this views the slice that a loop takes of an array that it does not change, such as one layer's weights: the
-    /// same view of the first slice, and the elements from there.
+    /// If this views the slice that a loop takes of an array that it does not change, such as one layer's weights, or
+    /// a slice of what was just updated, such as a cache: the same view of the first slice, and the elements from there.
     fn at_first_slice(self) -> Option<(Self, Option<Self>)> {
         let (slice, outer) = match self.kind() {
             Kind::View(map) if map.is_static() => (self.operand(0), map),
             _ => (self, IndexMap::identity(self.rank())),
         };
         let Kind::View(mut map) = slice.kind() else { return None };
-        let whole = Some(slice.operand(0)).filter(|whole| whole.is_before_loop() && whole.layout().0.is(*whole))?;
+        let is_stored = |whole: &Self| whole.is_before_loop() || matches!(whole.kind(), Kind::Update(_));
+        let whole = Some(slice.operand(0)).filter(|whole| is_stored(whole) && whole.layout().0.is(*whole))?;
         let &[(operand, factor)] = &map.linear(&whole.dims()).dynamic[..] else { return None };
         let start = Some(slice.operand(operand)).filter(|start| start.layout().1.axes.is_empty())?;
         map.0.iter_mut().for_each(|coordinate| coordinate.dynamic.clear());

@@ -254,3 +254,25 @@ def test_an_index_that_its_counter_keeps_in_range_costs_nothing(device):
         return run.lower(whole(100)).compile().cost_analysis()["flops"] / count
 
     assert operations(100) < 2.1 < operations(101)
+
+
+@on_cpu
+def test_a_product_reads_a_layer_of_a_carried_cache_where_it_lies(device, agree):
+    def run(x, cache):
+        def step(i, state):
+            x, cache = state
+            cache = cache.at[i % 3, i].set(x[0])
+            return (x @ cache[i % 3].T) % 3, cache
+
+        return lax.fori_loop(0, 7, step, (x, cache))
+
+    arguments = whole(8, 90, dtype=np.float32), whole(3, 90, 90, dtype=np.float32)
+    agree(lambda: jax.jit(run)(*arguments), tolerance=0)
+    assert not re.search(r"kernel \[8100\]|copy \d{5}", in_loop(run, *arguments))
+
+
+@on_cpu
+def test_rotating_points_is_one_kernel(device, agree):
+    arguments = whole(999, 3, dtype=np.float32), whole(3, 3, dtype=np.float32)
+    agree(lambda: jax.jit(jnp.matmul)(*arguments), tolerance=0)
+    assert [step.split()[0] for step in steps(jnp.matmul, *arguments)] == ["kernel"]
