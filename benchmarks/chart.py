@@ -7,7 +7,7 @@ import re
 
 DOCS = pathlib.Path(__file__).parent.parent / "docs"
 ROW = re.compile(r"^\| `(\w+)` \| [\d.]+ \| [\d.]+ \| ([\d.]+) \|", re.MULTILINE)
-WIDTH, TOP, LINE, LEVEL, PER_DOUBLING = 720, 50, 20, 290, 110
+WIDTH, TOP, LINE, LEVEL, PER_DOUBLING = 720, 50, 20, 260, 80
 
 
 def across(ratio: float) -> float:
@@ -22,7 +22,7 @@ def main() -> None:
     rows = [(name, float(ratio)) for name, ratio in ROW.findall((DOCS / "benchmarks.md").read_text())]
     bottom = TOP + LINE * len(rows)
     shapes = ['<rect width="100%" height="100%" fill="white"/>', text(10, 18, "Run speed relative to XLA:CPU")]
-    for ratio in 0.5, 1, 2, 4, 8:
+    for ratio in 0.5, 1, 2, 4, 8, 16, 32:
         colour = "#444" if ratio == 1 else "#ddd"
         shapes.append(f'<path d="M{across(ratio):.0f} {TOP - 4}V{bottom}" stroke="{colour}"/>')
         shapes.append(text(across(ratio), TOP - 10, f"{ratio}x", "middle"))
