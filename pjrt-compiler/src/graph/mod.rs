@@ -8,11 +8,13 @@ mod control;
 mod effect;
 mod elementwise;
 mod extract;
+mod factors;
 mod fold;
 mod halo;
 mod index;
 mod invariant;
 mod movement;
+mod product;
 mod reduction;
 mod trips;
 
@@ -22,7 +24,7 @@ use std::sync::Arc;
 pub use builder::{Builder, Value};
 pub use elementwise::Operand;
 pub use index::{Coordinate, IndexMap, dense_strides};
-pub use reduction::ProductOptions;
+pub use product::ProductOptions;
 use smallvec::SmallVec;
 
 use crate::plan::{EffectKind, Function, Op, Origin, Scalar};
