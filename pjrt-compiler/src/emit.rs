@@ -27,6 +27,8 @@ struct Homes<'a> {
     buffers: Vec<Option<BufferId>>,
     compound_results: FxHashMap<NodeId, Vec<BufferId>>,
     used_results: FxHashSet<(NodeId, usize)>,
+    /// What comes from outside and is no destination.
+    read_only: FxHashSet<BufferId>,
 }
 
 impl Homes<'_> {
@@ -58,7 +60,8 @@ impl<'a> Emitter<'a> {
         destinations: &[BufferId],
     ) -> (Vec<Step>, Vec<BufferId>) {
         let mut fusion = fuse::fuse(graph, self.program, self.target);
-        let homes = self.homes(graph, &fusion, parameters);
+        let mut homes = self.homes(graph, &fusion, parameters);
+        destinations.iter().for_each(|destination| _ = homes.read_only.remove(destination));
         let mut pending = Vec::new();
         for id in graph.ids() {
             if let Some(fused) = fusion.kernels[id.index()].take() {
@@ -84,6 +87,7 @@ impl<'a> Emitter<'a> {
             buffers: Vec::with_capacity(graph.nodes.len()),
             compound_results: FxHashMap::default(),
             used_results: FxHashSet::default(),
+            read_only: parameters.iter().copied().collect(),
         };
         for id in graph.ids() {
             let node = &graph[id];
@@ -247,7 +251,7 @@ impl<'a> Emitter<'a> {
                 Action::While { condition, flag: flag[0], body: block(body, &results, &results).0 }
             }
             CompoundKind::Case { branches } => {
-                return self.case(branches, operands, results, graph.origins[id.index()]);
+                return self.case(homes, id, branches, operands);
             }
             CompoundKind::Effect(kind) => return self.effect(kind, operands, results, graph.origins[id.index()]),
         };
@@ -261,11 +265,13 @@ impl<'a> Emitter<'a> {
         Pending { step: self.step(action, &[graph.origins[id.index()]]), reads: read.to_vec(), writes: results, ties }
     }
 
-    /// A result that continues an operand starts as that operand, and stands for it in every branch.
-    fn case(&mut self, blocks: &[Block], mut operands: Vec<BufferId>, results: Vec<BufferId>, origin: u32) -> Pending {
+    /// A result that continues an operand which may be written starts as that operand, and stands for it in every branch.
+    fn case(&mut self, homes: &Homes, id: NodeId, blocks: &[Block], mut operands: Vec<BufferId>) -> Pending {
+        let (results, origin) = (homes.compound_results[&id].clone(), homes.graph.origins[id.index()]);
         let (mut ties, mut replaced) = (Vec::new(), FxHashMap::default());
         for (index, &result) in results.iter().enumerate() {
             let old = branches::continued_operand(blocks, self.program, index).map(|operand| operands[operand]);
+            let old = old.filter(|old| !homes.read_only.contains(old));
             if let Some(old) = old.filter(|&old| *replaced.entry(old).or_insert(result) == result) {
                 ties.push((old, result));
             }

@@ -4,7 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pieces::next_pieces;
 use crate::Target;
-use crate::graph::{Coordinate, Graph, IndexMap, Kind, NodeId, Program};
+use crate::branches::continued_operand;
+use crate::graph::{CompoundKind, Coordinate, Graph, IndexMap, Kind, NodeId, Program};
 
 /// How many nodes are searched for a read of the array that an update writes.
 const HAZARD_SEARCH_NODES: usize = 256;
@@ -85,7 +86,12 @@ impl Analysis {
             }
             Kind::Compound(index) => {
                 node.operands.iter().for_each(|&operand| self.need(operand, id));
-                program.compounds[*index].updated_operands()
+                let compound = &program.compounds[*index];
+                if let CompoundKind::Case { branches } = &compound.kind {
+                    let continued = (0..compound.results.len()).filter_map(|i| continued_operand(branches, program, i));
+                    continued.for_each(|operand| self.overwritten_at[node.operands[operand].index()] = Some(id));
+                }
+                compound.updated_operands()
             }
             _ => 0,
         };

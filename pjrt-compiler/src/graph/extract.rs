@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::builder::State;
-use super::{CompoundKind, Graph, Kind, Node, NodeId};
+use super::{Graph, Kind, Node, NodeId};
 
 struct Extraction<'a> {
     state: &'a State,
@@ -74,10 +74,7 @@ impl State {
         match node.kind {
             _ if self.program.is_ordered(node) => false,
             Kind::Update(_) | Kind::Uninit | Kind::Copy | Kind::Splat(_) | Kind::Iota(_) => true,
-            Kind::Compound(index) => {
-                let compound = &self.program.compounds[index];
-                compound.updated_operands() > 0 || matches!(compound.kind, CompoundKind::Case { .. })
-            }
+            Kind::Compound(index) => self.program.compounds[index].updated_operands() > 0,
             Kind::Result(_) => true,
             _ => false,
         }

@@ -276,3 +276,22 @@ def test_rotating_points_is_one_kernel(device, agree):
     arguments = whole(999, 3, dtype=np.float32), whole(3, 3, dtype=np.float32)
     agree(lambda: jax.jit(jnp.matmul)(*arguments), tolerance=0)
     assert [step.split()[0] for step in steps(jnp.matmul, *arguments)] == ["kernel"]
+
+
+def test_reading_around_a_branch_copies_no_carried_array(device, agree):
+    def step(i, state):
+        x, total = state
+        total, before = lax.cond(total > 0, lambda: total - x[i + 1], lambda: total + x[i + 2]), x[i]
+        x = lax.cond(total % 2 == 0, lambda: x.at[i].set(total), lambda: x)
+        return x.at[i + 1].add(1), total + before
+
+    def run(x):
+        return lax.fori_loop(0, 990, step, (x, 0))
+
+    agree(lambda: jax.jit(run)(whole(1000)))
+    assert "copy 4000" not in in_loop(run, whole(1000))
+
+
+def test_an_argument_is_copied_only_by_the_branch_that_gives_it_back(device):
+    found = steps(lambda p, x: lax.cond(p, lambda: x * 2, lambda: x), True, whole(1000))
+    assert [step.startswith("    ") for step in found if "copy 4000" in step] == [True]
