@@ -11,6 +11,7 @@
 //! Each is also an environment variable, such as `PJRT_CPU_THREADS`; see [`ClientOptions`].
 
 mod code;
+mod cores;
 mod effect;
 mod kernel;
 mod labels;

@@ -14,11 +14,14 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use crate::cores;
+
 const SPIN: Duration = Duration::from_micros(300);
 /// The least work, in cycles, that is worth a task.
 const TASK_CYCLES: f64 = 12_000.0;
 /// More tasks than threads even out their speeds.
 const TASKS_PER_THREAD: usize = 8;
+const NO_CORE: usize = usize::MAX;
 
 pub struct Pool {
     threads: usize,
@@ -42,6 +45,8 @@ struct Shared {
     sleepers: AtomicUsize,
     /// The helpers that may be looking at the job.
     inside: Padded<AtomicUsize>,
+    /// Per helper, the core on which it is spinning.
+    cores: Vec<Padded<AtomicUsize>>,
 }
 
 struct Job<'a> {
@@ -68,7 +73,9 @@ pub fn task_count(threads: usize, count: usize, cycles: f64) -> usize {
 
 impl Pool {
     pub fn new(threads: usize) -> Self {
-        Self { threads, shared: Arc::default(), helpers: OnceLock::new(), taken: AtomicBool::new(false) }
+        let cores = (1..threads).map(|_| Padded(NO_CORE.into())).collect();
+        let shared = Arc::new(Shared { cores, ..Shared::default() });
+        Self { threads, shared, helpers: OnceLock::new(), taken: AtomicBool::new(false) }
     }
 
     /// Cuts `0..count` into `tasks` ranges and visits them, in any order and on any threads.
@@ -91,6 +98,7 @@ impl Pool {
         if shared.sleepers.load(SeqCst) > 0 {
             helpers.iter().take(workers - 1).for_each(|helper| helper.thread().unpark());
         }
+        self.clear_own_core(helpers);
         job.work(0);
         shared.job.store(std::ptr::null_mut(), SeqCst);
         let mut backoff = Backoff(0);
@@ -100,6 +108,16 @@ impl Pool {
         self.taken.store(false, Release);
         if let Some(panic) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
             resume_unwind(panic);
+        }
+    }
+
+    /// A thread that is woken for a launch may land on a spinning helper's core. Left to itself, the system takes half a
+    /// millisecond to move one of the two to the core that the waker has left idle.
+    fn clear_own_core(&self, helpers: &[JoinHandle<()>]) {
+        let Some(core) = cores::current() else { return };
+        for (helper, own) in helpers.iter().zip(&self.shared.cores).filter(|(_, own)| own.0.load(Relaxed) == core) {
+            own.0.store(NO_CORE, Relaxed);
+            cores::send_away(helper, core);
         }
     }
 
@@ -129,7 +147,7 @@ impl Shared {
     fn help(&self, index: usize) {
         let mut seen = 0;
         loop {
-            seen = self.next_epoch(seen);
+            seen = self.next_epoch(seen, &self.cores[index - 1].0);
             if self.stop.load(SeqCst) {
                 return;
             }
@@ -142,7 +160,11 @@ impl Shared {
         }
     }
 
-    fn next_epoch(&self, seen: usize) -> usize {
+    fn next_epoch(&self, seen: usize, core: &AtomicUsize) -> usize {
+        // A needless store would take the line from the caller's cache at every step.
+        if let Some(own) = cores::current().filter(|&own| core.load(Relaxed) != own) {
+            core.store(own, Relaxed);
+        }
         let (start, mut backoff) = (Instant::now(), Backoff(0));
         loop {
             match self.epoch.load(SeqCst) {
@@ -151,6 +173,7 @@ impl Shared {
                 _ => {}
             }
         }
+        core.store(NO_CORE, Relaxed);
         self.sleepers.fetch_add(1, SeqCst);
         while self.epoch.load(SeqCst) == seen {
             thread::park();
