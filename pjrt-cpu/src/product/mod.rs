@@ -14,7 +14,7 @@ use std::ops::{Add, Mul, Range};
 
 use axes::{Group, LHS, OUT, RHS};
 use pjrt_compiler::plan::{Product, ProductAxis, Scalar};
-use pjrt_simd::matrix::{DOT_ROWS, Kernels, MAX_ROWS};
+use pjrt_simd::matrix::{DOT_ROWS, Kernels, MAX_ROWS, STREAMS};
 
 use crate::memory::{Context, Location};
 use crate::pool::share;
@@ -27,8 +27,6 @@ const BLOCK_BYTES: usize = 256 << 10;
 const DEPTH_BYTES: usize = 1536;
 /// With no more rows than this, packing `rhs` costs more than it saves.
 const SKINNY_ROWS: usize = 2 * MAX_ROWS;
-/// The rows of an unpacked `rhs` that the processor can prefetch side by side.
-const STREAMED_DEPTH: usize = 8;
 const STREAMED_WIDTH: usize = 8192;
 /// A larger unpacked `rhs` is taken to come from main memory.
 const STREAMED_BYTES: usize = 256 << 10;
@@ -141,7 +139,7 @@ impl<E: Element> Multiplication<E> {
         };
         let part = k.count.div_ceil(k_parts);
         let depth = if is_streamed {
-            STREAMED_DEPTH
+            STREAMS
         } else {
             part.div_ceil(part.div_ceil(DEPTH_BYTES / size_of::<E>())).next_multiple_of(8)
         };

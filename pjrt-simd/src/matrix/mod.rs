@@ -5,7 +5,7 @@ mod multiply;
 mod pack;
 
 pub use dot::{DOT_ROWS, Dot};
-pub use multiply::{Lines, MAX_ROWS, Multiply};
+pub use multiply::{Lines, MAX_ROWS, Multiply, STREAMS};
 pub use pack::Pack;
 
 use crate::Entry;

@@ -7,6 +7,8 @@ use crate::target::{Routine, Target, Vector};
 
 /// The most rows that one call takes.
 pub const MAX_ROWS: usize = 6;
+/// The rows of an `rhs` in main memory that the processor can prefetch side by side.
+pub const STREAMS: usize = 8;
 
 /// The arguments of `out[row][column] = Σ lhs[row][lhs_offsets[k]] × rhs[k][column]`, for `k` below `depth`.
 ///
@@ -107,7 +109,16 @@ impl<V: Vector, const ROWS: usize, const WIDTH: usize> Routine for Multiplying<V
                     Self::step(&mut sums, &lhs, pair[1], rhs.offset(step));
                     rhs = rhs.wrapping_offset(2 * step);
                 }
-                for pair in &pairs[now.len()..] {
+                let mut rest = &pairs[now.len()..];
+                // Written out, each load follows one stream. In a loop it would jump between them, and the processor
+                // would prefetch where the jumps lead.
+                if ROWS <= 2 && rest.len() == STREAMS / 2 {
+                    for &offset in &std::mem::take(&mut rest).as_flattened()[..STREAMS] {
+                        Self::step(&mut sums, &lhs, offset, rhs);
+                        rhs = rhs.wrapping_offset(step);
+                    }
+                }
+                for pair in rest {
                     Self::step(&mut sums, &lhs, pair[0], rhs);
                     Self::step(&mut sums, &lhs, pair[1], rhs.offset(step));
                     rhs = rhs.wrapping_offset(2 * step);
