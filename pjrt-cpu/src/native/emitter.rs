@@ -1,7 +1,7 @@
 //! Memory accesses and loops in a function that is being built.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{BlockArg, InstBuilder, MemFlagsData, Type, Value, types};
+use cranelift_codegen::ir::{AliasRegionData, BlockArg, InstBuilder, MemFlagsData, Type, Value, types};
 use cranelift_frontend::FunctionBuilder;
 use pjrt_compiler::plan::Scalar;
 use pjrt_simd::Isa;
@@ -34,9 +34,16 @@ impl Emitter<'_> {
         self.builder.ins().iconst(types::I64, value)
     }
 
-    /// An entry of the table.
+    /// An entry of the table, which does not change during a call.
     pub fn base(&mut self, index: usize) -> Value {
-        self.load(Scalar::I64, (self.table, index as i64 * 8))
+        let flags = MemFlagsData::new().with_readonly().with_can_move();
+        self.load_with(flags, Scalar::I64, (self.table, index as i64 * 8))
+    }
+
+    /// Flags that promise that no store through another entry of the table changes this memory.
+    pub fn only_through(&mut self, index: usize) -> MemFlagsData {
+        let region = AliasRegionData { user_id: index as u32, description: "".into() };
+        MemFlagsData::new().with_alias_region(Some(self.builder.func.dfg.alias_regions.insert(region)))
     }
 
     /// `base + index × scale`.
@@ -54,14 +61,22 @@ impl Emitter<'_> {
     }
 
     pub fn load(&mut self, scalar: Scalar, address: Address) -> Value {
+        self.load_with(MemFlagsData::new(), scalar, address)
+    }
+
+    pub fn load_with(&mut self, flags: MemFlagsData, scalar: Scalar, address: Address) -> Value {
         let (base, offset) = self.near(address);
-        let value = self.builder.ins().load(machine_type(scalar), MemFlagsData::new().with_notrap(), base, offset);
+        let value = self.builder.ins().load(machine_type(scalar), flags.with_notrap(), base, offset);
         if scalar == Scalar::Pred { self.builder.ins().icmp_imm_s(IntCC::NotEqual, value, 0) } else { value }
     }
 
     pub fn store(&mut self, value: Value, address: Address) {
+        self.store_with(MemFlagsData::new(), value, address);
+    }
+
+    pub fn store_with(&mut self, flags: MemFlagsData, value: Value, address: Address) {
         let (base, offset) = self.near(address);
-        self.builder.ins().store(MemFlagsData::new().with_notrap(), value, base, offset);
+        self.builder.ins().store(flags.with_notrap(), value, base, offset);
     }
 
     /// Runs `body` on each index below `count` and on the values that it carries. Returns their last state.

@@ -2,6 +2,7 @@
 //! scan and scatter call for each element.
 
 mod callers;
+mod clamps;
 mod emitter;
 mod registers;
 mod scalar;

@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 
 use cranelift_codegen::ir::{Block, Value};
 use pjrt_compiler::plan::Scalar;
-use rustc_hash::FxHashMap;
 
-use super::emitter::{Address, Emitter, machine_type};
+use super::emitter::{Emitter, machine_type};
 
 /// More values than this would not stay in registers.
 const MOST_CARRIED: usize = 24;
@@ -31,7 +30,6 @@ struct Loop {
 #[derive(Clone, Default)]
 pub struct Registers {
     known: BTreeMap<Key, (Value, Scalar)>,
-    bases: FxHashMap<usize, Value>,
     innermost: Option<Loop>,
 }
 
@@ -60,7 +58,7 @@ impl Registers {
 
     /// Starts another branch from the place where `before` held.
     pub fn go_back_to(&mut self, before: &Self) {
-        (self.known, self.bases) = (before.known.clone(), before.bases.clone());
+        self.known.clone_from(&before.known);
     }
 
     /// The parameters of the loop's head, in order. No more are added after this.
@@ -74,10 +72,6 @@ impl Registers {
         self.known.get(&key).map(|known| known.1)
     }
 
-    pub fn address(&mut self, emitter: &mut Emitter, (base, byte): Key) -> Address {
-        (*self.bases.entry(base).or_insert_with(|| emitter.base(base)), byte)
-    }
-
     pub fn load(&mut self, emitter: &mut Emitter, scalar: Scalar, key: Key) -> Value {
         let is_alike = |known: Scalar| {
             known == scalar || known.bytes() == scalar.bytes() && scalar != Scalar::Pred && known != Scalar::Pred
@@ -86,8 +80,8 @@ impl Registers {
             return emitter.reinterpret(value, machine_type(scalar));
         }
         let value = self.carry(emitter, scalar, key).unwrap_or_else(|| {
-            let address = self.address(emitter, key);
-            emitter.load(scalar, address)
+            let (flags, base) = (emitter.only_through(key.0), emitter.base(key.0));
+            emitter.load_with(flags, scalar, (base, key.1))
         });
         self.known.entry(key).or_insert((value, scalar));
         value
@@ -107,8 +101,8 @@ impl Registers {
     }
 
     pub fn store(&mut self, emitter: &mut Emitter, scalar: Scalar, value: Value, key: Key) {
-        let address = self.address(emitter, key);
-        emitter.store(value, address);
+        let (flags, base) = (emitter.only_through(key.0), emitter.base(key.0));
+        emitter.store_with(flags, value, (base, key.1));
         self.forget(key, scalar.bytes());
         self.known.insert(key, (value, scalar));
     }

@@ -1,7 +1,6 @@
 //! The plan's ops on scalars. One without a short machine sequence calls its precompiled routine.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{AbiParam, InstBuilder, InstructionData, MemFlagsData, Signature, Type, Value};
 use pjrt_compiler::plan::{ExprKind, Function, Op, Scalar};
 use smallvec::SmallVec;
@@ -11,8 +10,13 @@ use super::emitter::{Emitter, bits_type, machine_type};
 impl Emitter<'_> {
     pub fn constant(&mut self, scalar: Scalar, bits: u64) -> Value {
         match scalar {
-            Scalar::F32 => self.builder.ins().f32const(Ieee32::with_bits(bits as u32)),
-            Scalar::F64 => self.builder.ins().f64const(Ieee64::with_bits(bits)),
+            // Cranelift would build a plain float anew on every trip of a loop, but it keeps a vector in a register.
+            Scalar::F32 | Scalar::F64 => {
+                let lanes = machine_type(scalar).by(16 / scalar.bytes() as u32).expect("a vector of 16 bytes");
+                let bytes = self.builder.func.dfg.constants.insert(u128::from(bits).to_le_bytes()[..].into());
+                let vector = self.builder.ins().vconst(lanes, bytes);
+                self.builder.ins().extractlane(vector, 0)
+            }
             _ => self.builder.ins().iconst(bits_type(scalar), (bits & scalar.mask()) as i64),
         }
     }

@@ -2,15 +2,15 @@
 //! stores reaches the next in a register.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Value, types};
+use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, MemFlagsData, Value, types};
 use pjrt_compiler::plan::{Access, Action, Axes, BufferId, ExprId, ExprKind, Index, Kernel, Plan, Scalar, Step};
 use pjrt_core::Result;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Generator;
 use super::emitter::{Address, Emitter};
 use super::registers::{Key, Registers};
+use super::{Generator, clamps};
 use crate::code::{CodeBuilder, Entry};
 use crate::memory::Location;
 
@@ -173,7 +173,9 @@ impl Sequence<'_, '_> {
     /// Goes to `end` if a flag is false. Returns what is known there.
     fn leave_unless(&mut self, goes_on: Value, end: Block) -> Registers {
         let next = self.emitter.builder.create_block();
-        self.emitter.builder.ins().brif(goes_on, next, &[], end, &[]);
+        // Cranelift lays out the second target first, and the loop should stay in one piece.
+        let stops = self.emitter.builder.ins().icmp_imm_s(IntCC::Equal, goes_on, 0);
+        self.emitter.builder.ins().brif(stops, end, &[], next, &[]);
         self.emitter.builder.switch_to_block(next);
         self.registers.clone()
     }
@@ -221,9 +223,13 @@ impl Sequence<'_, '_> {
     /// Does all loads before any store.
     fn kernel(&mut self, kernel: &Kernel) {
         let (mut values, origin) = (Values::default(), Position::from_elem(0, kernel.extents.len()));
+        let clamps = clamps::of_indices(kernel);
         for (id, expr) in (0..).map(ExprId).zip(&kernel.exprs) {
             for position in positions(kernel, expr.axes, &origin) {
-                let value = self.expr(kernel, id, &position, &values);
+                let mut value = self.expr(kernel, id, &position, &values);
+                if let Some(clamp) = clamps.get(&id) {
+                    value = self.emitter.unless_within(values.get(kernel, clamp.index, &position), clamp.last, value);
+                }
                 values.0.insert((id, position), value);
             }
         }
@@ -239,8 +245,8 @@ impl Sequence<'_, '_> {
                         static_part(&access.index, &position) * scalar.bytes() as i64,
                     );
                 } else {
-                    let address = self.dynamic_address(kernel, access, scalar, &position, &values);
-                    self.emitter.store(value, address);
+                    let (flags, address) = self.dynamic_address(kernel, access, scalar, &position, &values);
+                    self.emitter.store_with(flags, value, address);
                     self.registers.forget(self.key(access.buffer, 0), self.plan.buffers[access.buffer.index()].bytes);
                 }
             }
@@ -256,8 +262,8 @@ impl Sequence<'_, '_> {
                 self.load(scalar, access.buffer, static_part(&access.index, position) * scalar.bytes() as i64)
             }
             ExprKind::Load(access) => {
-                let address = self.dynamic_address(kernel, access, scalar, position, values);
-                self.emitter.load(scalar, address)
+                let (flags, address) = self.dynamic_address(kernel, access, scalar, position, values);
+                self.emitter.load_with(flags, scalar, address)
             }
             ExprKind::Apply(op, operands) => {
                 let sources: SmallVec<[Value; 3]> =
@@ -296,15 +302,15 @@ impl Sequence<'_, '_> {
         scalar: Scalar,
         position: &[usize],
         values: &Values,
-    ) -> Address {
+    ) -> (MemFlagsData, Address) {
         let size = scalar.bytes() as i64;
         let key = self.key(access.buffer, static_part(&access.index, position) * size);
-        let (mut base, offset) = self.registers.address(self.emitter, key);
+        let mut base = self.emitter.base(key.0);
         for &(term, factor) in &access.index.terms {
             let term = self.emitter.resize(values.get(kernel, term, position), types::I64, true);
             base = self.emitter.advanced(base, term, (factor * size) as usize);
         }
-        (base, offset)
+        (self.emitter.only_through(key.0), (base, key.1))
     }
 
     fn load(&mut self, scalar: Scalar, buffer: BufferId, byte: i64) -> Value {
