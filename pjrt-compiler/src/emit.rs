@@ -8,7 +8,8 @@ use crate::fuse::{self, Fused, Fusion, strided_source};
 use crate::graph::{Block, Compound, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips, dense_strides, size_of};
 use crate::memory::{self, Buffers, Pending};
 use crate::plan::{
-    Action, Array, BufferId, Effect, EffectKind, ExprKind, Order, Place, Product, ProductAxis, Scan, Scatter, Step,
+    Action, Array, BufferId, Effect, EffectKind, ExprKind, Fourier, Order, Place, Product, ProductAxis, Scan, Scatter,
+    Step,
 };
 use crate::{Target, branches, loops};
 
@@ -235,6 +236,12 @@ impl<'a> Emitter<'a> {
                     keep,
                 })
             }
+            &CompoundKind::Fourier { extents } => Action::Fourier(Fourier {
+                inputs: operands[1..].to_vec(),
+                outputs: results.clone(),
+                roots: arrays[0],
+                extents,
+            }),
             CompoundKind::Loop { trips: Trips::Known(count), body } => {
                 let used: Vec<bool> =
                     (0..results.len()).map(|index| homes.used_results.contains(&(id, index))).collect();
@@ -256,12 +263,9 @@ impl<'a> Emitter<'a> {
             CompoundKind::Effect(kind) => return self.effect(kind, operands, results, graph.origins[id.index()]),
         };
         let (updated, read) = operands.split_at(compound.updated_operands());
-        let ties = updated
-            .iter()
-            .copied()
-            .zip(results.iter().copied())
-            .filter(|&(_, new)| self.buffers.bytes(new) > 0)
-            .collect();
+        let is_blank = |i: usize| matches!(action, Action::Scatter(_)) && graph[ids[i]].kind == Kind::Uninit;
+        let kept = (0..updated.len()).filter(|&i| self.buffers.bytes(results[i]) > 0 && !is_blank(i));
+        let ties = kept.map(|i| (updated[i], results[i])).collect();
         Pending { step: self.step(action, &[graph.origins[id.index()]]), reads: read.to_vec(), writes: results, ties }
     }
 

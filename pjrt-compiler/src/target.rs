@@ -16,6 +16,8 @@ pub struct Target {
     pub paired_products: bool,
     /// Whether plain products can add a bias, apply a ReLU, and write a narrow type.
     pub product_epilogues: bool,
+    /// Whether there are steps for [`Fourier`](crate::plan::Fourier) transforms. Without them those are products.
+    pub fourier_steps: bool,
     /// A long reduction with few results is first reduced in up to this many parts, which can run in parallel.
     pub reduction_parts: usize,
     /// The cost of loading or storing an element, where an addition is 1. The higher, the more is computed twice.
@@ -34,6 +36,7 @@ impl Default for Target {
             narrow_products: false,
             paired_products: false,
             product_epilogues: false,
+            fourier_steps: false,
             reduction_parts: 64,
             memory_cost: 3.0,
             cheap_steps: false,

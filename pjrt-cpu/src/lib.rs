@@ -13,6 +13,7 @@
 mod code;
 mod cores;
 mod effect;
+mod fourier;
 mod kernel;
 mod labels;
 mod memory;

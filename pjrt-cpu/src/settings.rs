@@ -20,7 +20,8 @@ impl Settings {
     pub fn read(options: &ClientOptions) -> Result<Self> {
         let mut target = Target::from_options(options)?;
         let isa = options.get("cpu_isa")?.unwrap_or_else(|| Isa::available()[0]);
-        (target.cheap_steps, target.paired_products) = (true, Kernels::paired(isa).is_some());
+        (target.cheap_steps, target.fourier_steps) = (true, true);
+        target.paired_products = Kernels::paired(isa).is_some();
         Ok(Self {
             devices: count(options, "cpu_devices")?.unwrap_or(1),
             threads: count(options, "cpu_threads")?

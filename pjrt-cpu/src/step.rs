@@ -12,7 +12,7 @@ use crate::memory::{Context, Location};
 use crate::native::{self, Generator};
 use crate::pool::task_count;
 use crate::settings::Settings;
-use crate::{kernel, nest, order, product, scan, scatter};
+use crate::{fourier, kernel, nest, order, product, scan, scatter};
 
 /// Steps that run fewer times in a launch are not worth compiling as a whole.
 const HOT_RUNS: f64 = 16.0;
@@ -96,6 +96,7 @@ impl Compiler<'_> {
             Action::Scan(scan) => Box::new(scan::compile(scan, self)?),
             Action::Scatter(scatter) => Box::new(scatter::compile(scatter, self)?),
             Action::Order(order) => Box::new(order::compile(order, self)?),
+            Action::Fourier(source) => fourier::compile(source, self),
             &Action::Copy { from, to, bytes } => {
                 let tasks = self.tasks(bytes, bytes as f64 / 16.0);
                 Box::new(Copy { from: self.location(from), to: self.location(to), bytes, tasks })

@@ -8,6 +8,7 @@
 mod convert;
 mod elementwise;
 pub mod formula;
+pub mod fourier;
 mod isa;
 mod map;
 mod math;

@@ -136,6 +136,8 @@ pub enum CompoundKind {
     Scatter { window: Vec<(usize, usize)>, unique: bool, combine: Function },
     /// Operands: the keys, to be ordered along their last dimension.
     Order { comparator: Option<Function> },
+    /// Operands: the roots, then the parts of the input.
+    Fourier { extents: [usize; 3] },
     /// Operands: the carried values, then the blocks' captures.
     Loop { trips: Trips, body: Block },
     /// Operands: the selector, then the blocks' captures.

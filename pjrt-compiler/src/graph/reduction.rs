@@ -1,4 +1,4 @@
-//! Nodes that combine many elements: reductions, scans, scatters and orders.
+//! Nodes that combine many elements: reductions, scans, scatters, orders and Fourier transforms.
 
 use super::{CompoundKind, Coordinate, Dims, IndexMap, Kind, Value, dense_strides, size_of};
 use crate::plan::{Function, Op, Scalar};
@@ -105,5 +105,13 @@ impl<'g> Value<'g> {
         let mut dims = keys[0].dims();
         *dims.last_mut().expect("a dimension to order") = keep;
         keys[0].graph.compound(CompoundKind::Order { comparator }, keys, vec![(Scalar::I32, dims)])[0]
+    }
+
+    /// The `output_parts` of a transform; see [`Fourier`](crate::plan::Fourier).
+    pub fn fourier(inputs: &[Self], roots: Self, output_parts: usize) -> Vec<Self> {
+        let (mut dims, length) = (inputs[0].dims(), roots.dims()[0]);
+        dims[1] = if inputs.len() == 1 { length / 2 + 1 } else { length };
+        let kind = CompoundKind::Fourier { extents: [dims[0], length, dims[2]] };
+        roots.graph.compound(kind, &[&[roots], inputs].concat(), vec![(roots.scalar(), dims); output_parts])
     }
 }

@@ -1,5 +1,6 @@
-//! Fourier transforms as matrix products: one with a small DFT matrix per factor of the length, in Stockham's
-//! self-sorting order. A length with a large prime factor becomes a convolution, by Bluestein's method.
+//! Fourier transforms, with one stage per factor of the length, in Stockham's self-sorting order. A stage is a step of
+//! the target's, or else a product with a small DFT matrix. A length with a large prime factor becomes a convolution, by
+//! Bluestein's method.
 
 use std::f64::consts::{FRAC_PI_2, PI};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use pjrt_stablehlo::ir::FftKind;
 
 use super::tensor::Tensor;
 use crate::graph::{ProductOptions, Value, size_of};
-use crate::plan::{Op, Scalar};
+use crate::plan::{Fourier, Op, Scalar};
 
 /// The size that stages aim for: their products are then as quick as their passes over memory.
 const RADIX: usize = 32;
@@ -18,6 +19,11 @@ const LARGEST_PRIME: usize = 127;
 /// More twiddle factors than this are the product of two tables.
 const LARGEST_TABLE: usize = 1 << 14;
 const LONGEST: usize = 1 << 31;
+/// The working memory of a longer step would leave the second-level cache.
+const LONGEST_STEP: usize = 4096;
+/// A step has a line in each lane of its vectors. Fewer lines than this are first cut into more, unless they are short.
+const FEW_LINES: usize = 8;
+const SHORT_LINE: usize = 256;
 
 pub fn fft<'g>(x: Tensor<'g>, kind: FftKind, lengths: &[usize], result: &Shape) -> Result<Tensor<'g>> {
     if result.element_count() == 0 {
@@ -30,7 +36,13 @@ pub fn fft<'g>(x: Tensor<'g>, kind: FftKind, lengths: &[usize], result: &Shape) 
     let leading = |x| (result.rank() - lengths.len()..last).fold(x, transform);
     // The inverse is the conjugate of the conjugate's transform.
     let inverted = |y: Tensor<'g>| y.conj().map(|part| part / size_of(lengths) as f64);
+    let lines = size_of(&result.dims()[..last]);
+    let is_real_step = length.is_multiple_of(2) && has_step(x.re, length) && length <= longest_step(lines);
+    let as_lines = |x: Tensor<'g>| x.map(|part| part.reshape(&[lines, part.dims()[last], 1]));
+    let as_result = |y: Tensor<'g>| y.map(|part| part.reshape(result.dims()));
     Ok(match kind {
+        FftKind::Rfft if is_real_step => leading(as_result(step(as_lines(x), length, 2))),
+        FftKind::Irfft if is_real_step => inverted(as_result(step(as_lines(leading(x.conj())), length, 1))),
         FftKind::Fft => leading(transform(x, last)),
         FftKind::Ifft => inverted(leading(transform(x.conj(), last))),
         FftKind::Rfft => leading(transform(x, last).map(|part| part.slice(last, 0, length / 2 + 1))),
@@ -48,13 +60,31 @@ fn transform(x: Tensor<'_>, dimension: usize) -> Tensor<'_> {
     let dims = x.dims();
     let extents = [size_of(&dims[..dimension]), dims[dimension], size_of(&dims[dimension + 1..])];
     let x = x.map(|part| part.reshape(&extents));
-    let y = radices(extents[1]).map_or_else(|| bluestein(x), |radices| stockham(x, &radices));
+    let (length, longest) = (extents[1], longest_step(extents[0] * extents[2]));
+    let (whole, part) =
+        if has_step(x.re, length) { (longest, longest.min(LONGEST_STEP / 4)) } else { (2 * RADIX, RADIX) };
+    let stages = if length <= whole { 1 } else { (length - 1).ilog(part) as usize + 1 };
+    let y = radices(length, stages).map_or_else(|| bluestein(x), |radices| stockham(x, &radices));
     Tensor::complex(y.re, y.imag()).map(|part| part.reshape(&dims))
 }
 
-/// Factors of `length` that are about equal and near [`RADIX`], unless it has a large prime factor.
-fn radices(length: usize) -> Option<Vec<usize>> {
-    let stages = if length <= 2 * RADIX { 1 } else { (length - 1).ilog(RADIX) as usize + 1 };
+fn has_step(like: Value<'_>, length: usize) -> bool {
+    like.graph.target.fourier_steps && Fourier::takes(length)
+}
+
+fn longest_step(lines: usize) -> usize {
+    if lines < FEW_LINES { SHORT_LINE } else { LONGEST_STEP }
+}
+
+/// The target's transform of `[outer, rows, inner]`; see [`Fourier`].
+fn step(x: Tensor<'_>, length: usize, output_parts: usize) -> Tensor<'_> {
+    let all: Vec<_> = (0..length).flat_map(|power| root(power, length)).collect();
+    let y = Value::fourier(&x.parts().collect::<Vec<_>>(), table(x.re, &[length, 2], |at| all[at]), output_parts);
+    Tensor::of(y[0], y.get(1).copied())
+}
+
+/// Up to `stages` factors of `length` that are about equal, unless it has a large prime factor.
+fn radices(length: usize, stages: usize) -> Option<Vec<usize>> {
     let (mut radices, mut rest) = (vec![1; stages], length);
     for prime in (2..=LARGEST_PRIME).rev().filter(|&n| (2..n).all(|divisor| n % divisor != 0)) {
         while rest.is_multiple_of(prime) {
@@ -89,9 +119,13 @@ fn stockham<'g>(mut x: Tensor<'g>, radices: &[usize]) -> Tensor<'g> {
     x.map(|part| part.reshape(&[outer, length, inner]))
 }
 
-/// From `[outer, done, radix, rest]` to its short transforms, as `[outer, radix, done, rest]`. It is one real product.
+/// From `[outer, done, radix, rest]` to its short transforms, as `[outer, radix, done, rest]`.
 fn butterflies(x: Tensor<'_>) -> Tensor<'_> {
     let [outer, done, radix, rest] = x.dims()[..] else { unreachable!("four dimensions") };
+    if has_step(x.re, radix) {
+        let lines = Tensor::complex(x.re, x.imag()).map(|part| part.reshape(&[outer * done, radix, rest]));
+        return step(lines, radix, 2).map(|part| part.reshape(&x.dims()).transpose(&[0, 2, 1, 3]));
+    }
     let planes: Vec<_> = x.parts().map(|part| part.with_unit(0)).collect();
     let matrix = table(x.re, &[2, radix, planes.len(), radix], |position| {
         let (row, column) = (position / (planes.len() * radix), position % (planes.len() * radix));

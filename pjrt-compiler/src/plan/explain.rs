@@ -70,6 +70,7 @@ fn reads_and_writes(action: &Action) -> (Vec<BufferId>, Vec<BufferId>) {
         Action::Scan(scan) => scan.outputs.clone(),
         Action::Scatter(scatter) => scatter.targets.iter().map(|target| target.buffer).collect(),
         Action::Order(order) => vec![order.positions],
+        Action::Fourier(fourier) => fourier.outputs.clone(),
         Action::Effect(effect) => effect.outputs.clone(),
         Action::Copy { to, .. } => vec![*to],
         _ => Vec::new(),
@@ -120,6 +121,9 @@ impl Action {
             Self::Order(order) => {
                 let by = if order.comparator.is_some() { "comparator" } else { "key" };
                 format!("order {} rows of {} by {by}, keeping {}", order.rows, order.length, order.keep)
+            }
+            Self::Fourier(fourier) => {
+                format!("{}fourier {:?}", if fourier.has_real_side() { "real " } else { "" }, fourier.extents)
             }
             Self::Effect(effect) => effect.kind.title(),
             Self::Copy { bytes, .. } => format!("copy {bytes} bytes"),

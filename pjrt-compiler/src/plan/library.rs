@@ -125,3 +125,34 @@ pub struct Order {
     /// How many positions are wanted, from the start.
     pub keep: usize,
 }
+
+/// The forward Fourier transform along the middle dimension of `[outer, length, inner]`. Only with
+/// [`Target::fourier_steps`](crate::Target).
+///
+/// One side may be real, if `length` is even. The other then has only `length / 2 + 1` rows, which the rest mirror.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fourier {
+    /// The real parts, and the imaginary parts if there are any.
+    pub inputs: Vec<BufferId>,
+    /// Likewise.
+    pub outputs: Vec<BufferId>,
+    /// `[length, 2]`: the parts of `exp(-2πi × k / length)`. All the arrays have its type, `F32` or `F64`.
+    pub roots: Array,
+    /// `[outer, length, inner]`, with a `length` that it [takes](Self::takes).
+    pub extents: [usize; 3],
+}
+
+impl Fourier {
+    /// Whether `length` has no prime factor over 7.
+    pub fn takes(mut length: usize) -> bool {
+        while let Some(prime) = [2, 3, 5, 7].into_iter().find(|&prime| length > 1 && length.is_multiple_of(prime)) {
+            length /= prime;
+        }
+        length == 1
+    }
+
+    /// Whether the input or the output is real.
+    pub fn has_real_side(&self) -> bool {
+        self.inputs.len() != self.outputs.len()
+    }
+}

@@ -13,7 +13,7 @@ pub use collective::{Collective, Pattern};
 pub use cost::Work;
 pub use effect::{Effect, EffectKind, fresh_seed};
 pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, Store};
-pub use library::{Array, Order, Product, ProductAxis, Scan, Scatter};
+pub use library::{Array, Fourier, Order, Product, ProductAxis, Scan, Scatter};
 use pjrt_core::backend::ProgramInfo;
 use pjrt_core::{Alias, Cost, MemoryKind, Shape, Sharding};
 pub use pjrt_scalar::{Op, Scalar};
@@ -134,6 +134,7 @@ pub enum Action {
     Scan(Scan),
     Scatter(Scatter),
     Order(Order),
+    Fourier(Fourier),
     Effect(Effect),
     /// Copies all of a buffer to another that it does not overlap.
     Copy {
@@ -190,6 +191,9 @@ impl Action {
                 buffers(&scatter.targets).iter().chain(&scatter.updates).copied().for_each(visit);
             }
             Self::Order(order) => buffers(&order.keys).into_iter().chain([order.positions]).for_each(visit),
+            Self::Fourier(fourier) => {
+                fourier.inputs.iter().chain([&fourier.roots.buffer]).chain(&fourier.outputs).copied().for_each(visit)
+            }
             Self::Effect(effect) => effect.inputs.iter().chain(&effect.outputs).copied().for_each(visit),
             Self::Copy { from, to, .. } => [*from, *to].into_iter().for_each(visit),
             Self::Repeat { .. } => {}

@@ -1,6 +1,7 @@
 //! Every kind of kernel against the reference evaluator, on each instruction set in turn.
 
 mod elementwise;
+mod fourier;
 mod lanes;
 mod library;
 mod products;
@@ -36,6 +37,7 @@ const TESTS: &[Test] = &[
     ("sorts", library::sorts),
     ("scans", library::scans),
     ("scatters", library::scatters),
+    ("fourier_transforms", fourier::transforms),
     ("same_bits_for_any_threads", threads::same_bits),
 ];
 

@@ -61,24 +61,49 @@ impl Rig {
         results.unwrap_or_else(|error| panic!("{error}\n{text}"))
     }
 
-    /// Every element must have the reference's bits, or be a NaN where that is.
-    pub fn check(&self, text: &str, data: Data) {
+    /// Each result, with the reference evaluator's.
+    fn beside_reference(&self, text: &str, data: Data) -> impl Iterator<Item = (Literal, Literal)> {
         let known = EXPECTED.lock().unwrap().get(text).cloned();
         let expected = known.unwrap_or_else(|| {
             let (module, arguments) = prepare(text, data);
             evaluate(&module, "main", &arguments).unwrap()
         });
         EXPECTED.lock().unwrap().insert(text.to_owned(), expected.clone());
-        for (result, (ours, theirs)) in self.run(text, data).iter().zip(&expected).enumerate() {
+        self.run(text, data).into_iter().zip(expected)
+    }
+
+    /// Allows an error of `units` times the type's epsilon times the largest expected number.
+    pub fn check_near(&self, text: &str, units: f64) {
+        for (ours, theirs) in self.beside_reference(text, Data::Fractions) {
+            let part = ours.shape().element().real();
+            let epsilon = float_from_bits(part, float_to_bits(part, 1.0) + 1) - 1.0;
+            let [ours, theirs] = [ours, theirs].map(|side| {
+                let parts =
+                    (0..side.shape().element_count()).flat_map(|at| side.element_bytes(at).chunks(part.host_bytes()));
+                parts.map(|bytes| float_from_bits(part, bits_of(bytes))).collect::<Vec<_>>()
+            });
+            let bound = units * epsilon * theirs.iter().fold(0.0, |most, number| number.abs().max(most));
+            for (at, (a, b)) in ours.iter().zip(&theirs).enumerate() {
+                assert!((a - b).abs() <= bound, "number {at}: {a}, not {b} within {bound:e}\n{text}");
+            }
+        }
+    }
+
+    /// Every element must have the reference's bits, or be a NaN where that is.
+    pub fn check(&self, text: &str, data: Data) {
+        for (result, (ours, theirs)) in self.beside_reference(text, data).enumerate() {
             let element = ours.shape().element();
             let is_nan = |bits| element.is_float() && float_from_bits(element, bits).is_nan();
             for at in 0..ours.shape().element_count() {
-                let [a, b] = [ours, theirs]
-                    .map(|side| side.element_bytes(at).iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)));
+                let [a, b] = [&ours, &theirs].map(|side| bits_of(side.element_bytes(at)));
                 assert!(a == b || is_nan(a) && is_nan(b), "result {result}, element {at}: {a:#x}, not {b:#x}\n{text}");
             }
         }
     }
+}
+
+fn bits_of(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
 fn prepare(text: &str, data: Data) -> (Module, Vec<Literal>) {
@@ -93,7 +118,7 @@ fn prepare(text: &str, data: Data) -> (Module, Vec<Literal>) {
 pub const EDGES: usize = 19;
 
 fn argument(shape: &Shape, position: usize, data: Data) -> Literal {
-    let element = shape.element();
+    let element = shape.element().real();
     let number = |value: f64| if element.is_float() { float_to_bits(element, value) } else { value as i64 as u64 };
     let bits = |at: usize| {
         let hash = ((at * at + 7 * at + 1000 * position + 1) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
@@ -104,7 +129,8 @@ fn argument(shape: &Shape, position: usize, data: Data) -> Literal {
             Data::Edges => edge(element, (if position == 1 { at / EDGES } else { at + at / EDGES * position }) % EDGES),
         }
     };
-    let bytes = (0..shape.element_count()).flat_map(|at| bits(at).to_le_bytes().into_iter().take(element.host_bytes()));
+    let parts = 0..shape.host_bytes() / element.host_bytes();
+    let bytes = parts.flat_map(|at| bits(at).to_le_bytes().into_iter().take(element.host_bytes()));
     Literal::new(shape.clone(), bytes.collect()).unwrap()
 }
 

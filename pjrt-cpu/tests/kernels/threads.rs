@@ -1,5 +1,6 @@
 //! Programs large enough to be shared out, whose sums would show any change of order.
 
+use crate::fourier::transform;
 use crate::library::row_scatter;
 use crate::products::matrix_product;
 use crate::rig::{Data, Rig, program, region};
@@ -19,6 +20,7 @@ pub fn same_bits(rig: &Rig) {
         sum("[1]", "450xf32"),
         sum("[0, 1]", "f32"),
         row_scatter(2_000, [3, 40], &region("add", "f32")),
+        transform("RFFT", &[150, 360], 2, "f32"),
     ];
     for size in [[1, 150, 170, 420], [1, 1, 1_003, 300], [1, 9, 20, 9_000], [7, 30, 40, 50]] {
         programs.extend([0, 3].map(|layout| matrix_product(size, "f32", layout)));

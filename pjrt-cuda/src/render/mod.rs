@@ -172,6 +172,7 @@ impl Renderer<'_> {
             Action::Scan(scan) => return self.scan(scan),
             Action::Scatter(scatter) => return self.scatter(scatter),
             Action::Order(order) => return self.order(order),
+            Action::Fourier(_) => unreachable!("the target has no steps for Fourier transforms"),
             Action::Effect(effect) => Command::Effect(self.effect(effect)?),
             Action::Repeat { count, body } => Command::Repeat { count: *count, body: self.block(body)? },
             Action::While { condition, flag, body } => {

@@ -1,0 +1,75 @@
+//! Complex arithmetic on vectors.
+
+use std::ops::{Add, Sub};
+
+use crate::target::Vector;
+
+/// One is only ever read from a tile, by a routine that has been entered for `V`. So its methods are safe.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Complex<V> {
+    re: V,
+    im: V,
+}
+
+impl<V: Vector<Element: From<f32>>> Complex<V> {
+    #[inline(always)]
+    fn splat(self, value: f32) -> V {
+        // SAFETY: `self` exists, so the processor has the vector.
+        unsafe { V::splat(value.into()) }
+    }
+
+    /// `self + other × factor`.
+    #[inline(always)]
+    pub fn plus_scaled(self, other: Self, factor: V::Element) -> Self {
+        // SAFETY: `self` exists, so the processor has the vector.
+        unsafe {
+            let factor = V::splat(factor);
+            Self { re: self.re.add_product(other.re, factor), im: self.im.add_product(other.im, factor) }
+        }
+    }
+
+    /// Adding to -0 changes nothing, so this compiles to plain multiplications.
+    #[inline(always)]
+    pub fn scaled(self, factor: V::Element) -> Self {
+        Self { re: self.splat(-0.0), im: self.splat(-0.0) }.plus_scaled(self, factor)
+    }
+
+    #[inline(always)]
+    pub fn real_part(self) -> Self {
+        Self { im: self.splat(0.0), ..self }
+    }
+
+    #[inline(always)]
+    pub fn conjugate(self) -> Self {
+        Self { im: self.scaled((-1.0).into()).im, ..self }
+    }
+
+    #[inline(always)]
+    pub fn times_i(self) -> Self {
+        Self { re: self.conjugate().im, im: self.re }
+    }
+
+    #[inline(always)]
+    pub fn times(self, [re, im]: [V::Element; 2]) -> Self {
+        self.scaled(re).plus_scaled(self.times_i(), im)
+    }
+}
+
+impl<V: Vector<Element: From<f32>>> Add for Complex<V> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        self.plus_scaled(other, 1.0.into())
+    }
+}
+
+impl<V: Vector<Element: From<f32>>> Sub for Complex<V> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        self.plus_scaled(other, (-1.0).into())
+    }
+}
