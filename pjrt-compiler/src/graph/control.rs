@@ -47,7 +47,10 @@ impl Builder {
     ) -> Result<Vec<Value<'g>>> {
         let carried: Vec<_> = initial.iter().map(|value| (value.scalar(), value.dims())).collect();
         let mut operands: Vec<_> = initial.iter().map(|value| value.writable()).collect();
-        let mut body = self.block(&carried, &mut operands, body)?;
+        let mut body = self.block(&carried, &mut operands, |values| {
+            let next = body(values)?.into_iter().enumerate();
+            Ok(next.map(|(i, next)| next.as_sparse_total(values[i], initial[i]).unwrap_or(next)).collect())
+        })?;
         let condition = self.block(&carried, &mut operands, |values| Ok(vec![condition(values)?]))?;
         let must_test = self.state.borrow().program.has_ordered_nodes(&condition.graph);
         let trips = match trip_count(&condition.graph, &body.graph, initial).filter(|_| !must_test) {

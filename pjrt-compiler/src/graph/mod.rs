@@ -16,6 +16,7 @@ mod invariant;
 mod movement;
 mod product;
 mod reduction;
+mod totals;
 mod trips;
 
 use std::ops::Range;

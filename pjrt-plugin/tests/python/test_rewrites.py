@@ -295,3 +295,61 @@ def test_reading_around_a_branch_copies_no_carried_array(device, agree):
 def test_an_argument_is_copied_only_by_the_branch_that_gives_it_back(device):
     found = steps(lambda p, x: lax.cond(p, lambda: x * 2, lambda: x), True, whole(1000))
     assert [step.startswith("    ") for step in found if "copy 4000" in step] == [True]
+
+
+TERMS = {
+    "rows": lambda zeros, places, rows: zeros.at[places].add(rows),
+    "replaced rows": lambda zeros, places, rows: zeros.at[places].max(rows),
+    "elements": lambda zeros, places, rows: zeros.at[places, places % 3].add(rows[:, 0]),
+    "columns": lambda zeros, places, rows: zeros.T.at[:, places].add(rows.T).T,
+    "one row": lambda zeros, places, rows: zeros.at[places[0]].add(rows[0]),
+    "clamped block": lambda zeros, places, rows: lax.dynamic_update_slice(zeros, rows[:, 1:], (places[0], places[1])),
+    "fixed row": lambda zeros, places, rows: zeros.at[7].set(rows[0]),
+}
+
+
+def running_total(term, start=0.0):
+    def run(all_places, all_rows):
+        zeros = jnp.zeros((500, 6), all_rows.dtype)
+        initial = jnp.full_like(zeros, start)
+        return lax.scan(lambda total, xs: (total + term(zeros, *xs), total[3]), initial, (all_places, all_rows))
+
+    return run
+
+
+# Some places repeat within a trip, and some do not exist.
+PLACES = whole(40, 4) * np.array([1, 1, 1, 70], np.int32)
+
+
+@pytest.mark.parametrize("term", TERMS)
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int8])
+@pytest.mark.parametrize("start", [0.0, -0.0])
+def test_a_total_of_sparse_terms_has_the_bits_of_the_whole_sums(device, term, dtype, start):
+    rows = (np.random.default_rng(0).standard_normal((40, 4, 6)) * 50).astype(dtype)
+    rows[::3, 0] = -0.0
+    run = running_total(TERMS[term], start)
+    with jax.disable_jit():
+        expected = run(PLACES, rows)
+    for ours, theirs in zip(jax.jit(run)(PLACES, rows), expected, strict=True):
+        assert np.asarray(ours).tobytes() == np.asarray(theirs).tobytes()
+
+
+@on_cpu
+@pytest.mark.parametrize("term", ["rows", "one row", "clamped block"])
+def test_a_sparse_term_is_added_without_a_pass_over_its_total(device, term):
+    body = in_loop(running_total(TERMS[term]), PLACES, whole(40, 4, 6, dtype=np.float32))
+    assert not re.search(r"\[3000\]|\[500, 6\]|copy 12000", body), body
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int8, np.uint8])
+@pytest.mark.parametrize("mode", ["clip", "promise_in_bounds", "fill"])
+def test_a_scalar_loop_clamps_the_indices_that_it_reads(agree, dtype, mode):
+    def run(table, places):
+        def step(total, place):
+            total = total * 3 + table.at[place].get(mode=mode, fill_value=5) + lax.dynamic_slice(table, [place], [2])[1]
+            return total, total
+
+        return lax.scan(step, np.int32(0), places)
+
+    places = np.array([*range(-25, 25), np.iinfo(dtype).min, np.iinfo(dtype).max]).astype(dtype)
+    agree(lambda: jax.jit(run)(whole(20), places))
