@@ -77,6 +77,9 @@ impl<'a> Emitter<'a> {
             }
         }
         let results: Vec<BufferId> = graph.results.iter().map(|&result| homes.of(result)).collect();
+        if self.target.accumulating_products && self.target.fuse {
+            pending = memory::fold_additions(&self.buffers, pending, results.iter().chain(&homes.read_only).copied());
+        }
         let placed: Vec<_> =
             results.iter().enumerate().map(|(i, &result)| (result, destinations.get(i).copied())).collect();
         (memory::bind(&mut self.buffers, pending, &placed), results)
@@ -159,6 +162,7 @@ impl<'a> Emitter<'a> {
             out: homes.array(id),
             bias: None,
             relu: false,
+            accumulates: false,
             offsets: [lhs_index.offset as usize, rhs_index.offset as usize],
             batch: Vec::new(),
             m: Vec::new(),

@@ -14,6 +14,10 @@ pub struct Target {
     pub narrow_products: bool,
     /// Whether products take pairs of `BF16`; see [`Product::lhs`](crate::plan::Product::lhs). Never with plain products.
     pub paired_products: bool,
+    /// Whether products widen one short operand as they read it; see [`Product::lhs`](crate::plan::Product::lhs).
+    pub widening_products: bool,
+    /// Whether products can add their sums to an array in place.
+    pub accumulating_products: bool,
     /// Whether plain products can add a bias, apply a ReLU, and write a narrow type.
     pub product_epilogues: bool,
     /// Whether there are steps for [`Fourier`](crate::plan::Fourier) transforms. Without them those are products.
@@ -35,6 +39,8 @@ impl Default for Target {
             plain_products: false,
             narrow_products: false,
             paired_products: false,
+            widening_products: false,
+            accumulating_products: false,
             product_epilogues: false,
             fourier_steps: false,
             reduction_parts: 64,

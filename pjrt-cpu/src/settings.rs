@@ -21,6 +21,7 @@ impl Settings {
         let mut target = Target::from_options(options)?;
         let isa = options.get("cpu_isa")?.unwrap_or_else(|| Isa::available()[0]);
         (target.cheap_steps, target.fourier_steps) = (true, true);
+        (target.widening_products, target.accumulating_products) = (true, true);
         target.paired_products = Kernels::paired(isa).is_some();
         Ok(Self {
             devices: count(options, "cpu_devices")?.unwrap_or(1),

@@ -28,7 +28,7 @@ pub fn conversion<T: Target>(from: Scalar, to: Scalar) -> Option<Elementwise> {
     Some(match (from, to) {
         (F16, F32) => function!(|a: u16| -> f32 { from_half(a) }),
         (F32, F16) => function!(|a: f32| -> u16 { to_half(a) }),
-        (BF16, F32) => function!(|a: u16| -> f32 { f32::from_bits(u32::from(a) << 16) }),
+        (BF16, F32) => function!(|a: u16| -> f32 { from_bfloat(a) }),
         (F32, BF16) => function!(|a: f32| -> u16 { to_bfloat(a) }),
         (F32, F64) => cast!(f32, f64),
         (F64, F32) => cast!(f64, f32),
@@ -65,7 +65,12 @@ const HALF_SMALLEST_NORMAL: u32 = 0x0400;
 const HALF_STEP: f32 = 1.0 / (1 << 24) as f32;
 
 #[inline(always)]
-fn from_half(bits: u16) -> f32 {
+pub fn from_bfloat(bits: u16) -> f32 {
+    f32::from_bits(u32::from(bits) << 16)
+}
+
+#[inline(always)]
+pub fn from_half(bits: u16) -> f32 {
     let (sign, magnitude) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff));
     let normal = (magnitude << 13) + if magnitude >= HALF_INFINITY { 2 * REBIAS } else { REBIAS };
     let small = (magnitude as i32 as f32 * HALF_STEP).to_bits();

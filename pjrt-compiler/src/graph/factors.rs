@@ -3,6 +3,9 @@
 use super::{Coordinate, Dims, IndexMap, Kind, Value};
 use crate::plan::{Op, Scalar};
 
+/// The most values on the way from a byte through a 16-bit float to an `F32`.
+const LONGEST_CONVERSION: usize = 6;
+
 impl Value<'_> {
     /// Windows overlap, and would be stored many times over.
     pub(super) fn has_pairs(self, along: usize) -> bool {
@@ -39,6 +42,29 @@ impl Value<'_> {
     pub(super) fn is_computed(self) -> bool {
         let (base, _) = self.layout();
         base.size() >= self.size() && (self.scalar() != self.scalar().wide() || matches!(base.kind(), Kind::Apply(_)))
+    }
+
+    /// The same numbers as `BF16`, `F16`, `I8` or `U8`, if they are of such a type or were converted from it to `F32`.
+    pub(super) fn before_widening(self) -> Option<Self> {
+        let (whole, map) = match self.kind() {
+            Kind::View(map) if map.is_static() => (self.operand(0), Some(map)),
+            _ => (self, None),
+        };
+        let is_byte = |value: &Self| matches!(value.scalar(), Scalar::I8 | Scalar::U8);
+        let source =
+            |value: &Self| (value.kind() == Kind::Apply(Op::Convert) && !is_byte(value)).then(|| value.operand(0));
+        let chain: Vec<Self> = std::iter::successors(Some(whole), source).take(LONGEST_CONVERSION).collect();
+        let (first, later) = chain.split_last()?;
+        let keeps_value = |value: &Self| match value.scalar() {
+            Scalar::U32 => first.scalar() == Scalar::U8,
+            scalar => scalar.is_float() || scalar == Scalar::I32,
+        };
+        let short = match is_byte(first) && later.iter().all(keeps_value) {
+            true => first,
+            false => chain.iter().take(2).find(|value| matches!(value.scalar(), Scalar::BF16 | Scalar::F16))?,
+        };
+        let is_usable = self.scalar().wide() == Scalar::F32 && self.layout().0.size() >= self.size();
+        is_usable.then(|| map.map_or(*short, |map| short.view(&self.dims(), map)))
     }
 
     /// Both as floats, if they are widened integers so short that every sum of `count` products is exact.

@@ -12,6 +12,10 @@ const TINY_MATRIX: usize = 1 << 18;
 const TINY_FACTOR: (usize, usize) = (128, 12);
 /// A smaller product gains less from pairs than it takes to make them.
 const LEAST_PAIRED: usize = 1 << 19;
+/// A matrix of a short type with this many elements is widened as it is read, if at most so many rows multiply it.
+const SHORT_MATRIX: (usize, usize) = (1 << 17, 128);
+/// With no more rows than this, that is quicker than pairs too.
+const UNPAIRED_ROWS: usize = 12;
 /// With more rows than this, a product wants its other operand to be contiguous along the result's rows.
 const FEW_ROWS: usize = 4;
 
@@ -49,12 +53,21 @@ impl Value<'_> {
             return sum.binary(add, 0);
         }
         let target = &self.graph.target;
-        let is_paired = target.paired_products && size_of(&[m, n, k]) >= LEAST_PAIRED && m.min(n) > 1;
+        let is_paired = target.paired_products
+            && self.scalar() == Scalar::BF16
+            && size_of(&[m, n, k]) >= LEAST_PAIRED
+            && m.min(n) > 1;
         let last = groups[3].iter().copied().rfind(|&d| dims[d] > 1).expect("the sum has terms");
-        let [lhs, rhs] = match [self, other] {
-            both if is_paired && both.iter().all(|own| own.has_pairs(last)) => both.map(|own| own.pairs(last)),
-            both if target.narrow_products => both,
-            both => both.map(Self::widened),
+        let may_stay_short =
+            target.widening_products && m.min(n) <= if is_paired { UNPAIRED_ROWS } else { SHORT_MATRIX.1 };
+        let short =
+            Some(if m > n { self } else { other }).filter(|matrix| may_stay_short && matrix.size() >= SHORT_MATRIX.0);
+        let [lhs, rhs] = match ([self, other], short.and_then(Self::before_widening)) {
+            (_, Some(short)) if m > n => [short, other.widened()],
+            (_, Some(short)) => [self.widened(), short],
+            (both, _) if is_paired && both.iter().all(|own| own.has_pairs(last)) => both.map(|own| own.pairs(last)),
+            (both, _) if target.narrow_products => both,
+            (both, _) => both.map(Self::widened),
         };
         let kind = |is_moved| Kind::Product { full_precision: options.full_precision, is_moved };
         if !target.plain_products {

@@ -108,7 +108,10 @@ impl Action {
             Self::Product(product) => {
                 let [batch, m, n, k] =
                     [&product.batch, &product.m, &product.n, &product.k].map(|axes| ProductAxis::count(axes));
-                format!("product {} batch={batch} m={m} n={n} k={k}", product.lhs.scalar)
+                let (lhs, rhs) = (product.lhs.scalar, product.rhs.scalar);
+                let types = if lhs == rhs { lhs.to_string() } else { format!("{lhs}×{rhs}") };
+                let adding = if product.accumulates { ", adding" } else { "" };
+                format!("product {types} batch={batch} m={m} n={n} k={k}{adding}")
             }
             Self::Scan(scan) => format!("{} {:?}", if scan.only_last { "fold" } else { "scan" }, scan.extents),
             Self::Scatter(scatter) => {

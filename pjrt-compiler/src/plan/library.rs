@@ -1,5 +1,5 @@
-//! The steps that are not loop nests over independent elements. None of them is empty, and apart from a scatter's
-//! targets, what they write shares no memory with what they read.
+//! The steps that are not loop nests over independent elements. None of them is empty, and what they write shares no
+//! memory with what they read, other than the old values that a scatter or an accumulating product updates.
 
 use super::{BufferId, Function, Scalar};
 
@@ -23,6 +23,8 @@ pub struct Product {
     ///
     /// With [`Target::paired_products`](crate::Target) it may be `U32`: two `BF16` that are neighbours in the sum,
     /// which is then an `F32` and may lose subnormal numbers.
+    ///
+    /// With [`Target::widening_products`](crate::Target) either operand may be `BF16`, `F16`, `I8` or `U8` beside an `F32`.
     pub lhs: Array,
     /// See `lhs`.
     pub rhs: Array,
@@ -33,6 +35,9 @@ pub struct Product {
     pub bias: Option<BufferId>,
     /// Whether `out` gets the `Max` of zero and that sum. Only with that option, and never with a batch.
     pub relu: bool,
+    /// Whether each whole sum is added to what `out` holds. Only with
+    /// [`Target::accumulating_products`](crate::Target), and only for short sums.
+    pub accumulates: bool,
     /// The element of `lhs` and of `rhs` at position zero.
     pub offsets: [usize; 2],
     /// An `I64` to add to each offset, if any. Never with plain products.

@@ -48,6 +48,18 @@ impl Group {
         (self.axes.len() <= 1).then(|| self.minor_stride(array))
     }
 
+    /// How many successive indices, from the first, are adjacent in an array.
+    pub fn run(&self, array: usize) -> usize {
+        let mut run = 1;
+        for axis in self.axes.iter().rev() {
+            if axis.strides[array] != run as isize {
+                break;
+            }
+            run *= axis.extent;
+        }
+        run
+    }
+
     pub fn minor_stride(&self, array: usize) -> isize {
         self.axes.last().map_or(1, |axis| axis.strides[array])
     }

@@ -37,8 +37,11 @@ impl<E: Element> Multiplication<E> {
     /// # Safety
     /// The block's addresses are valid, and nothing else uses its part of the result.
     pub(super) unsafe fn blocked(&self, block: &Block<E>, next: Option<&Block<E>>) {
-        let whole_vectors = block.n.start + block.n.len() / self.kernels.lanes * self.kernels.lanes;
-        let direct_end = if self.method == Method::Direct { whole_vectors } else { block.n.start };
+        let direct_end = match self.method {
+            Method::Packed => block.n.start,
+            Method::Direct if self.kernels.rhs.widening.is_some() => block.n.end - block.n.len() % self.width(),
+            Method::Direct => block.n.end,
+        };
         for (columns, is_direct) in [(block.n.start..direct_end, true), (direct_end..block.n.end, false)] {
             if !columns.is_empty() {
                 // SAFETY: the caller makes the same promise.
@@ -67,7 +70,7 @@ impl<E: Element> Multiplication<E> {
                 product: self,
                 block,
                 columns: [n_out, self.n.offsets(RHS, located, n_rhs)],
-                segments: self.segments(n_out),
+                segments: self.segments(n_out, is_direct),
                 k_tables: [k_lhs, k_other],
                 m_tables: [m_lhs, m_out],
                 stage,
@@ -88,7 +91,9 @@ impl<E: Element> Multiplication<E> {
 impl<E: Element> Sweep<'_, E> {
     /// A call for a range of `k` that lacks only its rows and columns. `rhs` is packed for it if need be.
     unsafe fn call(&self, k: Range<usize>) -> Multiply<E> {
-        let (product, block, width) = (self.product, self.block, self.product.width());
+        let (product, block) = (self.product, self.block);
+        // Rows that are further apart than they are long would meet in few sets of the cache.
+        let width = product.width().min(self.columns[0].len().next_multiple_of(product.kernels.lanes.max(8)));
         // A streamed block takes one row from each of several long stretches, which the processor can prefetch.
         let (start, spacing) = if self.rhs_copy.is_none() && product.is_streamed && k.len() == product.depth {
             (block.k.start + (k.start - block.k.start) / k.len(), block.k.len() / k.len())
@@ -100,12 +105,16 @@ impl<E: Element> Sweep<'_, E> {
             let (rhs, rhs_step, rhs_panel_step) = match self.rhs_copy {
                 None => {
                     let step = product.k.minor_stride(RHS);
-                    (block.rhs.offset(self.columns[1][0] + start as isize * step), step * spacing as isize, width)
+                    (
+                        product.in_rhs(block.rhs, self.columns[1][0] + start as isize * step),
+                        step * spacing as isize,
+                        width,
+                    )
                 }
                 Some(out) => {
                     let row_offsets = product.k.offsets(RHS, k.clone(), self.k_tables[1]);
                     let column_offsets = self.columns[1];
-                    (product.kernels.pack)(&Pack { out, width, from: block.rhs, row_offsets, column_offsets });
+                    (product.kernels.rhs.pack)(&Pack { out, width, from: block.rhs, row_offsets, column_offsets });
                     (out.cast_const(), width as isize, k.len() * width)
                 }
             };
@@ -125,8 +134,9 @@ impl<E: Element> Sweep<'_, E> {
                 rhs_step,
                 rhs_panel_step: rhs_panel_step as isize,
                 panels: 0,
+                last_lanes: 0,
                 out: [self.stage; MAX_ROWS],
-                accumulates: k.start > block.k.start,
+                accumulates: product.accumulates || k.start > block.k.start,
                 upcoming: Lines::NONE,
             }
         }

@@ -1,43 +1,133 @@
-//! One block of a product, as inner products that read `rhs` once and in order.
+//! A product of few rows and an `rhs` that is contiguous along the sum, as inner products that read `rhs` once.
 
-use pjrt_simd::matrix::{DOT_ROWS, Dot};
+use std::ops::Range;
+
+use pjrt_compiler::plan::Product;
+use pjrt_simd::matrix::{DOT_ROWS, Dot, Kernels, MAX_ROWS, Pack};
 
 use super::axes::{LHS, OUT, RHS};
-use super::{Block, Element, Multiplication};
+use super::operands::Operands;
+use super::{BLOCK_BYTES, Element};
+use crate::memory::Context;
+use crate::pool::share;
 use crate::scratch::Scratch;
+use crate::step::{Compiler, Leaf};
 
-impl<E: Element> Multiplication<E> {
+const MOST_ROWS: usize = 16;
+/// The instructions that add up the lanes of one row's sums, and put them in place.
+const SUMMING_COST: f64 = 20.0;
+/// The columns of one stream that are located at once.
+const CHUNK: usize = 32;
+
+pub struct Dots<E> {
+    operands: Operands<E>,
+    run: usize,
+    run_offsets: Vec<isize>,
+    /// The offsets of the rows in `lhs` and in the result.
+    rows: [Vec<isize>; 2],
+    /// Into how many ranges `n` is cut.
+    parts: usize,
+    tasks: usize,
+}
+
+impl<E: Element> Dots<E> {
+    /// `None` if the micro-kernel would be quicker.
+    pub fn new(product: &Product, kernels: &Kernels<E>, swap: bool, compiler: &Compiler) -> Option<Self> {
+        let operands = Operands::new(product, kernels.clone(), swap, RHS, compiler);
+        let Operands { batch, m, n, k, .. } = &operands;
+        let run = k.run(RHS);
+        let is_cached = m.count.saturating_mul(k.count) <= 2 * BLOCK_BYTES / size_of::<E>();
+        let fits = m.count <= MOST_ROWS && (is_cached || m.count <= DOT_ROWS && run == k.count);
+        if kernels.rhs.dot.is_none() || !fits || 2 * run <= kernels.lanes || !is_quicker(&operands, run) {
+            return None;
+        }
+        let cycles = [batch.count, m.count + MAX_ROWS, n.count, k.count].map(|count| count as f64);
+        let cycles = cycles.iter().product::<f64>() / (4 * kernels.lanes) as f64;
+        let wanted = compiler.tasks(usize::MAX, cycles).min(4 * compiler.settings.threads);
+        let parts = wanted.div_ceil(batch.count).min(n.count.div_ceil(DOT_ROWS));
+        Some(Self {
+            run,
+            run_offsets: (0..k.count).step_by(run).map(|first| k.offset(RHS, first)).collect(),
+            rows: [LHS, OUT].map(|array| m.all_offsets(array)),
+            tasks: compiler.tasks(batch.count * parts, cycles),
+            parts,
+            operands,
+        })
+    }
+
     /// # Safety
-    /// The block's addresses are valid, it spans all of `k`, and nothing else uses its part of the result.
-    pub(super) unsafe fn dots(&self, block: &Block<E>) {
-        let dot = self.kernels.dot.expect("the method has its routine");
-        let (depth, step) = (self.k.count, self.k.minor_stride(LHS));
-        let mut scratch = Scratch::new(if step == 1 { 0 } else { block.m.len() * Scratch::room::<E>(depth) });
-        // SAFETY: the offsets stay within the arrays, and the scratch memory has room for each row.
-        unsafe {
-            let mut vectors = [(block.lhs, block.out); DOT_ROWS];
-            for (vector, row) in vectors.iter_mut().zip(block.m.clone()) {
-                *vector = (block.lhs.offset(self.m.offset(LHS, row)), block.out.offset(self.m.offset(OUT, row)));
-                if step != 1 {
-                    let copy = scratch.take::<E>(depth);
-                    (0..depth).for_each(|k| copy.add(k).write(vector.0.offset(k as isize * step).read()));
-                    vector.0 = copy;
+    /// The addresses are those of one matrix of the batch, and nothing else uses these columns of the result.
+    unsafe fn columns(&self, vectors: &[*const E], rhs: *const E, out: *mut E, columns: Range<usize>) {
+        let Operands { kernels, n, accumulates, .. } = &self.operands;
+        let dot = kernels.rhs.dot.expect("the method has its routine");
+        let (mut tables, mut sums) = ([[[0; CHUNK]; 2]; DOT_ROWS], [[E::default(); DOT_ROWS]; MOST_ROWS]);
+        // Each of the rows in a call runs through its own part of the columns, which makes long streams.
+        let quarter = columns.len().div_ceil(DOT_ROWS);
+        for first in (0..quarter).step_by(CHUNK) {
+            let mut counts = [0; DOT_ROWS];
+            for (stream, (count, [in_rhs, in_out])) in counts.iter_mut().zip(&mut tables).enumerate() {
+                let at = |within: usize| (columns.start + stream * quarter + within.min(quarter)).min(columns.end);
+                *count = at(first + CHUNK) - at(first);
+                // SAFETY: each table has room for a chunk.
+                unsafe {
+                    n.offsets(RHS, at(first)..at(first + CHUNK), in_rhs.as_mut_ptr());
+                    n.offsets(OUT, at(first)..at(first + CHUNK), in_out.as_mut_ptr());
                 }
             }
-            // Each of the rows in a call runs through its own part of the block, which makes long streams.
-            let quarter = block.n.len().div_ceil(DOT_ROWS);
-            for first in block.n.start..block.n.start + quarter {
-                let columns: [usize; DOT_ROWS] = std::array::from_fn(|i| (first + i * quarter).min(block.n.end - 1));
-                let rows = columns.map(|column| block.rhs.offset(self.n.offset(RHS, column)));
-                for &(vector, out) in &vectors[..block.m.len()] {
-                    let mut sums = [E::default(); DOT_ROWS];
-                    dot(&Dot { vector, rows, depth, out: &raw mut sums });
-                    columns
-                        .into_iter()
-                        .zip(sums)
-                        .for_each(|(column, sum)| out.offset(self.n.offset(OUT, column)).write(sum));
+            for at in 0..counts[0] {
+                // A stream that has ended repeats the first.
+                let offsets = std::array::from_fn(|stream| tables[if at < counts[stream] { stream } else { 0 }][0][at]);
+                let rows = offsets.map(|offset| self.operands.in_rhs(rhs, offset));
+                let (run_offsets, run) = (&self.run_offsets[..], self.run);
+                // SAFETY: the offsets stay within the arrays, and `sums` has room for every vector.
+                unsafe {
+                    dot(&Dot { vectors, rows, run_offsets, run, out: sums.as_mut_ptr() });
+                    for stream in (0..DOT_ROWS).filter(|&stream| at < counts[stream]) {
+                        let column = out.offset(tables[stream][1][at]);
+                        for (&row, sums) in self.rows[1].iter().zip(&sums) {
+                            let place = column.offset(row);
+                            place.write(if *accumulates { sums[stream] + place.read() } else { sums[stream] });
+                        }
+                    }
                 }
             }
         }
+    }
+}
+
+/// Compares the instructions for [`DOT_ROWS`] columns. The micro-kernel would pack them, or leave lanes idle.
+fn is_quicker<E>(Operands { kernels, m, n, k, .. }: &Operands<E>, run: usize) -> bool {
+    let [lanes, m_count, n_count, k_count, rows] =
+        [kernels.lanes, m.count, n.count, k.count, DOT_ROWS].map(|x| x as f64);
+    let vectors = (k.count / run * run.div_ceil(kernels.lanes)) as f64;
+    let copying = if k.run(LHS) == k.count { 0.0 } else { 3.0 * k_count * rows / n_count };
+    let packing = if n.minor_stride(RHS) == 1 && n.count >= kernels.lanes { 0.25 } else { 0.9 };
+    m_count * (rows * vectors + SUMMING_COST + copying) < rows * k_count * (m_count / lanes + packing)
+}
+
+impl<E: Element> Leaf for Dots<E> {
+    unsafe fn run(&self, context: &Context) {
+        let Operands { kernels, batch, m, n, k, .. } = &self.operands;
+        let (is_dense, width) = (k.run(LHS) == k.count, k.count.next_multiple_of(kernels.lanes.max(8)));
+        context.pool.split(batch.count * self.parts, self.tasks, |numbers| {
+            let (table_size, copy_size) = if is_dense { (0, 0) } else { (k.count, m.count * width) };
+            let mut scratch = Scratch::new(Scratch::room::<isize>(table_size) + Scratch::room::<E>(copy_size));
+            let (table, copy) = (scratch.take(table_size), scratch.take::<E>(copy_size));
+            // SAFETY: the table and the copy have room for `lhs`, and no other task has these columns.
+            unsafe {
+                let (row_offsets, column_offsets) = (&self.rows[0][..], k.offsets(LHS, 0..table_size, table));
+                for number in numbers {
+                    let [lhs, rhs, out] = self.operands.matrices(context, number / self.parts);
+                    if !is_dense {
+                        (kernels.pack)(&Pack { out: copy, width, from: lhs, row_offsets, column_offsets });
+                    }
+                    let mut vectors = [lhs.cast_const(); MOST_ROWS];
+                    for (row, (vector, &offset)) in vectors.iter_mut().zip(row_offsets).enumerate() {
+                        *vector = if is_dense { lhs.offset(offset) } else { copy.add(row * width) };
+                    }
+                    self.columns(&vectors[..m.count], rhs, out, share(n.count, self.parts, number % self.parts));
+                }
+            }
+        });
     }
 }

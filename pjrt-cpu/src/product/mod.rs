@@ -6,17 +6,20 @@
 mod axes;
 mod blocked;
 mod dots;
+mod operands;
 mod segments;
 mod small;
 mod upcoming;
 
-use std::ops::{Add, Mul, Range};
+use std::ops::{Add, Deref, Mul, Range};
 
-use axes::{Group, LHS, OUT, RHS};
+use axes::{LHS, OUT, RHS};
+use dots::Dots;
+use operands::Operands;
 use pjrt_compiler::plan::{Product, ProductAxis, Scalar};
-use pjrt_simd::matrix::{DOT_ROWS, Kernels, MAX_ROWS, STREAMS};
+use pjrt_simd::matrix::{Kernels, MAX_ROWS, STREAMS};
 
-use crate::memory::{Context, Location};
+use crate::memory::Context;
 use crate::pool::share;
 use crate::scratch::Scratch;
 use crate::step::{Compiler, Leaf};
@@ -47,19 +50,10 @@ enum Method {
     Packed,
     /// Reads the panels of `rhs` where they lie.
     Direct,
-    /// Takes inner products, for few rows and an `rhs` that is contiguous along `k`.
-    Dots,
 }
 
 struct Multiplication<E> {
-    kernels: Kernels<E>,
-    arrays: [Location; 3],
-    /// Where to find the elements by which each array is moved, if it is.
-    starts: [Option<Location>; 3],
-    batch: Group,
-    m: Group,
-    n: Group,
-    k: Group,
+    operands: Operands<E>,
     method: Method,
     /// The most of `k` in one block.
     depth: usize,
@@ -69,6 +63,14 @@ struct Multiplication<E> {
     parts: [usize; 3],
     tasks: usize,
     runs: Option<upcoming::Runs>,
+}
+
+impl<E> Deref for Multiplication<E> {
+    type Target = Operands<E>;
+
+    fn deref(&self) -> &Operands<E> {
+        &self.operands
+    }
 }
 
 /// One block of one matrix of the batch.
@@ -82,17 +84,28 @@ struct Block<E> {
 }
 
 pub fn compile(product: &Product, compiler: &Compiler) -> Box<dyn Leaf> {
-    match product.lhs.scalar {
-        Scalar::U32 => {
-            of_type(product, Kernels::paired(compiler.settings.isa).expect("the target has pairs"), compiler)
-        }
-        Scalar::F32 => of_type(product, Kernels::single(compiler.settings.isa), compiler),
-        _ => of_type(product, Kernels::double(compiler.settings.isa), compiler),
+    let (isa, [lhs, rhs]) = (compiler.settings.isa, [product.lhs.scalar, product.rhs.scalar]);
+    match lhs {
+        Scalar::U32 => of_type(product, Kernels::paired(isa).expect("the target has pairs"), None, compiler),
+        Scalar::F64 => of_type(product, Kernels::double(isa), None, compiler),
+        Scalar::F32 => of_type(product, Kernels::single(isa, rhs), (lhs != rhs).then_some(false), compiler),
+        _ => of_type(product, Kernels::single(isa, lhs), Some(true), compiler),
     }
 }
 
-fn of_type<E: Element>(product: &Product, kernels: Kernels<E>, compiler: &Compiler) -> Box<dyn Leaf> {
-    let general = Multiplication::new(product, kernels, compiler);
+/// `swap` is given if an operand is short, since that one has to be `rhs`.
+fn of_type<E: Element>(
+    product: &Product,
+    kernels: Kernels<E>,
+    swap: Option<bool>,
+    compiler: &Compiler,
+) -> Box<dyn Leaf> {
+    let has_more_rows = ProductAxis::count(&product.m) > ProductAxis::count(&product.n);
+    if let Some(dots) = Dots::new(product, &kernels, swap.unwrap_or(has_more_rows), compiler) {
+        return Box::new(dots);
+    }
+    let swap = swap.unwrap_or_else(|| should_swap(product));
+    let general = Multiplication::new(Operands::new(product, kernels, swap, LHS, compiler), compiler);
     if small::fits(&general) { Box::new(small::Small::new(general, compiler)) } else { Box::new(general) }
 }
 
@@ -105,59 +118,34 @@ fn should_swap(product: &Product) -> bool {
 }
 
 impl<E: Element> Multiplication<E> {
-    fn new(product: &Product, kernels: Kernels<E>, compiler: &Compiler) -> Self {
-        let swap = should_swap(product);
-        let mut arrays = [product.lhs, product.rhs, product.out].map(|array| compiler.location(array.buffer));
-        (0..2).for_each(|i| arrays[i].offset += product.offsets[i] * size_of::<E>());
-        let mut starts = [product.starts[0], product.starts[1], None].map(|start| Some(compiler.location(start?)));
-        let mut free = [&product.m, &product.n];
-        if swap {
-            arrays.swap(LHS, RHS);
-            starts.swap(LHS, RHS);
-            free.reverse();
-        }
-        let [batch, m, n] = [&product.batch, free[0], free[1]].map(|axes| Group::new(axes, OUT, swap));
-        let k = Group::new(&product.k, LHS, swap);
-
+    fn new(operands: Operands<E>, compiler: &Compiler) -> Self {
+        let Operands { kernels, batch, m, n, k, accumulates, .. } = &operands;
+        // Rows that follow each other, and are no wider than a panel, are a panel as they lie.
+        let is_panel = |step| step == n.count as isize && n.count <= kernels.lanes;
         let method = match (n.stride(RHS), k.stride(RHS)) {
-            (_, Some(1)) if kernels.dot.is_some() && m.count <= DOT_ROWS && k.count >= 2 * kernels.lanes => {
-                Method::Dots
-            }
-            (Some(1), Some(_)) if m.count <= SKINNY_ROWS && n.count >= kernels.lanes => Method::Direct,
+            (Some(1), Some(step)) if m.count <= SKINNY_ROWS || is_panel(step) => Method::Direct,
             _ => Method::Packed,
         };
-        let rhs_bytes = k.count * n.count * size_of::<E>();
-        let is_streamed = method == Method::Direct && rhs_bytes > STREAMED_BYTES && n.count > 64;
+        let rhs_bytes = k.count * n.count * kernels.rhs.size;
+        let is_streamed = method == Method::Direct && rhs_bytes > STREAMED_BYTES && n.count > 64 && !accumulates;
         let results = batch.count * m.count * n.count;
         let k_parts = match method {
+            _ if *accumulates => 1,
             // Whole rows of `rhs` stream better than halves.
             Method::Direct if is_streamed && batch.count == 1 && n.count <= STREAMED_WIDTH => {
                 1 << (rhs_bytes / STREAMED_BYTES).min(k.count / (64 * m.count)).clamp(1, MAX_STREAMED_PARTS).ilog2()
             }
-            Method::Direct | Method::Packed if results <= FEW_RESULTS => (k.count / PART_DEPTH).clamp(1, MAX_PARTS),
+            _ if results <= FEW_RESULTS => (k.count / PART_DEPTH).clamp(1, MAX_PARTS),
             _ => 1,
         };
         let part = k.count.div_ceil(k_parts);
-        let depth = if is_streamed {
-            STREAMS
-        } else {
-            part.div_ceil(part.div_ceil(DEPTH_BYTES / size_of::<E>())).next_multiple_of(8)
+        let depth = match part.div_ceil(DEPTH_BYTES / size_of::<E>()) {
+            _ if is_streamed => STREAMS,
+            // A sum must be whole before it is added to the result.
+            _ if *accumulates => part.next_multiple_of(8),
+            blocks => part.div_ceil(blocks).next_multiple_of(8),
         };
-        let mut this = Self {
-            kernels,
-            arrays,
-            starts,
-            batch,
-            m,
-            n,
-            k,
-            method,
-            depth,
-            is_streamed,
-            parts: [k_parts, 1, 1],
-            tasks: 1,
-            runs: None,
-        };
+        let mut this = Self { operands, method, depth, is_streamed, parts: [k_parts, 1, 1], tasks: 1, runs: None };
         this.divide(
             compiler,
             if method == Method::Packed { (BLOCK_BYTES / (depth * size_of::<E>())).min(1024) } else { STREAMED_WIDTH },
@@ -171,11 +159,9 @@ impl<E: Element> Multiplication<E> {
         let cycles = [self.batch.count, self.m.count + MAX_ROWS, self.n.count, self.k.count].map(|count| count as f64);
         let cycles = cycles.iter().product::<f64>() / (2 * self.kernels.lanes) as f64;
         let (panels, row_tiles) = (self.n.count.div_ceil(self.width()), self.m.count.div_ceil(MAX_ROWS));
-        let wanted = compiler.tasks(usize::MAX, cycles / 2.0).min(if self.method == Method::Direct {
-            threads
-        } else {
-            4 * threads
-        });
+        let wanted = compiler
+            .tasks(usize::MAX, cycles / 2.0)
+            .min(if self.method == Method::Direct && self.m.count <= SKINNY_ROWS { threads } else { 4 * threads });
         let (mut m_parts, mut n_parts) = (1, self.n.count.div_ceil(widest).min(panels));
         // A cut across `m` packs `rhs` again, and one across `n` reads `lhs` again.
         while others * m_parts * n_parts < wanted
@@ -208,14 +194,6 @@ impl<E: Element> Multiplication<E> {
         self.batch.count * self.m.count * self.n.count
     }
 
-    /// Where one matrix of the batch starts in an array.
-    #[inline]
-    fn matrix(&self, context: &Context, array: usize, number: usize) -> *mut E {
-        // SAFETY: an earlier step of the plan has written the start.
-        let start = self.starts[array].map_or(0, |start| unsafe { context.address::<i64>(start).read() });
-        context.address::<E>(self.arrays[array]).wrapping_offset(start as isize + self.batch.offset(array, number))
-    }
-
     /// Blocks are numbered by batch, then `k`, `m` and `n`. Each part of `k` has its own copy of the result in `out`.
     fn block(&self, context: &Context, out: *mut E, mut number: usize) -> Block<E> {
         let mut next = |parts: usize| {
@@ -229,9 +207,10 @@ impl<E: Element> Multiplication<E> {
             let units = share(count.div_ceil(unit), parts, index);
             units.start * unit..(units.end * unit).min(count)
         };
+        let [lhs, rhs, _] = self.matrices(context, number);
         Block {
-            lhs: self.matrix(context, LHS, number),
-            rhs: self.matrix(context, RHS, number),
+            lhs,
+            rhs,
             out: out.wrapping_add(k * self.results()).wrapping_offset(self.batch.offset(OUT, number)),
             m: cut(self.m.count, MAX_ROWS, m_parts, m),
             n: cut(self.n.count, self.width(), n_parts, n),
@@ -247,9 +226,7 @@ impl<E: Element> Multiplication<E> {
                 let next =
                     (self.runs.is_some() && number + 1 < blocks).then(|| self.block(context, block.out, number + 1));
                 // SAFETY: the block lies within the arrays, and no other writes to its part of the result.
-                unsafe {
-                    if self.method == Method::Dots { self.dots(&block) } else { self.blocked(&block, next.as_ref()) }
-                }
+                unsafe { self.blocked(&block, next.as_ref()) }
             }
         });
     }

@@ -13,7 +13,10 @@ pub struct Segment {
     pub columns: Range<usize>,
     pub panels: usize,
     vectors: usize,
-    /// Whether the result's columns are not whole vectors in memory, so that they go through a buffer.
+    last_lanes: usize,
+    /// Whether it reads an `rhs` of a short type where it lies.
+    is_widening: bool,
+    /// Whether the result's columns are not adjacent in memory, so that they go through a buffer.
     is_staged: bool,
     /// The lengths of the runs of adjacent columns in a staged panel, if they are worth copying whole.
     runs: SmallVec<[u8; 16]>,
@@ -46,12 +49,12 @@ unsafe fn unstage<E: Element>(staged: *const E, out: *mut E, count: usize, accum
 }
 
 impl<E: Element> Multiplication<E> {
-    pub(super) fn segments(&self, out_offsets: &[isize]) -> SmallVec<[Segment; 4]> {
+    pub(super) fn segments(&self, out_offsets: &[isize], is_direct: bool) -> SmallVec<[Segment; 4]> {
         let (lanes, width, mut segments) = (self.kernels.lanes, self.width(), SmallVec::<[Segment; 4]>::new());
         let is_dense = self.n.stride(OUT) == Some(1);
         for (panel, offsets) in out_offsets.chunks(width).enumerate() {
             let is_consecutive = is_dense || offsets.windows(2).all(|pair| pair[1] == pair[0] + 1);
-            let (start, is_staged) = (panel * width, !is_consecutive || !offsets.len().is_multiple_of(lanes));
+            let (start, is_staged) = (panel * width, !is_consecutive);
             match segments.last_mut() {
                 Some(last)
                     if !is_staged
@@ -65,6 +68,8 @@ impl<E: Element> Multiplication<E> {
                     columns: start..start + offsets.len(),
                     panels: 1,
                     vectors: offsets.len().div_ceil(lanes),
+                    last_lanes: (offsets.len() - 1) % lanes + 1,
+                    is_widening: is_direct && self.kernels.rhs.widening.is_some(),
                     is_staged,
                     runs: if is_staged { runs(offsets) } else { SmallVec::new() },
                 }),
@@ -83,10 +88,14 @@ impl<E: Element> Multiplication<E> {
         rows: &[isize],
         columns: &[isize],
     ) {
-        let (multiply, width, accumulates) =
-            (self.kernels.multiply[rows.len() - 1][segment.vectors - 1], self.width(), call.accumulates);
-        call.rhs = call.rhs.wrapping_offset((segment.columns.start >> width.ilog2()) as isize * call.rhs_panel_step);
-        (call.panels, call.accumulates) = (segment.panels, accumulates && !segment.is_staged);
+        let (width, accumulates) = (self.width(), call.accumulates);
+        let first = (segment.columns.start >> width.ilog2()) as isize * call.rhs_panel_step;
+        let (multiply, rhs) = match self.kernels.rhs.widening.as_ref().filter(|_| segment.is_widening) {
+            Some(by_rows) => (by_rows[rows.len() - 1], self.in_rhs(call.rhs, first)),
+            None => (self.kernels.multiply[rows.len() - 1][segment.vectors - 1], call.rhs.wrapping_offset(first)),
+        };
+        (call.rhs, call.panels, call.last_lanes) = (rhs, segment.panels, segment.last_lanes);
+        call.accumulates &= !segment.is_staged;
         for (index, (start, row)) in call.out.iter_mut().zip(rows).enumerate() {
             *start = if segment.is_staged {
                 start.wrapping_add(index * width)
@@ -94,7 +103,7 @@ impl<E: Element> Multiplication<E> {
                 out.wrapping_offset(row + columns[0])
             };
         }
-        // SAFETY: the caller set up the operands, and the outputs are whole vectors of the result or of the buffer.
+        // SAFETY: the caller set up the operands, and the outputs are adjacent columns of the result or of the buffer.
         unsafe {
             multiply(&call);
             for (staged, row) in call.out.iter().zip(rows).filter(|_| segment.is_staged) {

@@ -1,13 +1,12 @@
 //! A product whose `rhs` stays in the cache. Its calls of the micro-kernel are all worked out when compiling.
-//!
-//! A sum is one call, so the last vectors of a row can overlap those before them, and nothing is staged.
 
 use std::ops::Range;
 
 use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
 
 use super::axes::{LHS, OUT, RHS};
-use super::{BLOCK_BYTES, Element, Method, Multiplication, SKINNY_ROWS};
+use super::operands::Operands;
+use super::{BLOCK_BYTES, Element, Multiplication, SKINNY_ROWS};
 use crate::memory::Context;
 use crate::pool::share;
 use crate::scratch::Scratch;
@@ -29,6 +28,7 @@ struct Columns {
     first: usize,
     panels: usize,
     vectors: usize,
+    last_lanes: usize,
 }
 
 /// The share of one matrix that one task takes.
@@ -51,9 +51,8 @@ pub struct Small<E> {
 pub fn fits<E: Element>(product: &Multiplication<E>) -> bool {
     let (m, n, k) = (product.m.count, product.n.count, product.k.count);
     let lhs_is_near = product.k.minor_stride(LHS).abs() <= 4 || m * k * size_of::<E>() <= BLOCK_BYTES && k <= 256;
-    product.method != Method::Dots
+    product.kernels.rhs.widening.is_none()
         && product.n.stride(OUT) == Some(1)
-        && n >= product.kernels.lanes
         && k <= MOST_DEPTH
         && m <= MOST_ROWS
         && n * k * size_of::<E>() <= if m <= MANY_ROWS { BLOCK_BYTES } else { NEAR_BYTES }
@@ -96,7 +95,7 @@ impl<E: Element> Small<E> {
     /// The addresses are those of one matrix of the batch, and `copy` has room for its `rhs` with padded rows.
     unsafe fn run_part(&self, part: &Part, [lhs, rhs, out]: [*mut E; 3], copy: *mut E) {
         let (kernels, width) = (&self.product.kernels, self.product.width());
-        // SAFETY: the offsets stay within the arrays, and each call covers whole vectors within the part's columns.
+        // SAFETY: the offsets stay within the arrays, and each call within the part's columns.
         unsafe {
             let (rhs, rhs_step) = match &self.rhs_offsets {
                 None => (rhs.add(part.columns.start), self.product.k.minor_stride(RHS)),
@@ -117,8 +116,9 @@ impl<E: Element> Small<E> {
                         rhs_step,
                         rhs_panel_step: width as isize,
                         panels: columns.panels,
+                        last_lanes: columns.last_lanes,
                         out: rows.out.map(|offset| out.offset(offset).add(part.columns.start + columns.first)),
-                        accumulates: false,
+                        accumulates: self.product.accumulates,
                         upcoming: Lines::NONE,
                     });
                 }
@@ -127,31 +127,28 @@ impl<E: Element> Small<E> {
     }
 }
 
-/// Covers at least a vector's worth of columns, counted from the first.
+/// Covers the columns, counted from the first.
 fn calls<E: Element>(product: &Multiplication<E>, columns: &Range<usize>) -> Vec<Columns> {
     let (lanes, count) = (product.kernels.lanes, columns.len());
-    let (panels, rest) = (count / product.width(), (count % product.width()).div_ceil(lanes));
-    let last = if rest * lanes <= count { rest } else { 1 };
+    let (panels, rest) = (count / product.width(), count % product.width());
     let all = [
-        Columns { first: 0, panels, vectors: product.kernels.panel_vectors },
-        Columns { first: 0, panels: 1, vectors: rest - last },
-        Columns { first: count - last * lanes, panels: 1, vectors: last },
+        Columns { first: 0, panels, vectors: product.kernels.panel_vectors, last_lanes: lanes },
+        Columns { first: count - rest, panels: 1, vectors: rest.div_ceil(lanes), last_lanes: (count - 1) % lanes + 1 },
     ];
     all.into_iter().filter(|columns| columns.panels * columns.vectors > 0).collect()
 }
 
 impl<E: Element> Leaf for Small<E> {
     unsafe fn run(&self, context: &Context) {
-        let Multiplication { batch, n, k, .. } = &self.product;
+        let Operands { batch, n, k, .. } = &*self.product;
         context.pool.split(batch.count * self.parts.len(), self.tasks, |numbers| {
             let size = n.count.next_multiple_of(8) * k.count;
             let mut scratch = self.rhs_offsets.as_ref().map(|_| Scratch::new(Scratch::room::<E>(size)));
             let copy = scratch.as_mut().map_or(std::ptr::null_mut(), |scratch| scratch.take(size));
             for number in numbers {
                 let (matrix, part) = (number / self.parts.len(), &self.parts[number % self.parts.len()]);
-                let start = |array| self.product.matrix(context, array, matrix);
                 // SAFETY: the caller makes the same promise, and no other task writes to this part of the result.
-                unsafe { self.run_part(part, [LHS, RHS, OUT].map(start), copy) }
+                unsafe { self.run_part(part, self.product.matrices(context, matrix), copy) }
             }
         });
     }

@@ -31,7 +31,7 @@ pub struct Upcoming<'a> {
 impl<E: Element> Multiplication<E> {
     /// `None` if `rhs` is not worth prefetching, or not a plain matrix.
     pub(super) fn runs(&self) -> Option<Runs> {
-        if self.method != Method::Packed || self.k.count * self.n.count * size_of::<E>() < UNCACHED_BYTES {
+        if self.method != Method::Packed || self.k.count * self.n.count * self.kernels.rhs.size < UNCACHED_BYTES {
             return None;
         }
         let panels = self.n.count.div_ceil(self.width()).div_ceil(self.parts[2]);
@@ -40,7 +40,8 @@ impl<E: Element> Multiplication<E> {
             [1, stride] => (stride, self.depth),
             _ => return None,
         };
-        let (stride, lines_per_run) = (stride * size_of::<E>() as isize, (run * size_of::<E>()).div_ceil(LINE));
+        let (stride, lines_per_run) =
+            (stride * self.kernels.rhs.size as isize, (run * self.kernels.rhs.size).div_ceil(LINE));
         let count = (panels * self.depth / STEPS_PER_LINE / lines_per_run).max(1) as isize;
         let lines = |run: isize| (0..lines_per_run).map(move |line| run * stride + (line * LINE) as isize);
         Some(Runs { offsets: (0..count).flat_map(lines).collect(), lines_per_run, stride })
@@ -50,7 +51,7 @@ impl<E: Element> Multiplication<E> {
     pub(super) fn upcoming(&self, block: &Block<E>, k: usize) -> Option<Upcoming<'_>> {
         let (shape, strides) = (self.runs.as_ref()?, [self.k.stride(RHS)?, self.n.stride(RHS)?]);
         let runs = if strides[1] == 1 { self.depth.min(block.k.end - k) } else { block.n.len() };
-        let first = block.rhs.wrapping_offset(k as isize * strides[0] + block.n.start as isize * strides[1]).cast();
+        let first = self.in_rhs(block.rhs, k as isize * strides[0] + block.n.start as isize * strides[1]).cast();
         Some(Upcoming { shape, first, runs: 0..runs })
     }
 }

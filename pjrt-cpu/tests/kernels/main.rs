@@ -33,6 +33,8 @@ const TESTS: &[Test] = &[
     ("elementary_functions", lanes::elementary_functions),
     ("matrices", products::matrices),
     ("narrow_matrices", products::narrow_matrices),
+    ("short_matrices", products::short_matrices),
+    ("accumulation", products::accumulation),
     ("convolutions", products::convolutions),
     ("sorts", library::sorts),
     ("scans", library::scans),

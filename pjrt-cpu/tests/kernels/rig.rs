@@ -61,6 +61,12 @@ impl Rig {
         results.unwrap_or_else(|error| panic!("{error}\n{text}"))
     }
 
+    /// The plan must have a step whose title contains `part`.
+    pub fn assert_step(&self, text: &str, part: &str) {
+        let plan = self.client.compile_mlir(text).unwrap().plan_text().unwrap();
+        assert!(plan.contains(part), "{plan}");
+    }
+
     /// Each result, with the reference evaluator's.
     fn beside_reference(&self, text: &str, data: Data) -> impl Iterator<Item = (Literal, Literal)> {
         let known = EXPECTED.lock().unwrap().get(text).cloned();

@@ -23,7 +23,7 @@ pub fn same_bits(rig: &Rig) {
         transform("RFFT", &[150, 360], 2, "f32"),
     ];
     for size in [[1, 150, 170, 420], [1, 1, 1_003, 300], [1, 9, 20, 9_000], [7, 30, 40, 50]] {
-        programs.extend([0, 3].map(|layout| matrix_product(size, "f32", layout)));
+        programs.extend([0, 2, 3].map(|layout| matrix_product(size, "f32", layout)));
     }
     let others = [1, 2, 7].map(|threads| Rig::new(rig.options.clone().with("cpu_threads", threads)));
     for text in programs {

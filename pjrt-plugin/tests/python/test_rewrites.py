@@ -353,3 +353,51 @@ def test_a_scalar_loop_clamps_the_indices_that_it_reads(agree, dtype, mode):
 
     places = np.array([*range(-25, 25), np.iinfo(dtype).min, np.iinfo(dtype).max]).astype(dtype)
     agree(lambda: jax.jit(run)(whole(20), places))
+
+
+@on_cpu
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16, np.int8])
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_few_rows_read_short_layers_where_they_lie(device, agree, dtype, turned):
+    def run(x, layers):
+        def layer(x, weights):
+            weights = weights.astype(jnp.bfloat16 if dtype == np.int8 else dtype)
+            product = jnp.matmul(x.astype(weights.dtype), weights.T if turned else weights, preferred_element_type=x.dtype)
+            return product % 5, product
+
+        return lax.scan(layer, x, layers)
+
+    arguments = whole(3, 400, dtype=np.float32), whole(3, 400, 400).astype(dtype)
+    agree(lambda: jax.jit(run)(*arguments), tolerance=0)
+    assert jax.jit(run).lower(*arguments).compile().memory_analysis().temp_size_in_bytes < 400 * 400
+
+
+@pytest.mark.parametrize("through", [[np.uint32], [np.int32, np.uint8], [np.uint16], [np.int32, np.bool_]])
+def test_conversions_that_change_a_matrix_are_made(agree, through):
+    def run(x, matrix):
+        for dtype in through:
+            matrix = matrix.astype(dtype)
+        return x @ matrix.astype(np.float32)
+
+    agree(lambda: jax.jit(run)(whole(3, 400, dtype=np.float32), whole(400, 400).astype(np.int8)))
+
+
+@on_cpu
+def test_a_gradient_in_a_loop_is_added_to_its_total_by_its_product(device, agree):
+    def loss(w, xs):
+        return lax.scan(lambda h, x: (jnp.tanh(h @ w + x), None), xs[0], xs)[0].sum()
+
+    arguments = whole(70, 70, dtype=np.float32) / 99, whole(5, 9, 70, dtype=np.float32) / 9
+    agree(lambda: jax.jit(jax.grad(loss))(*arguments))
+    found = "\n".join(steps(jax.grad(loss), *arguments))
+    assert "m=70 n=70 k=9, adding" in found and "copy 19600" not in found, found
+
+
+def test_a_total_that_is_read_again_is_not_added_to_in_place(agree):
+    def run(a, b):
+        def step(total, _):
+            return total + a @ b, (total + total @ b, (total[:20] + a[:20] @ b)[0], jnp.vstack([total + b @ a, a]))
+
+        return lax.scan(step, a, length=3), b + a @ a
+
+    agree(lambda: jax.jit(run)(whole(40, 40, dtype=np.float32), whole(40, 40, dtype=np.float32).T), tolerance=0)

@@ -3,9 +3,8 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use crate::target::{Target, Vector};
+use crate::target::{MOST_LANES, Target, Vector};
 
-const MOST_LANES: usize = 16;
 /// The side of the squares that [`Target::transpose`] takes.
 const SQUARE: usize = 8;
 

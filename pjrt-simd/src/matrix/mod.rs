@@ -3,10 +3,14 @@
 mod dot;
 mod multiply;
 mod pack;
+mod panel;
+mod stored;
 
 pub use dot::{DOT_ROWS, Dot};
 pub use multiply::{Lines, MAX_ROWS, Multiply, STREAMS};
 pub use pack::Pack;
+use pjrt_scalar::Scalar;
+use stored::{Bfloat, Half, Stored};
 
 use crate::Entry;
 use crate::isa::{Isa, Lookup};
@@ -23,21 +27,36 @@ pub struct Kernels<E> {
     pub multiply: [[Entry<Multiply<E>>; 4]; MAX_ROWS],
     /// See [`Pack`].
     pub pack: Entry<Pack<E>>,
+    /// For the type in which `rhs` lies in memory.
+    pub rhs: Readers<E>,
+}
+
+/// The routines that read an `rhs` where it lies.
+#[derive(Clone)]
+pub struct Readers<E> {
+    /// The bytes of an element.
+    pub size: usize,
+    /// See [`Pack`].
+    pub pack: Entry<Pack<E>>,
     /// See [`Dot`]. There is none for pairs.
     pub dot: Option<Entry<Dot<E>>>,
+    /// For a type that is shorter than `E`: by the number of rows less one, for whole panels only.
+    pub widening: Option<[Entry<Multiply<E>>; MAX_ROWS]>,
 }
 
 impl Kernels<f32> {
-    /// For `f32`.
-    pub fn single(isa: Isa) -> Self {
-        isa.find(Single)
+    /// For `f32`, and an `rhs` of that type or of `BF16`, `F16`, `I8` or `U8`.
+    pub fn single(isa: Isa, rhs: Scalar) -> Self {
+        isa.find(Single(rhs))
     }
 
     /// For operands whose elements are really two `bf16`, if the processor multiplies those twice as fast.
     pub fn paired(isa: Isa) -> Option<Self> {
         #[cfg(target_arch = "x86_64")]
         if isa.has_avx512() && crate::target::Avx512Pairs::is_quick() {
-            return Some(products::<crate::target::Avx512Pairs, crate::target::Pairs>());
+            use crate::target::{Avx512Pairs, Pairs};
+            let pack = Avx512Pairs::enter::<pack::Packing<f32>>;
+            return Some(kernels::<Avx512Pairs, f32, Pairs>(Readers { size: 4, pack, dot: None, widening: None }));
         }
         let _ = isa;
         None
@@ -51,14 +70,20 @@ impl Kernels<f64> {
     }
 }
 
-struct Single;
+struct Single(Scalar);
 struct Double;
 
 impl Lookup for Single {
     type Found = Kernels<f32>;
 
     fn find<T: Target>(self) -> Self::Found {
-        kernels::<T, T::F32>()
+        kernels::<T, f32, T::F32>(match self.0 {
+            Scalar::BF16 => short_readers::<T, Bfloat>(),
+            Scalar::F16 => short_readers::<T, Half>(),
+            Scalar::I8 => short_readers::<T, i8>(),
+            Scalar::U8 => short_readers::<T, u8>(),
+            _ => readers::<T, f32>(),
+        })
     }
 }
 
@@ -66,15 +91,29 @@ impl Lookup for Double {
     type Found = Kernels<f64>;
 
     fn find<T: Target>(self) -> Self::Found {
-        kernels::<T, T::F64>()
+        kernels::<T, f64, T::F64>(readers::<T, f64>())
     }
 }
 
-fn kernels<T: Target, V: Vector>() -> Kernels<V::Element> {
-    Kernels { dot: Some(T::enter::<dot::Dotting<V>>), ..products::<T, V>() }
+fn readers<T: Target, S: Stored>() -> Readers<S::Wide> {
+    let (pack, dot) = (T::enter::<pack::Packing<S>>, T::enter::<dot::Dotting<S>>);
+    Readers { size: size_of::<S>(), pack, dot: Some(dot), widening: None }
 }
 
-fn products<T: Target, V: Vector>() -> Kernels<V::Element> {
+fn short_readers<T: Target, S: Stored>() -> Readers<S::Wide> {
+    use multiply::widening;
+    let by_rows = [
+        widening::<T, S, 1>(),
+        widening::<T, S, 2>(),
+        widening::<T, S, 3>(),
+        widening::<T, S, 4>(),
+        widening::<T, S, 5>(),
+        widening::<T, S, 6>(),
+    ];
+    Readers { widening: Some(by_rows), ..readers::<T, S>() }
+}
+
+fn kernels<T: Target, E: Stored<Wide = E>, V: Vector<Element = E>>(rhs: Readers<E>) -> Kernels<E> {
     use multiply::by_width;
     Kernels {
         lanes: V::LANES,
@@ -87,7 +126,7 @@ fn products<T: Target, V: Vector>() -> Kernels<V::Element> {
             by_width::<T, V, 5>(),
             by_width::<T, V, 6>(),
         ],
-        pack: T::enter::<pack::Packing<V::Element>>,
-        dot: None,
+        pack: T::enter::<pack::Packing<E>>,
+        rhs,
     }
 }

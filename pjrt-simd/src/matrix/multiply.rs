@@ -2,6 +2,8 @@
 
 use std::marker::PhantomData;
 
+use super::panel::{Panel, Partial, Short, Whole};
+use super::stored::Stored;
 use crate::Entry;
 use crate::target::{Routine, Target, Vector};
 
@@ -21,7 +23,7 @@ pub struct Multiply<E> {
     pub lhs_offsets: *const isize,
     /// The number of products in each sum.
     pub depth: usize,
-    /// The first panel. A panel is a few vectors wide.
+    /// The first panel, in the type that the routine reads. A panel is a few vectors wide.
     pub rhs: *const E,
     /// From one `k` to the next.
     pub rhs_step: isize,
@@ -29,6 +31,8 @@ pub struct Multiply<E> {
     pub rhs_panel_step: isize,
     /// The number of panels.
     pub panels: usize,
+    /// The lanes of a panel's last vector that `rhs` and `out` have.
+    pub last_lanes: usize,
     /// The start of each row, in which the panels follow each other.
     pub out: [*mut E; MAX_ROWS],
     /// Whether to add to `out`, and not to overwrite it.
@@ -51,86 +55,117 @@ impl Lines {
 }
 
 pub fn by_width<T: Target, V: Vector, const ROWS: usize>() -> [Entry<Multiply<V::Element>>; 4] {
-    let (one, two): (Entry<_>, Entry<_>) = (T::enter::<Multiplying<V, ROWS, 1>>, T::enter::<Multiplying<V, ROWS, 2>>);
+    let (one, two): (Entry<_>, Entry<_>) = (T::enter::<Wide<V, ROWS, 1>>, T::enter::<Wide<V, ROWS, 2>>);
     if const { T::PANEL_VECTORS == 2 } {
         [one, two, two, two]
     } else {
-        [one, two, T::enter::<Multiplying<V, ROWS, 3>>, T::enter::<Multiplying<V, ROWS, 4>>]
+        [one, two, T::enter::<Wide<V, ROWS, 3>>, T::enter::<Wide<V, ROWS, 4>>]
     }
 }
 
-struct Multiplying<V, const ROWS: usize, const WIDTH: usize>(PhantomData<V>);
+/// For whole panels of `S`.
+pub fn widening<T: Target, S: Stored, const ROWS: usize>() -> Entry<Multiply<S::Wide>> {
+    if const { T::PANEL_VECTORS == 2 } { T::enter::<Widening<S, ROWS, 2>> } else { T::enter::<Widening<S, ROWS, 4>> }
+}
 
-impl<V: Vector, const ROWS: usize, const WIDTH: usize> Multiplying<V, ROWS, WIDTH> {
+struct Wide<V, const ROWS: usize, const WIDTH: usize>(PhantomData<V>);
+struct Widening<S, const ROWS: usize, const WIDTH: usize>(PhantomData<S>);
+
+impl<V: Vector, const ROWS: usize, const WIDTH: usize> Routine for Wide<V, ROWS, WIDTH> {
+    type Arguments = Multiply<V::Element>;
+
     #[inline(always)]
-    unsafe fn step(
-        sums: &mut [[V; WIDTH]; ROWS],
-        lhs: &[*const V::Element; MAX_ROWS],
-        offset: isize,
-        rhs: *const V::Element,
-    ) {
-        // SAFETY: the caller passes an element of each row and a row of the panel.
+    unsafe fn run<T: Target>(call: &Self::Arguments) {
+        // SAFETY: the caller makes the same promises.
         unsafe {
-            let columns = rhs.cast::<[V; WIDTH]>().read_unaligned();
-            for row in 0..ROWS {
-                let factor = V::splat(lhs[row].wrapping_offset(offset).read());
-                for vector in 0..WIDTH {
-                    sums[row][vector] = sums[row][vector].add_product(factor, columns[vector]);
-                }
+            match call.last_lanes {
+                all if all == V::LANES => multiply::<_, _, ROWS, WIDTH>(call, Whole::<V>(PhantomData)),
+                some => multiply::<_, _, ROWS, WIDTH>(call, Partial::<V>(some, PhantomData)),
             }
         }
     }
 }
 
-impl<V: Vector, const ROWS: usize, const WIDTH: usize> Routine for Multiplying<V, ROWS, WIDTH> {
-    type Arguments = Multiply<V::Element>;
+impl<S: Stored, const ROWS: usize, const WIDTH: usize> Routine for Widening<S, ROWS, WIDTH> {
+    type Arguments = Multiply<S::Wide>;
 
     #[inline(always)]
     unsafe fn run<T: Target>(call: &Self::Arguments) {
-        let (lhs, step) = (call.lhs, call.rhs_step);
-        // SAFETY: the caller passes `ROWS` rows on both sides, `depth` offsets, and that many rows of each panel.
-        unsafe {
-            let (pairs, last) = std::slice::from_raw_parts(call.lhs_offsets, call.depth).as_chunks::<2>();
-            let mut upcoming = &*call.upcoming.offsets;
-            let share = if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil(call.panels).min(pairs.len()) };
-            for panel in 0..call.panels {
-                let now = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
-                let first = panel * WIDTH * V::LANES;
-                for row in 0..ROWS {
-                    for byte in (0..size_of::<[V; WIDTH]>()).step_by(64) {
-                        crate::prefetch(call.out[row].add(first).byte_add(byte).cast());
-                    }
+        // SAFETY: the caller makes the same promises.
+        unsafe { multiply::<_, _, ROWS, WIDTH>(call, Short::<T, S>(PhantomData)) }
+    }
+}
+
+#[inline(always)]
+unsafe fn add_products<V: Vector, const ROWS: usize, const WIDTH: usize, P: Panel<Vector = V>>(
+    sums: &mut [[V; WIDTH]; ROWS],
+    lhs: &[*const V::Element; MAX_ROWS],
+    offset: isize,
+    (form, rhs): (&P, *const P::Stored),
+) {
+    // SAFETY: the caller passes an element of each row and a row of the panel.
+    unsafe {
+        let mut columns = sums[0];
+        for (vector, column) in columns.iter_mut().enumerate() {
+            *column = form.load(rhs.add(vector * V::LANES), vector + 1 == WIDTH);
+        }
+        for row in 0..ROWS {
+            let factor = V::splat(lhs[row].wrapping_offset(offset).read());
+            for vector in 0..WIDTH {
+                sums[row][vector] = sums[row][vector].add_product(factor, columns[vector]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn multiply<V: Vector, P: Panel<Vector = V>, const ROWS: usize, const WIDTH: usize>(
+    call: &Multiply<V::Element>,
+    form: P,
+) {
+    let (lhs, step) = (call.lhs, call.rhs_step);
+    // SAFETY: the caller passes `ROWS` rows on both sides, `depth` offsets, and that many rows of each panel.
+    unsafe {
+        let (pairs, last) = std::slice::from_raw_parts(call.lhs_offsets, call.depth).as_chunks::<2>();
+        let mut upcoming = &*call.upcoming.offsets;
+        let share = if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil(call.panels).min(pairs.len()) };
+        for panel in 0..call.panels {
+            let now = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
+            let first = panel * WIDTH * V::LANES;
+            for row in 0..ROWS {
+                for byte in (0..size_of::<[V; WIDTH]>()).step_by(64) {
+                    crate::prefetch(call.out[row].add(first).wrapping_byte_add(byte).cast());
                 }
-                let mut sums = [[V::splat(Default::default()); WIDTH]; ROWS];
-                let mut rhs = call.rhs.offset(panel as isize * call.rhs_panel_step);
-                for (pair, &line) in pairs.iter().zip(now) {
-                    crate::prefetch(call.upcoming.base.wrapping_offset(line));
-                    Self::step(&mut sums, &lhs, pair[0], rhs);
-                    Self::step(&mut sums, &lhs, pair[1], rhs.offset(step));
-                    rhs = rhs.wrapping_offset(2 * step);
+            }
+            let mut sums = [[V::splat(Default::default()); WIDTH]; ROWS];
+            let mut rhs = call.rhs.cast::<P::Stored>().offset(panel as isize * call.rhs_panel_step);
+            for (pair, &line) in pairs.iter().zip(now) {
+                crate::prefetch(call.upcoming.base.wrapping_offset(line));
+                add_products(&mut sums, &lhs, pair[0], (&form, rhs));
+                add_products(&mut sums, &lhs, pair[1], (&form, rhs.offset(step)));
+                rhs = rhs.wrapping_offset(2 * step);
+            }
+            let mut rest = &pairs[now.len()..];
+            // Written out, each load follows one stream. In a loop it would jump between them, and the processor
+            // would prefetch where the jumps lead.
+            if ROWS <= 2 && rest.len() == STREAMS / 2 {
+                for &offset in &std::mem::take(&mut rest).as_flattened()[..STREAMS] {
+                    add_products(&mut sums, &lhs, offset, (&form, rhs));
+                    rhs = rhs.wrapping_offset(step);
                 }
-                let mut rest = &pairs[now.len()..];
-                // Written out, each load follows one stream. In a loop it would jump between them, and the processor
-                // would prefetch where the jumps lead.
-                if ROWS <= 2 && rest.len() == STREAMS / 2 {
-                    for &offset in &std::mem::take(&mut rest).as_flattened()[..STREAMS] {
-                        Self::step(&mut sums, &lhs, offset, rhs);
-                        rhs = rhs.wrapping_offset(step);
-                    }
-                }
-                for pair in rest {
-                    Self::step(&mut sums, &lhs, pair[0], rhs);
-                    Self::step(&mut sums, &lhs, pair[1], rhs.offset(step));
-                    rhs = rhs.wrapping_offset(2 * step);
-                }
-                if let [offset] = last {
-                    Self::step(&mut sums, &lhs, *offset, rhs);
-                }
-                for (row, sums) in sums.iter().enumerate() {
-                    for (vector, &sum) in sums.iter().enumerate() {
-                        let out = call.out[row].add(first + vector * V::LANES);
-                        if call.accumulates { sum.add(V::load(out)) } else { sum }.store(out);
-                    }
+            }
+            for pair in rest {
+                add_products(&mut sums, &lhs, pair[0], (&form, rhs));
+                add_products(&mut sums, &lhs, pair[1], (&form, rhs.offset(step)));
+                rhs = rhs.wrapping_offset(2 * step);
+            }
+            if let [offset] = last {
+                add_products(&mut sums, &lhs, *offset, (&form, rhs));
+            }
+            for (row, sums) in sums.iter().enumerate() {
+                for (vector, &sum) in sums.iter().enumerate() {
+                    let out = call.out[row].add(first + vector * V::LANES);
+                    form.write(sum, out, call.accumulates, vector + 1 == WIDTH);
                 }
             }
         }

@@ -2,7 +2,8 @@
 
 use std::marker::PhantomData;
 
-use crate::target::{Routine, Target};
+use super::stored::Stored;
+use crate::target::{Routine, Target, Vector};
 
 /// The arguments of `block[row][column] = from[row_offsets[row] + column_offsets[column]]`.
 ///
@@ -13,6 +14,7 @@ pub struct Pack<E> {
     pub out: *mut E,
     /// A multiple of 32 bytes.
     pub width: usize,
+    /// In the type that the routine reads.
     pub from: *const E,
     pub row_offsets: *const [isize],
     pub column_offsets: *const [isize],
@@ -23,22 +25,22 @@ const GROUP: usize = 8;
 /// The most columns whose layout is examined at once.
 const SPAN: usize = 512;
 
-pub struct Packing<E>(PhantomData<E>);
+pub struct Packing<S>(PhantomData<S>);
 
 #[inline(always)]
 fn is_consecutive(offsets: &[isize]) -> bool {
     offsets.iter().zip(offsets[0]..).fold(true, |all, (&offset, expected)| all & (offset == expected))
 }
 
-impl<E: Copy + Default> Routine for Packing<E> {
+impl<E: Copy + Default, S: Stored<Wide = E>> Routine for Packing<S> {
     type Arguments = Pack<E>;
 
     #[inline(always)]
     unsafe fn run<T: Target>(&Pack { out, width, from, row_offsets, column_offsets }: &Pack<E>) {
         // SAFETY: the caller passes both tables.
-        let (rows, columns) = unsafe { (&*row_offsets, &*column_offsets) };
+        let (rows, columns, from) = unsafe { (&*row_offsets, &*column_offsets, from.cast::<S>()) };
         // SAFETY: the caller passes room for the padded block, and offsets whose sums are valid.
-        let whole = unsafe { Self::whole_panels(out, width, from, rows, columns) };
+        let whole = unsafe { Self::whole_panels::<T>(out, width, from, rows, columns) };
         let (out, columns) = (out.wrapping_add(whole * rows.len()), &columns[whole..]);
         let (strip, padded) = (32 / size_of::<E>(), columns.len().next_multiple_of(width));
         let (mut panel, mut within) = (out, 0);
@@ -75,10 +77,16 @@ impl<E: Copy + Default> Routine for Packing<E> {
     }
 }
 
-impl<E: Copy + Default> Packing<E> {
+impl<E: Copy + Default, S: Stored<Wide = E>> Packing<S> {
     /// Copies the whole panels of a block whose columns are adjacent, a cache line at a time. Returns their columns.
     #[inline(always)]
-    unsafe fn whole_panels(out: *mut E, width: usize, from: *const E, rows: &[isize], columns: &[isize]) -> usize {
+    unsafe fn whole_panels<T: Target>(
+        out: *mut E,
+        width: usize,
+        from: *const S,
+        rows: &[isize],
+        columns: &[isize],
+    ) -> usize {
         let (line, count) = (64 / size_of::<E>(), columns.len() / width * width);
         if count == 0 || !width.is_multiple_of(line) || !is_consecutive(&columns[..count]) {
             return 0;
@@ -90,8 +98,10 @@ impl<E: Copy + Default> Packing<E> {
                     let out = out.add(first * rows.len() + group * GROUP * width);
                     for within in (0..width).step_by(line) {
                         for (row, &offset) in offsets.iter().enumerate() {
-                            let bytes = from.offset(offset + columns[first]).add(within).cast::<[u8; 64]>().read();
-                            out.add(row * width + within).cast::<[u8; 64]>().write(bytes);
+                            let (from, out) = (from.offset(offset + columns[first]), out.add(row * width));
+                            for at in (within..within + line).step_by(S::Vector::<T>::LANES) {
+                                S::load::<T>(from.add(at)).store(out.add(at));
+                            }
                         }
                     }
                 }
@@ -100,12 +110,23 @@ impl<E: Copy + Default> Packing<E> {
         count
     }
 
+    /// Fills 32 bytes from adjacent elements.
+    #[inline(always)]
+    unsafe fn strip(out: *mut E, from: *const S) {
+        let (mut copy, count) = ([E::default(); 8], 32 / size_of::<E>());
+        // SAFETY: the caller passes that many on both sides.
+        unsafe {
+            (0..count).for_each(|at| copy[at] = from.add(at).read().widened());
+            out.copy_from_nonoverlapping(copy.as_ptr(), count);
+        }
+    }
+
     /// Copies a group of rows of one strip.
     #[inline(always)]
     unsafe fn cell<T: Target>(
         out: *mut E,
         width: usize,
-        from: *const E,
+        from: *const S,
         rows: &[isize],
         columns: &[isize],
         is_run: bool,
@@ -114,18 +135,23 @@ impl<E: Copy + Default> Packing<E> {
         unsafe {
             if is_run {
                 for (row, &offset) in rows.iter().enumerate() {
-                    out.add(row * width)
-                        .cast::<[u8; 32]>()
-                        .write(from.offset(offset + columns[0]).cast::<[u8; 32]>().read());
+                    Self::strip(out.add(row * width), from.offset(offset + columns[0]));
                 }
             } else if size_of::<E>() == 4 && rows.len() == 8 && columns.len() == 8 && is_consecutive(&rows[..8]) {
-                let sources = std::array::from_fn(|column| from.offset(rows[0] + columns[column]).cast());
+                let mut sources: [*const u32; 8] = std::array::from_fn(|i| from.offset(rows[0] + columns[i]).cast());
+                let mut widened = [[E::default(); 8]; 8];
+                if size_of::<S>() < size_of::<E>() {
+                    for (source, copy) in sources.iter_mut().zip(&mut widened) {
+                        Self::strip(copy.as_mut_ptr(), source.cast());
+                        *source = copy.as_ptr().cast();
+                    }
+                }
                 T::transpose(sources, out.cast(), width as isize * 4);
             } else {
                 for (row, &offset) in rows.iter().enumerate() {
                     out.add(row * width).cast::<[u8; 32]>().write([0; 32]);
                     for (column, &within) in columns.iter().enumerate() {
-                        out.add(row * width + column).write(from.offset(offset + within).read());
+                        out.add(row * width + column).write(from.offset(offset + within).read().widened());
                     }
                 }
             }

@@ -12,7 +12,10 @@ pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use x86::{Avx2, Avx512, Avx512Pairs, Pairs};
 
+use crate::convert::from_half;
 use crate::map::Function;
+
+pub const MOST_LANES: usize = 16;
 
 /// Code that is inlined into an entry of each target, and so compiled for it.
 pub trait Routine {
@@ -35,6 +38,17 @@ pub trait Target: Sized {
     /// Applies a function to scalars. An operand that is not there takes no register.
     #[allow(improper_ctypes_definitions)]
     unsafe extern "C" fn call<F: Function>(a: F::A, b: F::B, c: F::C) -> F::Out;
+
+    /// Widens one `f16` for each lane.
+    #[inline(always)]
+    unsafe fn load_halves(from: *const u16) -> Self::F32 {
+        let mut lanes = [0.0; MOST_LANES];
+        // SAFETY: the caller passes an element for each lane.
+        unsafe {
+            (0..Self::F32::LANES).for_each(|lane| lanes[lane] = from_half(from.add(lane).read()));
+            Vector::load(lanes.as_ptr())
+        }
+    }
 
     /// Writes element `j` of `sources[i]` as element `i` of the row at `out + j × stride`, for 8 by 8 words.
     #[inline(always)]
@@ -70,18 +84,45 @@ pub trait Vector: Copy {
         unsafe { to.cast::<Self>().write_unaligned(self) }
     }
 
+    /// Reads only `count` lanes, and fills the others with zeros.
     #[inline(always)]
-    unsafe fn sum(self) -> Self::Element {
-        let (mut lanes, mut width) = ([Self::Element::default(); 16], Self::LANES);
-        // SAFETY: no vector has more lanes than that.
-        unsafe { self.store(lanes.as_mut_ptr()) };
-        while width > 1 {
-            width /= 2;
-            for lane in 0..width {
-                lanes[lane] = lanes[lane] + lanes[lane + width];
-            }
+    unsafe fn load_first(from: *const Self::Element, count: usize) -> Self {
+        let mut lanes = [Self::Element::default(); MOST_LANES];
+        // SAFETY: the caller passes that many.
+        unsafe {
+            (0..Self::LANES).filter(|&lane| lane < count).for_each(|lane| lanes[lane] = from.add(lane).read());
+            Self::load(lanes.as_ptr())
         }
-        lanes[0]
+    }
+
+    /// Writes only `count` lanes.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut Self::Element, count: usize) {
+        let mut lanes = [Self::Element::default(); MOST_LANES];
+        // SAFETY: the caller passes room for that many.
+        unsafe {
+            self.store(lanes.as_mut_ptr());
+            (0..Self::LANES).filter(|&lane| lane < count).for_each(|lane| to.add(lane).write(lanes[lane]));
+        }
+    }
+
+    /// The sum of the lanes of each, all in the same order.
+    #[inline(always)]
+    unsafe fn sums(vectors: [Self; 4]) -> [Self::Element; 4] {
+        let mut sums = [Self::Element::default(); 4];
+        for (sum, vector) in sums.iter_mut().zip(vectors) {
+            let (mut lanes, mut width) = ([Self::Element::default(); MOST_LANES], Self::LANES);
+            // SAFETY: no vector has more lanes than that.
+            unsafe { vector.store(lanes.as_mut_ptr()) };
+            while width > 1 {
+                width /= 2;
+                for lane in 0..width {
+                    lanes[lane] = lanes[lane] + lanes[lane + width];
+                }
+            }
+            *sum = lanes[0];
+        }
+        sums
     }
 }
 
@@ -104,7 +145,10 @@ use entries;
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! vector {
-    ($register:ty, $element:ty, $splat:ident, $add:ident, |$sum:ident, $a:ident, $b:ident| $fused:expr) => {
+    (
+        $register:ty, $element:ty, $splat:ident, $add:ident, |$sum:ident, $a:ident, $b:ident| $fused:expr
+        $(, fn $method:ident($($parameters:tt)*) $(-> $result:ty)? $body:block)*
+    ) => {
         impl $crate::target::Vector for $register {
             type Element = $element;
             const LANES: usize = size_of::<Self>() / size_of::<$element>();
@@ -127,6 +171,14 @@ macro_rules! vector {
                 // SAFETY: the caller has the instruction set.
                 unsafe { $fused }
             }
+
+            $(
+                #[inline(always)]
+                unsafe fn $method($($parameters)*) $(-> $result)? {
+                    // SAFETY: the caller has the instruction set, and passes the lanes that are not masked.
+                    unsafe { $body }
+                }
+            )*
         }
     };
 }

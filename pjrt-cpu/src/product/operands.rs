@@ -1,0 +1,57 @@
+//! The arrays and axes of a product, with the operands in the order in which a method takes them.
+
+use pjrt_compiler::plan::Product;
+use pjrt_simd::matrix::Kernels;
+
+use super::axes::{Group, LHS, OUT, RHS};
+use crate::memory::{Context, Location};
+use crate::step::Compiler;
+
+pub struct Operands<E> {
+    pub kernels: Kernels<E>,
+    pub arrays: [Location; 3],
+    /// Where to find the elements by which each array is moved, if it is.
+    starts: [Option<Location>; 3],
+    pub batch: Group,
+    pub m: Group,
+    pub n: Group,
+    pub k: Group,
+    pub accumulates: bool,
+}
+
+impl<E> Operands<E> {
+    /// The sum runs in the order in which it lies in the array `leading`.
+    pub fn new(product: &Product, kernels: Kernels<E>, swap: bool, leading: usize, compiler: &Compiler) -> Self {
+        let mut arrays = [product.lhs, product.rhs, product.out].map(|array| compiler.location(array.buffer));
+        for (side, array) in [product.lhs, product.rhs].into_iter().enumerate() {
+            arrays[side].offset += product.offsets[side] * array.scalar.bytes();
+        }
+        let mut starts = [product.starts[0], product.starts[1], None].map(|start| Some(compiler.location(start?)));
+        let mut free = [&product.m, &product.n];
+        if swap {
+            arrays.swap(LHS, RHS);
+            starts.swap(LHS, RHS);
+            free.reverse();
+        }
+        let [batch, m, n] = [&product.batch, free[0], free[1]].map(|axes| Group::new(axes, OUT, swap));
+        let k = Group::new(&product.k, leading, swap);
+        Self { kernels, arrays, starts, batch, m, n, k, accumulates: product.accumulates }
+    }
+
+    /// Where one matrix of the batch starts in each array.
+    #[inline]
+    pub fn matrices(&self, context: &Context, number: usize) -> [*mut E; 3] {
+        [(LHS, size_of::<E>()), (RHS, self.kernels.rhs.size), (OUT, size_of::<E>())].map(|(array, size)| {
+            // SAFETY: an earlier step of the plan has written the start.
+            let start = self.starts[array].map_or(0, |start| unsafe { context.address::<i64>(start).read() });
+            let elements = start as isize + self.batch.offset(array, number);
+            context.address::<E>(self.arrays[array]).wrapping_byte_offset(elements * size as isize)
+        })
+    }
+
+    /// An address in `rhs`, whose elements may be shorter than `E`.
+    #[inline]
+    pub fn in_rhs(&self, start: *const E, elements: isize) -> *const E {
+        start.wrapping_byte_offset(elements * self.kernels.rhs.size as isize)
+    }
+}
