@@ -2,9 +2,9 @@
 
 use pjrt_core::{Error, Result};
 
-use super::bounds;
 use super::trips::{counter_bounds, tested_bounds, trip_count};
 use super::{Block, Builder, CompoundKind, Dims, Graph, Kind, NodeId, Program, Trips, Value};
+use super::{bounds, stacks};
 use crate::plan::{Axes, Expr, ExprId, ExprKind, Function, Scalar};
 
 impl Builder {
@@ -65,6 +65,9 @@ impl Builder {
             Trips::While(condition) => tested_bounds(&condition.graph, initial),
         };
         body.graph = bounds::simplified(&body.graph, &self.state.borrow().program, &known).unwrap_or(body.graph);
+        if let Trips::Known(count) = trips {
+            stacks::leave_blank(&body.graph, initial, count, &mut operands);
+        }
         Ok(self.compound(CompoundKind::Loop { trips, body }, &operands, carried))
     }
 

@@ -16,6 +16,7 @@ mod invariant;
 mod movement;
 mod product;
 mod reduction;
+mod stacks;
 mod totals;
 mod trips;
 

@@ -62,7 +62,7 @@ pub(super) fn tested_bounds(condition: &Graph, initial: &[Value]) -> Vec<Option<
 }
 
 /// The first value and the step of a carried integer that moves by a constant, from a constant.
-fn counter(body: &Graph, initial: &[Value], carried: usize) -> Option<(i128, i128)> {
+pub(super) fn counter(body: &Graph, initial: &[Value], carried: usize) -> Option<(i128, i128)> {
     let next = with_constant(body, before_conversion(body, *body.results.get(carried)?))?;
     let scalar = initial[carried].scalar();
     let step = match next.op {

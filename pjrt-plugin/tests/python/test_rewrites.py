@@ -401,3 +401,29 @@ def test_a_total_that_is_read_again_is_not_added_to_in_place(agree):
         return lax.scan(step, a, length=3), b + a @ a
 
     agree(lambda: jax.jit(run)(whole(40, 40, dtype=np.float32), whole(40, 40, dtype=np.float32).T), tolerance=0)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_outputs_of_a_scan_are_not_cleared_first(device, agree, reverse):
+    def run(xs):
+        return lax.scan(lambda total, x: (total + x, total), xs[0], xs, reverse=reverse)
+
+    agree(lambda: jax.jit(run)(whole(30, 50)))
+    assert not any("[1500]" in step for step in steps(run, whole(30, 50)))
+
+
+@pytest.mark.parametrize(
+    ("trips", "update"),
+    [
+        (29, lambda i, x: x.at[i].set(i)),
+        (30, lambda i, x: x.at[i + 1].set(i)),
+        (30, lambda i, x: x.at[i // 2].set(i)),
+        (30, lambda i, x: x.at[i, 1:].set(i)),
+        (30, lambda i, x: x.at[i].set(x[29 - i] + i)),
+        (30, lambda i, x: x.at[i].add(i)),
+        (30, lambda i, x: x.at[:, i].set(i)),
+        (30, lambda i, x: lax.dynamic_update_slice(x, jnp.full((2, 25), i), (i // 2, 0))),
+    ],
+)
+def test_a_loop_keeps_the_first_values_that_it_reads_or_leaves(agree, trips, update):
+    agree(lambda: jax.jit(lambda x: lax.fori_loop(0, trips, update, x + 20))(whole(30, 50)))

@@ -1,0 +1,52 @@
+//! Arrays that a counted loop fills one slice per trip and never reads, as the outputs of a scan. Their first contents
+//! cannot matter.
+
+use super::bounds::fit;
+use super::trips::counter;
+use super::{Coordinate, Graph, Kind, NodeId, Value};
+use crate::plan::Op;
+
+/// Filling a smaller array takes no longer than starting to.
+const LEAST_ELEMENTS: usize = 1024;
+/// The most ops between a counter and the index that it gives.
+const DEEPEST_INDEX: usize = 8;
+
+/// Replaces the first values of such arrays in `operands` by memory that is left as it is.
+pub(super) fn leave_blank<'g>(body: &Graph, initial: &[Value<'g>], trips: u64, operands: &mut [Value<'g>]) {
+    let mut users = vec![0; body.nodes.len()];
+    body.nodes.iter().flat_map(|node| &node.operands).chain(&body.results).for_each(|id| users[id.index()] += 1);
+    for (carried, (&first, &next)) in initial.iter().zip(&body.results).enumerate() {
+        let (Kind::Update(map), &[old, piece, index]) = (&body[next].kind, &body[next].operands[..]) else { continue };
+        let (mut place, slice) = (map.linear(&body[next].dims), body[piece].size());
+        let is_unread = body[old].kind == Kind::Parameter(carried) && users[old.index()] + users[next.index()] == 2;
+        let steps_by_slices = std::mem::take(&mut place.dynamic)[..] == [(2, slice as i64)];
+        let is_filled = steps_by_slices
+            && place.covers_once(&body[piece].dims, slice)
+            && (slice as u64).checked_mul(trips) == Some(first.size() as u64)
+            && progression(body, initial, trips, index, DEEPEST_INDEX)
+                .is_some_and(|moves| moves == (0, 1) || moves == (i128::from(trips) - 1, -1));
+        if is_unread && is_filled && first.size() >= LEAST_ELEMENTS {
+            // Writing one element gives the memory a step at which its life begins.
+            let blank = first.graph.add(Kind::Uninit, &[], first.scalar(), &first.dims());
+            let corner = (0..first.rank()).map(|_| Coordinate::default()).collect();
+            operands[carried] = blank.update(first.graph.splat(first.scalar(), 0, &[]), corner, &[]);
+        }
+    }
+}
+
+/// The value that all elements of an integer have on the first trip, and what each trip adds, if it never wraps around.
+fn progression(body: &Graph, initial: &[Value], trips: u64, id: NodeId, depth: usize) -> Option<(i128, i128)> {
+    let node = &body[id];
+    let of = |operand: usize| progression(body, initial, trips, node.operands[operand], depth.checked_sub(1)?);
+    let (first, step) = match node.kind {
+        _ if node.scalar.is_float() => return None,
+        Kind::Splat(bits) => (node.scalar.integer(bits), 0),
+        Kind::Parameter(carried) => counter(body, initial, carried)?,
+        Kind::View(_) | Kind::Apply(Op::Convert) => of(0)?,
+        Kind::Apply(Op::Add) => of(0).zip(of(1)).map(|(a, b)| (a.0 + b.0, a.1 + b.1))?,
+        Kind::Apply(Op::Sub) => of(0).zip(of(1)).map(|(a, b)| (a.0 - b.0, a.1 - b.1))?,
+        _ => return None,
+    };
+    let last = first.checked_add(step.checked_mul(i128::from(trips) - 1)?)?;
+    fit((first, last), node.scalar).map(|_| (first, step))
+}
