@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use pjrt_compiler::plan::Product;
 use pjrt_simd::matrix::{DOT_ROWS, Dot, Kernels, MAX_ROWS, Pack};
+use pjrt_simd::prefetch;
 
 use super::axes::{LHS, OUT, RHS};
 use super::operands::Operands;
-use super::{BLOCK_BYTES, Element};
+use super::{BLOCK_BYTES, Element, LINE};
 use crate::memory::Context;
 use crate::pool::share;
 use crate::scratch::Scratch;
@@ -17,11 +18,16 @@ const MOST_ROWS: usize = 16;
 /// The instructions that add up the lanes of one row's sums, and put them in place.
 const SUMMING_COST: f64 = 20.0;
 /// The columns of one stream that are located at once.
-const CHUNK: usize = 32;
+const CHUNK: usize = 64;
+/// How many columns ahead a short one is prefetched.
+const AHEAD: usize = 3;
+const SHORT_BYTES: usize = 1024;
 
 pub struct Dots<E> {
     operands: Operands<E>,
     run: usize,
+    /// The bytes of a column, if the processor would not prefetch them: it is short, and the next is far away.
+    prefetched: usize,
     run_offsets: Vec<isize>,
     /// The offsets of the rows in `lhs` and in the result.
     rows: [Vec<isize>; 2],
@@ -45,8 +51,11 @@ impl<E: Element> Dots<E> {
         let cycles = cycles.iter().product::<f64>() / (4 * kernels.lanes) as f64;
         let wanted = compiler.tasks(usize::MAX, cycles).min(4 * compiler.settings.threads);
         let parts = wanted.div_ceil(batch.count).min(n.count.div_ceil(DOT_ROWS));
+        let is_scattered =
+            run == k.count && run * kernels.rhs.size <= SHORT_BYTES && n.minor_stride(RHS).unsigned_abs() > run;
         Some(Self {
             run,
+            prefetched: if is_scattered { run * kernels.rhs.size } else { 0 },
             run_offsets: (0..k.count).step_by(run).map(|first| k.offset(RHS, first)).collect(),
             rows: [LHS, OUT].map(|array| m.all_offsets(array)),
             tasks: compiler.tasks(batch.count * parts, cycles),
@@ -78,6 +87,10 @@ impl<E: Element> Dots<E> {
                 // A stream that has ended repeats the first.
                 let offsets = std::array::from_fn(|stream| tables[if at < counts[stream] { stream } else { 0 }][0][at]);
                 let rows = offsets.map(|offset| self.operands.in_rhs(rhs, offset));
+                for table in tables.iter().filter(|_| self.prefetched > 0 && at + AHEAD < CHUNK) {
+                    let row = self.operands.in_rhs(rhs, table[0][at + AHEAD]).cast::<u8>();
+                    (0..self.prefetched).step_by(LINE).for_each(|byte| prefetch(row.wrapping_add(byte)));
+                }
                 let (run_offsets, run) = (&self.run_offsets[..], self.run);
                 // SAFETY: the offsets stay within the arrays, and `sums` has room for every vector.
                 unsafe {

@@ -24,6 +24,7 @@ use crate::pool::share;
 use crate::scratch::Scratch;
 use crate::step::{Compiler, Leaf};
 
+const LINE: usize = 64;
 /// The bytes of a packed block of `rhs`, which is to stay in the second-level cache.
 const BLOCK_BYTES: usize = 256 << 10;
 /// The bytes of one row of `lhs` in a block. A few such rows stay in the first-level cache.
@@ -38,6 +39,8 @@ const MAX_STREAMED_PARTS: usize = 8;
 const FEW_RESULTS: usize = 4096;
 const PART_DEPTH: usize = 2048;
 const MAX_PARTS: usize = 16;
+/// The rows of interleaved matrices that go through the whole batch together.
+const INTERLEAVED_ROWS: usize = 16 * MAX_ROWS;
 
 pub trait Element: Copy + Default + Add<Output = Self> + Mul<Output = Self> + 'static {}
 
@@ -61,6 +64,8 @@ struct Multiplication<E> {
     is_streamed: bool,
     /// Into how many ranges `k`, `m` and `n` are cut.
     parts: [usize; 3],
+    /// Whether the matrices of the batch share cache lines, as the groups of a convolution do.
+    is_interleaved: bool,
     tasks: usize,
     runs: Option<upcoming::Runs>,
 }
@@ -104,17 +109,20 @@ fn of_type<E: Element>(
     if let Some(dots) = Dots::new(product, &kernels, swap.unwrap_or(has_more_rows), compiler) {
         return Box::new(dots);
     }
-    let swap = swap.unwrap_or_else(|| should_swap(product));
-    let general = Multiplication::new(Operands::new(product, kernels, swap, LHS, compiler), compiler);
+    let operands = |swap| Operands::new(product, kernels.clone(), swap, LHS, compiler);
+    let general =
+        Multiplication::new(swap.map_or_else(|| quicker(operands(false), operands(true)), operands), compiler);
     if small::fits(&general) { Box::new(small::Small::new(general, compiler)) } else { Box::new(general) }
 }
 
-/// Whether vectors should run along the plan's `m`.
-fn should_swap(product: &Product) -> bool {
-    let merit = |axes: &[ProductAxis]| {
-        (ProductAxis::count(axes).min(5), axes.iter().any(|axis| axis.out == 1), ProductAxis::count(axes))
+/// Chooses along which side the vectors run.
+fn quicker<E>(plain: Operands<E>, swapped: Operands<E>) -> Operands<E> {
+    let merit = |operands: &Operands<E>| (operands.n.run(OUT) > 1, operands.n.count);
+    let prefers_swapped = match plain.m.count.min(plain.n.count) < plain.kernels.lanes.max(5) {
+        true => swapped.instructions() < plain.instructions(),
+        false => merit(&swapped) > merit(&plain),
     };
-    merit(&product.m) > merit(&product.n)
+    if prefers_swapped { swapped } else { plain }
 }
 
 impl<E: Element> Multiplication<E> {
@@ -122,12 +130,15 @@ impl<E: Element> Multiplication<E> {
         let Operands { kernels, batch, m, n, k, accumulates, .. } = &operands;
         // Rows that follow each other, and are no wider than a panel, are a panel as they lie.
         let is_panel = |step| step == n.count as isize && n.count <= kernels.lanes;
+        let rhs_bytes = k.count * n.count * kernels.rhs.size;
+        let is_large = rhs_bytes > STREAMED_BYTES && n.count > 64;
         let method = match (n.stride(RHS), k.stride(RHS)) {
+            // Streaming adds to the result every few rows.
+            _ if is_large && n.run(OUT) < n.count => Method::Packed,
             (Some(1), Some(step)) if m.count <= SKINNY_ROWS || is_panel(step) => Method::Direct,
             _ => Method::Packed,
         };
-        let rhs_bytes = k.count * n.count * kernels.rhs.size;
-        let is_streamed = method == Method::Direct && rhs_bytes > STREAMED_BYTES && n.count > 64 && !accumulates;
+        let is_streamed = method == Method::Direct && is_large && !accumulates;
         let results = batch.count * m.count * n.count;
         let k_parts = match method {
             _ if *accumulates => 1,
@@ -140,12 +151,18 @@ impl<E: Element> Multiplication<E> {
         };
         let part = k.count.div_ceil(k_parts);
         let depth = match part.div_ceil(DEPTH_BYTES / size_of::<E>()) {
+            _ if is_streamed && kernels.rhs.widening.is_some() => 2 * STREAMS,
             _ if is_streamed => STREAMS,
             // A sum must be whole before it is added to the result.
             _ if *accumulates => part.next_multiple_of(8),
             blocks => part.div_ceil(blocks).next_multiple_of(8),
         };
-        let mut this = Self { operands, method, depth, is_streamed, parts: [k_parts, 1, 1], tasks: 1, runs: None };
+        let is_interleaved = batch.count > 1
+            && m.count > INTERLEAVED_ROWS
+            && n.count <= kernels.lanes
+            && batch.minor_stride(OUT) < m.minor_stride(OUT);
+        let mut this =
+            Self { operands, method, depth, is_streamed, is_interleaved, parts: [k_parts, 1, 1], tasks: 1, runs: None };
         this.divide(
             compiler,
             if method == Method::Packed { (BLOCK_BYTES / (depth * size_of::<E>())).min(1024) } else { STREAMED_WIDTH },
@@ -163,6 +180,9 @@ impl<E: Element> Multiplication<E> {
             .tasks(usize::MAX, cycles / 2.0)
             .min(if self.method == Method::Direct && self.m.count <= SKINNY_ROWS { threads } else { 4 * threads });
         let (mut m_parts, mut n_parts) = (1, self.n.count.div_ceil(widest).min(panels));
+        if self.is_interleaved {
+            m_parts = self.m.count.div_ceil(INTERLEAVED_ROWS);
+        }
         // A cut across `m` packs `rhs` again, and one across `n` reads `lhs` again.
         while others * m_parts * n_parts < wanted
             || wanted > 1
@@ -194,7 +214,7 @@ impl<E: Element> Multiplication<E> {
         self.batch.count * self.m.count * self.n.count
     }
 
-    /// Blocks are numbered by batch, then `k`, `m` and `n`. Each part of `k` has its own copy of the result in `out`.
+    /// Blocks are numbered by batch, then `k`, `m` and `n`, but an interleaved batch comes last. Each part of `k` has its own copy of the result in `out`.
     fn block(&self, context: &Context, out: *mut E, mut number: usize) -> Block<E> {
         let mut next = |parts: usize| {
             let index = number % parts;
@@ -202,7 +222,9 @@ impl<E: Element> Multiplication<E> {
             index
         };
         let [k_parts, m_parts, n_parts] = self.parts;
+        let inner = next(if self.is_interleaved { self.batch.count } else { 1 });
         let (n, m, k) = (next(n_parts), next(m_parts), next(k_parts));
+        let number = inner + number;
         let cut = |count: usize, unit: usize, parts, index| {
             let units = share(count.div_ceil(unit), parts, index);
             units.start * unit..(units.end * unit).min(count)

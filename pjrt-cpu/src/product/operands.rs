@@ -7,6 +7,9 @@ use super::axes::{Group, LHS, OUT, RHS};
 use crate::memory::{Context, Location};
 use crate::step::Compiler;
 
+/// Moving one element through a table of offsets takes as long as so many vector instructions.
+const SCALAR_MOVE: f64 = 4.0;
+
 pub struct Operands<E> {
     pub kernels: Kernels<E>,
     pub arrays: [Location; 3],
@@ -36,6 +39,27 @@ impl<E> Operands<E> {
         let [batch, m, n] = [&product.batch, free[0], free[1]].map(|axes| Group::new(axes, OUT, swap));
         let k = Group::new(&product.k, leading, swap);
         Self { kernels, arrays, starts, batch, m, n, k, accumulates: product.accumulates }
+    }
+
+    /// Roughly what it takes to pack one element of `rhs`, in vector instructions.
+    pub fn packing(&self) -> f64 {
+        match (self.n.run(RHS), self.k.run(RHS)) {
+            (8.., _) => 0.25,
+            (_, 8..) if size_of::<E>() == 4 => 0.9,
+            _ => SCALAR_MOVE,
+        }
+    }
+
+    /// Roughly the vector instructions that the micro-kernel and its copies take for one matrix.
+    pub fn instructions(&self) -> f64 {
+        let [m, n, k] = [&self.m, &self.n, &self.k].map(|group| group.count as f64);
+        // A single vector of sums waits for its loads.
+        let vectors = (self.n.count.div_ceil(self.kernels.lanes) as f64).max(1.33);
+        let staging = match self.n.run(OUT) {
+            run if run == self.n.count => 0.0,
+            run => SCALAR_MOVE / run.min(8) as f64,
+        };
+        m * k * vectors + n * k * self.packing() + m * n * staging
     }
 
     /// Where one matrix of the batch starts in each array.

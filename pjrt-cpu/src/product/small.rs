@@ -57,6 +57,7 @@ pub fn fits<E: Element>(product: &Multiplication<E>) -> bool {
         && m <= MOST_ROWS
         && n * k * size_of::<E>() <= if m <= MANY_ROWS { BLOCK_BYTES } else { NEAR_BYTES }
         && lhs_is_near
+        && !product.is_interleaved
 }
 
 impl<E: Element> Small<E> {

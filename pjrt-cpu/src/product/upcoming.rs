@@ -5,9 +5,8 @@ use std::ops::Range;
 use pjrt_simd::matrix::Lines;
 
 use super::axes::RHS;
-use super::{Block, Element, Method, Multiplication};
+use super::{Block, Element, LINE, Method, Multiplication};
 
-const LINE: usize = 64;
 /// A smaller `rhs` is taken to be in a cache.
 const UNCACHED_BYTES: usize = 512 << 10;
 /// The steps along `k` in a panel for each line that the micro-kernel prefetches.

@@ -129,12 +129,14 @@ unsafe fn multiply<V: Vector, P: Panel<Vector = V>, const ROWS: usize, const WID
         let (pairs, last) = std::slice::from_raw_parts(call.lhs_offsets, call.depth).as_chunks::<2>();
         let mut upcoming = &*call.upcoming.offsets;
         let share = if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil(call.panels).min(pairs.len()) };
+        // What short sums are added to is in a cache already.
+        let prefetched_rows = if call.accumulates && call.depth <= 4 * STREAMS { 0 } else { ROWS };
         for panel in 0..call.panels {
             let now = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
             let first = panel * WIDTH * V::LANES;
-            for row in 0..ROWS {
+            for out in &call.out[..prefetched_rows] {
                 for byte in (0..size_of::<[V; WIDTH]>()).step_by(64) {
-                    crate::prefetch(call.out[row].add(first).wrapping_byte_add(byte).cast());
+                    crate::prefetch(out.add(first).wrapping_byte_add(byte).cast());
                 }
             }
             let mut sums = [[V::splat(Default::default()); WIDTH]; ROWS];
