@@ -16,8 +16,8 @@ use crate::plan::{Fourier, Op, Scalar};
 const RADIX: usize = 32;
 /// A larger prime factor is quicker by Bluestein's method.
 const LARGEST_PRIME: usize = 127;
-/// More twiddle factors than this are the product of two tables.
-const LARGEST_TABLE: usize = 1 << 14;
+/// More twiddle factors than this are the product of several tables.
+const LARGEST_TABLE: usize = 1 << 16;
 const LONGEST: usize = 1 << 31;
 /// The working memory of a longer step would leave the second-level cache.
 const LONGEST_STEP: usize = 4096;
@@ -100,23 +100,30 @@ fn radices(length: usize, stages: usize) -> Option<Vec<usize>> {
 fn stockham<'g>(mut x: Tensor<'g>, radices: &[usize]) -> Tensor<'g> {
     let [outer, length, inner] = x.dims()[..] else { unreachable!("three dimensions") };
     let mut done = 1;
-    for (stage, &radix) in radices.iter().enumerate() {
+    for &radix in radices {
         let rest = length / done / radix;
         x = butterflies(x.map(|part| part.reshape(&[outer, done, radix, rest * inner])));
         if rest > 1 {
-            let later = &radices[stage + 1..];
-            let fine = if radix * rest > LARGEST_TABLE { size_of(&later[later.len() / 2..]) } else { rest };
-            let dims = [outer, radix, done, rest / fine, fine, inner];
-            let table = |columns, step, axis| {
-                roots(x.re, [radix, columns], step, radix * rest).map(|part| part.broadcast(&dims, &[1, axis]))
-            };
-            let twiddles =
-                if fine == rest { table(fine, 1, 4) } else { table(rest / fine, fine, 3) * table(fine, 1, 4) };
-            x = x.map(|part| part.reshape(&dims)) * twiddles;
+            x = twiddled(x, rest);
         }
         done *= radix;
     }
     x.map(|part| part.reshape(&[outer, length, inner]))
+}
+
+/// Multiplies `[outer, radix, done, rest × inner]` by `root(row × column, radix × rest)`: one table for each digit of
+/// the column, in a base that keeps the tables small.
+fn twiddled(x: Tensor<'_>, rest: usize) -> Tensor<'_> {
+    let [outer, radix, done, columns] = x.dims()[..] else { unreachable!("four dimensions") };
+    let count = (rest - 1).ilog((LARGEST_TABLE / radix).max(RADIX)) as usize + 1;
+    let mut digits = radices(rest, count).expect("the factors of a length that has radices");
+    digits.sort_unstable();
+    let dims = [&[outer, radix, done], &digits[..], &[columns / rest]].concat();
+    let tables = digits.iter().enumerate().map(|(place, &digit)| {
+        roots(x.re, [radix, digit], size_of(&digits[place + 1..]), radix * rest)
+            .map(|part| part.broadcast(&dims, &[1, 3 + place]))
+    });
+    x.map(|part| part.reshape(&dims)) * tables.reduce(|product, table| product * table).expect("a digit")
 }
 
 /// From `[outer, done, radix, rest]` to its short transforms, as `[outer, radix, done, rest]`.

@@ -33,7 +33,7 @@ fn fft_of_any_length_and_rank() {
 
 #[test]
 fn a_long_fft_of_an_impulse_is_a_wave() {
-    for length in [1 << 17, 3 * 5 * 7 * 11 * 64, 65_537] {
+    for length in [1 << 18, 3 * 5 * 7 * 11 * 64, 65_537] {
         let (place, rest) = (12_345, &fft_attributes("FFT", &[length]));
         let arguments = &[array(C64, &[length], |i| f64::from(i == place).into())];
         let results = Call { op: "stablehlo.fft", rest, arguments, results: &[shape(C64, &[length])] }.run().unwrap();

@@ -362,7 +362,8 @@ def test_a_few_rows_read_short_layers_where_they_lie(device, agree, dtype, turne
     def run(x, layers):
         def layer(x, weights):
             weights = weights.astype(jnp.bfloat16 if dtype == np.int8 else dtype)
-            product = jnp.matmul(x.astype(weights.dtype), weights.T if turned else weights, preferred_element_type=x.dtype)
+            weights = weights.T if turned else weights
+            product = jnp.matmul(x.astype(weights.dtype), weights, preferred_element_type=x.dtype)
             return product % 5, product
 
         return lax.scan(layer, x, layers)
@@ -427,3 +428,21 @@ def test_the_outputs_of_a_scan_are_not_cleared_first(device, agree, reverse):
 )
 def test_a_loop_keeps_the_first_values_that_it_reads_or_leaves(agree, trips, update):
     agree(lambda: jax.jit(lambda x: lax.fori_loop(0, trips, update, x + 20))(whole(30, 50)))
+
+
+@on_cpu
+@pytest.mark.parametrize("line", [[0, 1, 0, 1], [-1, 0, -2, 0, 1, 3], [np.inf, 0, 0, 0]])
+def test_the_ends_of_a_real_spectrum_are_real(device, line):
+    line = np.array(line, np.float32)
+    ends = np.asarray(jax.jit(jnp.fft.rfft)(jax.device_put(line, device)))[[0, -1]]
+    assert ends.real.tolist() == [line.sum(), line[::2].sum() - line[1::2].sum()]
+    # A negative zero would turn the angle from pi to -pi.
+    assert ends.imag.tobytes() == bytes(8)
+
+
+@on_cpu
+@pytest.mark.parametrize("shape", [(8, 2**20), (2**28,), (2**31 - 1,)])
+def test_the_tables_of_a_long_transform_stay_small(device, shape):
+    signal = jax.ShapeDtypeStruct(shape, np.complex64, sharding=jax.sharding.SingleDeviceSharding(device))
+    text = jax.jit(jnp.fft.fft).lower(signal).compile().as_text()
+    assert int(re.search(r"constants: (\d+) bytes", text)[1]) < 2 << 20

@@ -40,6 +40,13 @@ impl<V: Vector<Element: From<f32>>> Complex<V> {
         Self { im: self.splat(0.0), ..self }
     }
 
+    /// `re + im` and `re - im`, as numbers whose imaginary part is +0 whatever the parts are.
+    #[inline(always)]
+    pub fn sum_and_difference(self) -> (Self, Self) {
+        let swapped = Self { re: self.im, im: self.re };
+        ((self + swapped).real_part(), (self - swapped).real_part())
+    }
+
     #[inline(always)]
     pub fn conjugate(self) -> Self {
         Self { im: self.scaled((-1.0).into()).im, ..self }

@@ -107,8 +107,8 @@ impl<V: Vector<Element: From<f32>>> Routine for Transforming<V> {
             }
             stages.run(tile, call.roots, call.length);
             if call.input.1.is_none() {
-                *tile.add(points) = *tile;
-                for k in 0..=points / 2 {
+                (*tile, *tile.add(points)) = (*tile).sum_and_difference();
+                for k in 1..=points / 2 {
                     let (low, high) = (tile.add(places[k]), tile.add(places[points - k]));
                     let (sum, turned) =
                         mirrored((*low).scaled(0.5.into()), (*high).scaled(0.5.into()), *call.roots.add(k));
