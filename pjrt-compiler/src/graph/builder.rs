@@ -3,7 +3,7 @@
 use std::cell::{Ref, RefCell};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Compound, CompoundKind, Dims, Kind, Node, NodeId, Program};
 use crate::Target;
@@ -28,6 +28,7 @@ pub(super) struct State {
     pub shared: FxHashMap<Node, NodeId>,
     pub program: Program,
     constant_by_address: FxHashMap<*const Vec<u8>, usize>,
+    tables: FxHashSet<Arc<Vec<u8>>>,
     origin: u32,
     /// Also those that have since left with their scope.
     nodes_made: usize,
@@ -139,6 +140,14 @@ impl Builder {
             })
         };
         self.add(Kind::Constant(index), &[], scalar, dims)
+    }
+
+    /// A constant that the compiler works out. Equal ones are stored once; a program's own may be too large to compare.
+    pub fn table(&self, scalar: Scalar, bytes: Vec<u8>, dims: &[usize]) -> Value<'_> {
+        let known = self.state.borrow().tables.get(&bytes).cloned();
+        let bytes = known.unwrap_or_else(|| Arc::new(bytes));
+        self.state.borrow_mut().tables.insert(bytes.clone());
+        self.constant(scalar, &bytes, dims)
     }
 
     pub(super) fn constant_element(&self, constant: usize, scalar: Scalar, position: usize) -> u64 {

@@ -3,7 +3,6 @@
 //! Bluestein's method.
 
 use std::f64::consts::{FRAC_PI_2, PI};
-use std::sync::Arc;
 
 use pjrt_core::{Error, Result, Shape};
 use pjrt_stablehlo::ir::FftKind;
@@ -164,7 +163,7 @@ fn table<'g>(like: Value<'g>, dims: &[usize], element: impl Fn(usize) -> f64) ->
     let scalar = like.scalar();
     let bytes =
         (0..size_of(dims)).flat_map(|at| scalar.float_bits(element(at)).to_le_bytes().into_iter().take(scalar.bytes()));
-    like.graph.constant(scalar, &Arc::new(bytes.collect()), dims)
+    like.graph.table(scalar, bytes.collect(), dims)
 }
 
 /// Transforms the middle dimension of `[outer, length, inner]` as a circular convolution with a chirp.

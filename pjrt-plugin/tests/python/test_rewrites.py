@@ -443,6 +443,6 @@ def test_the_ends_of_a_real_spectrum_are_real(device, line):
 @on_cpu
 @pytest.mark.parametrize("shape", [(8, 2**20), (2**28,), (2**31 - 1,)])
 def test_the_tables_of_a_long_transform_stay_small(device, shape):
-    signal = jax.ShapeDtypeStruct(shape, np.complex64, sharding=jax.sharding.SingleDeviceSharding(device))
-    text = jax.jit(jnp.fft.fft).lower(signal).compile().as_text()
+    with jax.default_device(device):
+        text = jax.jit(jnp.fft.fft).lower(jax.ShapeDtypeStruct(shape, np.complex64)).compile().as_text()
     assert int(re.search(r"constants: (\d+) bytes", text)[1]) < 2 << 20
