@@ -145,8 +145,11 @@ impl Builder {
     /// A constant that the compiler works out. Equal ones are stored once; a program's own may be too large to compare.
     pub fn table(&self, scalar: Scalar, bytes: Vec<u8>, dims: &[usize]) -> Value<'_> {
         let known = self.state.borrow().tables.get(&bytes).cloned();
-        let bytes = known.unwrap_or_else(|| Arc::new(bytes));
-        self.state.borrow_mut().tables.insert(bytes.clone());
+        let bytes = known.unwrap_or_else(|| {
+            let bytes = Arc::new(bytes);
+            self.state.borrow_mut().tables.insert(bytes.clone());
+            bytes
+        });
         self.constant(scalar, &bytes, dims)
     }
 

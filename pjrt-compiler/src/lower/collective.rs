@@ -201,10 +201,10 @@ impl<'g> Groups<'g> {
     fn position(&self) -> Value<'g> {
         let mut positions = vec![-1; self.grid.size()];
         self.groups.iter().flat_map(|group| group.iter().zip(0_i32..)).for_each(|(&rank, at)| positions[rank] = at);
-        let table = Arc::new(positions.iter().flat_map(|position| position.to_le_bytes()).collect());
+        let table = positions.iter().flat_map(|position| position.to_le_bytes()).collect();
         let [replica, partition] = [0, 1].map(|i| self.graph.ids().pick(0, i).convert(Scalar::I32));
         let rank = replica * self.grid.partitions as i64 + partition;
-        row(self.graph.constant(Scalar::I32, &table, &[positions.len()]), rank)
+        row(self.graph.table(Scalar::I32, table, &[positions.len()]), rank)
     }
 
     /// The place of the root, which is the first unless it is given.
