@@ -28,6 +28,7 @@ mod collective;
 pub(crate) mod effects;
 mod host;
 pub(crate) mod host_memory;
+pub(crate) mod stop;
 
 use std::sync::{Arc, Weak};
 
@@ -228,6 +229,7 @@ pub struct Launch {
     pub after: Vec<Fence>,
     pub(crate) effects: effects::Effects,
     pub(crate) member: Option<crate::runtime::Member>,
+    pub(crate) stop: Option<Arc<stop::Stop>>,
     pub(crate) runtime: Weak<crate::runtime::Runtime>,
 }
 

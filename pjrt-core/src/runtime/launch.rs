@@ -132,6 +132,7 @@ impl<'a> Prepared<'a> {
             after: Vec::new(),
             effects,
             member: None,
+            stop: None,
             runtime: Arc::downgrade(runtime),
         };
         // The first of several launches shows that an arena fits while that still costs no donation. The others take
