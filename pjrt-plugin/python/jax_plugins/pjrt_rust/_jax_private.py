@@ -5,7 +5,6 @@ on one feature and imports what it needs itself, so that a JAX which has renamed
 """
 
 import functools
-import types
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -44,11 +43,12 @@ def _enable_compilation_cache(platforms: list[str]) -> None:
     from jax._src import compilation_cache
 
     is_cache_used = compilation_cache.is_cache_used
-    listed_backend: Any = types.SimpleNamespace(platform="cpu", supports_executable_serialization=True)
 
     @functools.wraps(is_cache_used)
-    def also_for_ours(backend: Any) -> bool:
-        return is_cache_used(listed_backend if backend.platform in platforms else backend)
+    def also_for_ours(backend: Any, *args: Any, **kwargs: Any) -> bool:
+        if backend.platform in platforms:
+            return bool(jax.config.jax_enable_compilation_cache)  # type: ignore[attr-defined]
+        return is_cache_used(backend, *args, **kwargs)
 
     compilation_cache.is_cache_used = also_for_ours
 
