@@ -5,8 +5,9 @@ use pjrt_core::backend::{Exchange, Launch};
 use pjrt_core::{DevicePtr, Result};
 use smallvec::SmallVec;
 
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
-use crate::step::Compiler;
 
 pub struct Effect {
     kind: EffectKind,
@@ -19,10 +20,8 @@ pub fn compile(effect: &plan::Effect, compiler: &Compiler) -> Effect {
     Effect { kind: effect.kind.clone(), inputs: locate(&effect.inputs), outputs: locate(&effect.outputs) }
 }
 
-impl Effect {
-    /// # Safety
-    /// The context holds the memory of the plan that the step is from.
-    pub unsafe fn run(&self, context: &Context) -> Result<()> {
+impl Leaf for Effect {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
         let addresses = |locations: &[Location]| -> SmallVec<[DevicePtr; 4]> {
             locations.iter().map(|&location| DevicePtr::new(context.address(location))).collect()
         };

@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use pjrt_compiler::plan::{BufferId, Fourier, Scalar};
+use pjrt_core::Result;
 use pjrt_simd::fourier::{Stages, Transform, Transformer};
 
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
 use crate::scratch::Scratch;
-use crate::step::{Compiler, Leaf};
 
 struct Transforming<E> {
     transformer: Transformer<E>,
@@ -57,10 +59,10 @@ impl<E> Transforming<E> {
 }
 
 impl<E> Leaf for Transforming<E> {
-    unsafe fn run(&self, context: &Context) {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
         let elements = self.stages.tile_vectors() * self.transformer.lanes;
-        context.pool.split(self.tiles, self.tasks, |tiles| {
-            let mut scratch = Scratch::new(Scratch::room::<E>(elements));
+        context.split(self.tiles, self.tasks, |tiles| {
+            let mut scratch = Scratch::new(Scratch::room::<E>(elements))?;
             let mut call = Transform {
                 input: (context.address(self.input.0), self.input.1.map(|im| context.address::<E>(im).cast_const())),
                 output: (context.address(self.output.0), self.output.1.map(|im| context.address(im))),
@@ -76,6 +78,7 @@ impl<E> Leaf for Transforming<E> {
                 // SAFETY: the plan's arrays have these extents, and no other tile has these lines.
                 unsafe { (self.transformer.transform)(&call) }
             }
-        });
+            Ok(())
+        })
     }
 }

@@ -10,26 +10,30 @@
 //!
 //! Each is also an environment variable, such as `PJRT_CPU_THREADS`; see [`ClientOptions`].
 
+mod argsort;
+mod choice;
 mod code;
+mod compile;
+mod compiler;
+mod copy;
 mod cores;
 mod effect;
 mod fourier;
-mod kernel;
 mod labels;
+mod leaf;
+mod matmul;
 mod memory;
-mod native;
-mod nest;
-mod order;
 mod pool;
-mod product;
 mod program;
+mod scalar_jit;
 mod scan;
 mod scatter;
 mod schedule;
 mod scratch;
 mod settings;
 mod step;
-mod x86;
+mod tiles;
+mod vector_jit;
 
 use std::sync::Arc;
 

@@ -1,6 +1,9 @@
 //! Where a plan's buffers lie during one launch.
 
+use std::ops::Range;
+
 use pjrt_compiler::plan::{BufferId, Place, Plan};
+use pjrt_core::Result;
 use pjrt_core::backend::Launch;
 
 use crate::code::{Code, Entry};
@@ -46,6 +49,12 @@ impl Context<'_> {
     #[inline]
     pub fn address<T>(&self, location: Location) -> *mut T {
         self.bases[location.base].wrapping_add(location.offset).cast()
+    }
+
+    /// Cuts `0..count` into `tasks` ranges and visits them, in any order and on any threads, until one fails.
+    #[inline]
+    pub fn split(&self, count: usize, tasks: usize, visit: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
+        self.pool.split(count, tasks, visit)
     }
 
     /// Calls generated code that takes a table of addresses and up to three words.

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use pjrt_core::{Error, Result};
 use smallvec::SmallVec;
 
 use crate::cores;
@@ -49,11 +50,19 @@ struct Shared {
     cores: Vec<Padded<AtomicUsize>>,
 }
 
+type Task<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
+
+enum Failure {
+    Error(Error),
+    Panic(Box<dyn Any + Send>),
+}
+
 struct Job<'a> {
-    task: &'a (dyn Fn(usize) + Sync),
+    task: &'a Task<'a>,
     /// Per thread, its next task and the end of its share.
     shares: SmallVec<[Padded<(AtomicUsize, usize)>; 4]>,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
+    /// The first, if any task fails.
+    failure: Mutex<Option<Failure>>,
 }
 
 /// Part `index` of `0..count` cut into `parts`.
@@ -78,21 +87,21 @@ impl Pool {
         Self { threads, shared, helpers: OnceLock::new(), taken: AtomicBool::new(false) }
     }
 
-    /// Cuts `0..count` into `tasks` ranges and visits them, in any order and on any threads.
+    /// Cuts `0..count` into `tasks` ranges and visits them, in any order and on any threads, until one fails.
     #[inline]
-    pub fn split(&self, count: usize, tasks: usize, visit: impl Fn(Range<usize>) + Sync) {
+    pub fn split(&self, count: usize, tasks: usize, visit: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
         if tasks <= 1 { visit(0..count) } else { self.run(tasks, &|task| visit(share(count, tasks, task))) }
     }
 
-    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+    fn run(&self, tasks: usize, task: &Task) -> Result<()> {
         if self.threads == 1 || self.taken.swap(true, Acquire) {
-            return (0..tasks).for_each(task);
+            return (0..tasks).try_for_each(task);
         }
         let (shared, helpers, workers) =
             (&*self.shared, self.helpers.get_or_init(|| self.start()), self.threads.min(tasks));
         let shares =
             (0..workers).map(|index| share(tasks, workers, index)).map(|own| Padded((own.start.into(), own.end)));
-        let job = Job { task, shares: shares.collect(), panic: Mutex::default() };
+        let job = Job { task, shares: shares.collect(), failure: Mutex::default() };
         shared.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
         shared.epoch.fetch_add(1, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
@@ -106,8 +115,10 @@ impl Pool {
             backoff.wait();
         }
         self.taken.store(false, Release);
-        if let Some(panic) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
-            resume_unwind(panic);
+        match job.failure.into_inner().unwrap_or_else(PoisonError::into_inner) {
+            None => Ok(()),
+            Some(Failure::Error(error)) => Err(error),
+            Some(Failure::Panic(payload)) => resume_unwind(payload),
         }
     }
 
@@ -185,17 +196,30 @@ impl Shared {
 
 impl Job<'_> {
     fn work(&self, first: usize) {
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
-            for turn in 0..self.shares.len() {
-                let (next, end) = &self.shares[(first + turn) % self.shares.len()].0;
-                while next.load(Relaxed) < *end {
-                    Some(next.fetch_add(1, Relaxed)).filter(|task| task < end).into_iter().for_each(self.task);
+        let failure = match catch_unwind(AssertUnwindSafe(|| self.take_tasks(first))) {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => Failure::Error(error),
+            Err(payload) => Failure::Panic(payload),
+        };
+        // The step has failed, so nobody need start another of its tasks.
+        for Padded((next, end)) in &self.shares {
+            next.store(*end, Relaxed);
+        }
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(failure);
+    }
+
+    /// Runs the tasks of share `first`, and then what is left of the others.
+    fn take_tasks(&self, first: usize) -> Result<()> {
+        for offset in 0..self.shares.len() {
+            let (next, end) = &self.shares[(first + offset) % self.shares.len()].0;
+            while next.load(Relaxed) < *end {
+                let task = next.fetch_add(1, Relaxed);
+                if task < *end {
+                    (self.task)(task)?;
                 }
             }
-        }));
-        if let Err(panic) = outcome {
-            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
         }
+        Ok(())
     }
 }
 
@@ -223,9 +247,16 @@ mod tests {
     fn every_item_is_visited_once_whoever_calls() {
         let pool = Pool::new(3);
         let counts: Vec<AtomicUsize> = (0..101).map(|_| AtomicUsize::new(0)).collect();
-        let count = |items: Range<usize>| items.for_each(|item| _ = counts[item].fetch_add(1, Relaxed));
+        let count = |items: Range<usize>| {
+            for item in items {
+                counts[item].fetch_add(1, Relaxed);
+            }
+            Ok(())
+        };
         thread::scope(|scope| {
-            (0..3).for_each(|_| _ = scope.spawn(|| (1..=200).for_each(|tasks| pool.split(101, tasks, count))))
+            for _ in 0..3 {
+                scope.spawn(|| (1..=200).try_for_each(|tasks| pool.split(101, tasks, count)).unwrap());
+            }
         });
         assert!(counts.iter().all(|count| count.load(Relaxed) == 600));
     }
@@ -233,7 +264,8 @@ mod tests {
     #[test]
     fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
         let pool = Pool::new(2);
-        let failed = catch_unwind(AssertUnwindSafe(|| pool.split(8, 8, |items| assert_ne!(items.start, 7))));
+        let panics_last = |items: Range<usize>| if items.start == 7 { panic!("the last task") } else { Ok(()) };
+        let failed = catch_unwind(AssertUnwindSafe(|| pool.split(8, 8, panics_last)));
         assert!(failed.is_err() && !pool.taken.load(Relaxed));
     }
 }

@@ -1,20 +1,20 @@
 //! A compiled program, and a launch of it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use pjrt_compiler::plan::Plan;
+use pjrt_core::Result;
 use pjrt_core::backend::{HostProgram, Launch, ProgramInfo};
-use pjrt_core::{Error, Result};
 use smallvec::SmallVec;
 
-use crate::code::{Code, CodeBuilder};
+use crate::code::Code;
+use crate::compile;
+use crate::compiler::Compiler;
 use crate::labels::{Label, Timer};
 use crate::memory::Context;
-use crate::native::Generator;
 use crate::pool::Pool;
 use crate::settings::Settings;
-use crate::step::{self, Compiler, Step};
+use crate::step::{self, Step};
 
 pub struct CpuProgram {
     plan: Plan,
@@ -51,16 +51,10 @@ impl Constant {
 
 impl CpuProgram {
     pub fn new(plan: Plan, settings: &Settings, pool: Arc<Pool>) -> Result<Self> {
-        let mut compiler = Compiler {
-            plan: &plan,
-            settings,
-            code: CodeBuilder::default(),
-            generator: Generator::new(settings.isa),
-            labels: Vec::new(),
-            path: Vec::new(),
-        };
-        let steps = compiler.steps(&plan.steps, 1.0)?;
-        let (code, labels, mut info) = (compiler.code.finish()?, compiler.labels, plan.info());
+        let mut compiler = Compiler::new(&plan, settings);
+        let (steps, labels) = compile::plan(&mut compiler)?;
+        let code = compiler.code.finish()?;
+        let mut info = plan.info();
         info.generated_code_bytes = code.bytes().len();
         Ok(Self {
             constants: plan.constants.iter().map(Constant::new).collect(),
@@ -88,8 +82,7 @@ unsafe impl HostProgram for CpuProgram {
         let timer = launch.recorder.as_ref().map(|recorder| Timer { recorder, plan: &self.plan, labels: &self.labels });
         let context = Context { bases: &bases, code: &self.code, pool: &self.pool, launch, timer };
         // SAFETY: the caller passes the memory that the plan asks for.
-        let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { step::run(&self.steps, &context) }));
-        outcome.map_err(|payload| *payload.downcast::<Error>().unwrap_or_else(|panic| resume_unwind(panic)))?
+        unsafe { step::run(&self.steps, &context) }
     }
 
     fn plan_text(&self) -> String {

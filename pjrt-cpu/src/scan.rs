@@ -8,8 +8,9 @@ use pjrt_simd::{Entry, Input, Map, Rows};
 use smallvec::SmallVec;
 
 use crate::code;
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
-use crate::step::{Compiler, Leaf};
 
 /// With this many scans side by side in memory, a plain op advances them as vectors.
 const VECTOR_LANES: usize = 16;
@@ -49,12 +50,13 @@ pub fn compile(scan: &Scan, compiler: &mut Compiler) -> Result<Scanning> {
 }
 
 impl Leaf for Scanning {
-    unsafe fn run(&self, context: &Context) {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
         let scans = self.extents[0] * self.extents[2];
-        context.pool.split(scans.div_ceil(self.unit), self.tasks, |units| {
+        context.split(scans.div_ceil(self.unit), self.tasks, |units| {
             // SAFETY: the caller makes the same promise, and each scan has its own outputs.
-            unsafe { self.run_scans(context, units.start * self.unit..(units.end * self.unit).min(scans)) }
-        });
+            unsafe { self.run_scans(context, units.start * self.unit..(units.end * self.unit).min(scans)) };
+            Ok(())
+        })
     }
 }
 

@@ -11,8 +11,9 @@ use pjrt_simd::{Entry, Reduction, Rows};
 use smallvec::SmallVec;
 
 use crate::code;
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
-use crate::step::{Compiler, Leaf};
 
 /// The windows that are picked out at a time.
 const BATCH: usize = 512;
@@ -88,14 +89,14 @@ pub fn compile(scatter: &Scatter, compiler: &mut Compiler) -> Result<Scattering>
 }
 
 impl Leaf for Scattering {
-    unsafe fn run(&self, context: &Context) {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
         if let Method::Whole(entry) = self.method {
             let arrays = self.arrays.iter().chain([&self.starts]).map(|&array| context.address(array));
             // SAFETY: the function was generated for these arrays.
             unsafe { context.call(entry, arrays.collect::<SmallVec<[_; 4]>>().as_ptr(), [0; 3]) };
-            return;
+            return Ok(());
         }
-        context.pool.split(self.target_elements, self.tasks, |owned| {
+        context.split(self.target_elements, self.tasks, |owned| {
             // SAFETY: the caller makes the same promise, and windows with different starts do not overlap.
             unsafe {
                 if self.has_64_bit_starts {
@@ -104,7 +105,8 @@ impl Leaf for Scattering {
                     self.run_range::<i32>(context, owned)
                 }
             }
-        });
+            Ok(())
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
 
-use pjrt_core::Error;
+use pjrt_core::{Error, Result};
 
 /// A larger block is freed after use.
 const KEPT_BYTES: usize = 8 << 20;
@@ -23,19 +23,14 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// If memory runs out, this unwinds with an [`Error`], which the launch returns.
     #[inline]
-    pub fn new(bytes: usize) -> Self {
+    pub fn new(bytes: usize) -> Result<Self> {
         let mut lines = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
         if lines.capacity() * size_of::<Line>() < bytes {
             lines = Vec::new();
-            if lines.try_reserve_exact(bytes.div_ceil(size_of::<Line>())).is_err() {
-                std::panic::resume_unwind(Box::new(Error::resource_exhausted(format!(
-                    "no {bytes} bytes of working memory"
-                ))));
-            }
+            lines.try_reserve_exact(bytes.div_ceil(size_of::<Line>())).map_err(|_| lack_of(bytes))?;
         }
-        Self { lines, used: 0 }
+        Ok(Self { lines, used: 0 })
     }
 
     /// The bytes that [`take`](Self::take) needs for `count` elements.
@@ -51,6 +46,11 @@ impl Scratch {
         assert!(self.used <= self.lines.capacity() * size_of::<Line>(), "scratch was sized too small");
         self.lines.as_mut_ptr().wrapping_byte_add(start).cast()
     }
+}
+
+#[cold]
+fn lack_of(bytes: usize) -> Error {
+    Error::resource_exhausted(format!("out of memory: a step needs {bytes} bytes of working memory"))
 }
 
 impl Drop for Scratch {

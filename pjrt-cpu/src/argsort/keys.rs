@@ -1,6 +1,8 @@
 //! Orders a row of unsigned keys: by radix if all positions are wanted, by filtering if few are.
 
-use super::{Plain, with_two_rows};
+use pjrt_core::Result;
+
+use super::rows::{Plain, with_two_rows};
 
 /// A shorter row is sorted by comparison.
 const SHORTEST_RADIX: usize = 256;
@@ -36,7 +38,7 @@ macro_rules! keys {
 keys!(u32 => u64, u64 => u128);
 
 /// Fills `out` with the first positions in order.
-pub(super) fn order<K: Key>(keys: &[K], out: &mut [u32]) {
+pub(super) fn order<K: Key>(keys: &[K], out: &mut [u32]) -> Result<()> {
     let keep = out.len();
     let mut write = |entries: &[K::Entry]| {
         out.iter_mut().zip(entries).for_each(|(position, &entry)| *position = K::position(entry))
@@ -54,7 +56,7 @@ pub(super) fn order<K: Key>(keys: &[K], out: &mut [u32]) {
             SHORTEST_RADIX..SHORTEST_WIDE_RADIX => write(radix::<K, 256>(entries, spare)),
             _ => write(radix::<K, 2048>(entries, spare)),
         }
-    });
+    })
 }
 
 /// Collects the keys below a bound, which falls whenever twice as many as wanted have been found.
@@ -105,7 +107,7 @@ mod tests {
         expected.sort_by_key(|&position| keys[position as usize]);
         for keep in [1, keys.len().div_ceil(9), keys.len()] {
             let mut positions = vec![u32::MAX; keep];
-            order(keys, &mut positions);
+            order(keys, &mut positions).unwrap();
             assert_eq!(positions, expected[..keep], "{keep} of {}", keys.len());
         }
     }

@@ -1,18 +1,20 @@
-//! The positions that put rows in order.
+//! Argsort: the positions that put each row in order. Sort and top-k gather by them.
 
 mod keys;
 mod merge;
+mod rows;
 
 use pjrt_compiler::plan::Order;
 use pjrt_core::Result;
+use rows::{with_two_rows, zeroed};
 use smallvec::SmallVec;
 
 use crate::code::Entry;
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
-use crate::scratch::Scratch;
-use crate::step::{Compiler, Leaf};
 
-pub struct Ordering {
+pub struct Argsort {
     keys: Vec<Location>,
     method: Method,
     positions: Location,
@@ -28,7 +30,7 @@ enum Method {
     Comparator(Entry),
 }
 
-pub fn compile(order: &Order, compiler: &mut Compiler) -> Result<Ordering> {
+pub fn compile(order: &Order, compiler: &mut Compiler) -> Result<Argsort> {
     let method = match &order.comparator {
         Some(comparator) => {
             Method::Comparator(compiler.generator.comparator(comparator, &order.keys, &mut compiler.code)?)
@@ -39,7 +41,7 @@ pub fn compile(order: &Order, compiler: &mut Compiler) -> Result<Ordering> {
     let &Order { rows, length, keep, .. } = order;
     let (keys, positions) =
         (order.keys.iter().map(|key| compiler.location(key.buffer)).collect(), compiler.location(order.positions));
-    Ok(Ordering {
+    Ok(Argsort {
         keys,
         method,
         positions,
@@ -50,9 +52,9 @@ pub fn compile(order: &Order, compiler: &mut Compiler) -> Result<Ordering> {
     })
 }
 
-impl Leaf for Ordering {
-    unsafe fn run(&self, context: &Context) {
-        context.pool.split(self.rows, self.tasks, |rows| {
+impl Leaf for Argsort {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
+        context.split(self.rows, self.tasks, |rows| {
             let keys: SmallVec<[*mut u8; 4]> = self.keys.iter().map(|&key| context.address(key)).collect();
             for row in rows {
                 let first = row * self.length;
@@ -61,10 +63,10 @@ impl Leaf for Ordering {
                     let out = zeroed(context.address::<u32>(self.positions).add(row * self.keep), self.keep);
                     match self.method {
                         Method::Keys32 => {
-                            keys::order(std::slice::from_raw_parts(keys[0].cast::<u32>().add(first), self.length), out)
+                            keys::order(std::slice::from_raw_parts(keys[0].cast::<u32>().add(first), self.length), out)?
                         }
                         Method::Keys64 => {
-                            keys::order(std::slice::from_raw_parts(keys[0].cast::<u64>().add(first), self.length), out)
+                            keys::order(std::slice::from_raw_parts(keys[0].cast::<u64>().add(first), self.length), out)?
                         }
                         Method::Comparator(entry) => {
                             let precedes = |a: u32, b: u32| {
@@ -72,35 +74,12 @@ impl Leaf for Ordering {
                             };
                             with_two_rows(self.length, |positions, spare| {
                                 out.copy_from_slice(&merge::order(positions, spare, precedes)[..self.keep])
-                            });
+                            })?;
                         }
                     }
                 }
             }
-        });
+            Ok(())
+        })
     }
-}
-
-/// An unsigned integer.
-trait Plain: Copy + Ord {}
-
-impl Plain for u32 {}
-impl Plain for u64 {}
-impl Plain for u128 {}
-
-/// # Safety
-/// The memory is valid, and nothing else uses it while the result lives.
-unsafe fn zeroed<'a, T: Plain>(start: *mut T, count: usize) -> &'a mut [T] {
-    // SAFETY: the caller passes the memory, and zero is an integer.
-    unsafe {
-        start.write_bytes(0, count);
-        std::slice::from_raw_parts_mut(start, count)
-    }
-}
-
-fn with_two_rows<T: Plain>(length: usize, work: impl FnOnce(&mut [T], &mut [T])) {
-    let mut scratch = Scratch::new(Scratch::room::<T>(2 * length));
-    // SAFETY: the scratch memory has room, and outlives the call.
-    let (first, second) = unsafe { zeroed(scratch.take::<T>(2 * length), 2 * length) }.split_at_mut(length);
-    work(first, second);
 }

@@ -4,13 +4,14 @@
 
 use std::ops::Range;
 
+use pjrt_core::Result;
 use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
 use smallvec::SmallVec;
 
 use super::axes::{LHS, OUT, RHS};
+use super::multiplication::{Block, Element, Method, Multiplication};
 use super::segments::Segment;
 use super::upcoming::Upcoming;
-use super::{Block, Element, Method, Multiplication};
 use crate::scratch::Scratch;
 
 /// The rows of `lhs` that are located, and if need be copied, at once.
@@ -36,7 +37,7 @@ struct Sweep<'a, E> {
 impl<E: Element> Multiplication<E> {
     /// # Safety
     /// The block's addresses are valid, and nothing else uses its part of the result.
-    pub(super) unsafe fn blocked(&self, block: &Block<E>, next: Option<&Block<E>>) {
+    pub(super) unsafe fn blocked(&self, block: &Block<E>, next: Option<&Block<E>>) -> Result<()> {
         let direct_end = match self.method {
             Method::Packed => block.n.start,
             Method::Direct if self.kernels.rhs.widening.is_some() => block.n.end - block.n.len() % self.width(),
@@ -45,12 +46,19 @@ impl<E: Element> Multiplication<E> {
         for (columns, is_direct) in [(block.n.start..direct_end, true), (direct_end..block.n.end, false)] {
             if !columns.is_empty() {
                 // SAFETY: the caller makes the same promise.
-                unsafe { self.columns(block, next, columns, is_direct) }
+                unsafe { self.columns(block, next, columns, is_direct)? }
             }
         }
+        Ok(())
     }
 
-    unsafe fn columns(&self, block: &Block<E>, next: Option<&Block<E>>, columns: Range<usize>, is_direct: bool) {
+    unsafe fn columns(
+        &self,
+        block: &Block<E>,
+        next: Option<&Block<E>>,
+        columns: Range<usize>,
+        is_direct: bool,
+    ) -> Result<()> {
         let (width, depth) = (self.width(), self.depth);
         let copies_lhs = self.k.minor_stride(LHS).abs() > 4 && columns.len() >= COPIED_LHS_COLUMNS && !is_direct;
         let lhs_size = if copies_lhs { ROW_BLOCK * depth } else { 0 };
@@ -58,7 +66,7 @@ impl<E: Element> Multiplication<E> {
         let tables = [columns.len(), columns.len(), depth, depth, ROW_BLOCK, ROW_BLOCK];
         let buffers = [MAX_ROWS * width, lhs_size, rhs_size];
         let mut scratch =
-            Scratch::new(tables.map(Scratch::room::<isize>).iter().chain(&buffers.map(Scratch::room::<E>)).sum());
+            Scratch::new(tables.map(Scratch::room::<isize>).iter().chain(&buffers.map(Scratch::room::<E>)).sum())?;
         let [n_out, n_rhs, k_lhs, k_other, m_lhs, m_out] = tables.map(|count| scratch.take::<isize>(count));
         let [stage, lhs_copy, rhs_copy] = buffers.map(|count| scratch.take::<E>(count));
 
@@ -85,6 +93,7 @@ impl<E: Element> Multiplication<E> {
                 sweep.all_rows(sweep.call(k), upcoming);
             }
         }
+        Ok(())
     }
 }
 

@@ -3,16 +3,18 @@
 use std::ops::Range;
 
 use pjrt_compiler::plan::Product;
+use pjrt_core::Result;
 use pjrt_simd::matrix::{DOT_ROWS, Dot, Kernels, MAX_ROWS, Pack};
 use pjrt_simd::prefetch;
 
 use super::axes::{LHS, OUT, RHS};
+use super::multiplication::{BLOCK_BYTES, Element, LINE};
 use super::operands::Operands;
-use super::{BLOCK_BYTES, Element, LINE};
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
 use crate::memory::Context;
 use crate::pool::share;
 use crate::scratch::Scratch;
-use crate::step::{Compiler, Leaf};
 
 const MOST_ROWS: usize = 16;
 /// The instructions that add up the lanes of one row's sums, and put them in place.
@@ -119,12 +121,12 @@ fn is_quicker<E>(Operands { kernels, m, n, k, .. }: &Operands<E>, run: usize) ->
 }
 
 impl<E: Element> Leaf for Dots<E> {
-    unsafe fn run(&self, context: &Context) {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
         let Operands { kernels, batch, m, n, k, .. } = &self.operands;
         let (is_dense, width) = (k.run(LHS) == k.count, k.count.next_multiple_of(kernels.lanes.max(8)));
-        context.pool.split(batch.count * self.parts, self.tasks, |numbers| {
+        context.split(batch.count * self.parts, self.tasks, |numbers| {
             let (table_size, copy_size) = if is_dense { (0, 0) } else { (k.count, m.count * width) };
-            let mut scratch = Scratch::new(Scratch::room::<isize>(table_size) + Scratch::room::<E>(copy_size));
+            let mut scratch = Scratch::new(Scratch::room::<isize>(table_size) + Scratch::room::<E>(copy_size))?;
             let (table, copy) = (scratch.take(table_size), scratch.take::<E>(copy_size));
             // SAFETY: the table and the copy have room for `lhs`, and no other task has these columns.
             unsafe {
@@ -141,6 +143,7 @@ impl<E: Element> Leaf for Dots<E> {
                     self.columns(&vectors[..m.count], rhs, out, share(n.count, self.parts, number % self.parts));
                 }
             }
-        });
+            Ok(())
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! Matrix products and convolutions.
+//! Matmuls and convolutions.
 //!
 //! The operands are exchanged if need be, so that the result is contiguous along `n`. A task takes a block of the result
 //! and runs through all of `k`, so the bits do not depend on how the blocks are cut.
@@ -6,31 +6,28 @@
 mod axes;
 mod blocked;
 mod dots;
+mod multiplication;
 mod operands;
 mod segments;
 mod small;
 mod upcoming;
 
-use std::ops::{Add, Deref, Mul, Range};
-
 use axes::{LHS, OUT, RHS};
 use dots::Dots;
+use multiplication::{BLOCK_BYTES, Block, Element, Method, Multiplication, SKINNY_ROWS};
 use operands::Operands;
 use pjrt_compiler::plan::{Product, ProductAxis, Scalar};
+use pjrt_core::Result;
 use pjrt_simd::matrix::{Kernels, MAX_ROWS, STREAMS};
 
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
 use crate::memory::Context;
 use crate::pool::share;
 use crate::scratch::Scratch;
-use crate::step::{Compiler, Leaf};
 
-const LINE: usize = 64;
-/// The bytes of a packed block of `rhs`, which is to stay in the second-level cache.
-const BLOCK_BYTES: usize = 256 << 10;
 /// The bytes of one row of `lhs` in a block. A few such rows stay in the first-level cache.
 const DEPTH_BYTES: usize = 1536;
-/// With no more rows than this, packing `rhs` costs more than it saves.
-const SKINNY_ROWS: usize = 2 * MAX_ROWS;
 const STREAMED_WIDTH: usize = 8192;
 /// A larger unpacked `rhs` is taken to come from main memory.
 const STREAMED_BYTES: usize = 256 << 10;
@@ -41,52 +38,6 @@ const PART_DEPTH: usize = 2048;
 const MAX_PARTS: usize = 16;
 /// The rows of interleaved matrices that go through the whole batch together.
 const INTERLEAVED_ROWS: usize = 16 * MAX_ROWS;
-
-pub trait Element: Copy + Default + Add<Output = Self> + Mul<Output = Self> + 'static {}
-
-impl Element for f32 {}
-impl Element for f64 {}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Method {
-    /// Copies blocks of `rhs` into panels.
-    Packed,
-    /// Reads the panels of `rhs` where they lie.
-    Direct,
-}
-
-struct Multiplication<E> {
-    operands: Operands<E>,
-    method: Method,
-    /// The most of `k` in one block.
-    depth: usize,
-    /// Whether an unpacked `rhs` is too large for the caches.
-    is_streamed: bool,
-    /// Into how many ranges `k`, `m` and `n` are cut.
-    parts: [usize; 3],
-    /// Whether the matrices of the batch share cache lines, as the groups of a convolution do.
-    is_interleaved: bool,
-    tasks: usize,
-    runs: Option<upcoming::Runs>,
-}
-
-impl<E> Deref for Multiplication<E> {
-    type Target = Operands<E>;
-
-    fn deref(&self) -> &Operands<E> {
-        &self.operands
-    }
-}
-
-/// One block of one matrix of the batch.
-struct Block<E> {
-    lhs: *const E,
-    rhs: *const E,
-    out: *mut E,
-    m: Range<usize>,
-    n: Range<usize>,
-    k: Range<usize>,
-}
 
 pub fn compile(product: &Product, compiler: &Compiler) -> Box<dyn Leaf> {
     let (isa, [lhs, rhs]) = (compiler.settings.isa, [product.lhs.scalar, product.rhs.scalar]);
@@ -205,15 +156,6 @@ impl<E: Element> Multiplication<E> {
         self.tasks = if wanted > 1 { (others * m_parts * n_parts).min(32 * threads) } else { 1 };
     }
 
-    /// The columns of a whole panel.
-    fn width(&self) -> usize {
-        self.kernels.lanes * self.kernels.panel_vectors
-    }
-
-    fn results(&self) -> usize {
-        self.batch.count * self.m.count * self.n.count
-    }
-
     /// Blocks are numbered by batch, then `k`, `m` and `n`, but an interleaved batch comes last. Each part of `k` has its own copy of the result in `out`.
     fn block(&self, context: &Context, out: *mut E, mut number: usize) -> Block<E> {
         let mut next = |parts: usize| {
@@ -240,36 +182,38 @@ impl<E: Element> Multiplication<E> {
         }
     }
 
-    unsafe fn run_into(&self, context: &Context, out: *mut E) {
+    unsafe fn run_into(&self, context: &Context, out: *mut E) -> Result<()> {
         let (blocks, out) = (self.batch.count * self.parts.iter().product::<usize>(), out.expose_provenance());
-        context.pool.split(blocks, self.tasks, |numbers| {
+        context.split(blocks, self.tasks, |numbers| {
             for number in numbers {
                 let block = self.block(context, std::ptr::with_exposed_provenance_mut(out), number);
                 let next =
                     (self.runs.is_some() && number + 1 < blocks).then(|| self.block(context, block.out, number + 1));
                 // SAFETY: the block lies within the arrays, and no other writes to its part of the result.
-                unsafe { self.blocked(&block, next.as_ref()) }
+                unsafe { self.blocked(&block, next.as_ref())? }
             }
-        });
+            Ok(())
+        })
     }
 }
 
 impl<E: Element> Leaf for Multiplication<E> {
-    unsafe fn run(&self, context: &Context) {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
         let (out, results, parts) = (context.address::<E>(self.arrays[OUT]), self.results(), self.parts[0]);
         // SAFETY: the result is dense, and the scratch memory has room for a copy of it per part.
         unsafe {
             if parts == 1 {
                 return self.run_into(context, out);
             }
-            let mut scratch = Scratch::new(Scratch::room::<E>(parts * results));
+            let mut scratch = Scratch::new(Scratch::room::<E>(parts * results))?;
             let partial = scratch.take::<E>(parts * results);
-            self.run_into(context, partial);
+            self.run_into(context, partial)?;
             out.copy_from_nonoverlapping(partial, results);
             let sums = std::slice::from_raw_parts_mut(out, results);
             for part in std::slice::from_raw_parts(partial, parts * results).chunks(results).skip(1) {
                 sums.iter_mut().zip(part).for_each(|(sum, &term)| *sum = *sum + term);
             }
         }
+        Ok(())
     }
 }

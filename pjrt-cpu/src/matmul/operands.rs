@@ -4,8 +4,8 @@ use pjrt_compiler::plan::Product;
 use pjrt_simd::matrix::Kernels;
 
 use super::axes::{Group, LHS, OUT, RHS};
+use crate::compiler::Compiler;
 use crate::memory::{Context, Location};
-use crate::step::Compiler;
 
 /// Moving one element through a table of offsets takes as long as so many vector instructions.
 const SCALAR_MOVE: f64 = 4.0;

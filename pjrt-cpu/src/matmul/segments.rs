@@ -6,7 +6,7 @@ use pjrt_simd::matrix::Multiply;
 use smallvec::SmallVec;
 
 use super::axes::OUT;
-use super::{Element, Multiplication};
+use super::multiplication::{Element, Multiplication};
 
 pub struct Segment {
     /// Within the block.

@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
+use pjrt_core::Result;
 use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
 
 use super::axes::{LHS, OUT, RHS};
+use super::multiplication::{BLOCK_BYTES, Element, Multiplication, SKINNY_ROWS};
 use super::operands::Operands;
-use super::{BLOCK_BYTES, Element, Multiplication, SKINNY_ROWS};
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
 use crate::memory::Context;
 use crate::pool::share;
 use crate::scratch::Scratch;
-use crate::step::{Compiler, Leaf};
 
 const MOST_DEPTH: usize = 512;
 const MOST_ROWS: usize = 1024;
@@ -140,17 +142,18 @@ fn calls<E: Element>(product: &Multiplication<E>, columns: &Range<usize>) -> Vec
 }
 
 impl<E: Element> Leaf for Small<E> {
-    unsafe fn run(&self, context: &Context) {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
         let Operands { batch, n, k, .. } = &*self.product;
-        context.pool.split(batch.count * self.parts.len(), self.tasks, |numbers| {
+        context.split(batch.count * self.parts.len(), self.tasks, |numbers| {
             let size = n.count.next_multiple_of(8) * k.count;
-            let mut scratch = self.rhs_offsets.as_ref().map(|_| Scratch::new(Scratch::room::<E>(size)));
+            let mut scratch = self.rhs_offsets.as_ref().map(|_| Scratch::new(Scratch::room::<E>(size))).transpose()?;
             let copy = scratch.as_mut().map_or(std::ptr::null_mut(), |scratch| scratch.take(size));
             for number in numbers {
                 let (matrix, part) = (number / self.parts.len(), &self.parts[number % self.parts.len()]);
                 // SAFETY: the caller makes the same promise, and no other task writes to this part of the result.
                 unsafe { self.run_part(part, self.product.matrices(context, matrix), copy) }
             }
-        });
+            Ok(())
+        })
     }
 }

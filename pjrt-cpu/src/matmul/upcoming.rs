@@ -5,20 +5,12 @@ use std::ops::Range;
 use pjrt_simd::matrix::Lines;
 
 use super::axes::RHS;
-use super::{Block, Element, LINE, Method, Multiplication};
+use super::multiplication::{Block, Element, LINE, Method, Multiplication, Runs};
 
 /// A smaller `rhs` is taken to be in a cache.
 const UNCACHED_BYTES: usize = 512 << 10;
 /// The steps along `k` in a panel for each line that the micro-kernel prefetches.
 const STEPS_PER_LINE: usize = 2;
-
-/// A block of a plain `rhs` consists of runs of adjacent bytes. These are the lines of as many as one call prefetches.
-pub struct Runs {
-    offsets: Vec<isize>,
-    lines_per_run: usize,
-    /// The bytes from one run to the next.
-    stride: isize,
-}
 
 /// The runs of a block that have yet to be prefetched.
 pub struct Upcoming<'a> {

@@ -5,8 +5,8 @@ use cranelift_codegen::ir::{InstBuilder, Value, types};
 use pjrt_compiler::plan::{Array, Function, Scalar, Scan, Scatter};
 use pjrt_core::Result;
 
-use super::Generator;
 use super::emitter::Emitter;
+use super::generator::Generator;
 use crate::code::{CodeBuilder, Entry};
 
 /// A row of no more scalar operations than this has no loop.

@@ -8,11 +8,13 @@ use pjrt_core::Result;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::clamps;
 use super::emitter::{Address, Emitter};
+use super::generator::Generator;
 use super::registers::{Key, Registers};
-use super::{Generator, clamps};
 use crate::code::{CodeBuilder, Entry};
-use crate::memory::Location;
+use crate::leaf::Leaf;
+use crate::memory::{Context, Location};
 
 /// Above this many scalar operations plus three per expression, tiles are quicker.
 const TINY_KERNEL: usize = 160;
@@ -98,13 +100,24 @@ struct Sequence<'a, 'f> {
     registers: Registers,
 }
 
+/// Several tiny steps, or a loop of them, as one function of a launch's bases.
+pub struct TinySteps(Entry);
+
 impl Generator {
-    /// Takes the bases of a launch.
-    pub fn steps(&mut self, plan: &Plan, steps: &[Step], code: &mut CodeBuilder) -> Result<Entry> {
-        self.function(code, |emitter, _| {
+    pub fn steps(&mut self, plan: &Plan, steps: &[Step], code: &mut CodeBuilder) -> Result<TinySteps> {
+        let entry = self.function(code, |emitter, _| {
             Sequence { emitter, plan, registers: Registers::default() }.steps(steps);
             None
-        })
+        })?;
+        Ok(TinySteps(entry))
+    }
+}
+
+impl Leaf for TinySteps {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
+        // SAFETY: the function was generated for these bases.
+        unsafe { context.call(self.0, context.bases.as_ptr(), [0; 3]) };
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Places a kernel's tiles in scratch memory, reusing that of dead ones so that all stay in the cache.
 
-use super::{Home, TileProgram};
+use super::program::{Home, TileProgram};
 
 pub fn lay_out(program: &mut TileProgram) {
     // The first and last instruction that uses each slot. What enters an inner loop lives to its end.

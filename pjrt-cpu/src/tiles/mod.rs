@@ -7,6 +7,7 @@
 mod build;
 mod instruction;
 mod layout;
+mod program;
 mod terms;
 mod tiling;
 
@@ -16,53 +17,20 @@ use instruction::{Instruction, Tile};
 use pjrt_compiler::plan::Kernel;
 use pjrt_core::Result;
 use pjrt_simd::Rows;
+use program::{Home, TileProgram};
 use smallvec::SmallVec;
 use tiling::Tiling;
 
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
 use crate::memory::Context;
 use crate::scratch::Scratch;
-use crate::step::{Compiler, Leaf};
 
 pub struct TiledKernel {
     tiling: Tiling,
     outer_tiles: usize,
     tasks: usize,
     program: TileProgram,
-}
-
-/// What to do for one tile of the outer axes.
-#[derive(Default)]
-struct TileProgram {
-    slots: Vec<Slot>,
-    constants: Vec<u64>,
-    phases: Vec<Phase>,
-    /// The bytes of all tiles in scratch memory.
-    tile_bytes: usize,
-}
-
-/// A kernel has one phase more than it has levels of reductions.
-#[derive(Default)]
-struct Phase {
-    once: Vec<Instruction>,
-    /// Run for every tile of the inner axes.
-    inner: Vec<Instruction>,
-}
-
-#[derive(Clone, Copy)]
-struct Slot {
-    home: Home,
-    row_stride: isize,
-}
-
-#[derive(Clone, Copy)]
-enum Home {
-    /// In a buffer, at an address that an instruction computes.
-    Located,
-    Constant(usize),
-    Scratch {
-        offset: usize,
-        bytes: usize,
-    },
 }
 
 /// An estimate of the cycles that a kernel takes in tiles.
@@ -80,16 +48,16 @@ pub fn compile(kernel: &Kernel, compiler: &mut Compiler) -> Result<TiledKernel> 
 }
 
 impl Leaf for TiledKernel {
-    unsafe fn run(&self, context: &Context) {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
         // SAFETY: the caller makes the same promise, and different outer tiles store to different elements.
-        context.pool.split(self.outer_tiles, self.tasks, |tiles| unsafe { self.run_tiles(context, tiles) });
+        context.split(self.outer_tiles, self.tasks, |tiles| unsafe { self.run_tiles(context, tiles) })
     }
 }
 
 impl TiledKernel {
-    unsafe fn run_tiles(&self, context: &Context, tiles: Range<usize>) {
+    unsafe fn run_tiles(&self, context: &Context, tiles: Range<usize>) -> Result<()> {
         let (tiling, program) = (&self.tiling, &self.program);
-        let mut scratch = Scratch::new(Scratch::room::<Rows>(program.slots.len()) + program.tile_bytes);
+        let mut scratch = Scratch::new(Scratch::room::<Rows>(program.slots.len()) + program.tile_bytes)?;
         let slots = scratch.take::<Rows>(program.slots.len());
         let memory = scratch.take::<u8>(program.tile_bytes);
         for (index, slot) in program.slots.iter().enumerate() {
@@ -121,5 +89,6 @@ impl TiledKernel {
             }
             tiling.advance(&mut position, 0..tiling.outer);
         }
+        Ok(())
     }
 }

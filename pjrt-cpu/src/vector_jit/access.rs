@@ -1,17 +1,17 @@
-//! Loads, stores and positions. Accesses that are a constant distance apart share a *stream*: a cell that the loops move
-//! along.
+//! Loads, stores and positions.
 
 use std::mem::offset_of;
 
 use pjrt_compiler::plan::{Access, ExprId, Index, Scalar, Store};
 use smallvec::{SmallVec, smallvec};
 
-use super::build::{Builder, Vectors, share_at};
+use super::builder::{Builder, Vectors};
+use super::frame::{STAGED_AT, Share, share_at};
 use super::layout::{CACHED_BYTES, LONGEST_STEP, elements};
 use super::staging::STAGED;
-use super::{STAGED_AT, Share};
+use super::stream::{Origin, Steps, Stream};
+use super::x86::{Address, Cell, Control, Instruction, Spacing, Start, Term};
 use crate::memory::Location;
-use crate::x86::{Address, Cell, Control, Instruction, Spacing, Start, Term};
 
 /// The farthest that an access is from its stream, which leaves room in a 32-bit displacement for the lanes.
 const REACH: u64 = 1 << 28;
@@ -20,33 +20,6 @@ const JUMP: u64 = 256;
 const TURNS_AHEAD: i64 = 8;
 /// The bytes of a row that can wait in the second-level cache for its turn.
 const LONGEST_ROW: i64 = 64 << 10;
-
-#[derive(Clone, PartialEq)]
-enum Origin {
-    Zero,
-    /// An entry of the table of bases.
-    Base(usize),
-    Staged,
-    /// The frame, from where a row starts again each time.
-    Frame,
-    /// Another stream, moved by values that are the same in all lanes.
-    Moved(Cell, SmallVec<[(ExprId, i64); 1]>),
-}
-
-type Steps = SmallVec<[i64; 4]>;
-
-pub struct Stream {
-    cell: Cell,
-    origin: Origin,
-    offset: i64,
-    /// Per axis.
-    steps: Steps,
-    /// The number of loops around the place where it is set.
-    pub level: usize,
-    /// The pieces in which it is set, and last used.
-    first_piece: usize,
-    last_piece: usize,
-}
 
 impl Builder<'_> {
     /// Moves the streams that a loop uses, and that are set outside it.

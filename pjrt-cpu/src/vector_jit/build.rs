@@ -2,49 +2,19 @@
 
 use std::mem::offset_of;
 
-use pjrt_compiler::plan::{Expr, ExprId, ExprKind, Kernel, Op, Plan, Scalar};
+use pjrt_compiler::plan::{ExprId, ExprKind, Kernel, Op, Scalar};
 use pjrt_core::Result;
-use pjrt_simd::Isa;
 use pjrt_simd::formula::{Formula, Term, formula};
 use smallvec::{SmallVec, smallvec};
 
-use super::access::Stream;
+use super::builder::{Builder, Vectors};
+use super::frame::{Share, share_at};
 use super::layout::Layout;
 use super::routine::{Routine, is_call};
 use super::rows::{self, Pass};
-use super::{SHARES_AT, Share};
+use super::x86::{Control, Function, Trips, Value};
+use crate::compiler::Compiler;
 use crate::schedule;
-use crate::step::Compiler;
-use crate::x86::{Cell, Control, Function, Trips, Value};
-
-/// The vectors of a value in one turn. There is just one, with equal lanes, if it does not vary along them.
-pub type Vectors = SmallVec<[Value; 4]>;
-
-pub struct Builder<'a> {
-    pub kernel: &'a Kernel,
-    pub layout: &'a Layout,
-    pub plan: &'a Plan,
-    pub isa: Isa,
-    /// The number of leading loops whose turns the caller gives.
-    pub shared: usize,
-    pub function: Function,
-    #[allow(clippy::vec_box)]
-    pub routines: Vec<Box<Routine>>,
-    pub streams: Vec<Stream>,
-    /// Per expression, the number of loops around it.
-    pub levels: Vec<usize>,
-    pub values: Vec<Option<Vectors>>,
-    /// Per level, the piece that comes just before the next loop.
-    pub open: Vec<usize>,
-    /// The elements of the vector axis in the current turn.
-    pub count: usize,
-    counters: Vec<Cell>,
-    /// Per expression that is kept: the pass that computes it, and where its row is in the frame.
-    pub kept: Vec<Option<(usize, usize)>>,
-    pub pass: usize,
-    /// The pass with the most arithmetic, if there are several.
-    pub slowest_pass: Option<usize>,
-}
 
 #[allow(clippy::vec_box)]
 pub fn build(
@@ -94,11 +64,6 @@ pub fn build(
     Ok((builder.function, builder.routines))
 }
 
-/// Where the [`Share`] of a loop is in the frame.
-pub fn share_at(depth: usize) -> usize {
-    SHARES_AT + depth * size_of::<Share>()
-}
-
 /// `operand` is the type of the last operand.
 fn apply(function: &mut Function, op: Op, operand: Scalar, result: Scalar, operands: &[&Vectors]) -> Vectors {
     let on_vector = |number: usize| {
@@ -127,36 +92,6 @@ fn expand(function: &mut Function, formula: &Formula, argument: &Vectors) -> Vec
 type Body<'b, 'a> = &'b mut dyn FnMut(&mut Builder<'a>) -> Result<()>;
 
 impl<'a> Builder<'a> {
-    pub fn expr(&self, id: ExprId) -> &'a Expr {
-        &self.kernel.exprs[id.index()]
-    }
-
-    /// The number of loops that have begun.
-    pub fn depth(&self) -> usize {
-        self.open.len() - 1
-    }
-
-    /// Goes on after all that has been built.
-    pub fn resume(&mut self) {
-        let depth = self.depth();
-        self.open[depth] = self.function.new_piece();
-    }
-
-    pub fn go_to(&mut self, level: usize) {
-        self.function.current = self.open[level];
-    }
-
-    /// The lanes that count in each vector of the current turn.
-    pub fn lanes(&self) -> impl Iterator<Item = usize> + use<> {
-        let (count, lanes) = (self.count, self.layout.lanes());
-        (0..count).step_by(lanes).map(move |first| lanes.min(count - first))
-    }
-
-    pub fn vector(&self, id: ExprId, number: usize) -> Value {
-        let vectors = self.values[id.index()].as_ref().expect("operands are computed first");
-        vectors[number.min(vectors.len() - 1)]
-    }
-
     /// Builds `body` inside the further loops that make `end` of them.
     fn loops(&mut self, end: usize, body: Body<'_, 'a>) -> Result<()> {
         let depth = self.depth();

@@ -5,41 +5,36 @@
 
 mod access;
 mod build;
+mod builder;
+mod call;
+mod costs;
+mod frame;
 mod layout;
 mod reduce;
 mod routine;
 mod rows;
 mod staging;
+mod stream;
+mod x86;
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use layout::Layout;
-use pjrt_compiler::plan::{ExprKind, Kernel};
+pub use costs::best_layout;
+use frame::{SHARES_AT, STAGED_AT, Share};
+pub use layout::Layout;
+use pjrt_compiler::plan::Kernel;
 use pjrt_core::Result;
 use routine::Routine;
 
 use crate::code::Entry;
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
 use crate::memory::Context;
 use crate::scratch::{Line, Scratch};
-use crate::step::{Compiler, Leaf};
 
 /// A frame of up to this many cache lines is on the stack.
 const STACK_LINES: usize = 56;
-/// The cycles that it takes to start on tiles.
-const TILE_START: f64 = 300.0;
-
-/// What the caller writes at the start of a frame: the address of the staged copies, then this for each shared loop.
-#[repr(C)]
-struct Share {
-    first_turn: usize,
-    whole_turns: usize,
-    /// 1 if the last turn, which is shorter, is included.
-    short_turns: usize,
-}
-
-const STAGED_AT: usize = 0;
-const SHARES_AT: usize = size_of::<usize>();
 
 pub struct Nest {
     entry: Entry,
@@ -55,26 +50,17 @@ pub struct Nest {
     _routines: Vec<Box<Routine>>,
 }
 
-/// `None` if the processor lacks AVX2, or tiles suit the kernel better.
-pub fn compile(kernel: &Kernel, compiler: &mut Compiler) -> Result<Option<Nest>> {
-    if !(compiler.settings.jit && compiler.settings.isa.has_avx2()) {
-        return Ok(None);
-    }
-    // Tiles transpose in blocks, and copy narrow elements many at a time.
-    let only_copies = kernel.exprs.iter().all(|expr| matches!(expr.kind, ExprKind::Load(_) | ExprKind::Constant(_)));
-    let may_lose = |layout: &Layout| layout.transposes || only_copies && layout.cycles > TILE_START;
-    let is_good = |layout: &Layout| !may_lose(layout) || layout.cycles < crate::kernel::cycles(kernel) + TILE_START;
-    let Some(mut layout) = Layout::choose(kernel).filter(is_good) else { return Ok(None) };
+pub fn compile(kernel: &Kernel, mut layout: Layout, compiler: &mut Compiler) -> Result<Nest> {
     let staged = staging::stage(kernel, &layout);
     if compiler.settings.isa.has_avx512() {
-        layout.widen(&staged.kernel);
+        costs::widen(&mut layout, &staged.kernel);
     }
     layout.share_among(kernel, compiler.settings.threads);
     let mut nest = generate(&staged.kernel, &layout, compiler)?;
     for copy in &staged.copies {
         nest.copies.push(generate(copy, &Layout::in_order(copy), compiler)?);
     }
-    Ok(Some(Nest { staged_bytes: staged.bytes, ..nest }))
+    Ok(Nest { staged_bytes: staged.bytes, ..nest })
 }
 
 fn generate(kernel: &Kernel, layout: &Layout, compiler: &mut Compiler) -> Result<Nest> {
@@ -95,23 +81,25 @@ fn generate(kernel: &Kernel, layout: &Layout, compiler: &mut Compiler) -> Result
 }
 
 impl Leaf for Nest {
-    unsafe fn run(&self, context: &Context) {
-        let mut scratch = (self.staged_bytes > 0).then(|| Scratch::new(self.staged_bytes));
+    unsafe fn run(&self, context: &Context) -> Result<()> {
+        let mut scratch = (self.staged_bytes > 0).then(|| Scratch::new(self.staged_bytes)).transpose()?;
         let staged = scratch.as_mut().map_or(0, |scratch| scratch.take::<u8>(self.staged_bytes).expose_provenance());
         for nest in self.copies.iter().chain([self]) {
             let turns = nest.shared.iter().map(|turns| turns.1).product();
             // SAFETY: the caller makes the same promise, and different turns store to different elements.
-            context.pool.split(turns, nest.tasks, |turns| unsafe { nest.run_turns(context, staged, turns) });
+            context.split(turns, nest.tasks, |turns| unsafe { nest.run_turns(context, staged, turns) })?;
         }
+        Ok(())
     }
 }
 
 impl Nest {
     /// The turns of all shared loops are numbered together.
     #[inline]
-    unsafe fn run_turns(&self, context: &Context, staged: usize, mut turns: Range<usize>) {
+    unsafe fn run_turns(&self, context: &Context, staged: usize, mut turns: Range<usize>) -> Result<()> {
         let mut on_stack = MaybeUninit::<[Line; STACK_LINES]>::uninit();
-        let mut scratch = (self.frame_bytes > size_of_val(&on_stack)).then(|| Scratch::new(self.frame_bytes));
+        let mut scratch =
+            (self.frame_bytes > size_of_val(&on_stack)).then(|| Scratch::new(self.frame_bytes)).transpose()?;
         let frame = scratch.as_mut().map_or(on_stack.as_mut_ptr().cast(), |heap| heap.take::<u8>(self.frame_bytes));
         while !turns.is_empty() {
             let (mut number, mut taken) = (turns.start, None);
@@ -130,5 +118,6 @@ impl Nest {
             }
             turns.start += taken.unwrap_or(1);
         }
+        Ok(())
     }
 }

@@ -6,14 +6,12 @@
 use pjrt_compiler::plan::{ExprId, ExprKind, Op, Scalar};
 use smallvec::smallvec;
 
-use super::build::{Builder, Vectors};
-use super::layout::elements;
+use super::builder::{Builder, Vectors};
+use super::layout::{TOTAL_REGISTERS, elements};
 use super::routine::is_call;
 use super::rows::Pass;
-use crate::x86::{Address, Cell, Control, Function, Source, Value};
+use super::x86::{Address, Cell, Control, Function, Source, Value};
 
-/// The most registers for totals. The others are in the frame.
-pub const REGISTERS: usize = 8;
 /// A longer sum of floats is taken in blocks, which keeps the rounding error small.
 const LONGEST_BLOCK: f64 = 128.0;
 
@@ -85,7 +83,7 @@ impl Builder<'_> {
         let turns = elements(kernel, kernel.inner_axes()) / if is_along_row { self.layout.width as f64 } else { 1.0 };
         let lanes: Vec<usize> = if is_along_row { vec![self.layout.lanes()] } else { self.lanes().collect() };
         let calls = kernel.exprs.iter().any(|expr| is_call(kernel, expr));
-        let (mut registers, mut all) = (0..if calls { 0 } else { REGISTERS as u8 }, Vec::new());
+        let (mut registers, mut all) = (0..if calls { 0 } else { TOTAL_REGISTERS as u8 }, Vec::new());
         self.go_to(self.depth());
         for &(id, value) in &pass.reductions {
             let (ExprKind::Reduce(op, _), scalar) = (&self.expr(id).kind, self.expr(id).scalar) else { continue };

@@ -2,10 +2,10 @@
 
 use pjrt_compiler::plan::{Access, Axes, ExprId, ExprKind, Index, Scalar};
 
-use super::{Builder, extent};
-use crate::kernel::Home;
-use crate::kernel::instruction::{Affine, Instruction, SlotId, Stepped, Term};
-use crate::kernel::tiling::Span;
+use super::builder::{Builder, extent};
+use crate::tiles::instruction::{Affine, Instruction, SlotId, Stepped, Term};
+use crate::tiles::program::Home;
+use crate::tiles::tiling::Span;
 
 fn affine(index: &Index, scale: i64) -> Affine {
     let steps =

@@ -3,9 +3,9 @@
 use pjrt_compiler::plan::{Axes, ExprId, ExprKind, Op};
 use pjrt_core::{Error, Result};
 
-use super::{Builder, extent};
-use crate::kernel::instruction::Instruction;
-use crate::kernel::tiling::Span;
+use super::builder::{Builder, extent};
+use crate::tiles::instruction::Instruction;
+use crate::tiles::tiling::Span;
 
 impl Builder<'_, '_> {
     pub(super) fn apply(&mut self, id: ExprId, op: Op, operands: &[ExprId]) -> Result<()> {

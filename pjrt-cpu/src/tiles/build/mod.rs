@@ -2,32 +2,16 @@
 
 mod access;
 mod arithmetic;
+mod builder;
 
-use pjrt_compiler::plan::{Axes, Expr, ExprId, ExprKind, Kernel, Scalar, Store};
+use builder::Builder;
+use pjrt_compiler::plan::{ExprId, ExprKind, Kernel, Store};
 use pjrt_core::Result;
 
-use super::instruction::{Extent, Instruction, SlotId};
-use super::tiling::{Span, Tiling};
-use super::{Home, Phase, Slot, TileProgram};
+use super::program::{Phase, TileProgram};
+use super::tiling::Tiling;
+use crate::compiler::Compiler;
 use crate::schedule;
-use crate::step::Compiler;
-
-struct Builder<'a, 'c> {
-    kernel: &'a Kernel,
-    tiling: &'a Tiling,
-    compiler: &'a mut Compiler<'c>,
-    /// Whether a store overwrites what the kernel loads. Then all stores wait for the end of the tile.
-    is_in_place: bool,
-    /// Whether the inner axes are one tile, so that values last from one phase to the next.
-    keeps_row: bool,
-    program: TileProgram,
-    instructions: Vec<Instruction>,
-    /// The expressions that have been computed.
-    done: Vec<bool>,
-    slots: Vec<Option<SlotId>>,
-    /// Per expression, the store in whose memory it is computed.
-    written_by: Vec<Option<usize>>,
-}
 
 pub fn build(kernel: &Kernel, tiling: &Tiling, compiler: &mut Compiler) -> Result<TileProgram> {
     let count = kernel.exprs.len();
@@ -50,19 +34,7 @@ pub fn build(kernel: &Kernel, tiling: &Tiling, compiler: &mut Compiler) -> Resul
     Ok(builder.program)
 }
 
-impl<'a> Builder<'a, '_> {
-    fn expr(&self, id: ExprId) -> &'a Expr {
-        &self.kernel.exprs[id.index()]
-    }
-
-    fn span(&self, id: ExprId) -> Span {
-        self.tiling.span(self.expr(id).axes)
-    }
-
-    fn is_inner(&self, axes: Axes) -> bool {
-        axes.intersects(self.kernel.inner_axes())
-    }
-
+impl Builder<'_, '_> {
     fn phases(&mut self) -> Result<()> {
         let (kernel, stages) = (self.kernel, schedule::stages(self.kernel));
         let ids = || (0..kernel.exprs.len() as u32).map(ExprId);
@@ -121,63 +93,4 @@ impl<'a> Builder<'a, '_> {
         self.done[id.index()] = true;
         Ok(())
     }
-
-    fn add_slot(&mut self, home: Home, row_stride: isize) -> SlotId {
-        self.program.slots.push(Slot { home, row_stride });
-        self.program.slots.len() - 1
-    }
-
-    fn constant(&mut self, bits: u64) -> SlotId {
-        self.program.constants.push(bits);
-        self.add_slot(Home::Constant(self.program.constants.len() - 1), 0)
-    }
-
-    fn scratch(&mut self, span: Span, scalar: Scalar) -> SlotId {
-        let (rows, columns) = (self.tiling.side(self.tiling.row).tile, self.tiling.side(self.tiling.column).tile);
-        let (elements, row_stride) = [(1, 0), (rows, 1), (columns, 0), (rows * columns, columns)][span as usize];
-        self.add_slot(
-            Home::Scratch { offset: 0, bytes: elements * scalar.bytes() },
-            (row_stride * scalar.bytes()) as isize,
-        )
-    }
-
-    /// Where a computed value is.
-    fn slot(&mut self, id: ExprId) -> SlotId {
-        if let (None, ExprKind::Constant(bits)) = (self.slots[id.index()], &self.expr(id).kind) {
-            self.slots[id.index()] = Some(self.constant(*bits));
-        }
-        self.slots[id.index()].expect("operands are computed first")
-    }
-
-    /// Where a value is about to be computed.
-    fn destination(&mut self, id: ExprId) -> SlotId {
-        let scalar = self.expr(id).scalar;
-        let slot = match self.written_by[id.index()] {
-            Some(store) => self.locate(&self.kernel.stores[store].access, scalar, self.span(id)),
-            None => self.scratch(self.span(id), scalar),
-        };
-        *self.slots[id.index()].insert(slot)
-    }
-
-    /// Whether an instruction of `span` sees one element of the value in each of its rows.
-    fn repeats(&self, id: ExprId, span: Span) -> bool {
-        if span == Span::Rows { self.span(id) != span } else { !self.span(id).has_columns() }
-    }
-
-    /// The extent of an element-wise instruction, given each operand's slot, whether it repeats, and its type.
-    fn flattened(&self, span: Span, mut operands: impl Iterator<Item = (SlotId, bool, Scalar)>) -> Extent {
-        let columns = self.tiling.side(self.tiling.column);
-        let has_no_gaps = |(slot, repeats, scalar): (SlotId, bool, Scalar)| {
-            self.program.slots[slot].row_stride == if repeats { 0 } else { (columns.extent * scalar.bytes()) as isize }
-        };
-        if span == Span::Both && columns.tile == columns.extent && operands.all(has_no_gaps) {
-            Extent::Flat
-        } else {
-            extent(span)
-        }
-    }
-}
-
-fn extent(span: Span) -> Extent {
-    [Extent::One, Extent::Column, Extent::Row, Extent::Whole][span as usize]
 }

@@ -1,0 +1,54 @@
+//! Which of the three engines runs a fused kernel. They are asked in this order:
+//!
+//! | Engine | Takes |
+//! |---|---|
+//! | [`scalar_jit`] | Tiny kernels that run often, together with the loops and branches around them |
+//! | [`vector_jit`] | Other kernels on x86-64 with AVX2, unless tiles transpose or copy faster |
+//! | [`tiles`] | Any kernel |
+
+use pjrt_compiler::plan::{ExprKind, Kernel, Step};
+use pjrt_core::Result;
+
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
+use crate::settings::Settings;
+use crate::vector_jit::Layout;
+use crate::{scalar_jit, tiles, vector_jit};
+
+/// Steps that run fewer times in a launch do not repay the milliseconds that Cranelift takes.
+const HOT_RUNS: f64 = 16.0;
+/// The cycles that the tile engine takes to start on a kernel.
+const TILE_START: f64 = 300.0;
+
+/// How many of the first `steps`, which are expected to run `runs` times in a launch, become one scalar function.
+pub fn scalar_jit_steps(steps: &[Step], runs: f64, settings: &Settings) -> usize {
+    if !settings.jit {
+        0
+    } else if runs >= HOT_RUNS {
+        scalar_jit::tiny_prefix(steps)
+    } else if runs * steps[0].action.expected_trips() >= HOT_RUNS {
+        // The first step is a loop, and only what is inside it runs often.
+        scalar_jit::tiny_prefix(&steps[..1])
+    } else {
+        0
+    }
+}
+
+/// Compiles a kernel that is not part of a scalar function.
+pub fn kernel(kernel: &Kernel, compiler: &mut Compiler) -> Result<Box<dyn Leaf>> {
+    if compiler.settings.jit
+        && compiler.settings.isa.has_avx2()
+        && let Some(layout) = vector_jit::best_layout(kernel)
+        && !tiles_are_faster(kernel, &layout)
+    {
+        return Ok(Box::new(vector_jit::compile(kernel, layout, compiler)?));
+    }
+    Ok(Box::new(tiles::compile(kernel, compiler)?))
+}
+
+/// Tiles can win in two ways only: they transpose in blocks, and they copy narrow elements many at a time.
+fn tiles_are_faster(kernel: &Kernel, layout: &Layout) -> bool {
+    let only_copies = kernel.exprs.iter().all(|expr| matches!(expr.kind, ExprKind::Load(_) | ExprKind::Constant(_)));
+    let may_win = layout.transposes || only_copies && layout.cycles > TILE_START;
+    may_win && tiles::cycles(kernel) + TILE_START <= layout.cycles
+}

@@ -1,0 +1,31 @@
+//! What compiling the steps of one plan shares.
+
+use pjrt_compiler::plan::{BufferId, Plan};
+
+use crate::code::CodeBuilder;
+use crate::memory::Location;
+use crate::pool::task_count;
+use crate::scalar_jit::Generator;
+use crate::settings::Settings;
+
+pub struct Compiler<'a> {
+    pub plan: &'a Plan,
+    pub settings: &'a Settings,
+    pub code: CodeBuilder,
+    pub generator: Generator,
+}
+
+impl<'a> Compiler<'a> {
+    pub fn new(plan: &'a Plan, settings: &'a Settings) -> Self {
+        Self { plan, settings, code: CodeBuilder::default(), generator: Generator::new(settings.isa) }
+    }
+
+    pub fn location(&self, buffer: BufferId) -> Location {
+        Location::of(self.plan, buffer)
+    }
+
+    /// Into how many tasks to cut `count` items that take `cycles` in all.
+    pub fn tasks(&self, count: usize, cycles: f64) -> usize {
+        task_count(self.settings.threads, count, cycles)
+    }
+}
