@@ -65,6 +65,11 @@ impl<'g> Addressing<'g> {
         Self { batch, along, starts }
     }
 
+    /// The size of a window along dimension `d` of the operand, given the dimensions of all windows together.
+    fn window_size(&self, d: usize, dims: &[usize]) -> usize {
+        self.along[d].map_or(1, |axis| dims[axis])
+    }
+
     fn map(&self) -> IndexMap {
         self.along.iter().map(|axis| axis.map(Coordinate::axis).unwrap_or_default()).collect()
     }
@@ -86,6 +91,8 @@ pub fn gather<'g>(
 }
 
 impl<'g> Frame<'g> {
+    /// A window that is partly out of range is dropped whole, as in XLA. The specification would keep its other
+    /// elements, but producers are written against XLA.
     pub(super) fn scatter(
         &mut self,
         region: &Region,
@@ -115,7 +122,7 @@ impl<'g> Frame<'g> {
     }
 }
 
-/// A scatter of one window that lies wholly inside or outside is an update, which fuses.
+/// A scatter of one window is an update, which fuses.
 fn one_window<'g>(
     targets: &[Value<'g>],
     updates: &[Value<'g>],
@@ -128,13 +135,10 @@ fn one_window<'g>(
     }
     let (mut inside, mut starts) = (targets[0].graph.splat(Scalar::Pred, 1, &[]), Vec::new());
     for &(d, index) in &addressing.starts {
-        let (size, index) = (addressing.along[d].map_or(1, |axis| dims[axis]), index.reshape(&[]).known_if_possible());
-        let start = clamp_start(index, own[d], size);
+        let index = index.reshape(&[]).known_if_possible();
+        let start = clamp_start(index, own[d], addressing.window_size(d, &dims));
         let is_alike = index.scalar() == start.scalar();
         let is_exact = if is_alike { index } else { clamp(index, -1, own[d] as i64, start.scalar()) }.eq(start);
-        if size > 1 && is_exact.as_splat() != Some(1) {
-            return None;
-        }
         inside = inside & is_exact;
         starts.push((d, start));
     }
@@ -149,7 +153,7 @@ fn one_window<'g>(
 
 /// A scatter's updates, as windows of the flattened targets.
 struct Windows<'g> {
-    /// Negative for a window that lies outside.
+    /// Negative for each piece of a window that is not wholly inside.
     starts: Value<'g>,
     updates: Vec<Value<'g>>,
     /// The size and stride of each dimension of a window.
@@ -157,8 +161,7 @@ struct Windows<'g> {
 }
 
 impl<'g> Windows<'g> {
-    /// Cuts them along the indexed dimensions, so that each is wholly inside or outside and none partly overlaps another,
-    /// or else into `single_elements`.
+    /// Cuts them along the indexed dimensions, so that none partly overlaps another, or else into `single_elements`.
     fn new(targets: &[Value<'g>], updates: &[Value<'g>], addressing: &Addressing<'g>, single_elements: bool) -> Self {
         let (graph, own, dims) = (targets[0].graph, targets[0].dims(), updates[0].dims());
         let (scalar, strides) = (position_type(targets[0].size()), dense_strides(&own));
@@ -183,9 +186,11 @@ impl<'g> Windows<'g> {
                 None => {}
             }
             if let Some(&(_, index)) = addressing.starts.iter().find(|start| start.0 == d) {
-                let extent = own[d] as i64;
-                position = position + clamp(index, -extent, extent, scalar).broadcast(&extents, &batch);
-                inside = inside & position.bits().lt(extent);
+                let last_start = (own[d] - addressing.window_size(d, &dims)) as i64;
+                let first = clamp(index, -1, last_start + 1, scalar).broadcast(&extents, &batch);
+                position = position + first;
+                // As an unsigned number, -1 is past the last start too.
+                inside = inside & first.bits().le(last_start);
             }
             start = start + position * strides[d];
         }

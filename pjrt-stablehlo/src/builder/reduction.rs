@@ -37,7 +37,8 @@ impl Builder {
         self.emit_many(kind, &[inputs, initial].concat(), vec![self.combiner(inputs, combine)], &[], inputs.len())
     }
 
-    /// The general `scatter`. `combine` takes the old elements and the updates. Updates out of range are dropped.
+    /// The general `scatter`. `combine` takes the old elements and the updates. A window that is partly or wholly
+    /// out of range is dropped whole.
     #[track_caller]
     pub fn scatter<'b>(
         &'b self,

@@ -49,7 +49,8 @@ pub(super) fn gather(
 }
 
 impl Frame<'_> {
-    /// Updates are applied in row-major order. Each one that falls outside the operand is dropped.
+    /// Updates are applied in row-major order. A window that is partly outside the operand is dropped whole, as in
+    /// XLA, where the specification drops only the elements that are outside.
     pub(super) fn scatter(
         &mut self,
         combine: &Region,
@@ -61,10 +62,15 @@ impl Frame<'_> {
         let promote =
             |(shape, x): (&&Shape, &&Array)| Array::from_positions(shape, |i| x.at(i).convert(shape.element()));
         let mut results = shapes.iter().zip(operands).map(promote).collect::<Result<Vec<_>>>()?;
+        let mut window = Index::from(vec![1; dims.len()]);
+        let window_dims = other_dimensions(dims.len(), &[&numbers.collapsed_dims, &numbers.operand_batching_dims]);
+        place(&mut window, &window_dims, &pick(updates[0].dims(), &numbers.window_dims));
         for index in indices(updates[0].dims()) {
             let (start, offset) = locate(&index, starts, numbers, dims.len());
-            let inside = |d: usize| usize::try_from(start[d] + offset[d] as i128).ok().filter(|&at| at < dims[d]);
-            let Some(target) = (0..dims.len()).map(inside).collect::<Option<Index>>() else { continue };
+            if (0..dims.len()).any(|d| start[d] < 0 || start[d] + window[d] as i128 > dims[d] as i128) {
+                continue;
+            }
+            let target: Index = (0..dims.len()).map(|d| start[d] as usize + offset[d]).collect();
             let old = results.iter().map(|result| result.get(&target));
             let new = self.apply(combine, old.chain(updates.iter().map(|update| update.get(&index))))?;
             results.iter_mut().zip(new).for_each(|(result, value)| result.set(&target, value));
