@@ -38,7 +38,7 @@ impl Leaf for Effect {
                     Ok(())
                 }),
                 EffectKind::Seed => {
-                    outputs[0].as_ptr().cast::<[u8; 16]>().write(plan::fresh_seed());
+                    outputs[0].as_ptr().cast::<[u8; 16]>().write(plan::fresh_seed()?);
                     Ok(())
                 }
                 EffectKind::Call { site, .. } => launch.call(site, &inputs, &outputs, None),

@@ -35,7 +35,7 @@ pub(crate) unsafe fn run(
             lane.beside(compute, |stream| unsafe { lane.staging.download(stream, address(*from), to, bytes.len()) })
         }),
         Effect::Recv { channel, shape, to } => launch.recv(*channel, shape, |bytes| upload(bytes, *to)),
-        Effect::Seed { to } => upload(&plan::fresh_seed(), *to),
+        Effect::Seed { to } => upload(&plan::fresh_seed()?, *to),
         Effect::Call { site, inputs, outputs } => {
             let [inputs, outputs] =
                 [inputs, outputs].map(|places| places.iter().map(|&place| address(place)).collect::<Vec<_>>());

@@ -1,10 +1,9 @@
 //! Steps that reach outside the program, and can fail.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use pjrt_core::backend::{CallSite, ProgramInfo};
-use pjrt_core::{Channel, Shape};
+use pjrt_core::{Channel, Error, Result, Shape};
 
 use super::{Action, BufferId, Collective, Plan, Step};
 
@@ -35,11 +34,11 @@ pub enum EffectKind {
     Collective(Arc<Collective>),
 }
 
-/// Unpredictable bytes, which are not fit for cryptography.
-pub fn fresh_seed() -> [u8; 16] {
-    // The standard library keys these from the system's entropy, and no two alike.
-    let hasher = RandomState::new();
-    (u128::from(hasher.hash_one(0)) << 64 | u128::from(hasher.hash_one(1))).to_le_bytes()
+/// Random bytes from the operating system. A generator kept in the process would repeat itself in each forked child.
+pub fn fresh_seed() -> Result<[u8; 16]> {
+    let mut seed = [0; 16];
+    getrandom::fill(&mut seed).map_err(|error| Error::internal(format!("the system gave no random seed: {error}")))?;
+    Ok(seed)
 }
 
 impl EffectKind {

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+#[cfg(unix)]
+use pjrt_compiler::plan::fresh_seed;
 use pjrt_core::{ClientOptions, CompileOptions, Program};
 
 const THREE_DRAWS: &str = "!s = tensor<ui64>
@@ -31,4 +33,32 @@ fn each_trip_and_each_launch_draws_anew() {
     let executable = client.compile(Program::mlir(THREE_DRAWS), &CompileOptions::default()).unwrap();
     let launch = |_| executable.run(&[]).unwrap()[0].to_vec::<u64>().wait().unwrap();
     assert_eq!((0..2).flat_map(launch).collect::<HashSet<_>>().len(), 6);
+}
+
+#[cfg(unix)]
+fn seed_of_a_forked_child() -> [u8; 16] {
+    use std::io::{Read, Write};
+
+    let (mut reader, mut writer) = std::io::pipe().unwrap();
+    // SAFETY: the child only makes system calls, and so takes no lock that another thread may have held.
+    let child = unsafe { libc::fork() };
+    assert!(child >= 0);
+    if child == 0 {
+        let is_sent = fresh_seed().is_ok_and(|seed| writer.write_all(&seed).is_ok());
+        // SAFETY: it ends the child without running the parent's handlers.
+        unsafe { libc::_exit(i32::from(!is_sent)) };
+    }
+    drop(writer);
+    let mut seed = [0; 16];
+    reader.read_exact(&mut seed).unwrap();
+    // SAFETY: the child is ours, and its status is not wanted.
+    unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) };
+    seed
+}
+
+#[cfg(unix)]
+#[test]
+fn forked_children_draw_their_own_seeds() {
+    let seeds = [fresh_seed().unwrap(), seed_of_a_forked_child(), seed_of_a_forked_child(), fresh_seed().unwrap()];
+    assert_eq!(HashSet::from(seeds).len(), 4);
 }
