@@ -25,6 +25,7 @@ fn continued_parameter(graph: &Graph, program: &Program, mut id: NodeId) -> Opti
                 let Kind::Compound(index) = graph[node.operands[0]].kind else { return None };
                 let operand = match &program.compounds[index].kind {
                     CompoundKind::Case { branches } => continued_operand(branches, program, result)?,
+                    CompoundKind::Barrier => result,
                     _ => Some(result).filter(|&result| result < program.compounds[index].updated_operands())?,
                 };
                 graph[node.operands[0]].operands[operand]

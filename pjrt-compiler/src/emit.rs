@@ -72,6 +72,7 @@ impl<'a> Emitter<'a> {
                 Kind::Product { .. } => {
                     pending.push(self.product(&homes, id, fusion.written_through.get(&id).copied()))
                 }
+                Kind::Compound(_) if self.program.is_barrier(&graph[id]) => {}
                 Kind::Compound(index) => pending.push(self.compound(&homes, id, &self.program.compounds[index])),
                 _ => {}
             }
@@ -101,6 +102,10 @@ impl<'a> Emitter<'a> {
             let is_transposed_product =
                 node.operands.first().is_some_and(|source| fusion.written_through.get(source) == Some(&id));
             let buffer = match node.kind {
+                Kind::Compound(_) if self.program.is_barrier(node) => {
+                    homes.compound_results.insert(id, node.operands.iter().map(|&operand| homes.of(operand)).collect());
+                    None
+                }
                 Kind::Compound(index) => {
                     let results = self.program.compounds[index].results.iter();
                     let results = results
@@ -265,6 +270,7 @@ impl<'a> Emitter<'a> {
                 return self.case(homes, id, branches, operands);
             }
             CompoundKind::Effect(kind) => return self.effect(kind, operands, results, graph.origins[id.index()]),
+            CompoundKind::Barrier => unreachable!("a barrier has no step"),
         };
         let (updated, read) = operands.split_at(compound.updated_operands());
         let is_blank = |i: usize| matches!(action, Action::Scatter(_)) && graph[ids[i]].kind == Kind::Uninit;

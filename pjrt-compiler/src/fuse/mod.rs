@@ -6,6 +6,7 @@
 //! root of a new kernel.
 
 mod analysis;
+mod barriers;
 mod draft;
 mod finish;
 mod pieces;
@@ -63,6 +64,8 @@ struct Request {
 struct Fuser<'a> {
     graph: &'a Graph,
     analysis: Analysis,
+    /// Per node, the barrier that it must not be inlined past, if any.
+    deadlines: Vec<Option<NodeId>>,
     enabled: bool,
     drafts: Vec<Draft>,
     requests: Vec<Vec<Request>>,
@@ -75,6 +78,7 @@ pub fn fuse(graph: &Graph, program: &Program, target: &Target) -> Fusion {
     let mut fuser = Fuser {
         graph,
         analysis: Analysis::of(graph, program, target),
+        deadlines: barriers::deadlines(graph, program),
         enabled: target.fuse,
         drafts: Vec::new(),
         requests: graph.ids().map(|_| Vec::new()).collect(),
@@ -132,8 +136,12 @@ impl Fuser<'_> {
     }
 
     fn visit_arithmetic(&mut self, id: NodeId, requests: &[Request]) {
-        let needed = self.analysis.needed_at[id.index()];
-        if needed.is_none() && self.should_inline(id, requests) {
+        if let Some(barrier) = self.deadlines[id.index()]
+            && requests.iter().any(|request| self.drafts[request.draft].root > barrier)
+        {
+            self.analysis.need(id, barrier);
+        }
+        if self.analysis.needed_at[id.index()].is_none() && self.should_inline(id, requests) {
             return requests.iter().for_each(|request| self.inline(id, request));
         }
         let host = self.host(id, requests);

@@ -118,7 +118,7 @@ impl Builder {
     ) -> Result<Option<Function>> {
         let parameters: Vec<_> = parameters.into_iter().map(|scalar| (scalar, Dims::new())).collect();
         let (graph, captured) = self.scope(&parameters, false, build)?;
-        Ok(scalar_function(&graph).filter(|_| captured.is_empty()))
+        Ok(scalar_function(&graph, &self.state.borrow().program).filter(|_| captured.is_empty()))
     }
 
     pub fn finish(&self, parameters: usize, results: &[Value]) -> Program {
@@ -128,7 +128,7 @@ impl Builder {
     }
 }
 
-fn scalar_function(graph: &Graph) -> Option<Function> {
+fn scalar_function(graph: &Graph, program: &Program) -> Option<Function> {
     let (mut exprs, mut ids) = (Vec::new(), Vec::<ExprId>::new());
     for node in &graph.nodes {
         let kind = match node.kind {
@@ -138,6 +138,15 @@ fn scalar_function(graph: &Graph) -> Option<Function> {
             Kind::Apply(op) => ExprKind::Apply(op, node.operands.iter().map(|operand| ids[operand.index()]).collect()),
             Kind::View(_) => {
                 ids.push(ids[node.operands[0].index()]);
+                continue;
+            }
+            // A function keeps nothing in memory, so a barrier has done its work once the graph is built.
+            Kind::Compound(_) if program.is_barrier(node) => {
+                ids.push(ExprId(0));
+                continue;
+            }
+            Kind::Result(position) => {
+                ids.push(ids[graph[node.operands[0]].operands[position].index()]);
                 continue;
             }
             _ => return None,

@@ -99,7 +99,9 @@ impl Value<'_> {
             _ => (self, IndexMap::identity(self.rank())),
         };
         let Kind::View(mut map) = slice.kind() else { return None };
-        let is_stored = |whole: &Self| whole.is_before_loop() || matches!(whole.kind(), Kind::Update(_));
+        let is_stored = |whole: &Self| {
+            whole.is_before_loop() || matches!(whole.kind(), Kind::Update(_)) || whole.before_barrier().is_some()
+        };
         let whole = Some(slice.operand(0)).filter(|whole| is_stored(whole) && whole.layout().0.is(*whole))?;
         let &[(operand, factor)] = &map.linear(&whole.dims()).dynamic[..] else { return None };
         let start = Some(slice.operand(operand)).filter(|start| start.layout().1.axes.is_empty())?;

@@ -2,6 +2,7 @@
 //!
 //! It is simplified as it is built, so no pass has to find a fixed point.
 
+mod barrier;
 mod bounds;
 mod builder;
 mod control;
@@ -146,6 +147,8 @@ pub enum CompoundKind {
     Case { branches: Vec<Block> },
     /// Operands: the inputs.
     Effect(EffectKind),
+    /// Operands: the values that it passes on. Each result is the operand of its position, in the same memory.
+    Barrier,
 }
 
 #[derive(Debug)]

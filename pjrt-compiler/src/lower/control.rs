@@ -1,4 +1,4 @@
-//! Ops that only arrange other ops or values: calls, loops, branches, tuples and tokens.
+//! Ops that only arrange other ops or values: calls, loops, branches, barriers, tuples and tokens.
 
 use pjrt_core::Result;
 use pjrt_stablehlo::ir::{self, OpKind, Region};
@@ -20,7 +20,10 @@ impl<'g> Frame<'g> {
             OpKind::While => self.while_loop(&op.regions[0], &op.regions[1], operands),
             OpKind::If => self.case(op, (!operands[0].re).convert(Scalar::I32)),
             OpKind::Case => self.case(op, operands[0].re),
-            OpKind::Tuple | OpKind::OptimizationBarrier => Ok(operands.to_vec()),
+            OpKind::Tuple => Ok(operands.to_vec()),
+            OpKind::OptimizationBarrier => {
+                Ok(tensor::assemble_like(operands, &self.graph.barrier(&tensor::parts(operands))))
+            }
             OpKind::GetTupleElement { index } => {
                 let ir::Type::Tuple(parts) = self.function.type_of(op.operands[0]) else { return None };
                 Ok(operands[parts[..*index].iter().map(leaf_count).sum()..][..leaf_count(&parts[*index])].to_vec())

@@ -1,5 +1,6 @@
 //! The ops that the compiler composes of others, run on the CPU backend.
 
+mod barriers;
 mod custom_calls;
 mod factorisations;
 mod functions;
@@ -9,6 +10,7 @@ mod inlining;
 mod loops;
 mod random;
 mod regions;
+mod scatters;
 mod support;
 mod transforms;
 mod windows;

@@ -171,7 +171,7 @@ impl Splitting<'_> {
         let flat = self.flat;
         let chosen = choose(flat, node);
         let whole_or_carried = |&value: &ValueId| match kind {
-            OpKind::While | OpKind::If | OpKind::Case => flat.layout(value).clone(),
+            OpKind::While | OpKind::If | OpKind::Case | OpKind::OptimizationBarrier => flat.layout(value).clone(),
             _ => vec![Vec::new(); flat.dims(value).len()],
         };
         let mut layouts: Vec<Layout> = node.ends.iter().map(whole_or_carried).collect();

@@ -122,7 +122,6 @@ impl<'m> Flattening<'m> {
     fn op(&mut self, frame: &mut Frame<'m>, op: &'m Op, operands: Vec<ValueId>) -> Result<Vec<ValueId>> {
         let located = |error: Error| error.context(format_args!("{}: {}", op.location, op.kind.name()));
         match &op.kind {
-            OpKind::OptimizationBarrier => Ok(operands),
             OpKind::Call { callee } => self.call(callee, &operands),
             OpKind::Composite { name, decomposition, .. } => match chlo_op(name, op, frame.function) {
                 Some(kind) => self.compute(frame, op, kind, operands),
@@ -151,7 +150,7 @@ impl<'m> Flattening<'m> {
         mut ends: Vec<ValueId>,
     ) -> Result<Vec<ValueId>> {
         let results = self.values_like(frame, &op.results);
-        if kind == OpKind::While {
+        if matches!(kind, OpKind::While | OpKind::OptimizationBarrier) {
             ends = self.pass_all(&ends, &results, &op.location);
         }
         let mut blocks = Vec::new();
