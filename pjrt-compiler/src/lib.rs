@@ -12,15 +12,15 @@ mod loops;
 mod lower;
 mod memory;
 pub mod plan;
+mod shard;
 mod signature;
 mod target;
 
 use lower::Allowance;
 use pjrt_core::{CompileOptions, Error, Program, Result};
-use pjrt_stablehlo::collective::Grid;
-use pjrt_stablehlo::ir::Module;
-use pjrt_stablehlo::shard::{Partitioned, partition};
+use pjrt_stablehlo::ir::{Grid, Module};
 use plan::{Place, Plan};
+use shard::{Partitioned, partition};
 use signature::Signature;
 pub use target::Target;
 

@@ -1,8 +1,7 @@
 //! What the entry function and its attributes say of a launch.
 
-use pjrt_core::{CompileOptions, DeviceAssignment, Error, Result, Shape};
-use pjrt_stablehlo::collective::Grid;
-use pjrt_stablehlo::ir::{Attribute, Attributes, Function, Module, ValueId};
+use pjrt_core::{CompileOptions, Error, Result, Shape};
+use pjrt_stablehlo::ir::{Attribute, Attributes, Function, Grid, Module, ValueId};
 use rustc_hash::FxHashMap;
 
 /// See [`Plan`](crate::plan::Plan) for the fields.
@@ -36,15 +35,11 @@ impl Signature {
     }
 }
 
-/// The devices of a launch. Core refuses options that contradict the program or each other.
+/// The devices of a launch.
 pub fn grid(module: &Module, options: &CompileOptions) -> Result<Grid> {
-    let agreed = |name, asked: Option<usize>, assigned: fn(&DeviceAssignment) -> usize| {
-        let asked = asked.or(options.device_assignment.as_ref().map(assigned));
-        count(module, name).map(|declared| asked.filter(|_| declared == 1).unwrap_or(declared))
-    };
     Ok(Grid {
-        replicas: agreed("mhlo.num_replicas", options.replicas, DeviceAssignment::replicas)?,
-        partitions: agreed("mhlo.num_partitions", options.partitions, DeviceAssignment::partitions)?,
+        replicas: options.replica_count(count(module, "mhlo.num_replicas")?)?,
+        partitions: options.partition_count(count(module, "mhlo.num_partitions")?)?,
     })
 }
 

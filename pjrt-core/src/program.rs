@@ -87,6 +87,29 @@ impl CompileOptions {
         self.settings.insert(key.into(), value.to_string());
         self
     }
+
+    /// The number of replicas of a program that declares `declared`. One that declares 1 leaves it to the options, and
+    /// any other disagreement is an error.
+    pub fn replica_count(&self, declared: usize) -> Result<usize> {
+        agree("replicas", declared, self.replicas, self.device_assignment.as_ref().map(DeviceAssignment::replicas))
+    }
+
+    /// As [`replica_count`](Self::replica_count), for partitions.
+    pub fn partition_count(&self, declared: usize) -> Result<usize> {
+        let assigned = self.device_assignment.as_ref().map(DeviceAssignment::partitions);
+        agree("partitions", declared, self.partitions, assigned)
+    }
+}
+
+fn agree(what: &str, declared: usize, asked: Option<usize>, assigned: Option<usize>) -> Result<usize> {
+    let count = asked.or(assigned).unwrap_or(declared);
+    let conflict = match assigned {
+        _ if count == 0 => "there must be at least one".to_owned(),
+        Some(assigned) if assigned != count => format!("the device assignment has {assigned}"),
+        _ if declared > 1 && declared != count => format!("the program declares {declared}"),
+        _ => return Ok(count),
+    };
+    Err(Error::invalid_argument(format!("the options ask for {count} {what}, but {conflict}")))
 }
 
 /// The device that runs each partition of each replica.

@@ -18,13 +18,14 @@
 mod agreement;
 mod generate;
 mod random;
+pub mod selfcheck;
 mod shrink;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pjrt_core::{Client, CompileOptions, Error, Result};
+use pjrt_stablehlo::evaluate;
 use pjrt_stablehlo::ir::{Literal, Module};
-use pjrt_stablehlo::{evaluate, selfcheck};
 
 use crate::agreement::Agreement;
 

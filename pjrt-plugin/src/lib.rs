@@ -20,5 +20,4 @@ fn create_client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
     }
 }
 
-// The versions are those that `pjrt_stablehlo::read` takes as bytecode.
-pjrt_capi::export_plugin!(create_client, stablehlo = [0, 9, 0]..=[1, 25, 3]);
+pjrt_capi::export_plugin!(create_client, stablehlo = pjrt_stablehlo::BYTECODE_VERSIONS);

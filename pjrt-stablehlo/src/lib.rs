@@ -3,23 +3,18 @@
 #![forbid(unsafe_code)]
 
 pub mod builder;
-#[doc(hidden)]
-pub mod collective;
 mod evaluate;
 mod fault;
 pub mod ir;
 mod limits;
+pub mod number;
 mod print;
 mod read;
-pub mod selfcheck;
-#[doc(hidden)]
-pub mod shard;
+pub mod sharding;
 mod verify;
 
-pub use evaluate::evaluate;
+pub use evaluate::{compare, evaluate};
 #[doc(hidden)]
 pub use read::outline;
-pub use read::read;
-pub use verify::verify;
-#[doc(hidden)]
-pub mod number;
+pub use read::{BYTECODE_VERSIONS, read, split};
+pub use verify::{op_of_composite, verify};

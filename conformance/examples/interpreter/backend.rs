@@ -45,7 +45,9 @@ fn refuse_unsupported(region: &Region) -> Result<()> {
         OpKind::CustomCall(call) => {
             Err(Error::unimplemented(format!("{}: no custom call `{}`", op.location, call.target)))
         }
-        OpKind::Other { name, .. } => Err(Error::unimplemented(format!("{}: no op `{name}`", op.location))),
+        OpKind::Collective(_) | OpKind::HostTransfer(_) | OpKind::ManualComputation(_) | OpKind::Other { .. } => {
+            Err(Error::unimplemented(format!("{}: no op `{}`", op.location, op.kind.name())))
+        }
         _ => op.regions.iter().try_for_each(refuse_unsupported),
     })
 }

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use pjrt_core::{Client, CompileOptions, Error, ErrorCode, Result};
-use pjrt_stablehlo::selfcheck;
+use pjrt_differential::selfcheck;
 use serde_json::{Value, json};
 
 use crate::backend::BackendOptions;

@@ -7,10 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pjrt_core::{ElementType, Error, Result, Shape};
-use pjrt_stablehlo::collective::{Collective, Grid, Kind};
-use pjrt_stablehlo::ir::{self, Attributes};
+use pjrt_stablehlo::ir::{Collective, CollectiveKind as Kind, Grid};
 
-use super::Frame;
 use super::tensor::{self, Tensor};
 use crate::graph::{Builder, Coordinate, Dims, Value};
 use crate::plan::{self, EffectKind, Pattern, Scalar};
@@ -18,97 +16,65 @@ use crate::plan::{self, EffectKind, Pattern, Scalar};
 /// From this size on, each device reduces only a share of an `all_reduce`, which is worth a second exchange.
 const SHARED_REDUCTION_BYTES: usize = 64 << 10;
 
-impl<'g> Frame<'g> {
-    pub(super) fn collective(
-        &mut self,
-        op: &ir::Op,
-        attributes: &Attributes,
+/// The graph of what each of these devices runs.
+#[derive(Clone, Copy)]
+pub struct Devices<'g> {
+    pub graph: &'g Builder,
+    pub grid: Grid,
+}
+
+/// The region of a collective that reduces.
+pub struct Reducer<'a, 'g> {
+    pub is_sum: bool,
+    pub combine: &'a mut Combine<'a, 'g>,
+}
+
+/// Applies the region to each pair of elements of two arrays of the given shape.
+type Combine<'a, 'g> = dyn FnMut(&[Tensor<'g>], &Shape) -> Result<Tensor<'g>> + 'a;
+
+impl<'g> Devices<'g> {
+    pub fn lower(
+        self,
+        collective: &Collective,
         operands: &[Tensor<'g>],
         results: &[&Shape],
+        mut reducer: Reducer<'_, 'g>,
     ) -> Result<Vec<Tensor<'g>>> {
-        let collective = Collective::of(op.kind.name(), attributes)?;
-        let collective = collective.ok_or_else(|| Error::unimplemented("this op is not supported"))?;
-        let (graph, grid, channel) = (self.graph, self.grid, collective.channel);
-        let among = |name, groups| Groups { graph, grid, name, channel, groups };
-        let groups = collective.process_groups(grid)?;
-        let root = |has_dynamic_root: bool, i: usize| has_dynamic_root.then(|| operands[results.len()].re.pick(0, i));
-
-        let lower = |(i, &result): (usize, &&Shape)| {
-            let (x, groups) = (operands[i], groups.clone());
-            let mut fold = |pieces| self.fold_pieces(&op.regions[0], pieces, result.element());
-            Ok(match collective.kind {
-                Kind::AllGather { dimension } => {
-                    let groups = among("all_gather", groups);
-                    groups.check_ratio(dimension, x.dims()[dimension], result.dims()[dimension])?;
-                    x.map(|part| merge_first(groups.exchange(Pattern::Gather, part), dimension))
-                }
-                Kind::ReduceScatter { dimension } => {
-                    let groups = among("reduce_scatter", groups);
-                    groups.check_ratio(dimension, result.dims()[dimension], x.dims()[dimension])?;
-                    fold(x.map(|part| groups.deal(part, dimension)))?
-                }
-                Kind::AllToAll { split_dimension, concat_dimension, split_count } => {
-                    let groups = among("all_to_all", groups);
-                    groups.check_ratio(split_dimension, 1, split_count)?;
-                    x.map(|part| merge_first(groups.deal(part, split_dimension), concat_dimension))
-                }
-                Kind::AllReduce => among("all_reduce", groups).by_size(|groups| groups.all_reduce(x, &mut fold))?,
-                Kind::Reduce { has_dynamic_root } => among("collective_reduce", groups).by_size(|groups| {
-                    let total = fold(x.map(|part| groups.exchange(Pattern::Gather, part)))?;
-                    let root = groups.clamped(root(has_dynamic_root, i));
-                    Ok(select(groups.position().eq(root), total, Tensor::zero(graph, result)))
-                })?,
-                Kind::Broadcast { has_dynamic_root: true } => {
-                    let groups = among("collective_broadcast", groups);
-                    let root = groups.clamped(root(true, i));
-                    x.map(|part| row(groups.exchange(Pattern::Gather, part), root))
-                }
-                Kind::Broadcast { has_dynamic_root: false } => {
-                    let pairs = groups.iter().flat_map(|group| group.iter().map(|&target| vec![group[0], target]));
-                    let pairs = among("collective_broadcast", pairs.collect());
-                    x.map(|part| pairs.exchange(Pattern::Pairs, part))
-                }
-                Kind::Permute => {
-                    x.map(|part| among("collective_permute", groups.clone()).exchange(Pattern::Pairs, part))
-                }
-                Kind::Send | Kind::Recv => unreachable!("these have no result for each operand"),
-            })
-        };
-        match collective.kind {
-            Kind::Send | Kind::Recv if groups.is_empty() => {
-                Err(Error::invalid_argument("a transfer between devices needs `source_target_pairs`"))
-            }
-            Kind::Send => {
-                let pairs = among("send", groups);
-                tensor::parts(operands).into_iter().for_each(|part| _ = pairs.exchange(Pattern::Send, part));
-                Ok(vec![Tensor::token(graph)])
-            }
-            Kind::Recv => {
-                let (pairs, arrays) = (among("send", groups), &results[..results.len() - 1]);
-                let receive =
-                    |shape: &&Shape| Tensor::zero(graph, shape).map(|part| pairs.exchange(Pattern::Recv, part));
-                Ok(arrays.iter().map(receive).chain([Tensor::token(graph)]).collect())
-            }
-            _ => results.iter().enumerate().map(lower).collect(),
+        let Self { graph, grid } = self;
+        let kind = collective.kind;
+        // The two ends of a transfer meet under one name.
+        let name = if kind == Kind::Recv { "send" } else { kind.name().trim_start_matches("stablehlo.") };
+        let groups =
+            Groups { graph, grid, name, channel: collective.channel, groups: collective.process_groups(grid)? };
+        if matches!(kind, Kind::Send | Kind::Recv) {
+            return groups.transfer(kind, operands, results);
         }
+        let mut lowered = Vec::new();
+        for (i, &result) in results.iter().enumerate() {
+            // The roots follow the other operands, if they come from data.
+            let root = operands.get(results.len()).map(|roots| roots.re.pick(0, i));
+            lowered.push(groups.lower(kind, operands[i], root, result, &mut reducer)?);
+        }
+        Ok(lowered)
     }
+}
 
-    /// Combines the pieces along the first dimension in order, with a body that works in `element`.
-    fn fold_pieces(&mut self, body: &ir::Region, pieces: Tensor<'g>, element: ElementType) -> Result<Tensor<'g>> {
+impl<'g> Reducer<'_, 'g> {
+    /// Combines the pieces along the first dimension in order, with a region that works in `element`.
+    fn fold(&mut self, pieces: Tensor<'g>, element: ElementType) -> Result<Tensor<'g>> {
         let shape = Shape::new(element, &pieces.dims()[1..])?;
         let piece = |i| pieces.map(|part| part.pick(0, i)).convert(element);
-        let rest = 1..pieces.dims()[0];
+        let mut rest = 1..pieces.dims()[0];
         // As in any other reduction, a sum of half-precision floats is rounded only once.
-        if matches!(element, ElementType::F16 | ElementType::BF16) && body.as_binary() == Some(ir::BinaryOp::Add) {
+        if matches!(element, ElementType::F16 | ElementType::BF16) && self.is_sum {
             let wide = |i| piece(i).convert(ElementType::F32).re;
             return Ok(Tensor::real(ElementType::F32, rest.fold(wide(0), |sum, i| sum + wide(i))).convert(element));
         }
-        rest.into_iter().try_fold(piece(0), |total, i| Ok(self.map(body, &[total, piece(i)], &shape)?[0]))
+        rest.try_fold(piece(0), |total, i| (self.combine)(&[total, piece(i)], &shape))
     }
 }
 
 /// The process groups of one op, or its pairs.
-#[derive(Clone)]
 struct Groups<'g> {
     graph: &'g Builder,
     grid: Grid,
@@ -118,6 +84,64 @@ struct Groups<'g> {
 }
 
 impl<'g> Groups<'g> {
+    /// One result of a collective other than `send` and `recv`.
+    fn lower(
+        &self,
+        kind: Kind,
+        x: Tensor<'g>,
+        root: Option<Value<'g>>,
+        result: &Shape,
+        reducer: &mut Reducer<'_, 'g>,
+    ) -> Result<Tensor<'g>> {
+        let mut fold = |pieces| reducer.fold(pieces, result.element());
+        match kind {
+            Kind::AllGather { dimension } => {
+                self.check_ratio(dimension, x.dims()[dimension], result.dims()[dimension])?;
+                Ok(x.map(|part| merge_first(self.exchange(Pattern::Gather, part), dimension)))
+            }
+            Kind::ReduceScatter { dimension } => {
+                self.check_ratio(dimension, result.dims()[dimension], x.dims()[dimension])?;
+                fold(x.map(|part| self.all_to_all(part, dimension)))
+            }
+            Kind::AllToAll { split_dimension, concat_dimension, split_count } => {
+                self.check_ratio(split_dimension, 1, split_count)?;
+                Ok(x.map(|part| merge_first(self.all_to_all(part, split_dimension), concat_dimension)))
+            }
+            Kind::AllReduce => self.by_size(|groups| groups.all_reduce(x, &mut fold)),
+            Kind::Reduce { .. } => self.by_size(|groups| {
+                let total = fold(x.map(|part| groups.exchange(Pattern::Gather, part)))?;
+                let root = groups.clamped(root);
+                Ok(select(groups.position().eq(root), total, Tensor::zero(self.graph, result)))
+            }),
+            Kind::Broadcast { has_dynamic_root: true } => {
+                let root = self.clamped(root);
+                Ok(x.map(|part| row(self.exchange(Pattern::Gather, part), root)))
+            }
+            Kind::Broadcast { has_dynamic_root: false } => {
+                let pairs = self.groups.iter().flat_map(|group| group.iter().map(|&target| vec![group[0], target]));
+                let pairs = Self { groups: pairs.collect(), ..*self };
+                Ok(x.map(|part| pairs.exchange(Pattern::Pairs, part)))
+            }
+            Kind::Permute => Ok(x.map(|part| self.exchange(Pattern::Pairs, part))),
+            Kind::Send | Kind::Recv => unreachable!("these have no result for each operand"),
+        }
+    }
+
+    /// The results of a `send` or a `recv` between devices.
+    fn transfer(&self, kind: Kind, operands: &[Tensor<'g>], results: &[&Shape]) -> Result<Vec<Tensor<'g>>> {
+        if self.groups.is_empty() {
+            return Err(Error::invalid_argument("a transfer between devices needs `source_target_pairs`"));
+        }
+        if kind == Kind::Send {
+            for part in tensor::parts(operands) {
+                self.exchange(Pattern::Send, part);
+            }
+        }
+        let receive = |shape: &&Shape| Tensor::zero(self.graph, shape).map(|part| self.exchange(Pattern::Recv, part));
+        let arrays = &results[..results.len() - 1];
+        Ok(arrays.iter().map(receive).chain([Tensor::token(self.graph)]).collect())
+    }
+
     fn length(&self) -> usize {
         self.groups[0].len()
     }
@@ -156,7 +180,7 @@ impl<'g> Groups<'g> {
     }
 
     /// Cuts a dimension into a piece for each member, and stacks the pieces that the members have for this one.
-    fn deal(&self, value: Value<'g>, dimension: usize) -> Value<'g> {
+    fn all_to_all(&self, value: Value<'g>, dimension: usize) -> Value<'g> {
         let mut dims = value.dims();
         dims[dimension] /= self.length();
         dims.insert(dimension, self.length());
@@ -179,18 +203,20 @@ impl<'g> Groups<'g> {
                 part.reshape(&[count]).pad(zero, &[count.next_multiple_of(members)], &[0], &[1])
             }
         });
-        Ok(fold(even.map(|part| self.deal(part, 0)))?.map(|share| {
+        Ok(fold(even.map(|part| self.all_to_all(part, 0)))?.map(|share| {
             let total = merge_first(self.exchange(Pattern::Gather, share), 0);
             if is_even { total } else { total.slice(0, 0, count).reshape(&x.dims()) }
         }))
     }
 
     /// Lowers the groups of each size on their own, since the pieces of an exchange have one shape.
-    fn by_size(self, mut lower: impl FnMut(&Self) -> Result<Tensor<'g>>) -> Result<Tensor<'g>> {
+    fn by_size(&self, mut lower: impl FnMut(&Self) -> Result<Tensor<'g>>) -> Result<Tensor<'g>> {
         let mut sized = BTreeMap::<usize, Vec<_>>::new();
-        self.groups.iter().for_each(|group| sized.entry(group.len()).or_default().push(group.clone()));
+        for group in &self.groups {
+            sized.entry(group.len()).or_default().push(group.clone());
+        }
         let mut joined = None;
-        for alike in sized.into_values().map(|groups| Self { groups, ..self }) {
+        for alike in sized.into_values().map(|groups| Self { groups, ..*self }) {
             let own = lower(&alike)?;
             joined = Some(joined.map_or(own, |others| select(alike.position().lt(0), others, own)));
         }

@@ -13,9 +13,8 @@ impl<'g> Frame<'g> {
     pub(super) fn structural(&mut self, op: &ir::Op, operands: &[Tensor<'g>]) -> Option<Result<Vec<Tensor<'g>>>> {
         Some(match &op.kind {
             OpKind::Call { callee } => self.call(callee, operands),
-            OpKind::Composite { name, decomposition, .. } => {
-                composite::native(name, operands, &self.shapes(&op.results))
-                    .map_or_else(|| self.call(decomposition, operands), Ok)
+            OpKind::Composite { decomposition, .. } => {
+                composite::native(self.function, op, operands).map_or_else(|| self.call(decomposition, operands), Ok)
             }
             OpKind::While => self.while_loop(&op.regions[0], &op.regions[1], operands),
             OpKind::If => self.case(op, (!operands[0].re).convert(Scalar::I32)),
@@ -27,6 +26,11 @@ impl<'g> Frame<'g> {
             OpKind::GetTupleElement { index } => {
                 let ir::Type::Tuple(parts) = self.function.type_of(op.operands[0]) else { return None };
                 Ok(operands[parts[..*index].iter().map(leaf_count).sum()..][..leaf_count(&parts[*index])].to_vec())
+            }
+            // The partitioner leaves these only in a program that runs on one partition.
+            OpKind::ShardingConstraint(_) => Ok(operands.to_vec()),
+            OpKind::ManualComputation(_) if self.function.sees_whole_arrays(op) => {
+                self.region(&op.regions[0], operands)
             }
             OpKind::AfterAll => Ok(vec![Tensor::token(self.graph)]),
             _ => return None,

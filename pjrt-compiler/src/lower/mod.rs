@@ -33,8 +33,7 @@ pub use inlining::Allowance;
 use inlining::Functions;
 use normalization::Batch;
 use pjrt_core::{Error, Result, Shape};
-use pjrt_stablehlo::collective::Grid;
-use pjrt_stablehlo::ir::{self, Module, OpKind, Region, ValueId};
+use pjrt_stablehlo::ir::{self, Grid, Module, OpKind, Region, ValueId};
 use smallvec::SmallVec;
 use tensor::Tensor;
 
@@ -137,10 +136,16 @@ impl<'g> Frame<'g> {
             }
             OpKind::RngBitGenerator { algorithm } => Ok(random::bit_generator(*algorithm, operands[0], results[1])),
             OpKind::CustomCall(call) => self.custom_call(op, call, operands, &self.shapes(&op.operands), &results),
-            OpKind::Other { name, attributes } if transfer::is_with_host(name, attributes) => {
-                self.transfer(name, attributes, operands, &self.shapes(&op.operands), &results)
+            OpKind::HostTransfer(host) if host.is_send => {
+                Ok(vec![transfer::send(self.graph, host.channel, operands, &self.shapes(&op.operands))])
             }
-            OpKind::Other { attributes, .. } => self.collective(op, attributes, operands, &results),
+            OpKind::HostTransfer(host) => Ok(transfer::recv(self.graph, host.channel, &results)),
+            OpKind::Collective(exchange) => {
+                let devices = collective::Devices { graph: self.graph, grid: self.grid };
+                let mut combine = |pair: &[Tensor<'g>], shape: &Shape| Ok(self.map(&op.regions[0], pair, shape)?[0]);
+                let is_sum = op.regions.first().and_then(Region::as_binary) == Some(ir::BinaryOp::Add);
+                devices.lower(exchange, operands, &results, collective::Reducer { is_sum, combine: &mut combine })
+            }
             kind => match results[..] {
                 [result] => Ok(vec![single_result(self.graph, kind, operands, result)?]),
                 _ => Err(unsupported(kind)),

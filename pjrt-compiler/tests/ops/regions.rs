@@ -1,8 +1,9 @@
 //! Regions that are not scalar functions, in each op that has a region of scalars.
 
 use pjrt_core::ElementType::S32;
+use pjrt_differential::selfcheck;
 use pjrt_stablehlo::ir::{Check, Literal};
-use pjrt_stablehlo::{evaluate, read, selfcheck};
+use pjrt_stablehlo::{evaluate, read};
 
 use crate::support::{from_bits, mix, run};
 

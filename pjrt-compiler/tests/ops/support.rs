@@ -4,9 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use num_complex::Complex64 as C;
 use pjrt_core::{Client, ClientOptions, CompileOptions, ElementType, Result, Shape};
+use pjrt_differential::selfcheck;
 use pjrt_stablehlo::ir::{Check, Literal, Module};
 use pjrt_stablehlo::number::{float_from_bits, float_to_bits};
-use pjrt_stablehlo::{evaluate, read, selfcheck};
+use pjrt_stablehlo::{evaluate, read};
 
 pub const INEXACT: [ElementType; 4] = [ElementType::F32, ElementType::F64, ElementType::C64, ElementType::C128];
 

@@ -6,8 +6,8 @@ use crate::{CompileOptions, Device, DeviceAssignment, Error, Platform, Result};
 /// Reconciles the options with what the program declares. `None` is a portable executable.
 pub fn assign(platform: &Platform, options: &CompileOptions, info: &ProgramInfo) -> Result<Option<DeviceAssignment>> {
     let given = options.device_assignment.as_ref();
-    let replicas = agree("replicas", info.replicas, options.replicas, given.map(DeviceAssignment::replicas))?;
-    let partitions = agree("partitions", info.partitions, options.partitions, given.map(DeviceAssignment::partitions))?;
+    let replicas = options.replica_count(info.replicas)?;
+    let partitions = options.partition_count(info.partitions)?;
     match given {
         _ if options.portable && (given.is_some() || (replicas, partitions) != (1, 1)) => Err(Error::invalid_argument(
             "a portable executable has one replica, one partition and no device assignment",
@@ -16,17 +16,6 @@ pub fn assign(platform: &Platform, options: &CompileOptions, info: &ProgramInfo)
         Some(given) => Ok(Some(given.clone())),
         None => platform.default_assignment(replicas, partitions).map(Some),
     }
-}
-
-fn agree(what: &str, declared: usize, asked: Option<usize>, assigned: Option<usize>) -> Result<usize> {
-    let count = asked.or(assigned).unwrap_or(declared);
-    let conflict = match assigned {
-        _ if count == 0 => "there must be at least one".to_owned(),
-        Some(assigned) if assigned != count => format!("the device assignment has {assigned}"),
-        _ if declared > 1 && declared != count => format!("the program declares {declared}"),
-        _ => return Ok(count),
-    };
-    Err(Error::invalid_argument(format!("the options ask for {count} {what}, but {conflict}")))
 }
 
 pub fn devices(platform: &Platform, assignment: Option<&DeviceAssignment>) -> Result<Vec<Device>> {

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use pjrt_core::{Client, ClientOptions, CompileOptions, ElementType, Shape};
+use pjrt_differential::selfcheck;
 use pjrt_stablehlo::ir::{Literal, Module};
 use pjrt_stablehlo::number::{float_from_bits, float_to_bits};
-use pjrt_stablehlo::{evaluate, read, selfcheck};
+use pjrt_stablehlo::{evaluate, read};
 
 /// The reference results of each program, which all instruction sets share.
 static EXPECTED: LazyLock<Mutex<HashMap<String, Vec<Literal>>>> = LazyLock::new(Mutex::default);

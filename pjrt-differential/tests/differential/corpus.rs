@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use libtest_mimic::{Completion, Failed, Trial};
 use pjrt_core::{ErrorCode, Result};
+use pjrt_differential::selfcheck;
 use pjrt_stablehlo::ir::{Check, Module, OpKind};
-use pjrt_stablehlo::{read, selfcheck};
+use pjrt_stablehlo::read;
 
 use crate::subject::{Runner, Subject};
 

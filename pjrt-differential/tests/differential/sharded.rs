@@ -5,8 +5,8 @@ use std::ops::Range;
 use libtest_mimic::{Completion, Failed};
 use pjrt_core::{CompileOptions, Shape};
 use pjrt_differential::Trial;
+use pjrt_differential::selfcheck;
 use pjrt_stablehlo::ir::{Attribute, Module};
-use pjrt_stablehlo::selfcheck;
 
 use crate::subject::Runner;
 

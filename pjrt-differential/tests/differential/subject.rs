@@ -7,9 +7,10 @@ use pjrt_core::{
     Channel, Client, ClientOptions, CompileOptions, CopyToDeviceStream, Error, ErrorCode, ExecuteOptions, HostChannels,
     Result,
 };
+use pjrt_differential::selfcheck;
 use pjrt_simd::Isa;
+use pjrt_stablehlo::evaluate;
 use pjrt_stablehlo::ir::{Literal, Module};
-use pjrt_stablehlo::{evaluate, selfcheck};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject {

@@ -7,9 +7,10 @@ use std::path::Path;
 
 use libtest_mimic::{Completion, Failed};
 use pjrt_core::{ElementKind, ElementType, ErrorCode, Result};
+use pjrt_differential::selfcheck;
 use pjrt_stablehlo::builder::{Builder, Tensor};
 use pjrt_stablehlo::ir::{BinaryOp, Check, CustomCall, Literal, Module, Op, UnaryOp};
-use pjrt_stablehlo::{evaluate, read, selfcheck};
+use pjrt_stablehlo::{evaluate, read};
 
 use crate::subject::Runner;
 

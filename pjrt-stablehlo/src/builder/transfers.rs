@@ -3,10 +3,7 @@
 use pjrt_core::{Channel, ElementType, Shape};
 
 use super::{Builder, Tensor};
-use crate::ir::{Attribute, Attributes, OpKind, Type};
-
-const TO_HOST: i64 = 2;
-const FROM_HOST: i64 = 3;
+use crate::ir::{Attributes, HostTransfer, OpKind, Type};
 
 impl Builder {
     /// Gives the host each of `arrays` in turn: a `send`, or on [`Channel::Feed`] an `outfeed`. Returns a token.
@@ -21,7 +18,8 @@ impl Builder {
     /// ```
     #[track_caller]
     pub fn send<'b>(&'b self, channel: impl Into<Channel>, arrays: &[Tensor<'b>], token: Tensor<'b>) -> Tensor<'b> {
-        let kind = self.transfer(channel.into(), ["send", "outfeed"], TO_HOST, token);
+        let transfer = HostTransfer { is_send: true, channel: channel.into(), attributes: Attributes::default() };
+        let kind = self.transfer(transfer, token);
         self.emit(kind, &[arrays, &[token]].concat(), &[Type::Tensor(Shape::token())])
     }
 
@@ -34,26 +32,24 @@ impl Builder {
         shapes: &[Shape],
         token: Tensor<'b>,
     ) -> (Vec<Tensor<'b>>, Tensor<'b>) {
-        let kind = self.transfer(channel.into(), ["recv", "infeed"], FROM_HOST, token);
+        let transfer = HostTransfer { is_send: false, channel: channel.into(), attributes: Attributes::default() };
+        let kind = self.transfer(transfer, token);
         let types: Vec<Type> = shapes.iter().cloned().chain([Shape::token()]).map(Type::Tensor).collect();
         let results = self.emit_many(kind, &[token], Vec::new(), &types, types.len());
         (results[..shapes.len()].to_vec(), results[shapes.len()])
     }
 
     #[track_caller]
-    fn transfer(&self, channel: Channel, [name, feed]: [&str; 2], direction: i64, token: Tensor<'_>) -> OpKind {
+    fn transfer(&self, transfer: HostTransfer, token: Tensor<'_>) -> OpKind {
+        let name = if transfer.is_send { "send" } else { "recv" };
         if token.element() != ElementType::Token {
             let _ = self.fail(name, &[token], "expected a token");
         }
-        let mut attributes = Attributes::default();
-        let Channel::Id(id) = channel else { return OpKind::Other { name: format!("stablehlo.{feed}"), attributes } };
-        if i64::try_from(id).is_err() {
+        if let Channel::Id(id) = transfer.channel
+            && i64::try_from(id).is_err()
+        {
             let _ = self.fail(name, &[], format!("the channel id {id} is too large"));
         }
-        let fields = [("handle", id as i64), ("type", direction)];
-        let fields = fields.map(|(name, value)| (name.to_owned(), Attribute::Integer(value)));
-        attributes.push("channel_handle", Attribute::record("channel_handle", Attributes(fields.into())));
-        attributes.push("is_host_transfer", Attribute::Bool(true));
-        OpKind::Other { name: format!("stablehlo.{name}"), attributes }
+        OpKind::HostTransfer(Box::new(transfer))
     }
 }

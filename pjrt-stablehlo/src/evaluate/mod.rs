@@ -4,6 +4,7 @@
 //! `f64` and rounded once; products, transforms and solvers accumulate in `f64`.
 
 mod array;
+mod compare;
 mod complex;
 mod elementwise;
 mod indexing;
@@ -17,6 +18,7 @@ mod special;
 
 use std::cell::Cell;
 
+pub use compare::compare;
 use pjrt_core::{Error, ErrorCode, Result, Shape};
 
 use self::array::Array;
@@ -150,7 +152,8 @@ impl Frame<'_> {
             OpKind::Call { callee } | OpKind::Composite { decomposition: callee, .. } => {
                 call(self.module, find_function(self.module, callee)?, self.seeds, operands)
             }
-            OpKind::OptimizationBarrier => Ok(operands),
+            OpKind::OptimizationBarrier | OpKind::ShardingConstraint(_) => Ok(operands),
+            OpKind::ManualComputation(_) if self.function.sees_whole_arrays(op) => self.run(&op.regions[0], operands),
             OpKind::Tuple => Ok(vec![Value::Tuple(operands)]),
             OpKind::GetTupleElement { index } => match &operands[0] {
                 Value::Tuple(parts) => Ok(vec![parts[*index].clone()]),
@@ -162,7 +165,9 @@ impl Frame<'_> {
                 Ok(vec![Value::Array(random::seed(self.seeds.get(), &declared)?)])
             }
             OpKind::CustomCall(custom) => Err(unsupported(op, &format!("custom call @{}", custom.target))),
-            OpKind::Other { name, .. } => Err(unsupported(op, name)),
+            OpKind::Collective(_) | OpKind::HostTransfer(_) | OpKind::ManualComputation(_) | OpKind::Other { .. } => {
+                Err(unsupported(op, op.kind.name()))
+            }
             _ => {
                 let operands: Vec<&Array> = operands.iter().map(Value::array).collect();
                 let shapes: Vec<&Shape> =
@@ -188,7 +193,7 @@ impl Frame<'_> {
             }
             OpKind::BatchNormGrad { epsilon, feature_index } => normalization::grad(x, *epsilon, *feature_index),
             OpKind::Check(check) => {
-                let verdict = crate::selfcheck::compare(*check, &x[0].to_literal()?, &x[1].to_literal()?);
+                let verdict = compare(*check, &x[0].to_literal()?, &x[1].to_literal()?);
                 verdict.map(|()| Vec::new()).map_err(|error| error.context(&op.location))
             }
             _ => Ok(vec![run_simple_op(op, x, shapes[0])?]),

@@ -51,10 +51,10 @@ impl Attribute {
         Self::Record { name: name.to_owned(), fields }
     }
 
-    /// A collective's `channel_handle`.
-    pub(crate) fn channel(handle: i64) -> Self {
-        let fields = [("handle", handle), ("type", 0)].map(|(name, value)| (name.to_owned(), Self::Integer(value)));
-        Self::record("channel_handle", Attributes(fields.into()))
+    /// The name of the mesh, if these are replica groups that are axes of a named one.
+    pub(crate) fn replica_mesh(&self) -> Option<&str> {
+        let Self::Record { fields, .. } = self else { return None };
+        if let Self::Symbol(mesh) = fields.get("mesh")? { Some(mesh) } else { None }
     }
 
     pub(crate) fn case(name: &str, case: &str) -> Self {
@@ -72,13 +72,8 @@ impl Attributes {
         self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
-    /// The mesh whose axes are a collective's replica groups.
-    pub(crate) fn replica_mesh(&self) -> Option<&str> {
-        let Attribute::Record { fields, .. } = self.get("replica_groups")? else { return None };
-        if let Attribute::Symbol(mesh) = fields.get("mesh")? { Some(mesh) } else { None }
-    }
-
-    pub(crate) fn push(&mut self, name: &str, value: Attribute) {
+    /// Adds an attribute, whose name must be new.
+    pub fn push(&mut self, name: &str, value: Attribute) {
         // Most ops that have attributes have one, and a long program holds them all at once.
         if self.0.capacity() == 0 {
             self.0.reserve_exact(1);
@@ -86,7 +81,8 @@ impl Attributes {
         self.0.push((name.to_owned(), value));
     }
 
-    pub(crate) fn take(&mut self, name: &str) -> Option<Attribute> {
+    /// Removes the attribute with this name.
+    pub fn take(&mut self, name: &str) -> Option<Attribute> {
         let position = self.0.iter().position(|(key, _)| key == name)?;
         Some(self.0.remove(position).1)
     }

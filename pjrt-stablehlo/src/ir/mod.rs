@@ -4,18 +4,25 @@
 //! filled in, so a reader of the IR never needs to know them.
 
 mod attribute;
+mod collective;
 mod literal;
 mod name;
 mod op;
+mod transfer;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use attribute::{Attribute, Attributes};
+pub use collective::{Collective, CollectiveKind, Grid, Groups, MAX_DEVICES};
 pub use literal::Literal;
 pub(crate) use name::INTEGER_LISTS;
 pub use op::*;
 use pjrt_core::{ElementType, Shape};
+pub use transfer::HostTransfer;
+pub(crate) use transfer::channel_type;
+
+use crate::sharding::Meshes;
 
 /// A whole program. It prints as StableHLO text that [`read`](crate::read) accepts.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +34,7 @@ pub struct Module {
     pub attributes: Attributes,
     /// In source order.
     pub functions: Vec<Function>,
-    /// The name and the text of each `sdy.mesh`, in a program for several partitions.
+    /// The name and the text of each `sdy.mesh`, if the program has shardings that can matter.
     pub(crate) meshes: Vec<(String, String)>,
 }
 
@@ -35,6 +42,17 @@ impl Module {
     /// The function with this name.
     pub fn function(&self, name: &str) -> Option<&Function> {
         self.functions.iter().find(|function| function.name == name)
+    }
+
+    /// Its meshes, which read the shardings of its parameters and results.
+    pub fn meshes(&self) -> Meshes {
+        Meshes::new(&self.meshes)
+    }
+
+    /// A module with the same name, attributes and meshes, and these functions.
+    #[must_use]
+    pub fn with_functions(&self, functions: Vec<Function>) -> Self {
+        Self { name: self.name.clone(), attributes: self.attributes.clone(), functions, meshes: self.meshes.clone() }
     }
 
     /// The function called `main`, or else the only public one.
@@ -70,6 +88,15 @@ impl Function {
         &self.types[value.index()]
     }
 
+    /// Whether the region of a [manual computation](OpKind::ManualComputation) takes and gives whole arrays, so that one
+    /// device can run it as it stands.
+    pub fn sees_whole_arrays(&self, manual_computation: &Op) -> bool {
+        let Op { operands, results, regions, .. } = manual_computation;
+        let outside = operands.iter().chain(results);
+        let inside = regions.iter().flat_map(|body| body.parameters.iter().chain(&body.results));
+        outside.map(|&value| self.type_of(value)).eq(inside.map(|&value| self.type_of(value)))
+    }
+
     /// Declares a new value.
     pub fn add_value(&mut self, value_type: Type) -> ValueId {
         self.types.push(value_type);
@@ -90,6 +117,11 @@ pub struct Region {
 }
 
 impl Region {
+    /// A region that has yet to be verified.
+    pub fn new(parameters: Vec<ValueId>, ops: Vec<Op>, results: Vec<ValueId>) -> Self {
+        Self { parameters, ops, results }
+    }
+
     /// The op that it applies to its two parameters, in either order, if that is all it does.
     #[doc(hidden)]
     pub fn as_binary(&self) -> Option<BinaryOp> {
@@ -115,11 +147,23 @@ pub struct Op {
     pub location: Location,
 }
 
+impl Op {
+    /// An op without regions, which has yet to be verified.
+    pub fn new(kind: OpKind, operands: Vec<ValueId>, results: Vec<ValueId>, location: Location) -> Self {
+        Self { kind, operands, results, regions: Vec::new(), location }
+    }
+}
+
 /// A value of a [`Function`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(pub(crate) u32);
 
 impl ValueId {
+    /// The value at this position in [`Function::types`].
+    pub fn new(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     /// The position in [`Function::types`], for side tables.
     pub fn index(self) -> usize {
         self.0 as usize

@@ -4,7 +4,8 @@
 
 use pjrt_core::{ElementType, Result, Shape};
 
-use super::{Attributes, Literal};
+use super::{Attributes, Collective, HostTransfer, Literal};
+use crate::sharding::{ManualComputation, ShardingConstraint};
 
 /// An op with its attributes.
 ///
@@ -144,10 +145,18 @@ pub enum OpKind {
     ReplicaId,
     PartitionId,
 
+    /// An op between devices.
+    Collective(Box<Collective>),
+    HostTransfer(Box<HostTransfer>),
+    /// `sdy.sharding_constraint` or `sdy.reshard`, whose result is its operand.
+    ShardingConstraint(Box<ShardingConstraint>),
+    /// `sdy.manual_computation`, whose region works on one device's tiles.
+    ManualComputation(Box<ManualComputation>),
+
     /// A test assertion on (actual, expected): a `check.*` op, or a custom call to one.
     Check(Check),
-    /// An op that keeps its attributes by name: a collective, a transfer, one of Shardy's, or one that nothing here can
-    /// run, which the compiler refuses by name. A later release may give any of these a variant of its own.
+    /// An op that nothing here can run, which the compiler refuses by name. A later release may give it a variant of
+    /// its own.
     Other {
         name: String,
         attributes: Attributes,
@@ -156,7 +165,7 @@ pub enum OpKind {
 
 impl OpKind {
     /// The op that makes an array without a bit set, or a token.
-    pub(crate) fn zeros(shape: &Shape) -> Result<Self> {
+    pub fn zeros(shape: &Shape) -> Result<Self> {
         match shape.element() {
             ElementType::Token => Ok(Self::AfterAll),
             element => Literal::splat(shape.clone(), vec![0; element.host_bytes()]).map(Self::Constant),

@@ -4,6 +4,7 @@
 //! alike.
 
 mod attributes;
+mod communication;
 mod literal;
 mod ops;
 
@@ -12,7 +13,7 @@ use std::fmt::{self, Display, Formatter};
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Attributes, Commas, Function, Module, Op, OpKind, Region, ValueId};
+use crate::ir::{Attributes, Commas, Function, Groups, Module, Op, OpKind, Region, ValueId};
 pub(crate) use attributes::{Quoted, Symbol};
 
 impl Display for Module {
@@ -141,9 +142,10 @@ impl Printer<'_, '_> {
         }
         if !self.pretty_op(op)? {
             write!(self.f, "{}({})", Quoted(op.kind.name().as_bytes()), self.names.list(&op.operands))?;
+            let is_shardy = matches!(op.kind, OpKind::ManualComputation(_));
             for (i, region) in op.regions.iter().enumerate() {
                 self.f.write_str(if i == 0 { " (" } else { ", " })?;
-                self.region(region)?;
+                self.region(region, if is_shardy { "sdy.return" } else { "stablehlo.return" })?;
             }
             self.f.write_str(if op.regions.is_empty() { "" } else { ")" })?;
             self.attributes(op)?;
@@ -152,7 +154,7 @@ impl Printer<'_, '_> {
         self.f.write_str("\n")
     }
 
-    fn region(&mut self, region: &Region) -> fmt::Result {
+    fn region(&mut self, region: &Region, terminator: &str) -> fmt::Result {
         self.f.write_str("{\n")?;
         if !region.parameters.is_empty() {
             self.indent()?;
@@ -160,13 +162,15 @@ impl Printer<'_, '_> {
             self.parameters(&region.parameters, &[])?;
             self.f.write_str(":\n")?;
         }
-        self.block(region, "stablehlo.return")
+        self.block(region, terminator)
     }
 
     #[inline(never)]
     fn attributes(&mut self, op: &Op) -> fmt::Result {
-        if let OpKind::Other { attributes, .. } = &op.kind {
-            self.meshes.extend(attributes.replica_mesh().map(str::to_owned));
+        if let OpKind::Collective(collective) = &op.kind
+            && let Groups::UndefinedMesh(groups) = &collective.groups
+        {
+            self.meshes.extend(groups.replica_mesh().map(str::to_owned));
         }
         let result_dims = |value: &ValueId| Some(self.function.types.get(value.index())?.shape()?.dims());
         let attributes = ops::attributes(&op.kind, op.results.first().and_then(result_dims).unwrap_or_default());

@@ -2,6 +2,7 @@
 
 use pjrt_core::ElementType;
 
+use super::communication;
 use super::literal::Real;
 use crate::ir::{
     Attribute, Attributes, Check, Commas, Convolution, CustomCall, DotGeneral, IndexDimensions, OpKind, Precision,
@@ -82,6 +83,10 @@ pub(super) fn attributes(kind: &OpKind, result: &[usize]) -> Attributes {
             ("max_ulp_difference", Attribute::Opaque(format!("{max_ulps} : ui64"))),
         ],
         OpKind::CustomCall(call) => return custom_call(call),
+        OpKind::Collective(collective) => return communication::collective(collective),
+        OpKind::HostTransfer(transfer) => return communication::host_transfer(transfer),
+        OpKind::ShardingConstraint(constraint) => return constraint.written.clone(),
+        OpKind::ManualComputation(manual) => return manual.written.clone(),
         OpKind::Other { attributes, .. } => return attributes.clone(),
         // These have a pretty form.
         OpKind::Constant(_) | OpKind::Iota { .. } | OpKind::Compare { .. } | OpKind::Call { .. } => Vec::new(),

@@ -11,15 +11,19 @@ mod syntax;
 mod text;
 mod types;
 
-pub(crate) use lower::Fields;
+use std::ops::RangeInclusive;
+
 pub use outline::outline;
 use pjrt_core::Result;
-pub(crate) use text::Meshes;
+pub use text::Meshes;
 
 use crate::fault::{Located, ensure};
 use crate::ir::Module;
 use crate::limits::MAX_PROGRAM_BYTES;
 use crate::verify::verify_located;
+
+/// The versions of StableHLO whose bytecode [`read`] takes.
+pub const BYTECODE_VERSIONS: RangeInclusive<[u32; 3]> = [0, 9, 0]..=[1, 25, 3];
 
 /// Reads and verifies a program: StableHLO text, or MLIR bytecode with VHLO.
 ///
@@ -41,6 +45,22 @@ pub fn read(bytes: &[u8], source_name: Option<&str>) -> Result<Module> {
     module.and_then(|module| verify_located(&module).map(|()| module)).map_err(|fault| match bytecode::find(bytes) {
         Some(_) => fault.into_error(),
         None => fault.with_excerpt(without_byte_order_mark(bytes)),
+    })
+}
+
+/// The programs of a file in which lines of `// -----` separate them, each with the number of its first line.
+///
+/// Blank lines stand in for what came before, so that diagnostics point into the file.
+pub fn split(file: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
+    let is_bytecode = file.starts_with(b"ML\xEFR");
+    let mut lines = file.split_inclusive(|&byte| byte == b'\n').enumerate().peekable();
+    std::iter::from_fn(move || {
+        let first = lines.peek()?.0;
+        let mut program = vec![b'\n'; first];
+        for (_, line) in lines.by_ref().take_while(|(_, line)| is_bytecode || line.trim_ascii() != b"// -----") {
+            program.extend(line);
+        }
+        Some((first + 1, program))
     })
 }
 

@@ -17,7 +17,7 @@ pub fn outline(bytes: &[u8]) -> Result<Vec<Result<String, String>>> {
     let defined = program.functions.iter().filter(|function| !function.body.ops.is_empty());
     let listings: Vec<String> =
         defined.map(|function| function.name.clone() + &list(&program, &function.body)).collect();
-    let outcomes = lower::functions(&mut program).zip(listings).map(|(lowered, listing)| {
+    let outcomes = lower::functions(&mut program, false).zip(listings).map(|(lowered, listing)| {
         let text = lowered.and_then(|function| verify_function(&function).map(|()| function.to_string()));
         text.map_err(|fault| format!("{}\n{listing}", fault.error))
     });

@@ -30,9 +30,8 @@ impl Program<'_> {
         first..self.values.len() as u32
     }
 
-    /// Whether shardings matter.
-    pub fn is_partitioned(&self) -> bool {
-        crate::shard::declares_partitions(&self.attributes)
+    pub fn declares_partitions(&self) -> bool {
+        matches!(self.attributes.get("mhlo.num_partitions"), Some(Attribute::Integer(2..)))
     }
 
     /// Adds a mesh from the attributes of its generic form.

@@ -17,9 +17,8 @@ mod reduction;
 
 use pjrt_core::{ElementType, Result};
 
-use crate::collective::Collective;
 use crate::fault::{Fault, Located, ensure};
-use crate::ir::{Commas, Function, Location, Module, Op, OpKind, Region, Type, ValueId};
+use crate::ir::{BinaryOp, Commas, Function, Location, Module, Op, OpKind, Region, Type, UnaryOp, ValueId};
 use crate::limits::{self, MAX_NESTING};
 use inputs::{Inputs, scalar};
 pub(crate) use reduction::is_promotable;
@@ -104,22 +103,42 @@ pub(crate) fn infer(
         OpKind::AfterAll => control::after_all(op),
         OpKind::ReplicaId | OpKind::PartitionId => return op.arrays::<0>().map(|_| vec![scalar(ElementType::U32)]),
         OpKind::Check(check) => return control::check(op, check),
-        OpKind::Other { name, attributes } => {
-            let known = Collective::of(name, attributes)?;
-            return known.map_or_else(|| Ok(wanted.to_vec()), |known| collective::collective(op, &known));
+        OpKind::Collective(known) => return collective::collective(op, known),
+        OpKind::HostTransfer(transfer) => return collective::host_transfer(op, transfer),
+        OpKind::ShardingConstraint(_) => return collective::sharding_constraint(op),
+        OpKind::ManualComputation(manual) => return collective::manual_computation(op, manual),
+        OpKind::Call { .. } | OpKind::Composite { .. } | OpKind::CustomCall(_) | OpKind::Other { .. } => {
+            return Ok(wanted.to_vec());
         }
-        OpKind::Call { .. } | OpKind::Composite { .. } | OpKind::CustomCall(_) => return Ok(wanted.to_vec()),
     };
     Ok(vec![Type::Tensor(shape?)])
+}
+
+/// The CHLO op that a composite of `function` is named after, if it has that op's signature and no attribute that the op
+/// lacks. That is how JAX sends CHLO ops. Any other composite means only what its decomposition does.
+pub fn op_of_composite(function: &Function, composite: &Op) -> Option<OpKind> {
+    let OpKind::Composite { name, attributes, .. } = &composite.kind else { return None };
+    let (kind, known_attributes): (_, &[&str]) = match name.as_str() {
+        "chlo.top_k" => (OpKind::TopK, &["k", "is_stable"]),
+        "chlo.mulhi" => (OpKind::Binary(BinaryOp::MulHi), &[]),
+        _ if name.starts_with("chlo.") => (OpKind::Unary(*UnaryOp::ALL.iter().find(|op| op.name() == name)?), &[]),
+        _ => return None,
+    };
+    if !attributes.0.iter().all(|(name, _)| known_attributes.contains(&name.as_str())) {
+        return None;
+    }
+    let results: Vec<Type> = composite.results.iter().map(|&result| function.type_of(result).clone()).collect();
+    let inferred = infer(&function.types, &kind, &composite.operands, &[], &results).ok()?;
+    (inferred == results).then_some(kind)
 }
 
 /// How many regions an op has, if that is fixed.
 fn region_count(kind: &OpKind) -> Option<usize> {
     use OpKind::*;
     match kind {
-        Case | Other { .. } => None,
+        Case | Collective(_) | Other { .. } => None,
         While | If | SelectAndScatter { .. } => Some(2),
-        Map | Scatter { .. } | Reduce { .. } | ReduceWindow { .. } | Sort { .. } => Some(1),
+        Map | Scatter { .. } | Reduce { .. } | ReduceWindow { .. } | Sort { .. } | ManualComputation(_) => Some(1),
         _ => Some(0),
     }
 }

@@ -1,8 +1,7 @@
 //! The readers and the verifier on StableHLO's own tests.
 
 use pjrt_core::ErrorCode;
-use pjrt_stablehlo::selfcheck::split;
-use pjrt_stablehlo::{outline, read};
+use pjrt_stablehlo::{outline, read, split};
 
 use crate::{fuzz, printed, test_files};
 

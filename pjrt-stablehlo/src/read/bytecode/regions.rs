@@ -86,8 +86,8 @@ impl<'a> Decoder<'a, '_> {
             ("vhlo", name) => vhlo::property_names(name)?,
             ("sdy", "mesh") => "mesh sym_name",
             ("sdy", "constant") => "value",
-            ("sdy", "sharding_constraint" | "reshard") if self.program.is_partitioned() => "sharding",
-            ("sdy", "manual_computation") if self.program.is_partitioned() => "in_shardings manual_axes out_shardings",
+            ("sdy", "sharding_constraint" | "reshard") => "sharding",
+            ("sdy", "manual_computation") => "in_shardings manual_axes out_shardings",
             ("chlo", "top_k") => "k",
             ("builtin", "module") => {
                 attributes.extend(self.tables.optional_attribute_index(&mut bytes)?.map(|index| ("sym_name", index)));

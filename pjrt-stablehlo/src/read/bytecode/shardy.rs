@@ -20,12 +20,11 @@ const UNREDUCED_SHARDINGS: u64 = 16;
 const UNREDUCED_SHARDING_WITH_OP: u64 = 17;
 
 impl Decoder<'_, '_> {
-    /// `None` if it is of no use: an attribute of another kind, or a sharding in a program for one partition.
+    /// `None` if it is of no use: an attribute of another dialect, or one that only guides Shardy's own passes.
     pub(super) fn shardy_attribute(&mut self, index: usize) -> Result<Option<Attribute>> {
         let Some((code, _)) = self.open_shardy(index)? else { return Ok(None) };
         let (before, after) = match code {
             MESH => ("#sdy.mesh", ""),
-            _ if !self.program.is_partitioned() => return Ok(None),
             MANUAL_AXES => ("#sdy<manual_axes", ">"),
             SHARDING | UNREDUCED_SHARDING | UNREDUCED_SHARDING_WITH_OP => ("#sdy.sharding", ""),
             SHARDINGS | UNREDUCED_SHARDINGS => ("#sdy.sharding_per_value<", ">"),
@@ -89,9 +88,8 @@ impl Decoder<'_, '_> {
                 text + ">"
             }
             SHARDINGS | UNREDUCED_SHARDINGS => format!("[{}]", self.shardy_list(bytes)?),
-            UNREDUCED_SHARDING_WITH_OP => {
-                return Err(Error::unimplemented("unreduced axes of anything but a sum are not supported"));
-            }
+            // The rest is not decoded: whoever needs this sharding refuses it.
+            UNREDUCED_SHARDING_WITH_OP => "<unreduced>".to_owned(),
             code => return Err(Error::unimplemented(format!("Shardy's attribute {code} is not supported here"))),
         })
     }

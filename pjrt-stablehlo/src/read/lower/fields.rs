@@ -8,7 +8,7 @@ use crate::limits::MAX_CONSTANT_BYTES;
 use crate::read::dense;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Fields<'a>(pub &'a Attributes);
+pub(super) struct Fields<'a>(pub &'a Attributes);
 
 pub(super) fn missing(name: &str) -> Error {
     invalid!("the attribute `{name}` is missing")

@@ -5,7 +5,6 @@ use pjrt_core::{ElementKind, Result};
 use super::fields::{Fields, missing};
 use super::open_attributes::{canonical, without_shardings};
 use super::{Draft, Lowering, dimensions};
-use crate::collective::id_table;
 use crate::fault::{ensure, invalid};
 use crate::ir::{
     Attribute, Attributes, BinaryOp, Check, CustomCall, Direction, FftKind, OpKind, RngAlgorithm, Transposition,
@@ -25,11 +24,12 @@ impl Lowering<'_> {
                 kind => kind,
             },
             ("func", "call") => Some(OpKind::Call { callee: fields.symbol("callee")? }),
+            ("sdy", _) => self.shardy(op)?,
             ("chlo", _) => self.chlo(op)?,
             ("check", _) => self.check(op)?,
             _ => None,
         };
-        kind.map_or_else(|| self.other(op), Ok)
+        kind.map_or_else(|| Self::other(op), Ok)
     }
 
     /// The ops that the IR holds as the specification has them.
@@ -128,7 +128,10 @@ impl Lowering<'_> {
             "after_all" | "create_token" => OpKind::AfterAll,
             "replica_id" => OpKind::ReplicaId,
             "partition_id" => OpKind::PartitionId,
-            _ => return check_accuracy(fields).map(|()| elementwise(op.dialect, op.name)),
+            _ => match elementwise(op.dialect, op.name) {
+                Some(kind) => check_accuracy(fields).map(|()| kind)?,
+                None => return self.communication(op),
+            },
         }))
     }
 
@@ -162,28 +165,12 @@ impl Lowering<'_> {
         Ok(Some(OpKind::Check(check)))
     }
 
-    pub(super) fn other(&self, op: &mut Draft) -> Result<OpKind> {
+    fn other(op: &mut Draft) -> Result<OpKind> {
         let is_word = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.$-".contains(&byte));
         let has_dialect = !op.dialect.is_empty() && !op.dialect.contains('.');
         ensure!(has_dialect && is_word(op.dialect) && is_word(op.name), "this is not the name of an op");
-        match op.attributes.replica_mesh().filter(|mesh| !self.meshes.has(mesh)) {
-            Some(mesh) => {
-                ensure!(self.declared.contains(mesh), "the replica groups name @{mesh}, but there is no such mesh")
-            }
-            None => self.list_replica_groups(&mut op.attributes)?,
-        }
-        let attributes = canonical(op.dialect, op.name, std::mem::take(&mut op.attributes));
+        let attributes = canonical(op.dialect, std::mem::take(&mut op.attributes));
         Ok(OpKind::Other { name: format!("{}.{}", op.dialect, op.name), attributes })
-    }
-
-    /// Replaces replica groups that are axes of a mesh by their ids.
-    fn list_replica_groups(&self, attributes: &mut Attributes) -> Result<()> {
-        let Some(Attribute::Record { fields, .. }) = attributes.get("replica_groups") else { return Ok(()) };
-        let mesh = fields.get("mesh").ok_or_else(|| missing("mesh"))?;
-        let groups = id_table(&self.meshes.replica_groups(mesh, Fields(fields).items("axes")?)?)?;
-        attributes.take("replica_groups");
-        attributes.push("replica_groups", groups);
-        Ok(())
     }
 }
 
@@ -233,7 +220,7 @@ fn custom_call(op: &mut Draft) -> Result<OpKind> {
     attributes
         .0
         .retain(|(name, _)| !["call_target_name", "has_side_effect", "called_computations"].contains(&name.as_str()));
-    let attributes = canonical(op.dialect, op.name, attributes);
+    let attributes = canonical(op.dialect, attributes);
     Ok(OpKind::CustomCall(Box::new(CustomCall { target, has_side_effect, called_computations, attributes })))
 }
 

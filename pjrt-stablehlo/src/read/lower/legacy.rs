@@ -5,7 +5,7 @@ use pjrt_core::{Result, Shape};
 use super::fields::Fields;
 use super::{Draft, Lowering, dimensions};
 use crate::fault::{ensure, invalid};
-use crate::ir::{DotGeneral, IndexDimensions, OpKind, Precision};
+use crate::ir::{CollectiveKind, DotGeneral, IndexDimensions, OpKind, Precision};
 
 impl Lowering<'_> {
     pub(super) fn legacy(&mut self, op: &mut Draft) -> Result<Option<OpKind>> {
@@ -38,8 +38,7 @@ impl Lowering<'_> {
     fn cross_replica_sum(&mut self, op: &mut Draft) -> Result<OpKind> {
         let body = self.addition(op, self.operand(op, 0)?.element());
         op.regions.push(body);
-        op.name = "all_reduce";
-        self.other(op)
+        self.collective(CollectiveKind::AllReduce, Fields(&op.attributes))
     }
 
     fn broadcast(&self, op: &Draft) -> Result<OpKind> {

@@ -1,6 +1,7 @@
 //! From generic ops to the IR: the one step that both formats share.
 
 mod chlo;
+mod communication;
 mod dimensions;
 mod dynamic;
 mod emit;
@@ -13,6 +14,7 @@ mod ragged_dot;
 mod rng;
 mod scan;
 mod shapes;
+mod shardy;
 mod widen;
 
 use std::ops::Range;
@@ -25,17 +27,20 @@ use super::{Meshes, syntax};
 use crate::fault::{Fault, Located, ensure, invalid};
 use crate::ir::{Attributes, Commas, Function, Literal, Location, Module, Op, Region, ValueId};
 use crate::limits::TupleParts;
-pub(crate) use fields::Fields;
 use open_attributes::{of_signature, without_shardings};
 
 pub(super) fn lower(mut program: syntax::Program) -> Located<Module> {
-    let functions = functions(&mut program).collect::<Located<_>>()?;
-    let meshes = if program.is_partitioned() { program.meshes } else { Vec::new() };
+    let is_sharded = shardy::is_sharded(&program);
+    let functions = functions(&mut program, is_sharded).collect::<Located<_>>()?;
+    let meshes = if is_sharded { program.meshes } else { Vec::new() };
     Ok(Module { name: program.name, attributes: without_shardings(program.attributes), functions, meshes })
 }
 
 /// Takes the functions that have bodies out of the program, and lowers them one by one.
-pub(super) fn functions<'a>(program: &'a mut syntax::Program) -> impl Iterator<Item = Located<Function>> + 'a {
+pub(super) fn functions<'a>(
+    program: &'a mut syntax::Program,
+    is_sharded: bool,
+) -> impl Iterator<Item = Located<Function>> + 'a {
     let functions: Vec<syntax::Function<'a>> = std::mem::take(&mut program.functions);
     let declared = functions.iter().filter(|function| function.body.ops.is_empty());
     let mut lowering = Lowering {
@@ -43,7 +48,8 @@ pub(super) fn functions<'a>(program: &'a mut syntax::Program) -> impl Iterator<I
         value_types: &program.values,
         declared: declared.map(|function| function.name.clone()).collect(),
         meshes: Meshes::new(&program.meshes),
-        one_partition: !program.is_partitioned(),
+        is_sharded,
+        declares_partitions: program.declares_partitions(),
         values: vec![None; program.values.len()],
         function: Function::default(),
         ops: Vec::new(),
@@ -60,7 +66,9 @@ struct Lowering<'a> {
     /// The functions without a body, which replica groups may name in place of a mesh.
     declared: FxHashSet<String>,
     meshes: Meshes,
-    one_partition: bool,
+    /// Whether shardings are kept.
+    is_sharded: bool,
+    declares_partitions: bool,
     /// What each of the program's values has become in its function.
     values: Vec<Option<ValueId>>,
     function: Function,
@@ -94,7 +102,7 @@ impl Lowering<'_> {
             .map_err(|error| Fault::new(error, &location))?;
         self.check_declared("the returned values", &body.results, &signature.results)
             .map_err(|error| Fault::new(error, &returned_at))?;
-        let kept = |attributes| of_signature(attributes, !self.one_partition);
+        let kept = |attributes| of_signature(attributes, self.is_sharded);
         Ok(Function {
             name,
             public,
@@ -160,7 +168,7 @@ impl Lowering<'_> {
         let ("sdy", [body]) = (op.dialect, &op.regions[..]) else { return false };
         // Where the body sees only a shard, there are several devices whatever the module says.
         let sees_all = || self.have_types(&op.operands, body.parameters.clone());
-        op.name == "named_computation" || op.name == "manual_computation" && self.one_partition && sees_all()
+        op.name == "named_computation" || op.name == "manual_computation" && !self.is_sharded && sees_all()
     }
 
     /// Whether the op's results are its operands.
@@ -171,11 +179,14 @@ impl Lowering<'_> {
             ("sdy", "sharding_constraint" | "reshard") => {
                 let is_scalar =
                     |&value: &ValueId| self.function.type_of(value).shape().is_some_and(|shape| shape.rank() == 0);
-                self.one_partition || op.operands.iter().all(is_scalar)
+                !self.is_sharded || op.operands.iter().all(is_scalar)
             }
             ("sdy", "propagation_barrier" | "data_flow_edge" | "func_data_flow_edge") => true,
+            // These give the same whole array in another sharding.
             ("sdy", "all_gather" | "all_reduce" | "all_slice" | "all_to_all" | "collective_permute")
-            | ("sdy", "reduce_scatter" | "replicated_to_unreduced" | "sharded_to_unreduced") => self.one_partition,
+            | ("sdy", "reduce_scatter" | "replicated_to_unreduced" | "sharded_to_unreduced") => {
+                !self.declares_partitions
+            }
             _ => false,
         }
     }

@@ -4,11 +4,11 @@ use pjrt_core::{ElementType, Shape};
 
 use crate::ir::{Attribute, Attributes, INTEGER_LISTS};
 use crate::read::dense;
-use crate::shard::mesh::SHARDING;
+use crate::sharding::SHARDING;
 
-/// Those of a parameter or result, whose sharding matters only in a program for several partitions.
-pub(super) fn of_signature(mut attributes: Attributes, is_partitioned: bool) -> Attributes {
-    let sharding = attributes.take(SHARDING).filter(|_| is_partitioned);
+/// Those of a parameter or result, whose sharding matters only in a sharded program.
+pub(super) fn of_signature(mut attributes: Attributes, is_sharded: bool) -> Attributes {
+    let sharding = attributes.take(SHARDING).filter(|_| is_sharded);
     let mut attributes = without_shardings(attributes);
     sharding.into_iter().for_each(|sharding| attributes.push(SHARDING, sharding));
     attributes
@@ -25,16 +25,13 @@ pub(super) fn without_shardings(mut attributes: Attributes) -> Attributes {
 
 /// Sorts an op's attributes by name and drops those of StableHLO's that have their default value, which bytecode
 /// always spells out and text seldom does.
-pub(super) fn canonical(dialect: &str, op: &str, attributes: Attributes) -> Attributes {
+pub(super) fn canonical(dialect: &str, attributes: Attributes) -> Attributes {
     let mut attributes = if dialect == "sdy" { attributes } else { without_shardings(attributes) };
     if dialect == "stablehlo" {
         attributes.0.retain_mut(|(name, value)| {
             normalise(name, value);
             !is_default(name, value)
         });
-        if !matches!(op, "send" | "recv") {
-            forget_channel_type(&mut attributes);
-        }
         // Layouts come for both operands and results or for neither, even if one list is empty.
         let layouts = ["operand_layouts", "result_layouts"];
         if layouts.iter().all(|name| attributes.get(name).is_none_or(is_empty)) {
@@ -47,9 +44,6 @@ pub(super) fn canonical(dialect: &str, op: &str, attributes: Attributes) -> Attr
 
 fn normalise(name: &str, value: &mut Attribute) {
     match value {
-        Attribute::Bool(true) if matches!(name, "use_global_device_ids" | "has_dynamic_root") => {
-            *value = Attribute::Unit
-        }
         Attribute::Record { fields, .. } => {
             fields.0.sort_by(|a, b| a.0.cmp(&b.0));
             fields.0.iter_mut().for_each(|(_, field)| as_list(field));
@@ -72,32 +66,10 @@ fn as_list(value: &mut Attribute) {
     }
 }
 
-/// Of a collective's channel only the handle has a meaning, and 0 is no channel.
-fn forget_channel_type(attributes: &mut Attributes) {
-    let Some(Attribute::Record { fields, .. }) = attributes.get("channel_handle") else { return };
-    let handle = fields.get("handle").filter(|&handle| *handle != Attribute::Integer(0)).cloned();
-    attributes.take("channel_handle");
-    if let Some(handle) = handle {
-        let fields = vec![("handle".to_owned(), handle), ("type".to_owned(), Attribute::Integer(0))];
-        attributes.push("channel_handle", Attribute::record("channel_handle", Attributes(fields)));
-    }
-}
-
 fn is_default(name: &str, value: &Attribute) -> bool {
     match name {
-        "use_global_device_ids" | "has_dynamic_root" | "is_host_transfer" | "indices_are_sorted" => {
-            *value == Attribute::Bool(false)
-        }
         "api_version" => *value == Attribute::Integer(1),
-        "backend_config"
-        | "infeed_config"
-        | "outfeed_config"
-        | "layout"
-        | "output_operand_aliases"
-        | "result_tilings"
-        | "known_expanding_dimensions"
-        | "known_nonexpanding_dimensions"
-        | "source_target_pairs" => is_empty(value),
+        "backend_config" | "output_operand_aliases" | "result_tilings" => is_empty(value),
         _ => false,
     }
 }

@@ -25,7 +25,7 @@ use crate::fault::{Fault, Located, invalid};
 use crate::ir::{Attribute, Location};
 use crate::limits::{self, MAX_SYNTAX_DEPTH};
 use cursor::Cursor;
-pub(crate) use shardy::Meshes;
+pub use shardy::Meshes;
 
 pub(super) fn parse<'a>(source: &'a [u8], source_name: Option<&str>) -> Located<Program<'a>> {
     let file = source_name.map(Arc::from);

@@ -1,27 +1,37 @@
 //! Shardy's notation for meshes and shardings. Attributes keep it as text, which is read only if it matters.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use pjrt_core::Result;
+use pjrt_core::{Error, Result};
 use rustc_hash::FxHashMap;
 
 use super::Cursor;
 use crate::fault::{Located, invalid};
 use crate::ir::Attribute;
-use crate::shard::mesh::{Annotation, Axis, Mesh, check_apart};
+use crate::sharding::{Annotation, Axis, Mesh, check_apart};
 
 /// The meshes of a module.
-pub(crate) struct Meshes(FxHashMap<String, Result<Rc<Mesh>>>);
+pub struct Meshes(FxHashMap<String, Result<Arc<Mesh>>>);
 
 impl Meshes {
     /// Takes each mesh's name and its text, from `<` to `>`.
-    pub fn new(declared: &[(String, String)]) -> Self {
-        let parsed = |text| read(text, mesh).map(Rc::new);
+    pub(crate) fn new(declared: &[(String, String)]) -> Self {
+        let parsed = |text| read(text, mesh).map(Arc::new);
         Self(declared.iter().map(|(name, text)| (name.clone(), parsed(text))).collect())
     }
 
-    pub fn has(&self, name: &str) -> bool {
+    /// Whether the module has none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether each of them is a single device, so that no sharding over them cuts anything.
+    pub(crate) fn are_single_devices(&self) -> bool {
+        self.0.values().all(|mesh| mesh.as_ref().is_ok_and(|mesh| mesh.size() == 1))
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
 
@@ -31,17 +41,17 @@ impl Meshes {
         strides.into_iter().rev().collect()
     }
 
-    fn named(&self, name: &str) -> Result<Rc<Mesh>> {
+    fn named(&self, name: &str) -> Result<Arc<Mesh>> {
         self.0.get(name).ok_or_else(|| invalid!("there is no mesh @{name}"))?.clone()
     }
 
-    /// `#sdy.sharding<…>`.
+    /// Reads a `#sdy.sharding<…>`.
     pub fn sharding(&self, value: &Attribute) -> Result<Annotation> {
         read(after("#sdy.sharding", value)?, |at| self.annotation(at))
     }
 
     /// `#sdy.sharding_per_value<[…]>`.
-    pub fn shardings(&self, value: &Attribute) -> Result<Vec<Annotation>> {
+    pub(crate) fn shardings(&self, value: &Attribute) -> Result<Vec<Annotation>> {
         read(after("#sdy.sharding_per_value", value)?, |at| {
             at.expect("<")?;
             list(at, "[", "]", |at| self.annotation(at))
@@ -49,15 +59,15 @@ impl Meshes {
     }
 
     /// `#sdy<manual_axes{…}>`.
-    pub fn manual_axes(mesh: &Mesh, value: &Attribute) -> Result<Vec<Axis>> {
+    pub(crate) fn manual_axes(mesh: &Mesh, value: &Attribute) -> Result<Vec<Axis>> {
         read(after("#sdy<manual_axes", value)?, |at| axes(at, mesh))
     }
 
     /// The groups of a `#stablehlo.replica_group_mesh_axes<…>` with these fields.
-    pub fn replica_groups(&self, named_mesh: &Attribute, named_axes: &[Attribute]) -> Result<Vec<Vec<usize>>> {
+    pub(crate) fn replica_groups(&self, named_mesh: &Attribute, named_axes: &[Attribute]) -> Result<Vec<Vec<usize>>> {
         let mesh = match named_mesh {
             Attribute::Symbol(name) => self.named(name)?,
-            inline => Rc::new(read(after("#stablehlo.mesh", inline)?, stablehlo_mesh)?),
+            inline => Arc::new(read(after("#stablehlo.mesh", inline)?, stablehlo_mesh)?),
         };
         let axis = |value: &Attribute| match value {
             Attribute::String(name) => mesh.axis(&String::from_utf8_lossy(name), None),
@@ -69,8 +79,11 @@ impl Meshes {
     /// `<@mesh, [{"x", ?}p1, {}], replicated={"y"}, unreduced={"z"}>`.
     fn annotation(&self, at: &mut Cursor) -> Located<Annotation> {
         at.expect("<")?;
+        if at.eat_word("unreduced") {
+            return Err(at.fault(unreduced_by_another_op()));
+        }
         let mesh = match at.eat_word("mesh") {
-            true => Rc::new(mesh(at)?),
+            true => Arc::new(mesh(at)?),
             false => self.named(&at.symbol()?).map_err(|error| at.fault(error))?,
         };
         at.expect(",")?;
@@ -79,6 +92,9 @@ impl Meshes {
         while at.eat(",") {
             let is_replicated = at.eat_word("replicated");
             if is_replicated { at.expect("=") } else { at.expect_key("unreduced") }?;
+            if !is_replicated && at.at_word() {
+                return Err(at.fault(unreduced_by_another_op()));
+            }
             let named = axes(at, &annotation.mesh)?;
             *if is_replicated { &mut annotation.replicated } else { &mut annotation.unreduced } = named;
         }
@@ -86,6 +102,10 @@ impl Meshes {
         check_apart(&used).map_err(|error| at.fault(error))?;
         at.expect(">").map(|()| annotation)
     }
+}
+
+fn unreduced_by_another_op() -> Error {
+    Error::unimplemented("unreduced axes of anything but a sum are not supported")
 }
 
 fn after<'a>(prefix: &str, value: &'a Attribute) -> Result<&'a str> {

@@ -3,18 +3,16 @@
 //! Such a program computes on constants and asserts with `check` ops, so a compiler could pass it by folding alone. A
 //! [`Case`] takes those constants as arguments and returns the checked values, to be judged outside the backend.
 
-mod judge;
 mod parallel;
 mod run;
 
 use std::collections::{HashMap, HashSet};
 
-pub use judge::compare;
 use parallel::{Parallel, is_parallel};
 use pjrt_core::{Client, CompileOptions, Error, ExecuteOptions, Result};
+use pjrt_stablehlo::ir::{Check, Function, Literal, Location, Module, Op, OpKind, Region, ValueId};
+pub use pjrt_stablehlo::{compare, split};
 pub use run::run;
-
-use crate::ir::{Check, Function, Literal, Location, Module, Op, OpKind, Region, ValueId};
 
 /// One self-checking function, ready for a backend.
 #[derive(Clone, Debug)]
@@ -34,22 +32,6 @@ struct Assertion {
     actual: usize,
     /// `None` if the program computes it, as the next result.
     expected: Option<Literal>,
-}
-
-/// The programs of a file in which lines of `// -----` separate them, each with the number of its first line.
-///
-/// Blank lines stand in for what came before, so that diagnostics point into the file.
-pub fn split(file: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
-    let is_bytecode = file.starts_with(b"ML\xEFR");
-    let mut lines = file.split_inclusive(|&byte| byte == b'\n').enumerate().peekable();
-    std::iter::from_fn(move || {
-        let first = lines.peek()?.0;
-        let mut program = vec![b'\n'; first];
-        for (_, line) in lines.by_ref().take_while(|(_, line)| is_bytecode || line.trim_ascii() != b"// -----") {
-            program.extend(line);
-        }
-        Some((first + 1, program))
-    })
 }
 
 /// A case for each function of a verified module that has no parameters, and makes checks or has an
@@ -134,15 +116,10 @@ impl Case {
         let parallel = parallel::expand(module, &mut main)?;
         let mut functions = with_callees(module, main);
         make_entry(&mut functions);
-        let mut module = Module { functions, ..module_header(module) };
+        let mut module = module.with_functions(functions);
         parallel.iter().for_each(|parallel| parallel.declare(&mut module.attributes));
         Ok(Self { name: function.name.clone(), module, arguments, assertions, parallel })
     }
-}
-
-fn module_header(module: &Module) -> Module {
-    let Module { name, attributes, meshes, .. } = module;
-    Module { name: name.clone(), attributes: attributes.clone(), meshes: meshes.clone(), functions: Vec::new() }
 }
 
 fn is_check(op: &Op) -> bool {

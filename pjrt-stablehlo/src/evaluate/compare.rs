@@ -2,7 +2,7 @@
 
 use pjrt_core::{Error, ErrorCode, Result};
 
-use crate::evaluate::scalar::Scalar;
+use super::scalar::Scalar;
 use crate::ir::{Check, Literal};
 
 /// Compares every element. NaN matches NaN, the two zeros match, and integers must be equal under any check.

@@ -1,51 +1,13 @@
 //! Spreads layouts from the annotated values to the others, as Shardy does, so that results are laid out alike.
 
+use pjrt_stablehlo::ir::OpKind;
+use pjrt_stablehlo::sharding::Axis;
+
 use super::flat::{Action, Block, Flat, Node};
-use super::mesh::{Annotation, Axis, Layout, parts};
 use super::rules::{Factor, Role};
-use crate::ir::OpKind;
 
 /// A layout only ever grows, and each sweep carries it along a whole path, so few sweeps find all that matters.
 const MOST_SWEEPS: usize = 8;
-
-/// The layout of some values, as far as it is known.
-pub(super) struct Slot {
-    pub layout: Layout,
-    is_open: Vec<bool>,
-    forbidden: Vec<Axis>,
-}
-
-impl Slot {
-    pub fn open(rank: usize) -> Self {
-        Self { layout: vec![Vec::new(); rank], is_open: vec![true; rank], forbidden: Vec::new() }
-    }
-
-    /// The annotation without the axes that are manual where the value is.
-    pub fn stated(annotation: &Annotation, manual: &[Axis]) -> Self {
-        let free = |axes: &Vec<Axis>| axes.iter().copied().filter(|axis| axis.is_apart_from_all(manual)).collect();
-        let (is_open, forbidden) =
-            (annotation.is_open.clone(), [&annotation.replicated[..], &annotation.unreduced].concat());
-        Self { layout: annotation.layout.iter().map(free).collect(), is_open, forbidden }
-    }
-
-    pub fn close(&mut self) {
-        self.is_open.fill(false);
-    }
-
-    /// Cuts dimension `d`, of `size` elements, by as many more of `axes` as it can take. Tells whether it took any.
-    fn extend(&mut self, d: usize, size: usize, axes: &[Axis]) -> bool {
-        let Some(further) = axes.strip_prefix(&self.layout[d][..]).filter(|_| self.is_open[d]) else { return false };
-        let before = self.layout[d].len();
-        for &axis in further {
-            let is_free = axis.is_apart_from_all(self.layout.iter().flatten().chain(&self.forbidden));
-            if !is_free || !size.is_multiple_of(parts(&self.layout[d]) * axis.size) {
-                break;
-            }
-            self.layout[d].push(axis);
-        }
-        self.layout[d].len() > before
-    }
-}
 
 pub(super) fn propagate(flat: &mut Flat) {
     let body = std::mem::take(&mut flat.body);

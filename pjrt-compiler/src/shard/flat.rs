@@ -1,11 +1,11 @@
 //! One function without calls or manual computations, in which every change of layout is a node.
 
 use pjrt_core::Shape;
+use pjrt_stablehlo::ir::{Location, OpKind, Type, ValueId};
+use pjrt_stablehlo::sharding::{Annotation, Axis, Layout};
 
-use super::mesh::{Annotation, Axis, Layout};
-use super::propagate::Slot;
 use super::rules::Factor;
-use crate::ir::{Location, OpKind, Type, ValueId};
+use super::slot::Slot;
 
 #[derive(Default)]
 pub(super) struct Flat {

@@ -3,14 +3,11 @@
 //! Every device has all operands, picks its function by its ids, and sends what that returns to the first device.
 
 use pjrt_core::{ElementType, Error, Result, Shape};
-
-use crate::collective::{Grid, id_table};
-use crate::evaluate;
-use crate::fault::{ensure, invalid};
-use crate::ir::{
-    Attribute, Attributes, BinaryOp, Function, Literal, Location, Module, Op, OpKind, Region, Type, ValueId,
+use pjrt_stablehlo::evaluate;
+use pjrt_stablehlo::ir::{
+    Attribute, Attributes, BinaryOp, Collective, CollectiveKind, Function, Grid, Literal, Location, Module, Op, OpKind,
+    Region, Type, ValueId,
 };
-use crate::read::Fields;
 
 const NAME: &str = "interpreter.run_parallel";
 
@@ -57,13 +54,15 @@ struct Expansion<'a> {
 impl<'a> Expansion<'a> {
     fn expand(&mut self, op: &Op) -> Result<Parallel> {
         let OpKind::Other { attributes, .. } = &op.kind else { unreachable!("it was found by its name") };
-        let (grid, programs) = self.programs(Fields(attributes).items("programs")?)?;
+        let (grid, programs) = self.programs(items(attributes, "programs")?)?;
         let count = |values: fn(&Region) -> usize| programs.iter().map(|program| values(&program.body)).sum::<usize>();
-        ensure!(
-            (count(|body| body.parameters.len()), count(|body| body.results.len()))
-                == (op.operands.len(), op.results.len()),
-            "its operands and results must be those of its programs, one after another"
-        );
+        if count(|body| body.parameters.len()) != op.operands.len()
+            || count(|body| body.results.len()) != op.results.len()
+        {
+            return Err(Error::invalid_argument(
+                "its operands and results must be those of its programs, one after another",
+            ));
+        }
 
         let (mut branches, mut owners, mut operands) = (Vec::new(), Vec::new(), &op.operands[..]);
         for (rank, program) in programs.iter().enumerate() {
@@ -74,7 +73,7 @@ impl<'a> Expansion<'a> {
             for other in (0..results.len()).filter(|i| !own.contains(i)) {
                 results[other] = self.zeros(op.results[other])?;
             }
-            branches.push(Region { parameters: Vec::new(), ops: std::mem::take(&mut self.ops), results });
+            branches.push(Region::new(Vec::new(), std::mem::take(&mut self.ops), results));
             owners.resize(own.end, rank);
         }
         let (rank, returned) = (self.rank(grid)?, self.like(&op.results));
@@ -85,12 +84,17 @@ impl<'a> Expansion<'a> {
                 continue;
             }
             let halfway = self.like(&[value])[0];
-            self.send_home(value, halfway, owner / grid.partitions, 0)?;
-            self.send_home(halfway, result, owner % grid.partitions, 1)?;
+            self.send_home(value, halfway, owner / grid.partitions, 0);
+            self.send_home(halfway, result, owner % grid.partitions, 1);
         }
-        let queues = Fields(attributes).symbols("infeed")?;
-        let infeed = queues.iter().map(|queue| evaluate(self.module, queue, &[])).collect::<Result<Vec<_>>>()?;
-        Ok(Parallel { grid, infeed: infeed.concat() })
+        let mut infeed = Vec::new();
+        for queue in items(attributes, "infeed")? {
+            let Attribute::Symbol(queue) = queue else {
+                return Err(Error::invalid_argument("`infeed` must hold symbols"));
+            };
+            infeed.extend(evaluate(self.module, queue, &[])?);
+        }
+        Ok(Parallel { grid, infeed })
     }
 
     /// The function of each rank, from a list for each replica.
@@ -102,14 +106,14 @@ impl<'a> Expansion<'a> {
             |row: &Attribute| if let Attribute::Array(row) = row { row.iter().map(named).collect() } else { None };
         let rows: Option<Vec<Vec<_>>> = replicas.iter().map(row).collect();
         let rows = rows.filter(|rows| rows.iter().all(|row| row.len() == rows[0].len()));
-        let rows = rows.ok_or_else(|| invalid!("`programs` must be a matrix of this module's functions"))?;
+        let rows =
+            rows.ok_or_else(|| Error::invalid_argument("`programs` must be a matrix of this module's functions"))?;
         let grid = Grid { replicas: rows.len(), partitions: rows.first().map_or(0, Vec::len) };
         grid.check().map(|()| (grid, rows.concat()))
     }
 
     fn push(&mut self, kind: OpKind, operands: &[ValueId], results: &[ValueId]) -> &mut Op {
-        let (operands, results, location) = (operands.to_vec(), results.to_vec(), self.location.clone());
-        self.ops.push(Op { kind, operands, results, regions: Vec::new(), location });
+        self.ops.push(Op::new(kind, operands.to_vec(), results.to_vec(), self.location.clone()));
         self.ops.last_mut().expect("an op was just pushed")
     }
 
@@ -147,11 +151,17 @@ impl<'a> Expansion<'a> {
     }
 
     /// Moves a value from `source` to 0: across replicas on channel 0, and across partitions on any other.
-    fn send_home(&mut self, value: ValueId, result: ValueId, source: usize, channel: i64) -> Result<()> {
-        let mut attributes = Attributes::default();
-        attributes.push("channel_handle", Attribute::channel(channel));
-        attributes.push("source_target_pairs", id_table(&[vec![source, 0]])?);
-        self.push(OpKind::Other { name: "stablehlo.collective_permute".to_owned(), attributes }, &[value], &[result]);
-        Ok(())
+    fn send_home(&mut self, value: ValueId, result: ValueId, source: usize, channel: u64) {
+        let permute = Collective::new(CollectiveKind::Permute, channel, vec![vec![source, 0]]);
+        self.push(OpKind::Collective(Box::new(permute)), &[value], &[result]);
+    }
+}
+
+/// The items of an array that is empty unless given.
+fn items<'a>(attributes: &'a Attributes, name: &str) -> Result<&'a [Attribute]> {
+    match attributes.get(name) {
+        None => Ok(&[]),
+        Some(Attribute::Array(items)) => Ok(items),
+        Some(_) => Err(Error::invalid_argument(format!("`{name}` must be an array"))),
     }
 }

@@ -6,9 +6,9 @@ use pjrt_core::{
     Buffer, Channel, Client, CompileOptions, DeviceAssignment, Error, ExecuteOptions, HostArray, HostChannels,
     HostData, Program, Rendezvous, Result, Shape, Sharding,
 };
+use pjrt_stablehlo::ir::{Literal, Module, OpKind};
 
 use super::visit;
-use crate::ir::{Attribute, Literal, Module, OpKind};
 
 /// How long a `recv` waits for another device's `send` before the program counts as stuck.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -106,11 +106,8 @@ pub(super) fn loopback(module: &Module, infeed: &[Literal]) -> Result<HostChanne
     let mut channels = vec![Channel::Feed];
     for function in &module.functions {
         visit(&function.body, &mut |op| {
-            if let OpKind::Other { attributes, .. } = &op.kind
-                && let Some(Attribute::Record { fields, .. }) = attributes.get("channel_handle")
-                && let Some(&Attribute::Integer(id)) = fields.get("handle")
-            {
-                channels.push(Channel::Id(id as u64));
+            if let OpKind::HostTransfer(transfer) = &op.kind {
+                channels.push(transfer.channel);
             }
         });
     }

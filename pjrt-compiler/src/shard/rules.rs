@@ -1,6 +1,8 @@
 //! Which dimensions of an op's operands and results run together, and so can be cut together.
 
-use crate::ir::{BinaryOp, Convolution, DotGeneral, IndexDimensions, Literal, OpKind, Region, WindowDimension};
+use pjrt_stablehlo::ir::{
+    BinaryOp, CollectiveKind, Convolution, DotGeneral, IndexDimensions, Literal, OpKind, Region, WindowDimension,
+};
 
 /// The custom calls that treat each matrix of a batch on its own.
 const BATCHED_TARGETS: [&str; 3] = ["Qr", "ProductOfElementaryHouseholderReflectors", "Eigh"];
@@ -95,8 +97,8 @@ fn is_elementwise(kind: &OpKind, dims: &[&[usize]]) -> bool {
     match kind {
         Unary(_) | Binary(_) | Compare { .. } | Select | Clamp | Fma | Convert | ReducePrecision { .. } | Map => true,
         // In a manual computation, where they run along other axes than those that cut their operands.
-        Other { name, .. } => {
-            is_alike && matches!(name.as_str(), "stablehlo.all_reduce" | "stablehlo.collective_permute")
+        Collective(collective) => {
+            is_alike && matches!(collective.kind, CollectiveKind::AllReduce | CollectiveKind::Permute)
         }
         CustomCall(call) => is_alike && call.is_annotation(),
         _ => false,

@@ -1,20 +1,14 @@
 //! Writes the ops that move tiles between partitions.
 
 use pjrt_core::{ElementType, Error, Result, Shape};
+use pjrt_stablehlo::ir::{
+    BinaryOp, Collective, CollectiveKind, Direction, Grid, Literal, Location, Op, OpKind, Region, Type, ValueId,
+};
+use pjrt_stablehlo::sharding::{Annotation, Axis, Layout, groups, parts};
 use rustc_hash::FxHashMap;
 
-use super::mesh::{Annotation, Axis, Layout, groups, parts};
-use crate::collective::{Grid, id_table};
-use crate::ir::{Attribute, Attributes, BinaryOp, Direction, Literal, Location, Op, OpKind, Region, Type, ValueId};
-
-/// The type of one tile.
-pub(super) fn tile(whole: &Type, layout: &Layout) -> Result<Type> {
-    let Some(shape) = whole.shape().filter(|_| layout.iter().any(|axes| !axes.is_empty())) else {
-        return Ok(whole.clone());
-    };
-    let dims: Vec<_> = shape.dims().iter().zip(layout).map(|(size, axes)| size / parts(axes)).collect();
-    Shape::new(shape.element(), dims).map(Type::Tensor)
-}
+/// On any channel but 0, a collective runs across the partitions of each replica.
+const ACROSS_PARTITIONS: u64 = 1;
 
 pub(super) struct Writer {
     pub types: Vec<Type>,
@@ -34,7 +28,7 @@ impl Writer {
 
     pub fn value(&mut self, of: Type) -> ValueId {
         self.types.push(of);
-        ValueId(self.types.len() as u32 - 1)
+        ValueId::new(self.types.len() - 1)
     }
 
     fn shape(&self, value: ValueId) -> Result<Shape> {
@@ -45,8 +39,8 @@ impl Writer {
     }
 
     fn op(&mut self, kind: OpKind, operands: &[ValueId], result: Shape) -> ValueId {
-        let (result, location) = (self.value(Type::Tensor(result)), self.location.clone());
-        self.ops.push(Op { kind, operands: operands.to_vec(), results: vec![result], regions: Vec::new(), location });
+        let result = self.value(Type::Tensor(result));
+        self.ops.push(Op::new(kind, operands.to_vec(), vec![result], self.location.clone()));
         result
     }
 
@@ -83,35 +77,29 @@ impl Writer {
         Ok(self.op(equal, &operands, Shape::scalar(ElementType::Pred)))
     }
 
-    /// A collective across the partitions of each replica.
-    fn collective(&mut self, name: &str, mut attributes: Attributes, operand: ValueId, result: Shape) -> ValueId {
-        attributes.push("channel_handle", Attribute::channel(1));
-        self.op(OpKind::Other { name: format!("stablehlo.{name}"), attributes }, &[operand], result)
-    }
-
-    fn groups_along(&self, axes: &[Axis]) -> Result<Attributes> {
-        let mut attributes = Attributes::default();
-        attributes.push("replica_groups", id_table(&groups(axes, self.grid.size()))?);
-        attributes.push("use_global_device_ids", Attribute::Unit);
-        Ok(attributes)
+    /// A collective among the devices that differ only along `axes`.
+    fn along(&self, axes: &[Axis], kind: CollectiveKind) -> OpKind {
+        let mut collective = Collective::new(kind, ACROSS_PARTITIONS, groups(axes, self.grid.size()));
+        collective.use_global_device_ids = true;
+        OpKind::Collective(Box::new(collective))
     }
 
     /// Undoes the cuts of `axes` in one dimension.
     pub fn all_gather(&mut self, own: ValueId, dimension: usize, axes: &[Axis]) -> Result<ValueId> {
-        let (shape, mut attributes) = (self.shape(own)?, self.groups_along(axes)?);
-        attributes.push("all_gather_dim", Attribute::Integer(dimension as i64));
+        let shape = self.shape(own)?;
         let mut dims = shape.dims().to_vec();
         dims[dimension] *= parts(axes);
-        Ok(self.collective("all_gather", attributes, own, Shape::new(shape.element(), dims)?))
+        let gather = self.along(axes, CollectiveKind::AllGather { dimension });
+        Ok(self.op(gather, &[own], Shape::new(shape.element(), dims)?))
     }
 
     pub fn all_reduce(&mut self, own: ValueId, combiner: BinaryOp, axes: &[Axis]) -> Result<ValueId> {
-        let (shape, attributes) = (self.shape(own)?, self.groups_along(axes)?);
+        let shape = self.shape(own)?;
         let scalar = Shape::scalar(shape.element());
         let parameters = vec![self.value(Type::Tensor(scalar.clone())), self.value(Type::Tensor(scalar.clone()))];
         let results = vec![self.op(OpKind::Binary(combiner), &parameters, scalar)];
-        let body = Region { parameters, ops: self.ops.pop().into_iter().collect(), results };
-        let total = self.collective("all_reduce", attributes, own, shape);
+        let body = Region::new(parameters, self.ops.pop().into_iter().collect(), results);
+        let total = self.op(self.along(axes, CollectiveKind::AllReduce), &[own], shape);
         self.ops.last_mut().expect("an op was just written").regions.push(body);
         self.terms.extend((combiner == BinaryOp::Add).then(|| (total, (axes.to_vec(), own))));
         Ok(total)
@@ -133,9 +121,8 @@ impl Writer {
         let is_same_everywhere = stated.layout.iter().all(Vec::is_empty) && stated.unreduced.is_empty();
         let Some(order) = stated.mesh.order.as_ref().filter(|_| !is_same_everywhere) else { return Ok(own) };
         let pairs: Vec<_> = order.iter().enumerate().map(|(position, &holder)| pair(position, holder).into()).collect();
-        let mut attributes = Attributes::default();
-        attributes.push("source_target_pairs", id_table(&pairs)?);
-        Ok(self.collective("collective_permute", attributes, own, self.shape(own)?))
+        let permute = Collective::new(CollectiveKind::Permute, ACROSS_PARTITIONS, pairs);
+        Ok(self.op(OpKind::Collective(Box::new(permute)), &[own], self.shape(own)?))
     }
 
     /// The sum of the terms that the partitions along `axes` hold.
@@ -173,17 +160,19 @@ impl Writer {
         let shapes = op.results.iter().map(|&result| self.shape(result)).collect::<Result<Vec<_>>>()?;
         let (is_first, start) = (self.is_first_along(axes)?, self.ops.len());
         let zeros = shapes.iter().map(|shape| self.zeros(shape.clone())).collect::<Result<_>>()?;
-        let others = Region { parameters: Vec::new(), ops: self.ops.split_off(start), results: zeros };
-        let first = Region { parameters: Vec::new(), results: op.results.clone(), ops: vec![op] };
+        let others = Region::new(Vec::new(), self.ops.split_off(start), zeros);
+        let own_results = op.results.clone();
+        let first = Region::new(Vec::new(), vec![op], own_results);
         let results: Vec<_> = shapes.iter().map(|shape| self.value(Type::Tensor(shape.clone()))).collect();
-        let (regions, location) = (vec![first, others], self.location.clone());
-        self.ops.push(Op { kind: OpKind::If, operands: vec![is_first], results: results.clone(), regions, location });
+        let mut branch = Op::new(OpKind::If, vec![is_first], results.clone(), self.location.clone());
+        branch.regions = vec![first, others];
+        self.ops.push(branch);
 
-        let mut attributes = Attributes::default();
-        attributes.push("replica_groups", id_table(&groups(axes, self.grid.partitions))?);
+        let kind = CollectiveKind::Broadcast { has_dynamic_root: false };
+        let broadcast = Collective::new(kind, ACROSS_PARTITIONS, groups(axes, self.grid.partitions));
         let tell = |(own, shape): (ValueId, Shape)| match shape.element() {
             ElementType::Token => own,
-            _ => self.collective("collective_broadcast", attributes.clone(), own, shape),
+            _ => self.op(OpKind::Collective(Box::new(broadcast.clone())), &[own], shape),
         };
         Ok(results.into_iter().zip(shapes).map(tell).collect())
     }

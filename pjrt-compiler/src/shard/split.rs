@@ -1,13 +1,13 @@
 //! Rewrites each op to work on one partition's tiles.
 
 use pjrt_core::{Error, Result, Sharding};
+use pjrt_stablehlo::ir::{Attribute, Attributes, Function, Grid, Op, OpKind, Region, Type, ValueId};
+use pjrt_stablehlo::sharding::{Annotation, Axis, Layout, SHARDING, parts};
 
 use super::flat::{Action, Block, Flat, Node};
-use super::mesh::{self, Annotation, Axis, Layout, parts};
+use super::layout::{sharding, tile};
 use super::rules::{Factor, Role};
-use super::writer::{Writer, tile};
-use crate::collective::Grid;
-use crate::ir::{Attribute, Attributes, Function, Op, OpKind, Region, Type, ValueId};
+use super::writer::Writer;
 
 /// The entry function of one partition, and the shardings of its parameters and results.
 pub(super) fn split(flat: &Flat, entry: &Function, grid: Grid) -> Result<(Function, Vec<Sharding>, Vec<Sharding>)> {
@@ -20,7 +20,7 @@ pub(super) fn split(flat: &Flat, entry: &Function, grid: Grid) -> Result<(Functi
             let of_leaf = move |leaf: &pjrt_core::Shape| {
                 let mut layout = flat.layout(value).clone();
                 layout.resize(leaf.rank(), Vec::new());
-                mesh::sharding(&layout, &stated, grid.partitions)
+                sharding(&layout, &stated, grid.partitions)
             };
             flat.types[value.index()].leaves().into_iter().map(of_leaf).collect::<Vec<_>>()
         };
@@ -28,15 +28,14 @@ pub(super) fn split(flat: &Flat, entry: &Function, grid: Grid) -> Result<(Functi
     };
     let parameters = shardings(&flat.body.parameters, &flat.signature[0])?;
     let results = shardings(&flat.body.results, &flat.signature[1])?;
-    let mut function = Function {
-        name: entry.name.clone(),
-        public: true,
-        body,
-        parameter_attributes: entry.parameter_attributes.clone(),
-        result_attributes: entry.result_attributes.clone(),
-        types: splitting.writer.types,
-        location: entry.location.clone(),
-    };
+    let mut function = Function::default();
+    function.name.clone_from(&entry.name);
+    function.public = true;
+    function.body = body;
+    function.parameter_attributes.clone_from(&entry.parameter_attributes);
+    function.result_attributes.clone_from(&entry.result_attributes);
+    function.types = splitting.writer.types;
+    function.location = entry.location.clone();
     mend_attributes(&mut function);
     Ok((function, parameters, results))
 }
@@ -54,7 +53,7 @@ fn mend_attributes(function: &mut Function) {
             attributes.push("jax.buffer_donor", Attribute::Bool(true));
         }
     }
-    let drop_sharding = |attributes: &mut Attributes| drop(attributes.take(mesh::SHARDING));
+    let drop_sharding = |attributes: &mut Attributes| drop(attributes.take(SHARDING));
     parameter_attributes.iter_mut().chain(result_attributes).for_each(drop_sharding);
 }
 
@@ -80,7 +79,7 @@ impl Splitting<'_> {
         for (own, stated) in results.iter_mut().zip(given) {
             *own = stated.as_ref().map_or(Ok(*own), |stated| self.writer.give_result(*own, stated))?;
         }
-        Ok(Region { parameters, ops: std::mem::take(&mut self.writer.ops), results })
+        Ok(Region::new(parameters, std::mem::take(&mut self.writer.ops), results))
     }
 
     fn block(&mut self, block: &Block) -> Result<Region> {
@@ -92,7 +91,7 @@ impl Splitting<'_> {
         block.nodes.iter().try_for_each(|node| self.node(node))?;
         let results = self.fetch_all(&block.results)?;
         self.added.drain(known..).for_each(|value| drop(self.forms[value.index()].pop()));
-        Ok(Region { parameters, ops: std::mem::replace(&mut self.writer.ops, outer), results })
+        Ok(Region::new(parameters, std::mem::replace(&mut self.writer.ops, outer), results))
     }
 
     fn add(&mut self, value: ValueId, layout: Layout, own: ValueId) {
@@ -185,7 +184,8 @@ impl Splitting<'_> {
         let results = given.iter().zip(&given_layouts).map(|(&value, layout)| self.tile(value, layout));
         let mut results = results.collect::<Result<Vec<_>>>()?;
         let kind = on_tiles(kind, layouts.first(), operands.first().map(|own| &self.writer.types[own.index()]));
-        let op = Op { kind, operands, results: results.clone(), regions, location: node.location.clone() };
+        let mut op = Op::new(kind, operands, results.clone(), node.location.clone());
+        op.regions = regions;
         match &node.action {
             Action::Once(_, axes) => results = self.writer.on_first_along(axes, op)?,
             _ => self.writer.ops.push(op),

@@ -1,0 +1,213 @@
+//! Inlines calls and manual computations, so that each value has one layout.
+
+use pjrt_core::{Error, Result};
+use pjrt_stablehlo::ir::{Function, Literal, Module, Op, OpKind, Region, ValueId};
+use pjrt_stablehlo::op_of_composite;
+use pjrt_stablehlo::sharding::ManualComputation;
+use rustc_hash::FxHashMap;
+
+use super::annotations::Annotations;
+use super::flat::{Action, Block, Flat, Node};
+use super::flat_builder::FlatBuilder;
+use super::layout::other_axes;
+use super::rules;
+
+pub(super) fn flatten(module: &Module, entry: &Function, partitions: usize) -> Result<Flat> {
+    let mut flattening = Flattening {
+        functions: module.functions.iter().map(|function| (function.name.as_str(), function)).collect(),
+        annotations: Annotations::new(module.meshes(), partitions),
+        partitions,
+        builder: FlatBuilder::default(),
+        constants: FxHashMap::default(),
+    };
+    flattening.entry(entry)?;
+    Ok(flattening.builder.flat)
+}
+
+struct Flattening<'m> {
+    functions: FxHashMap<&'m str, &'m Function>,
+    annotations: Annotations,
+    partitions: usize,
+    builder: FlatBuilder,
+    constants: FxHashMap<ValueId, &'m Literal>,
+}
+
+/// One inlined call: what each value of the function has become.
+struct Frame<'m> {
+    function: &'m Function,
+    values: Vec<ValueId>,
+}
+
+impl<'m> Frame<'m> {
+    fn new(function: &'m Function) -> Self {
+        Self { function, values: vec![ValueId::new(0); function.types.len()] }
+    }
+
+    fn bind(&mut self, values: &[ValueId], to: &[ValueId]) {
+        values.iter().zip(to).for_each(|(value, &new)| self.values[value.index()] = new);
+    }
+
+    fn get(&self, values: &[ValueId]) -> Vec<ValueId> {
+        values.iter().map(|value| self.values[value.index()]).collect()
+    }
+}
+
+impl<'m> Flattening<'m> {
+    fn entry(&mut self, entry: &'m Function) -> Result<()> {
+        let [taken, given] = self.annotations.of_signature(entry)?;
+        let mut parameters = Vec::new();
+        for (&value, annotation) in entry.body.parameters.iter().zip(&taken) {
+            // The caller has to know the layout of an argument without asking.
+            let slot = self.builder.slot(entry.type_of(value), annotation.as_ref());
+            self.builder.flat.slots[slot].close();
+            parameters.push(self.builder.value_in(entry.type_of(value), slot));
+        }
+        let returned = self.inline(&mut Frame::new(entry), &entry.body, &parameters)?;
+        let mut results = Vec::new();
+        for ((value, &declared), annotation) in returned.into_iter().zip(&entry.body.results).zip(&given) {
+            let slot = self.builder.slot(entry.type_of(declared), annotation.as_ref());
+            results.push(self.builder.pass(value, slot, &entry.location));
+        }
+        self.builder.flat.body = Block { parameters, nodes: std::mem::take(&mut self.builder.nodes), results };
+        self.builder.flat.signature = [taken, given];
+        Ok(())
+    }
+
+    fn inline(&mut self, frame: &mut Frame<'m>, region: &'m Region, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
+        frame.bind(&region.parameters, arguments);
+        for op in &region.ops {
+            let operands = frame.get(&op.operands);
+            let results = self.op(frame, op, operands)?;
+            frame.bind(&op.results, &results);
+        }
+        Ok(frame.get(&region.results))
+    }
+
+    fn op(&mut self, frame: &mut Frame<'m>, op: &'m Op, operands: Vec<ValueId>) -> Result<Vec<ValueId>> {
+        let located = |error: Error| error.context(format_args!("{}: {}", op.location, op.kind.name()));
+        match &op.kind {
+            OpKind::Call { callee } => self.call(callee, &operands),
+            OpKind::Composite { decomposition, .. } => match op_of_composite(frame.function, op) {
+                Some(kind) => self.compute(frame, op, kind, operands),
+                None => self.call(decomposition, &operands),
+            },
+            OpKind::ManualComputation(manual) => self.manual_computation(frame, op, manual, &operands).map_err(located),
+            OpKind::ShardingConstraint(constraint) => {
+                let of = frame.function.type_of(op.results[0]);
+                let annotation = self.annotations.fitted(&constraint.sharding, of).map_err(located)?;
+                let slot = self.builder.slot(of, Some(&annotation));
+                Ok(vec![self.builder.pass(operands[0], slot, &op.location)])
+            }
+            kind => self.compute(frame, op, kind.clone(), operands),
+        }
+    }
+
+    fn call(&mut self, name: &str, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
+        let undefined = || Error::invalid_argument(format!("@{name} is not defined"));
+        let callee = *self.functions.get(name).ok_or_else(undefined)?;
+        self.inline(&mut Frame::new(callee), &callee.body, arguments)
+    }
+
+    fn manual_computation(
+        &mut self,
+        frame: &mut Frame<'m>,
+        op: &'m Op,
+        stated: &ManualComputation,
+        operands: &[ValueId],
+    ) -> Result<Vec<ValueId>> {
+        let function = frame.function;
+        let body = &op.regions[0];
+        let manual = [self.builder.manual.clone(), self.annotations.split(&stated.manual_axes)].concat();
+
+        let outer = std::mem::replace(&mut self.builder.manual, manual.clone());
+        let mut arguments = Vec::new();
+        for ((&whole, &own), sharding) in operands.iter().zip(&body.parameters).zip(&stated.in_shardings) {
+            let types = [&self.builder.flat.types[whole.index()], function.type_of(own)];
+            let (annotation, border) = self.annotations.border(sharding, types, 0, &manual)?;
+            let slot = self.builder.slot(function.type_of(own), Some(&annotation));
+            let own = self.builder.value_in(function.type_of(own), slot);
+            arguments.push(self.builder.link(Action::Cross(border), [whole, own], &op.location));
+        }
+        let returned = self.inline(frame, body, &arguments)?;
+        self.builder.manual = outer;
+
+        let mut results = Vec::new();
+        for ((&whole, own), sharding) in op.results.iter().zip(returned).zip(&stated.out_shardings) {
+            let types = [function.type_of(whole), &self.builder.flat.types[own.index()]];
+            let (annotation, border) = self.annotations.border(sharding, types, 1, &manual)?;
+            let slot = self.builder.slot(function.type_of(whole), Some(&annotation));
+            let whole = self.builder.value_in(function.type_of(whole), slot);
+            results.push(self.builder.link(Action::Cross(border), [own, whole], &op.location));
+        }
+        Ok(results)
+    }
+
+    fn compute(
+        &mut self,
+        frame: &mut Frame<'m>,
+        op: &'m Op,
+        kind: OpKind,
+        mut ends: Vec<ValueId>,
+    ) -> Result<Vec<ValueId>> {
+        let results = self.builder.values_like(frame.function, &op.results);
+        if matches!(kind, OpKind::While | OpKind::OptimizationBarrier) {
+            ends = self.builder.pass_all(&ends, &results, &op.location);
+        }
+        let mut blocks = Vec::new();
+        for (i, region) in op.regions.iter().enumerate() {
+            let parameters = self.builder.values_like(frame.function, &region.parameters);
+            if kind == OpKind::While {
+                for (parameter, result) in parameters.iter().zip(&results) {
+                    self.builder.flat.slot_of[parameter.index()] = self.builder.flat.slot_of[result.index()];
+                }
+            }
+            let outer = std::mem::take(&mut self.builder.nodes);
+            let mut returned = self.inline(frame, region, &parameters)?;
+            if matches!((&kind, i), (OpKind::While, 1) | (OpKind::If | OpKind::Case, _)) {
+                returned = self.builder.pass_all(&returned, &results, &op.location);
+            }
+            blocks.push(Block {
+                parameters,
+                nodes: std::mem::replace(&mut self.builder.nodes, outer),
+                results: returned,
+            });
+        }
+        self.push(op, kind, ends, &results, blocks);
+        Ok(results)
+    }
+
+    /// Not inlined, to keep its locals out of the frames of the recursion over regions.
+    #[inline(never)]
+    fn push(&mut self, op: &'m Op, kind: OpKind, mut ends: Vec<ValueId>, results: &[ValueId], blocks: Vec<Block>) {
+        match &op.kind {
+            // Its users have nothing to do with each other, so no layout spreads through it.
+            OpKind::Constant(literal) => {
+                self.constants.insert(results[0], literal);
+                self.builder.flat.slots[self.builder.flat.slot_of[results[0].index()]].close();
+            }
+            OpKind::CustomCall(call) => self.builder.flat.has_callbacks |= !call.called_computations.is_empty(),
+            _ => {}
+        }
+        let operand_count = ends.len();
+        ends.extend(results);
+        let dims: Vec<_> = ends.iter().map(|&end| self.builder.flat.dims(end)).collect();
+        let initial = ends.get(1).and_then(|initial| self.constants.get(initial).copied());
+        let sharing = has_side_effect(&kind).then(|| other_axes(&self.builder.manual, self.partitions));
+        let (factors, action) = match sharing.filter(|axes| !axes.is_empty()) {
+            Some(axes) => (Vec::new(), Action::Once(kind, axes)),
+            None => {
+                let body = op.regions.first().map(|body| (body, initial));
+                (rules::factors(&kind, &dims, operand_count, body), Action::Compute(kind))
+            }
+        };
+        self.builder.nodes.push(Node { action, ends, operand_count, factors, blocks, location: op.location.clone() });
+    }
+}
+
+fn has_side_effect(kind: &OpKind) -> bool {
+    match kind {
+        OpKind::CustomCall(call) => call.has_side_effect && !call.is_annotation(),
+        OpKind::HostTransfer(_) => true,
+        _ => false,
+    }
+}

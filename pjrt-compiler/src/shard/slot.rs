@@ -1,0 +1,42 @@
+//! The layout of a value while propagation is still choosing it.
+
+use pjrt_stablehlo::sharding::{Annotation, Axis, Layout, parts};
+
+/// The layout of some values, as far as it is known.
+pub(super) struct Slot {
+    pub layout: Layout,
+    is_open: Vec<bool>,
+    forbidden: Vec<Axis>,
+}
+
+impl Slot {
+    pub fn open(rank: usize) -> Self {
+        Self { layout: vec![Vec::new(); rank], is_open: vec![true; rank], forbidden: Vec::new() }
+    }
+
+    /// The annotation without the axes that are manual where the value is.
+    pub fn stated(annotation: &Annotation, manual: &[Axis]) -> Self {
+        let free = |axes: &Vec<Axis>| axes.iter().copied().filter(|axis| axis.is_apart_from_all(manual)).collect();
+        let is_open = annotation.is_open.clone();
+        let forbidden = [&annotation.replicated[..], &annotation.unreduced].concat();
+        Self { layout: annotation.layout.iter().map(free).collect(), is_open, forbidden }
+    }
+
+    pub fn close(&mut self) {
+        self.is_open.fill(false);
+    }
+
+    /// Cuts dimension `d`, of `size` elements, by as many more of `axes` as it can take. Tells whether it took any.
+    pub fn extend(&mut self, d: usize, size: usize, axes: &[Axis]) -> bool {
+        let Some(further) = axes.strip_prefix(&self.layout[d][..]).filter(|_| self.is_open[d]) else { return false };
+        let before = self.layout[d].len();
+        for &axis in further {
+            let is_free = axis.is_apart_from_all(self.layout.iter().flatten().chain(&self.forbidden));
+            if !is_free || !size.is_multiple_of(parts(&self.layout[d]) * axis.size) {
+                break;
+            }
+            self.layout[d].push(axis);
+        }
+        self.layout[d].len() > before
+    }
+}
