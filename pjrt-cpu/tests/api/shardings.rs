@@ -1,6 +1,6 @@
 //! Programs with shardings: which collectives they get, and which are refused.
 
-use pjrt_core::{ClientOptions, ErrorCode, LoadedExecutable, Result};
+use pjrt_core::{Client, ClientOptions, CompileOptions, ErrorCode, LoadedExecutable, Program, Result};
 
 /// Takes the sharding of each parameter over a 2 x 2 mesh `@m`. `M` is an 8 x 8 matrix. It is printed and saved on the way.
 fn compile(parameters: &[&str], body: &str) -> Result<Box<dyn LoadedExecutable>> {
@@ -71,4 +71,68 @@ fn invalid_shardings_are_refused_with_their_fault() {
         let error = compile(&[sharding], body).unwrap_err();
         assert!(error.code() == ErrorCode::InvalidArgument && error.message().contains(fault), "{fault}: {error}");
     }
+}
+
+/// Compiles a program that does not declare its partitions, in which `V` is a vector of four floats.
+fn compile_for(client: &dyn Client, partitions: usize, text: &str) -> Result<Box<dyn LoadedExecutable>> {
+    let mut options = CompileOptions::default();
+    options.partitions = Some(partitions);
+    client.compile(Program::mlir(&text.replace('V', "tensor<4xf32>")), &options)
+}
+
+#[test]
+fn the_options_alone_may_give_the_number_of_partitions() {
+    let client = pjrt_cpu::client(&ClientOptions::new().with("cpu_devices", 2)).unwrap();
+    let sum_of_squares = |declaration: &str, mesh: &str| {
+        format!(
+            r#"{declaration}
+            func.func @main(%x: V {{sdy.sharding = #sdy.sharding<{mesh}, [{{"i"}}]>}}) -> tensor<f32> {{
+              %y = sdy.sharding_constraint %x <{mesh}, [{{"i"}}]> : V
+              %z = stablehlo.dot_general %y, %y, contracting_dims = [0] x [0] : (V, V) -> tensor<f32>
+              return %z : tensor<f32>
+            }}"#
+        )
+    };
+    for text in [sum_of_squares(r#"sdy.mesh @m = <["i"=2]>"#, "@m"), sum_of_squares("", r#"mesh<["i"=2]>"#)] {
+        for partitions in [1, 2] {
+            let executable = compile_for(&*client, partitions, &text).unwrap();
+            let tiles = [1f32, 2., 3., 4.].chunks(4 / partitions).zip(executable.devices());
+            let tiles = tiles.map(|(tile, device)| client.upload_to(tile, [tile.len()], &device.default_memory()));
+            let tiles: Vec<_> = tiles.map(Result::unwrap).collect();
+            let lists: Vec<_> = tiles.iter().map(|tile| [&**tile]).collect();
+            let lists: Vec<_> = lists.iter().map(|list| &list[..]).collect();
+            for own in executable.execute(&lists, &Default::default()).unwrap() {
+                assert_eq!(own.buffers[0].to_vec::<f32>().wait().unwrap(), [30.]);
+            }
+        }
+    }
+}
+
+#[test]
+fn shardings_in_other_notations_are_refused_on_several_partitions() {
+    let client = pjrt_cpu::client(&ClientOptions::new().with("cpu_devices", 2)).unwrap();
+    let program = |module: &str, parameter: &str, effect: &str| {
+        format!(
+            r#"module attributes {{{module}}} {{ func.func @main(%x: V {{{parameter}}}) -> V {{
+              %start = stablehlo.after_all : !stablehlo.token
+              %end = "stablehlo.outfeed"(%x, %start) {{{effect}}} : (V, !stablehlo.token) -> !stablehlo.token
+              return %x : V
+            }} }}"#
+        )
+    };
+    let carried = r#"mhlo.frontend_attributes = {xla.sdy.sharding = "<@m, [{}]>"}"#;
+    for (text, name) in [
+        (program("", r#"mhlo.sharding = "{devices=[2]<=[2]}""#, ""), "mhlo.sharding"),
+        (program("", r#"mhlo.sharding = "\08\03\1A\01\02\22\02\00\01""#, ""), "mhlo.sharding"),
+        (program("", r#"mhlo.sharding = "{maximal device=1}""#, ""), "mhlo.sharding"),
+        (program("", "", r#"mhlo.sharding = "{maximal device=0}""#), "mhlo.sharding"),
+        (program(r#"mhlo.spmd_output_sharding = "{devices=[2]0,1}""#, "", ""), "mhlo.spmd_output_sharding"),
+        (program(r#"mhlo.spmd_parameters_shardings = ["{devices=[2]0,1}"]"#, "", ""), "mhlo.spmd_parameters"),
+        (program("", carried, ""), "xla.sdy.sharding"),
+    ] {
+        let error = compile_for(&*client, 2, &text).unwrap_err();
+        assert!(error.code() == ErrorCode::Unimplemented && error.message().contains(name), "{error}\n{text}");
+        compile_for(&*client, 1, &text).unwrap();
+    }
+    compile_for(&*client, 2, &program("", r#"mhlo.sharding = "{replicated}""#, "")).unwrap();
 }
