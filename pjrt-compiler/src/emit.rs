@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::fuse::{self, Fused, Fusion, strided_source};
-use crate::graph::{Block, Compound, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips, dense_strides, size_of};
+use crate::config::Config;
+use crate::fuse::rewrites::{matmul_epilogue, transposed_matmul};
+use crate::fuse::{self, Fused, Fusion};
+use crate::graph::rewrites::{branch_in_place, unroll_twice, unused_carries};
+use crate::graph::{Block, Compound, CompoundKind, Graph, Kind, NodeId, Program, Trips, dense_strides, size_of};
 use crate::memory::{self, Buffers, Pending};
 use crate::plan::{
-    Action, Array, BufferId, Effect, EffectKind, ExprKind, Fourier, Order, Place, Product, ProductAxis, Scan, Scatter,
-    Step,
+    Action, Array, BufferId, Effect, EffectKind, ExprKind, LibraryCall, Order, Place, Product, ProductAxis, Scan,
+    Scatter, Step,
 };
-use crate::{Target, branches, loops};
+use crate::rewrite::Rewrite;
 
 pub struct Emitter<'a> {
     program: &'a Program,
-    target: &'a Target,
+    config: &'a Config,
     pub buffers: Buffers,
     /// The constants that steps use, in the order of [`Place::Constant`].
     pub constants: Vec<Arc<Vec<u8>>>,
@@ -43,10 +46,10 @@ impl Homes<'_> {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(program: &'a Program, target: &'a Target) -> Self {
+    pub fn new(program: &'a Program, config: &'a Config) -> Self {
         Self {
             program,
-            target,
+            config,
             buffers: Buffers::default(),
             constants: Vec::new(),
             constant_buffers: FxHashMap::default(),
@@ -60,7 +63,7 @@ impl<'a> Emitter<'a> {
         parameters: &[BufferId],
         destinations: &[BufferId],
     ) -> (Vec<Step>, Vec<BufferId>) {
-        let mut fusion = fuse::fuse(graph, self.program, self.target);
+        let mut fusion = fuse::fuse(graph, self.program, self.config);
         let mut homes = self.homes(graph, &fusion, parameters);
         destinations.iter().for_each(|destination| _ = homes.read_only.remove(destination));
         let mut pending = Vec::new();
@@ -78,8 +81,9 @@ impl<'a> Emitter<'a> {
             }
         }
         let results: Vec<BufferId> = graph.results.iter().map(|&result| homes.of(result)).collect();
-        if self.target.accumulating_products && self.target.fuse {
-            pending = memory::fold_additions(&self.buffers, pending, results.iter().chain(&homes.read_only).copied());
+        if self.config.fuses && self.config.allows(Rewrite::MatmulEpilogue) {
+            let preserved = results.iter().chain(&homes.read_only).copied();
+            pending = matmul_epilogue::apply(pending, preserved, &self.buffers, &*self.config.target);
         }
         let placed: Vec<_> =
             results.iter().enumerate().map(|(i, &result)| (result, destinations.get(i).copied())).collect();
@@ -157,17 +161,16 @@ impl<'a> Emitter<'a> {
 
     fn product(&self, homes: &Homes, id: NodeId, transposed: Option<NodeId>) -> Pending {
         let (graph, node) = (homes.graph, &homes.graph[id]);
-        let [(lhs, lhs_index), (rhs, rhs_index)] = [0, 1].map(|i| strided_source(graph, node.operands[i]));
+        let [(lhs, lhs_index), (rhs, rhs_index)] = [0, 1].map(|i| graph.strided_source(node.operands[i]));
         let Kind::Product { full_precision, is_moved } = node.kind else { unreachable!("a product") };
         let mut starts = node.operands[2..].iter().map(|&start| homes.of(start));
+        let sums = node.scalar.wide();
         let mut product = Product {
             starts: is_moved.map(|is_moved| if is_moved { starts.next() } else { None }),
             lhs: homes.array(lhs),
             rhs: homes.array(rhs),
             out: homes.array(id),
-            bias: None,
-            relu: false,
-            accumulates: false,
+            epilogue: (node.scalar != sums).then(|| matmul_epilogue::rounding(sums, node.scalar)),
             offsets: [lhs_index.offset as usize, rhs_index.offset as usize],
             batch: Vec::new(),
             m: Vec::new(),
@@ -175,8 +178,10 @@ impl<'a> Emitter<'a> {
             k: Vec::new(),
             full_precision,
         };
-        let out_strides =
-            transposed.map_or_else(|| dense_strides(&node.dims).to_vec(), |view| strides_through(&graph[view]));
+        let out_strides = transposed.map_or_else(
+            || dense_strides(&node.dims).to_vec(),
+            |view| transposed_matmul::strides_through(&graph[view]),
+        );
         for (d, (&in_lhs, &in_rhs)) in
             graph[node.operands[0]].dims.iter().zip(&graph[node.operands[1]].dims).enumerate()
         {
@@ -245,22 +250,18 @@ impl<'a> Emitter<'a> {
                     keep,
                 })
             }
-            &CompoundKind::Fourier { extents } => Action::Fourier(Fourier {
-                inputs: operands[1..].to_vec(),
-                outputs: results.clone(),
-                roots: arrays[0],
-                extents,
-            }),
+            CompoundKind::Library(op) => {
+                Action::Library(LibraryCall { op: op.clone(), inputs: operands.clone(), outputs: results.clone() })
+            }
             CompoundKind::Loop { trips: Trips::Known(count), body } => {
-                let used: Vec<bool> =
-                    (0..results.len()).map(|index| homes.used_results.contains(&(id, index))).collect();
-                let pruned = loops::pruned(&body.graph, self.program, &used);
-                self.repeat(
-                    *count,
-                    pruned.as_ref().unwrap_or(&body.graph),
-                    &[&results, &operands[body.captures.clone()]].concat(),
-                    &results,
-                )
+                let is_read_after: Vec<bool> = (0..results.len())
+                    .map(|index| {
+                        homes.used_results.contains(&(id, index)) || !self.config.allows(Rewrite::UnusedCarries)
+                    })
+                    .collect();
+                let pruned = unused_carries::pruned(&body.graph, self.program, &is_read_after);
+                let parameters = [&results, &operands[body.captures.clone()]].concat();
+                self.repeat(*count, pruned.as_ref().unwrap_or(&body.graph), &parameters, &results)
             }
             CompoundKind::Loop { trips: Trips::While(condition), body } => {
                 let (condition, flag) = block(condition, &results, &[]);
@@ -284,7 +285,8 @@ impl<'a> Emitter<'a> {
         let (results, origin) = (homes.compound_results[&id].clone(), homes.graph.origins[id.index()]);
         let (mut ties, mut replaced) = (Vec::new(), FxHashMap::default());
         for (index, &result) in results.iter().enumerate() {
-            let old = branches::continued_operand(blocks, self.program, index).map(|operand| operands[operand]);
+            let old =
+                branch_in_place::advice(self.config, blocks, self.program, index).map(|operand| operands[operand]);
             let old = old.filter(|old| !homes.read_only.contains(old));
             if let Some(old) = old.filter(|&old| *replaced.entry(old).or_insert(result) == result) {
                 ties.push((old, result));
@@ -299,9 +301,9 @@ impl<'a> Emitter<'a> {
 
     fn repeat(&mut self, count: u64, body: &Graph, parameters: &[BufferId], carried: &[BufferId]) -> Action {
         let once = self.graph(body, parameters, carried).0;
-        if loops::may_unroll(body, &once, count) {
-            let twice = self.graph(&loops::twice(body), parameters, carried).0;
-            if loops::copied_bytes(&twice) / 2 < loops::copied_bytes(&once) {
+        if self.config.allows(Rewrite::UnrollTwice) && unroll_twice::may_unroll(body, &once, count) {
+            let twice = self.graph(&unroll_twice::twice(body), parameters, carried).0;
+            if unroll_twice::copied_bytes(&twice) / 2 < unroll_twice::copied_bytes(&once) {
                 let pairs = Action::Repeat { count: count / 2, body: twice };
                 if count.is_multiple_of(2) {
                     return pairs;
@@ -322,11 +324,4 @@ impl<'a> Emitter<'a> {
         let effect = Effect { kind: kind.clone(), inputs, outputs: outputs.clone() };
         Pending { step: self.step(Action::Effect(effect), &[origin]), reads, writes: outputs, ties }
     }
-}
-
-/// The stride in `view`, a transposition, of each dimension of its source.
-fn strides_through(view: &Node) -> Vec<i64> {
-    let Kind::View(map) = &view.kind else { unreachable!("a product writes through views only") };
-    let strides = dense_strides(&view.dims);
-    map.0.iter().map(|coordinate| coordinate.axes.first().map_or(0, |&(axis, _)| strides[axis])).collect()
 }

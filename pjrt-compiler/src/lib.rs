@@ -4,56 +4,58 @@
 
 #![forbid(unsafe_code)]
 
-mod branches;
+mod config;
 mod emit;
 mod fuse;
 mod graph;
-mod loops;
 mod lower;
 mod memory;
 pub mod plan;
+mod rewrite;
 mod shard;
 mod signature;
 mod target;
 
+pub use config::Config;
 use lower::Allowance;
 use pjrt_core::{CompileOptions, Error, Program, Result};
 use pjrt_stablehlo::ir::{Grid, Module};
 use plan::{Place, Plan};
+pub use rewrite::Rewrite;
 use shard::{Partitioned, partition};
 use signature::Signature;
-pub use target::Target;
+pub use target::{Costs, MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, OperandTypes, ReductionQuery, Target};
 
 /// Reads, verifies and compiles a program.
-pub fn compile_program(program: Program<'_>, options: &CompileOptions, target: &Target) -> Result<Plan> {
+pub fn compile_program(program: Program<'_>, options: &CompileOptions, config: &Config) -> Result<Plan> {
     if program.format != Program::MLIR {
         let (format, known) = (program.format, Program::MLIR);
         return Err(Error::invalid_argument(format!("unknown program format `{format}`: expected `{known}`")));
     }
-    compile(&pjrt_stablehlo::read(program.code, program.source_name)?, options, target)
+    compile(&pjrt_stablehlo::read(program.code, program.source_name)?, options, config)
 }
 
 /// Compiles a module that has been verified.
-pub fn compile(module: &Module, options: &CompileOptions, target: &Target) -> Result<Plan> {
+pub fn compile(module: &Module, options: &CompileOptions, config: &Config) -> Result<Plan> {
     let grid = signature::grid(module, options)?;
     let allowance = Allowance::of(module);
     if grid.partitions > 1 {
         allowance.check_before_partitioning(module)?;
     }
     let Some(Partitioned { module: each, parameters, results }) = partition(module, grid)? else {
-        return compile_for_each(module, grid, target, allowance);
+        return compile_for_each(module, grid, config, allowance);
     };
-    let plan = compile_for_each(&each, grid, target, allowance.after_partitioning(module))?;
+    let plan = compile_for_each(&each, grid, config, allowance.after_partitioning(module))?;
     Ok(Plan { shardings: [parameters, results], ..plan })
 }
 
 /// Compiles what each device runs.
-fn compile_for_each(module: &Module, grid: Grid, target: &Target, allowance: Allowance) -> Result<Plan> {
+fn compile_for_each(module: &Module, grid: Grid, config: &Config, allowance: Allowance) -> Result<Plan> {
     let entry = module.entry().ok_or_else(|| Error::invalid_argument("the program has no function `@main`"))?;
     let signature = Signature::of(module, entry)?;
-    let program = lower::lower(module, entry, grid, target, allowance)?;
+    let program = lower::lower(module, entry, grid, config, allowance)?;
 
-    let mut emitter = emit::Emitter::new(&program, target);
+    let mut emitter = emit::Emitter::new(&program, config);
     let results = signature.results.iter().enumerate();
     let results: Vec<_> =
         results.map(|(i, shape)| emitter.buffers.add(shape.device_bytes(), Some(Place::Result(i)))).collect();
@@ -61,11 +63,8 @@ fn compile_for_each(module: &Module, grid: Grid, target: &Target, allowance: All
     let mut parameters: Vec<_> =
         parameters.map(|(i, shape)| emitter.buffers.add(shape.device_bytes(), Some(Place::Argument(i)))).collect();
     signature.aliases.iter().for_each(|&(parameter, result)| parameters[parameter] = results[result]);
-    let (mut steps, _) = emitter.graph(&program.graph, &parameters, &results);
-    if target.product_epilogues && target.plain_products && target.fuse {
-        memory::fold_epilogues(&mut emitter.buffers, &mut steps);
-    }
-    let (buffers, arena_bytes) = memory::lay_out(emitter.buffers, &steps, target.alignment)?;
+    let (steps, _) = emitter.graph(&program.graph, &parameters, &results);
+    let (buffers, arena_bytes) = memory::lay_out(emitter.buffers, &steps, config.target.costs().alignment)?;
 
     let Signature { name, parameters, results, result_memory_kinds, aliases, replicas, partitions } = signature;
     let constants = emitter.constants;
@@ -82,5 +81,6 @@ fn compile_for_each(module: &Module, grid: Grid, target: &Target, allowance: All
         arena_bytes,
         buffers,
         steps,
+        graph_text: config.explains_graph.then(|| program.to_string()),
     })
 }

@@ -1,59 +1,150 @@
-//! The little that the compiler needs to know of a device.
+//! The questions that the compiler asks of a backend.
+//!
+//! A plan holds only what its target has agreed to. Each default answer asks for nothing special, so a backend that
+//! gives only its [`Costs`] gets fused kernels, plain matmuls and the portable expansion of every library op.
 
-use pjrt_core::{ClientOptions, Result};
+use crate::plan::{LibraryOp, Product, Scalar};
+use crate::rewrite::Rewrite;
 
-/// What a backend's steps can do, and how it wants work cut up.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Target {
+/// What a backend's steps can do, and what they cost.
+pub trait Target: Send + Sync {
+    /// The numbers that fusion and memory planning go by.
+    fn costs(&self) -> Costs;
+
+    /// Whether the backend has a step for `op`. If not, the compiler expands it into other primitives.
+    fn takes_library_op(&self, op: &LibraryOp) -> bool {
+        let _ = op;
+        false
+    }
+
+    /// How to run a matmul or a convolution.
+    fn matmul_form(&self, matmul: &MatmulQuery) -> MatmulForm {
+        let _ = matmul;
+        MatmulForm::Step { operands: OperandTypes::Wide, wants_contiguous_rhs: false }
+    }
+
+    /// The layouts that its matmul step reads and writes.
+    fn matmul_layout(&self) -> MatmulLayout {
+        MatmulLayout::Blas
+    }
+
+    /// Whether its matmul step can run `matmul`, which has an [`Epilogue`](crate::plan::Epilogue).
+    fn takes_epilogue(&self, matmul: &Product) -> bool {
+        let _ = matmul;
+        false
+    }
+
+    /// Whether a rewrite pays that saves a pass over an array of `elements` at the price of a few small steps.
+    fn extra_steps_pay(&self, rewrite: Rewrite, elements: usize) -> bool {
+        let _ = (rewrite, elements);
+        false
+    }
+
+    /// The most parts into which a reduction should be cut, so that they can run in parallel.
+    fn reduction_parts(&self, reduction: &ReductionQuery) -> usize {
+        let _ = reduction;
+        1
+    }
+
+    /// For `lines` Fourier transforms of a `length` that it does not take whole: the length of the factors that it
+    /// would like them cut into. `None` if it would not take those either.
+    fn fft_factor(&self, length: usize, lines: usize) -> Option<usize> {
+        let _ = (length, lines);
+        None
+    }
+}
+
+/// Costs are counted in additions.
+#[derive(Clone, Copy, Debug)]
+pub struct Costs {
     /// The alignment of buffers in the arena: a power of two, at least 16.
     pub alignment: usize,
-    /// Whether products must be strided batches of plain matrices, as BLAS takes them.
-    pub plain_products: bool,
-    /// Whether products take `F16` and `BF16` operands.
-    pub narrow_products: bool,
-    /// Whether products take pairs of `BF16`; see [`Product::lhs`](crate::plan::Product::lhs). Never with plain products.
-    pub paired_products: bool,
-    /// Whether products widen one short operand as they read it; see [`Product::lhs`](crate::plan::Product::lhs).
-    pub widening_products: bool,
-    /// Whether products can add their sums to an array in place.
-    pub accumulating_products: bool,
-    /// Whether plain products can add a bias, apply a ReLU, and write a narrow type.
-    pub product_epilogues: bool,
-    /// Whether there are steps for [`Fourier`](crate::plan::Fourier) transforms. Without them those are products.
-    pub fourier_steps: bool,
-    /// A long reduction with few results is first reduced in up to this many parts, which can run in parallel.
-    pub reduction_parts: usize,
-    /// The cost of loading or storing an element, where an addition is 1. The higher, the more is computed twice.
-    pub memory_cost: f32,
-    /// Whether starting a step costs next to nothing, so that several small ones may stand in for a large one.
-    pub cheap_steps: bool,
-    /// Whether to fuse. Without it every element-wise op is a kernel, which helps to isolate a fault.
-    pub fuse: bool,
+    /// Of loading or storing an element of an array that fits the caches. The higher, the more is computed twice.
+    pub cached_access: f32,
+    /// The same for an array that does not fit.
+    pub uncached_access: f32,
+    /// The most elements that fit.
+    pub cached_elements: usize,
+    /// Of starting a kernel.
+    pub kernel_start: f32,
 }
 
-impl Default for Target {
-    fn default() -> Self {
-        Self {
-            alignment: 64,
-            plain_products: false,
-            narrow_products: false,
-            paired_products: false,
-            widening_products: false,
-            accumulating_products: false,
-            product_epilogues: false,
-            fourier_steps: false,
-            reduction_parts: 64,
-            memory_cost: 3.0,
-            cheap_steps: false,
-            fuse: true,
-        }
-    }
+/// One matrix of a batch: `[m, k] × [k, n]`, where `k > 1` and `m × n > 1`.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct MatmulQuery {
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+    /// The type of both operands. For an integer type, the answer only says whether a kernel is quicker than a float
+    /// step would be.
+    pub scalar: Scalar,
+    pub lhs: MatmulOperand,
+    pub rhs: MatmulOperand,
 }
 
-impl Target {
-    /// The default, with the `fusion` switch that every backend has.
-    pub fn from_options(options: &ClientOptions) -> Result<Self> {
-        Ok(Self { fuse: options.get_flag("fusion")?.unwrap_or(true), ..Self::default() })
-    }
+/// What the compiler knows of an operand.
+#[derive(Clone, Copy, Debug)]
+pub struct MatmulOperand {
+    /// Those of the whole batch.
+    pub elements: usize,
+    /// Whether a kernel would have to store it in its wide type before a step could read it that way.
+    pub is_computed: bool,
+    /// Whether its numbers exist as `BF16`, `F16`, `I8` or `U8`, and the sum is an `F32`.
+    pub has_low_precision_source: bool,
+    /// Whether it is `BF16`, and can be read in pairs along `k`.
+    pub has_pairs: bool,
+}
+
+/// How to run a matmul.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatmulForm {
+    /// As a multiplication and a reduction, which fuse with the ops around them.
+    Kernel,
+    /// As a step of its own.
+    Step {
+        /// The types in which the step reads its operands.
+        operands: OperandTypes,
+        /// Whether it pays to copy an `rhs` that a loop does not change, so that it is contiguous along `n`.
+        wants_contiguous_rhs: bool,
+    },
+}
+
+/// The types in which a matmul step reads its operands. Sums are always formed in the wide type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OperandTypes {
+    /// Both are `F32`, or both `F64`.
+    Wide,
+    /// Both stay as they are, also as `F16` or `BF16`. The step must then take the epilogue that rounds to that type.
+    Unchanged,
+    /// Both are `U32`: two `BF16` that are neighbours along `k`. Needs [`MatmulOperand::has_pairs`] of both.
+    Pairs,
+    /// `lhs` is read from its [low-precision source](MatmulOperand::has_low_precision_source), and `rhs` is `F32`.
+    LowPrecisionLhs,
+    /// The reverse.
+    LowPrecisionRhs,
+}
+
+/// The layouts that a matmul step reads and writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatmulLayout {
+    /// Strided batches of plain matrices: each index is at most one axis, the result is dense in the order
+    /// `[batch, m, n]`, and an operand has one stride of 1 and another of at least that axis's extent.
+    Blas,
+    /// Any axes with any strides, from an element that may be known only at run time.
+    Strided {
+        /// The step writes its result in any transposition at full speed if the rows have this many elements.
+        efficient_row: usize,
+    },
+}
+
+/// A reduction of `results × length` elements.
+#[derive(Clone, Copy, Debug)]
+pub struct ReductionQuery {
+    /// The number of results.
+    pub results: usize,
+    /// The number of elements in each.
+    pub length: usize,
+    /// Whether those elements are neighbours in memory.
+    pub is_contiguous: bool,
 }

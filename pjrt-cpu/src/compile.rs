@@ -9,7 +9,7 @@ use crate::compiler::Compiler;
 use crate::labels::Label;
 use crate::leaf::Leaf;
 use crate::step::Step;
-use crate::{argsort, choice, copy, effect, fourier, matmul, scan, scatter};
+use crate::{argsort, choice, copy, effect, library, matmul, scan, scatter};
 
 /// The steps of the compiler's plan, and the labels that they refer to.
 pub fn plan(compiler: &mut Compiler) -> Result<(Vec<Step>, Vec<Label>)> {
@@ -57,11 +57,11 @@ impl Walk<'_, '_> {
         let compiler = &mut *self.compiler;
         let leaf: Box<dyn Leaf> = match action {
             Action::Kernel(kernel) => choice::kernel(kernel, compiler)?,
-            Action::Product(product) => matmul::compile(product, compiler),
+            Action::Product(product) => matmul::compile(product, compiler)?,
             Action::Scan(scan) => Box::new(scan::compile(scan, compiler)?),
             Action::Scatter(scatter) => Box::new(scatter::compile(scatter, compiler)?),
             Action::Order(order) => Box::new(argsort::compile(order, compiler)?),
-            Action::Fourier(source) => fourier::compile(source, compiler),
+            Action::Library(call) => library::compile(call, compiler)?,
             &Action::Copy { from, to, bytes } => Box::new(copy::compile(from, to, bytes, compiler)),
             Action::Effect(source) => Box::new(effect::compile(source, compiler)),
             &Action::Repeat { count, .. } => return Ok(Step::Repeat { count, body: blocks.remove(0) }),

@@ -7,6 +7,8 @@
 //! | `cpu_isa` | `avx512`, `avx2`, `neon` or `portable` | the widest that the processor has |
 //! | `cpu_jit` | Whether to generate machine code where a precompiled routine could do the work | on |
 //! | `fusion` | Whether to fuse | on |
+//! | `disable_rewrites` | The compiler's rewrites to leave out, with commas between them, or `all` | none |
+//! | `explain_graph` | Whether a plan's text starts with the compiler's graph | off |
 //!
 //! Each is also an environment variable, such as `PJRT_CPU_THREADS`; see [`ClientOptions`].
 
@@ -18,9 +20,9 @@ mod compiler;
 mod copy;
 mod cores;
 mod effect;
-mod fourier;
 mod labels;
 mod leaf;
+mod library;
 mod matmul;
 mod memory;
 mod pool;
@@ -32,11 +34,13 @@ mod schedule;
 mod scratch;
 mod settings;
 mod step;
+mod target;
 mod tiles;
 mod vector_jit;
 
 use std::sync::Arc;
 
+use pjrt_compiler::Config;
 use pjrt_core::backend::{Backend, HostBackend, HostCompiler, HostProgram, create_client};
 use pjrt_core::{Attribute, Client, ClientOptions, CompileOptions, DeviceDescription, Program, Result};
 use pool::Pool;
@@ -56,8 +60,14 @@ pub fn backend(options: &ClientOptions) -> Result<Arc<dyn Backend>> {
             .with_attribute("threads", Attribute::Int(settings.threads as i64))
     };
     let devices = (0..settings.devices).map(describe).collect();
-    let compiler = Compiler { pool: Arc::new(Pool::new(settings.threads)), settings };
+    let compiler =
+        Compiler { config: compiler_config(options)?, pool: Arc::new(Pool::new(settings.threads)), settings };
     Ok(Arc::new(HostBackend::new("rust_cpu", env!("CARGO_PKG_VERSION"), devices, compiler)?))
+}
+
+/// What this backend has the compiler plan for, for tools that look at plans.
+pub fn compiler_config(options: &ClientOptions) -> Result<Config> {
+    Config::new(target::Cpu { isa: Settings::read(options)?.isa }, options)
 }
 
 #[cfg(doctest)]
@@ -73,13 +83,14 @@ struct HostManual;
 struct SeveralDevices;
 
 struct Compiler {
+    config: Config,
     settings: Settings,
     pool: Arc<Pool>,
 }
 
 impl HostCompiler for Compiler {
     fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn HostProgram>> {
-        let plan = pjrt_compiler::compile_program(program, options, &self.settings.target)?;
+        let plan = pjrt_compiler::compile_program(program, options, &self.config)?;
         Ok(Box::new(program::CpuProgram::new(plan, &self.settings, self.pool.clone())?))
     }
 }

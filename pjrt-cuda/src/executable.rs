@@ -46,7 +46,7 @@ impl Loaded {
 impl Executable {
     pub fn compile(machine: Arc<Machine>, program: Program<'_>, options: &CompileOptions) -> Result<Self> {
         let settings = &machine.settings;
-        let plan = pjrt_compiler::compile_program(program, options, &settings.target)?;
+        let plan = pjrt_compiler::compile_program(program, options, &settings.compiler)?;
         let rendered = render(&plan, settings)?;
         let mut cubins = BTreeMap::new();
         for architecture in machine.gpus.iter().map(|gpu| gpu.description.architecture()) {

@@ -1,4 +1,4 @@
-//! The CUDA backend: the compiler's kernels through NVRTC, and products through cuBLAS.
+//! The CUDA backend: the compiler's kernels through NVRTC, and matmuls through cuBLAS.
 //!
 //! It builds without a toolkit, and loads NVIDIA's libraries when the first client is made. `docs/cuda.md` has its
 //! options, and says what has run on hardware.
@@ -8,6 +8,7 @@ mod blas;
 mod cubin_cache;
 mod driver;
 mod effect;
+mod epilogue;
 mod executable;
 mod gpu;
 mod lane;
@@ -20,10 +21,12 @@ mod settings;
 mod staging;
 #[cfg(feature = "conformance")]
 mod subject;
+mod target;
 mod worker;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use pjrt_compiler::Config;
 use pjrt_core::backend::{Backend, create_client};
 use pjrt_core::{Client, ClientOptions, Result};
 #[cfg(feature = "conformance")]
@@ -37,6 +40,11 @@ pub fn client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
 /// The backend below [`client`], for wrapping.
 pub fn backend(options: &ClientOptions) -> Result<Arc<dyn Backend>> {
     Ok(Arc::new(backend::Cuda::new(options)?))
+}
+
+/// What this backend has the compiler plan for, for tools that look at plans. It needs no GPU.
+pub fn compiler_config(options: &ClientOptions) -> Result<Config> {
+    Config::new(target::Cuda, options)
 }
 
 /// A panic leaves nothing half done under any of this crate's locks.

@@ -2,18 +2,16 @@
 
 use std::path::PathBuf;
 
-use pjrt_compiler::Target;
+use pjrt_compiler::Config;
 use pjrt_core::{ClientOptions, Error, Result};
 
 use crate::cubin_cache::CubinCache;
-use crate::render::ALIGNMENT;
+use crate::target::Cuda;
 
-/// A GPU does some tens of additions in the time that it moves one element.
-const MEMORY_COST: f32 = 20.0;
 const CACHE_LIMIT_BYTES: usize = 1 << 30;
 
 pub(crate) struct Settings {
-    pub target: Target,
+    pub compiler: Config,
     pub library_path: Vec<PathBuf>,
     /// Nothing if the cache is off.
     pub cache_folder: Option<PathBuf>,
@@ -35,13 +33,8 @@ impl Settings {
         }
         let cache_folder = options.get("cuda_cache_dir")?.or_else(CubinCache::default_folder);
         let uses_cache = options.get_flag("cuda_cache")?.unwrap_or(true);
-        let mut target = Target::from_options(options)?;
-        (target.alignment, target.memory_cost) = (ALIGNMENT, MEMORY_COST);
-        // The renderer cuts long rows into pieces itself.
-        target.reduction_parts = 1;
-        (target.plain_products, target.narrow_products, target.product_epilogues) = (true, true, true);
         Ok(Self {
-            target,
+            compiler: Config::new(Cuda, options)?,
             library_path,
             cache_folder: cache_folder.filter(|_| uses_cache),
             cache_limit_bytes: options.get_bytes("cuda_cache_limit")?.unwrap_or(CACHE_LIMIT_BYTES),

@@ -2,64 +2,65 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::pieces::next_pieces;
-use crate::Target;
-use crate::branches::continued_operand;
-use crate::graph::{CompoundKind, Coordinate, Graph, IndexMap, Kind, NodeId, Program};
+use super::rewrites::{joined_pieces, transposed_matmul};
+use crate::config::Config;
+use crate::graph::rewrites::branch_in_place;
+use crate::graph::{CompoundKind, Graph, IndexMap, Kind, NodeId, Program};
+use crate::rewrite::Rewrite;
+use crate::target::MatmulLayout;
 
 /// How many nodes are searched for a read of the array that an update writes.
 const HAZARD_SEARCH_NODES: usize = 256;
-/// A product can write rows of this length as well as any others.
-const LONG_ROW: usize = 16;
 
 pub struct Analysis {
     /// The first node at which each one must be in memory, if any.
     pub needed_at: Vec<Option<NodeId>>,
     /// Whether the node, if stored, has its operand's bytes in their order.
     pub shares_operand: Vec<bool>,
-    /// See [`next_pieces`].
+    /// See [`joined_pieces`].
     pub is_next_piece: Vec<bool>,
     /// Pieces of updates that are stored first, since they read what the update overwrites.
     pub set_aside: FxHashSet<NodeId>,
-    /// Products, each with the transposition that it writes.
+    /// Matmuls, each with the transposition that it writes.
     pub written_through: FxHashMap<NodeId, NodeId>,
     /// Of computing one element from what is in memory.
     pub cost: Vec<f32>,
-    /// [`Target::memory_cost`].
-    pub memory_cost: f32,
+    /// Of loading an element.
+    memory_cost: f32,
     /// The first node that writes over each one in place, if any.
     overwritten_at: Vec<Option<NodeId>>,
 }
 
-/// The array under any static view, and the view's position in it.
-pub fn strided_source(graph: &Graph, id: NodeId) -> (NodeId, Coordinate) {
-    let node = &graph[id];
-    match &node.kind {
-        Kind::View(map) if map.is_static() => (node.operands[0], map.linear(&graph[node.operands[0]].dims)),
-        _ => (id, IndexMap::identity(node.dims.len()).without_unit_axes(&node.dims).linear(&node.dims)),
-    }
-}
-
 impl Analysis {
-    pub fn of(graph: &Graph, program: &Program, target: &Target) -> Self {
+    pub fn of(graph: &Graph, program: &Program, config: &Config) -> Self {
         let count = graph.nodes.len();
-        let users = users(graph);
+        let users = graph.users();
+        let joins_pieces = config.allows(Rewrite::JoinedPieces);
         let mut analysis = Self {
             needed_at: vec![None; count],
             shares_operand: graph.ids().map(|id| shares_operand(graph, id)).collect(),
-            is_next_piece: next_pieces(graph, &users),
+            is_next_piece: if joins_pieces { joined_pieces::find(graph, &users) } else { vec![false; count] },
             set_aside: FxHashSet::default(),
             written_through: FxHashMap::default(),
             cost: Vec::with_capacity(count),
-            memory_cost: target.memory_cost,
+            memory_cost: config.target.costs().cached_access,
             overwritten_at: vec![None; count],
         };
-        graph.results.iter().for_each(|&result| analysis.need(result, NodeId(count as u32)));
-        graph.ids().rev().for_each(|id| analysis.note_needs(graph, program, id));
-        if !target.plain_products {
-            analysis.find_transposed_products(graph, &users);
+        for &result in &graph.results {
+            analysis.need(result, NodeId(count as u32));
         }
-        graph.ids().for_each(|id| analysis.cost.push(analysis.cost_of(graph, id)));
+        for id in graph.ids().rev() {
+            analysis.note_needs(graph, program, config, id);
+        }
+        if let MatmulLayout::Strided { efficient_row } = config.target.matmul_layout()
+            && config.allows(Rewrite::TransposedMatmul)
+        {
+            let is_stored = |id: NodeId| analysis.needed_at[id.index()].is_some();
+            analysis.written_through = transposed_matmul::find(graph, &users, is_stored, efficient_row);
+        }
+        for id in graph.ids() {
+            analysis.cost.push(analysis.cost_of(graph, id));
+        }
         analysis
     }
 
@@ -68,7 +69,7 @@ impl Analysis {
         *needed = Some(needed.map_or(at, |earlier| earlier.min(at)));
     }
 
-    fn note_needs(&mut self, graph: &Graph, program: &Program, id: NodeId) {
+    fn note_needs(&mut self, graph: &Graph, program: &Program, config: &Config, id: NodeId) {
         let node = &graph[id];
         let updated = match &node.kind {
             Kind::Update(map) => {
@@ -80,7 +81,7 @@ impl Analysis {
                 1
             }
             Kind::Product { .. } => {
-                node.operands[..2].iter().for_each(|&operand| self.need(strided_source(graph, operand).0, id));
+                node.operands[..2].iter().for_each(|&operand| self.need(graph.strided_source(operand).0, id));
                 node.operands[2..].iter().for_each(|&start| self.need(start, id));
                 0
             }
@@ -88,8 +89,11 @@ impl Analysis {
                 node.operands.iter().for_each(|&operand| self.need(operand, id));
                 let compound = &program.compounds[*index];
                 if let CompoundKind::Case { branches } = &compound.kind {
-                    let continued = (0..compound.results.len()).filter_map(|i| continued_operand(branches, program, i));
-                    continued.for_each(|operand| self.overwritten_at[node.operands[operand].index()] = Some(id));
+                    for result in 0..compound.results.len() {
+                        if let Some(operand) = branch_in_place::advice(config, branches, program, result) {
+                            self.overwritten_at[node.operands[operand].index()] = Some(id);
+                        }
+                    }
                 }
                 compound.updated_operands()
             }
@@ -98,31 +102,6 @@ impl Analysis {
         node.operands[..updated].iter().for_each(|operand| self.overwritten_at[operand.index()] = Some(id));
         if let Some(at) = self.needed_at[id.index()].filter(|_| self.shares_operand[id.index()]) {
             self.need(node.operands[0], at);
-        }
-    }
-
-    fn find_transposed_products(&mut self, graph: &Graph, users: &[u32]) {
-        // An element-wise user would read across the result's rows.
-        let mut is_wanted: Vec<bool> = self.needed_at.iter().map(Option::is_some).collect();
-        for node in graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Apply(_))) {
-            node.operands.iter().for_each(|operand| is_wanted[operand.index()] |= node.dims.last() >= Some(&LONG_ROW));
-        }
-        for id in graph.ids().filter(|id| is_wanted[id.index()] && !self.shares_operand[id.index()]) {
-            let Kind::View(map) = &graph[id].kind else { continue };
-            let (source, product) = (graph[id].operands[0], &graph[graph[id].operands[0]]);
-            let only_user = users[source.index()] == 1 && self.needed_at[source.index()].is_none();
-            let permutes = product.size() == graph[id].size()
-                && map.0.iter().all(|coordinate| coordinate.axes.len() <= 1)
-                && map.linear(&product.dims).covers_once(&graph[id].dims, product.size());
-            if matches!(product.kind, Kind::Product { .. }) && only_user && permutes {
-                self.written_through.insert(source, id);
-            }
-        }
-        // Another product would read the source in its own layout.
-        for node in graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Product { .. })) {
-            for &operand in &node.operands {
-                self.written_through.remove(&strided_source(graph, operand).0);
-            }
         }
     }
 
@@ -158,13 +137,6 @@ impl Analysis {
         };
         cost.min(1e6)
     }
-}
-
-/// How often each node is an operand or a result.
-fn users(graph: &Graph) -> Vec<u32> {
-    let mut users = vec![0; graph.nodes.len()];
-    graph.nodes.iter().flat_map(|node| &node.operands).chain(&graph.results).for_each(|id| users[id.index()] += 1);
-    users
 }
 
 fn shares_operand(graph: &Graph, id: NodeId) -> bool {

@@ -9,17 +9,17 @@ mod analysis;
 mod barriers;
 mod draft;
 mod finish;
-mod pieces;
+pub mod rewrites;
 
 use analysis::Analysis;
-pub use analysis::strided_source;
 use draft::{Definition, Draft, Slot};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::Target;
+use crate::config::Config;
 use crate::graph::{Coordinate, Graph, IndexMap, Kind, NodeId, Program};
 use crate::plan::Kernel;
+use crate::target::Costs;
 
 /// Bounds the code that one node can give rise to.
 const MAX_REQUESTS: usize = 32;
@@ -27,13 +27,8 @@ const MAX_REQUESTS: usize = 32;
 const MAX_SLOTS: usize = 4096;
 /// Each piece of a concatenation that a kernel writes is another stream through memory.
 const MAX_PIECES: usize = 8;
-/// The cost of starting a kernel, in additions.
-const KERNEL_COST: f32 = 4096.0;
 /// Below this many elements an expression costs as much as if it had them.
 const MIN_EVALUATIONS: f32 = 64.0;
-/// A larger array goes through main memory, which costs this many times as much.
-const UNCACHED_ELEMENTS: f32 = 4e6;
-const UNCACHED_FACTOR: f32 = 6.0;
 
 /// A kernel whose buffers are still numbered as the nodes that they hold.
 pub struct Fused {
@@ -66,6 +61,7 @@ struct Fuser<'a> {
     analysis: Analysis,
     /// Per node, the barrier that it must not be inlined past, if any.
     deadlines: Vec<Option<NodeId>>,
+    costs: Costs,
     enabled: bool,
     drafts: Vec<Draft>,
     requests: Vec<Vec<Request>>,
@@ -74,12 +70,13 @@ struct Fuser<'a> {
     joining: FxHashMap<NodeId, (usize, IndexMap)>,
 }
 
-pub fn fuse(graph: &Graph, program: &Program, target: &Target) -> Fusion {
+pub fn fuse(graph: &Graph, program: &Program, config: &Config) -> Fusion {
     let mut fuser = Fuser {
         graph,
-        analysis: Analysis::of(graph, program, target),
         deadlines: barriers::deadlines(graph, program),
-        enabled: target.fuse,
+        analysis: Analysis::of(graph, program, config),
+        costs: config.target.costs(),
+        enabled: config.fuses,
         drafts: Vec::new(),
         requests: graph.ids().map(|_| Vec::new()).collect(),
         requested: FxHashMap::default(),
@@ -178,9 +175,11 @@ impl Fuser<'_> {
             return true;
         }
         let evaluations: f32 = requests.iter().map(|request| evaluations(request).max(MIN_EVALUATIONS)).sum();
-        let (cost, size) = (self.analysis.cost[id.index()], size.max(MIN_EVALUATIONS));
-        let memory_cost = self.analysis.memory_cost * if size > UNCACHED_ELEMENTS { UNCACHED_FACTOR } else { 1.0 };
-        evaluations * cost <= size * cost + (size + evaluations) * memory_cost + KERNEL_COST
+        let Costs { cached_access, uncached_access, cached_elements, kernel_start, .. } = self.costs;
+        let access = if self.graph[id].size() > cached_elements { uncached_access } else { cached_access };
+        let cost = self.analysis.cost[id.index()];
+        let size = size.max(MIN_EVALUATIONS);
+        evaluations * cost <= size * cost + (size + evaluations) * access + kernel_start
     }
 
     /// Whether the request's kernel could compute each element of the node exactly once.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Compound, CompoundKind, Dims, Kind, Node, NodeId, Program};
-use crate::Target;
-use crate::plan::{Origin, Scalar};
+use super::{Compound, CompoundKind, Dims, IndexMap, Kind, Node, NodeId, Program};
+use crate::config::Config;
+use crate::plan::{Op, Origin, Scalar};
 
 /// Holds the nodes of the graph being built and of all graphs around it, so simplification sees through scopes.
 pub struct Builder {
-    pub target: Target,
+    pub config: Config,
     pub(super) state: RefCell<State>,
 }
 
@@ -23,8 +23,7 @@ pub(super) struct State {
     pub horizons: Vec<u32>,
     /// The first node of the innermost scope, if that is a loop's.
     pub loop_start: Option<usize>,
-    /// Arrays, each with its copy that has a halo, and the halo's width.
-    pub halos: Vec<(NodeId, NodeId, usize)>,
+    pub halos: Vec<Halo>,
     pub shared: FxHashMap<Node, NodeId>,
     pub program: Program,
     constant_by_address: FxHashMap<*const Vec<u8>, usize>,
@@ -34,7 +33,23 @@ pub(super) struct State {
     nodes_made: usize,
 }
 
+/// An array and its copy with a halo; see `rewrites/halo.rs`.
+#[derive(Clone, Copy)]
+pub(super) struct Halo {
+    pub grid: NodeId,
+    pub padded: NodeId,
+    pub width: usize,
+}
+
 impl State {
+    /// The number of leading nodes that hold all that `node`, the next one, depends on and that can change.
+    fn horizon_of(&self, node: &Node) -> u32 {
+        match node.kind {
+            Kind::Parameter(_) | Kind::Uninit | Kind::Update(_) | Kind::Compound(_) => self.nodes.len() as u32 + 1,
+            _ => node.operands.iter().map(|operand| self.horizons[operand.index()]).max().unwrap_or(0),
+        }
+    }
+
     pub fn add(&mut self, node: Node, origin: u32) -> NodeId {
         let id = NodeId(self.nodes.len() as u32);
         if !matches!(node.kind, Kind::Parameter(_) | Kind::Uninit | Kind::Copy | Kind::Compound(_)) {
@@ -66,8 +81,8 @@ impl Value<'_> {
 }
 
 impl Builder {
-    pub fn new(target: Target) -> Self {
-        Self { target, state: RefCell::default() }
+    pub fn new(config: Config) -> Self {
+        Self { config, state: RefCell::default() }
     }
 
     /// Credits the nodes that follow to a new origin. Returns the previous one, for [`resume`](Self::resume).
@@ -183,6 +198,23 @@ impl<'g> Value<'g> {
 
     pub(super) fn operand(self, index: usize) -> Self {
         self.graph.value(self.node().operands[index])
+    }
+
+    pub(super) fn operands(self) -> Vec<Self> {
+        self.node().operands.iter().map(|&id| self.graph.value(id)).collect()
+    }
+
+    /// The first operand, if this applies `op`.
+    pub(super) fn first_operand_of(self, op: Op) -> Option<Self> {
+        (self.node().kind == Kind::Apply(op)).then(|| self.operand(0))
+    }
+
+    /// The source and the map of a static view. Anything else is its own source, with no map.
+    pub(super) fn under_static_view(self) -> (Self, Option<IndexMap>) {
+        match self.kind() {
+            Kind::View(map) if map.is_static() => (self.operand(0), Some(map)),
+            _ => (self, None),
+        }
     }
 
     pub fn scalar(self) -> Scalar {

@@ -2,10 +2,11 @@
 
 use pjrt_core::{Error, Result};
 
-use super::trips::{counter_bounds, tested_bounds, trip_count};
+use super::rewrites::counted_loop::{counter_bounds, tested_bounds, trip_count};
+use super::rewrites::{index_bounds, uninitialised_outputs};
 use super::{Block, Builder, CompoundKind, Dims, Graph, Kind, NodeId, Program, Trips, Value};
-use super::{bounds, stacks};
 use crate::plan::{Axes, Expr, ExprId, ExprKind, Function, Scalar};
+use crate::rewrite::Rewrite;
 
 impl Builder {
     /// Builds a nested graph with parameters like `examples`. Returns it with the outer values that it captures.
@@ -21,7 +22,8 @@ impl Builder {
             examples.iter().enumerate().map(|(i, (scalar, dims))| self.parameter(i, *scalar, dims)).collect();
         let results = build(&parameters).map(|results| results.iter().map(|result| result.id).collect::<Vec<_>>());
         let state = &mut *self.state.borrow_mut();
-        let extracted = results.map(|results| state.extract(start, examples.len(), &results));
+        let hoists = is_loop && start > 0 && self.config.allows(Rewrite::LoopInvariant);
+        let extracted = results.map(|results| state.extract(start, examples.len(), &results, hoists));
         state.loop_start = outer_loop;
         extracted
     }
@@ -53,20 +55,28 @@ impl Builder {
         })?;
         let condition = self.block(&carried, &mut operands, |values| Ok(vec![condition(values)?]))?;
         let must_test = self.state.borrow().program.has_ordered_nodes(&condition.graph);
-        let trips = match trip_count(&condition.graph, &body.graph, initial).filter(|_| !must_test) {
+        let may_count = !must_test && self.config.allows(Rewrite::CountedLoop);
+        let count = if may_count { trip_count(&condition.graph, &body.graph, initial) } else { None };
+        let trips = match count {
             Some(0) => return Ok(initial.to_vec()),
             Some(count) => Trips::Known(count),
             None => Trips::While(condition),
         };
-        let known = match &trips {
-            &Trips::Known(count) => {
-                (0..initial.len()).map(|i| counter_bounds(&body.graph, initial, i, count)).collect()
+        if self.config.allows(Rewrite::IndexBounds) {
+            let known = match &trips {
+                &Trips::Known(count) => {
+                    (0..initial.len()).map(|i| counter_bounds(&body.graph, initial, i, count)).collect()
+                }
+                Trips::While(condition) => tested_bounds(&condition.graph, initial),
+            };
+            if let Some(simplified) = index_bounds::simplified(&body.graph, &self.state.borrow().program, &known) {
+                body.graph = simplified;
             }
-            Trips::While(condition) => tested_bounds(&condition.graph, initial),
-        };
-        body.graph = bounds::simplified(&body.graph, &self.state.borrow().program, &known).unwrap_or(body.graph);
-        if let Trips::Known(count) = trips {
-            stacks::leave_blank(&body.graph, initial, count, &mut operands);
+        }
+        if let Trips::Known(count) = trips
+            && self.config.allows(Rewrite::UninitialisedOutputs)
+        {
+            uninitialised_outputs::leave_blank(&body.graph, initial, count, &mut operands);
         }
         Ok(self.compound(CompoundKind::Loop { trips, body }, &operands, carried))
     }
@@ -123,7 +133,8 @@ impl Builder {
 
     pub fn finish(&self, parameters: usize, results: &[Value]) -> Program {
         let state = &mut *self.state.borrow_mut();
-        let (graph, _) = state.extract(0, parameters, &results.iter().map(|result| result.id).collect::<Vec<_>>());
+        let (graph, _) =
+            state.extract(0, parameters, &results.iter().map(|result| result.id).collect::<Vec<_>>(), false);
         Program { graph, ..std::mem::take(&mut state.program) }
     }
 }

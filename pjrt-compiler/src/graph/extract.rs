@@ -18,8 +18,14 @@ struct Extraction<'a> {
 
 impl State {
     /// Removes the nodes from `start` on, and returns the graph that computes `results` from them. What it needs of
-    /// earlier nodes becomes further parameters, which are returned too.
-    pub(super) fn extract(&mut self, start: usize, parameters: usize, results: &[NodeId]) -> (Graph, Vec<NodeId>) {
+    /// earlier nodes becomes further parameters, which are returned too. If it `hoists`, invariant work stays outside.
+    pub(super) fn extract(
+        &mut self,
+        start: usize,
+        parameters: usize,
+        results: &[NodeId],
+        hoists: bool,
+    ) -> (Graph, Vec<NodeId>) {
         let mut live = vec![false; self.nodes.len() - start];
         let mark = |live: &mut [bool], ids: &[NodeId]| {
             ids.iter().filter_map(|id| id.index().checked_sub(start)).for_each(|inner| live[inner] = true);
@@ -32,8 +38,7 @@ impl State {
             }
         }
 
-        let is_loop = start > 0 && self.loop_start == Some(start);
-        let hoisted = if is_loop { self.hoisted(start, &live) } else { vec![false; live.len()] };
+        let hoisted = if hoists { self.hoisted(start, &live) } else { vec![false; live.len()] };
         let mut extraction = Extraction {
             state: self,
             hoisted: &hoisted,
@@ -51,7 +56,7 @@ impl State {
         extraction.graph.results = results.iter().map(|&result| extraction.place(result)).collect();
         let Extraction { graph, captured, .. } = extraction;
 
-        self.halos.retain(|halo| halo.1.index() < start);
+        self.halos.retain(|halo| halo.padded.index() < start);
         if start == 0 {
             self.shared.clear();
             return (graph, captured);

@@ -95,6 +95,11 @@ impl IndexMap {
         (0..rank).map(Coordinate::axis).collect()
     }
 
+    /// The identity, moved by `starts`.
+    pub fn offset_by(starts: &[usize]) -> Self {
+        starts.iter().enumerate().map(|(axis, &start)| Coordinate::constant(start as i64).plus_axis(axis, 1)).collect()
+    }
+
     #[must_use]
     pub fn without_unit_axes(mut self, extents: &[usize]) -> Self {
         self.0.iter_mut().for_each(|coordinate| coordinate.axes.retain(|term| extents[term.0] != 1));

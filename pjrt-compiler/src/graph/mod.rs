@@ -3,34 +3,30 @@
 //! It is simplified as it is built, so no pass has to find a fixed point.
 
 mod barrier;
-mod bounds;
 mod builder;
 mod control;
 mod effect;
 mod elementwise;
 mod extract;
-mod factors;
 mod fold;
-mod halo;
 mod index;
-mod invariant;
 mod movement;
+mod print;
 mod product;
 mod reduction;
-mod stacks;
-mod totals;
-mod trips;
+pub mod rewrites;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use builder::Halo;
 pub use builder::{Builder, Value};
 pub use elementwise::Operand;
 pub use index::{Coordinate, IndexMap, dense_strides};
 pub use product::ProductOptions;
 use smallvec::SmallVec;
 
-use crate::plan::{EffectKind, Function, Op, Origin, Scalar};
+use crate::plan::{EffectKind, Function, LibraryOp, Op, Origin, Scalar};
 
 pub type Dims = SmallVec<[usize; 4]>;
 
@@ -139,8 +135,8 @@ pub enum CompoundKind {
     Scatter { window: Vec<(usize, usize)>, unique: bool, combine: Function },
     /// Operands: the keys, to be ordered along their last dimension.
     Order { comparator: Option<Function> },
-    /// Operands: the roots, then the parts of the input.
-    Fourier { extents: [usize; 3] },
+    /// Operands: the inputs.
+    Library(LibraryOp),
     /// Operands: the carried values, then the blocks' captures.
     Loop { trips: Trips, body: Block },
     /// Operands: the selector, then the blocks' captures.
@@ -183,6 +179,24 @@ impl Graph {
         self.nodes.push(node);
         self.origins.push(origin);
         NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    /// How often each node is an operand or a result.
+    pub fn users(&self) -> Vec<u32> {
+        let mut users = vec![0; self.nodes.len()];
+        for id in self.nodes.iter().flat_map(|node| &node.operands).chain(&self.results) {
+            users[id.index()] += 1;
+        }
+        users
+    }
+
+    /// The array under any static view, and the view's position in it.
+    pub fn strided_source(&self, id: NodeId) -> (NodeId, Coordinate) {
+        let node = &self[id];
+        match &node.kind {
+            Kind::View(map) if map.is_static() => (node.operands[0], map.linear(&self[node.operands[0]].dims)),
+            _ => (id, IndexMap::identity(node.dims.len()).without_unit_axes(&node.dims).linear(&node.dims)),
+        }
     }
 }
 

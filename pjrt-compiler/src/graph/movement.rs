@@ -1,13 +1,12 @@
 //! Data movement. All of it is a view, a reshape or an update.
 
-use super::halo::offset_by;
 use super::{Coordinate, Dims, IndexMap, Kind, Value, size_of};
 use crate::plan::{Op, Scalar};
+use crate::rewrite::Rewrite;
+use crate::target::MatmulLayout;
 
 /// How many updates a view looks through to find the one that wrote its elements.
 const UPDATE_SEARCH_DEPTH: usize = 16;
-/// Padding around this many elements is written side by side, and not under them first.
-const RIMMED_ELEMENTS: usize = 1 << 14;
 
 impl<'g> Value<'g> {
     /// Reads this array through `map`.
@@ -26,7 +25,7 @@ impl<'g> Value<'g> {
                 }
                 Kind::View(inner) if inner.is_static() => (source, map) = (source.operand(0), inner.after(&map, |v| v)),
                 Kind::Copy => source = source.operand(0),
-                // A product can write its result transposed.
+                // The view goes under the conversion, where `transposed_matmul` can find it.
                 Kind::Apply(Op::Convert) if source.is_narrowed_product() && source.size() == size_of(dims) => {
                     return source.operand(0).view(dims, map).convert(scalar);
                 }
@@ -45,7 +44,10 @@ impl<'g> Value<'g> {
     }
 
     fn is_narrowed_product(self) -> bool {
-        !self.graph.target.plain_products && matches!(self.operand(0).kind(), Kind::Product { .. })
+        let config = &self.graph.config;
+        matches!(self.operand(0).node().kind, Kind::Product { .. })
+            && config.target.matmul_layout() != MatmulLayout::Blas
+            && config.allows(Rewrite::TransposedMatmul)
     }
 
     /// Reads this array through `map`, with each of `starts` added to its dimension. The sum must be in bounds.
@@ -56,18 +58,6 @@ impl<'g> Value<'g> {
             return self.view(dims, map);
         }
         self.graph.add(Kind::View(map), &operands, self.scalar(), dims)
-    }
-
-    /// Whether this is a gather that reads the elements of its source several times each, on average.
-    pub(super) fn repeats_its_source(self) -> bool {
-        matches!(self.kind(), Kind::View(map) if !map.is_static()) && self.operand(0).size() <= self.size() / 4
-    }
-
-    /// This view, of another source like its own.
-    pub(super) fn viewing(self, source: Self) -> Self {
-        let mut operands: Vec<Self> = self.node().operands.iter().map(|&id| self.graph.value(id)).collect();
-        operands[0] = source;
-        self.graph.add(self.kind(), &operands, self.scalar(), &self.dims())
     }
 
     /// This array with `piece` written through `map`, offset by the scalars `starts`.
@@ -193,7 +183,7 @@ impl<'g> Value<'g> {
 
     pub fn concatenate(pieces: &[Self], dimension: usize) -> Self {
         if let &[first, rest] = pieces
-            && let Some(rotated) = first.graph.target.cheap_steps.then(|| first.rotation(rest, dimension)).flatten()
+            && let Some(rotated) = first.as_halo_view(rest, dimension)
         {
             return rotated;
         }
@@ -229,29 +219,10 @@ impl<'g> Value<'g> {
         if kept.size() == size_of(dims) {
             return kept.reshape(dims);
         }
-        let is_box = steps.iter().all(|&step| step == 1) && kept.size() >= RIMMED_ELEMENTS.max(size_of(dims) / 2);
         let starts: Dims = map.0.iter().map(|coordinate| coordinate.offset as usize).collect();
-        let around = if is_box && self.graph.target.cheap_steps {
-            fill.rim(dims, &starts, &kept.dims())
-        } else {
-            fill.spread(dims)
-        };
-        around.update(kept, map, &[])
-    }
-
-    /// An array of `dims` that holds this scalar outside a box, and nothing yet inside.
-    fn rim(self, dims: &[usize], starts: &[usize], inside: &[usize]) -> Self {
-        let (mut whole, mut side) = (self.graph.add(Kind::Uninit, &[], self.scalar(), dims), Dims::from_slice(dims));
-        let mut corner = Dims::from_elem(0, dims.len());
-        for d in 0..dims.len() {
-            let end = starts[d] + inside[d];
-            for (start, count) in [(0, starts[d]), (end, dims[d] - end)] {
-                (corner[d], side[d]) = (start, count);
-                whole = whole.update(self.spread(&side), offset_by(&corner), &[]);
-            }
-            (corner[d], side[d]) = (starts[d], inside[d]);
-        }
-        whole
+        let is_box = steps.iter().all(|&step| step == 1);
+        let border = if is_box { fill.as_border(dims, &starts, &kept.dims()) } else { None };
+        border.unwrap_or_else(|| fill.spread(dims)).update(kept, map, &[])
     }
 }
 

@@ -1,25 +1,10 @@
-//! Products, as a step of the backend's or as a fused kernel.
+//! Matmuls, in the form that the target asks for.
 
-use super::reduction::UNROLLED_LENGTH;
-use super::{Dims, Kind, Value, size_of};
+use super::{Coordinate, Dims, IndexMap, Kind, Value, size_of};
 use crate::plan::{Op, Scalar};
+use crate::target::{MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, OperandTypes};
 
-/// A product with no more multiplications than this per batch element is a fused kernel.
-const TINY_PRODUCT: usize = 512;
-/// The same for a matrix and a vector, where no element is used twice.
-const TINY_MATRIX: usize = 1 << 18;
-/// So is one of many rows with a matrix of at most this many elements and rows, as when points are rotated.
-const TINY_FACTOR: (usize, usize) = (128, 12);
-/// A smaller product gains less from pairs than it takes to make them.
-const LEAST_PAIRED: usize = 1 << 19;
-/// A matrix of a short type with this many elements is widened as it is read, if at most so many rows multiply it.
-const SHORT_MATRIX: (usize, usize) = (1 << 17, 128);
-/// With no more rows than this, that is quicker than pairs too.
-const UNPAIRED_ROWS: usize = 12;
-/// With more rows than this, a product wants its other operand to be contiguous along the result's rows.
-const FEW_ROWS: usize = 4;
-
-/// What a caller knows of a product beyond its operands.
+/// What a caller knows of a matmul beyond its operands.
 #[derive(Clone, Copy)]
 pub struct ProductOptions {
     pub full_precision: bool,
@@ -27,84 +12,163 @@ pub struct ProductOptions {
     pub as_kernel: bool,
 }
 
+/// The dimensions of a matmul, sorted by which arrays have them.
+struct Groups {
+    /// The extent of every dimension: those of the result, then the summed ones.
+    dims: Dims,
+    /// How many belong to the result.
+    kept: usize,
+    batch: Dims,
+    m: Dims,
+    n: Dims,
+    k: Dims,
+}
+
+impl Groups {
+    fn new(lhs: &[usize], rhs: &[usize], kept: usize) -> Self {
+        let group = |in_lhs, in_rhs| (0..kept).filter(|&d| (lhs[d] > 1) == in_lhs && (rhs[d] > 1) == in_rhs).collect();
+        Self {
+            dims: lhs.iter().zip(rhs).map(|(&lhs, &rhs)| if lhs == 1 { rhs } else { lhs }).collect(),
+            kept,
+            batch: group(true, true),
+            m: group(true, false),
+            n: group(false, true),
+            k: (kept..lhs.len()).collect(),
+        }
+    }
+
+    fn extents(&self, group: &[usize]) -> Dims {
+        group.iter().map(|&d| self.dims[d]).collect()
+    }
+
+    fn count(&self, group: &[usize]) -> usize {
+        size_of(&self.extents(group))
+    }
+}
+
 impl Value<'_> {
     /// Sums `self × other` over the dimensions after the first `kept`, in the operands' wide type. The operands have
     /// one type and rank, and extent 1 in the dimensions that they lack.
     pub fn product(self, other: Self, kept: usize, options: ProductOptions) -> Self {
-        let (lhs, rhs, wide) = (self.dims(), other.dims(), self.scalar().wide());
-        let dims: Dims = lhs.iter().zip(&rhs).map(|(&a, &b)| if a == 1 { b } else { a }).collect();
-        let group =
-            |has_lhs, has_rhs| (0..kept).filter(|&d| (lhs[d] > 1, rhs[d] > 1) == (has_lhs, has_rhs)).collect::<Dims>();
-        let groups = [group(true, true), group(true, false), group(false, true), (kept..dims.len()).collect()];
-        let [_, m, n, k] = groups.each_ref().map(|group| size_of(&group.iter().map(|&d| dims[d]).collect::<Dims>()));
-        let as_kernel = options.as_kernel || dims.contains(&0) || self.suits_a_kernel(other, [m, n, k]);
-        if !as_kernel
-            && !wide.is_float()
-            && m.min(n) > FEW_ROWS
-            && let Some([lhs, rhs]) = self.as_exact_floats(other, k)
-        {
-            let sum = lhs.product(rhs, kept, ProductOptions { full_precision: true, ..options });
-            return sum.convert(if sum.scalar() == Scalar::F32 { Scalar::I32 } else { Scalar::I64 }).convert(wide);
+        let groups = Groups::new(&self.dims(), &other.dims(), kept);
+        let [m, n, k] = [&groups.m, &groups.n, &groups.k].map(|group| groups.count(group));
+        // Without a sum, or without an element that is used twice, there is nothing for a matmul step to do well.
+        if groups.dims.contains(&0) || k == 1 || (m == 1 && n == 1) {
+            return self.multiply_and_reduce(other, &groups);
         }
-        if as_kernel || !wide.is_float() {
-            let (multiply, add) = if wide == Scalar::Pred { (Op::And, Op::Or) } else { (Op::Mul, Op::Add) };
-            let sum =
-                self.convert(wide).spread(&dims).binary(multiply, other.convert(wide).spread(&dims)).reduce(add, kept);
-            return sum.binary(add, 0);
-        }
-        let target = &self.graph.target;
-        let is_paired = target.paired_products
-            && self.scalar() == Scalar::BF16
-            && size_of(&[m, n, k]) >= LEAST_PAIRED
-            && m.min(n) > 1;
-        let last = groups[3].iter().copied().rfind(|&d| dims[d] > 1).expect("the sum has terms");
-        let may_stay_short =
-            target.widening_products && m.min(n) <= if is_paired { UNPAIRED_ROWS } else { SHORT_MATRIX.1 };
-        let short =
-            Some(if m > n { self } else { other }).filter(|matrix| may_stay_short && matrix.size() >= SHORT_MATRIX.0);
-        let [lhs, rhs] = match ([self, other], short.and_then(Self::before_widening)) {
-            (_, Some(short)) if m > n => [short, other.widened()],
-            (_, Some(short)) => [self.widened(), short],
-            (both, _) if is_paired && both.iter().all(|own| own.has_pairs(last)) => both.map(|own| own.pairs(last)),
-            (both, _) if target.narrow_products => both,
-            (both, _) => both.map(Self::widened),
+        let last_summed = groups.k.iter().copied().rfind(|&d| groups.dims[d] > 1).expect("the sum has terms");
+        let [lhs, rhs] = [self, other].map(|operand| operand.as_matmul_operand(last_summed));
+        let query = MatmulQuery { m, n, k, scalar: self.scalar(), lhs, rhs };
+        let MatmulForm::Step { operands, wants_contiguous_rhs } = self.graph.matmul_form(&query, options.as_kernel)
+        else {
+            return self.multiply_and_reduce(other, &groups);
         };
-        let kind = |is_moved| Kind::Product { full_precision: options.full_precision, is_moved };
-        if !target.plain_products {
-            let rhs = if m > FEW_ROWS && rhs.is_loop_invariant() { rhs.contiguous_along(&groups[2]) } else { rhs };
-            let [(lhs, lhs_start), (rhs, rhs_start)] =
-                [lhs, rhs].map(|own| own.at_first_slice().unwrap_or((own, None)));
-            let operands: Vec<Self> = [lhs, rhs].into_iter().chain(lhs_start).chain(rhs_start).collect();
-            return self.graph.add(kind([lhs_start.is_some(), rhs_start.is_some()]), &operands, wide, &dims[..kept]);
+        if !self.scalar().is_float() {
+            let through_floats =
+                |lhs: Self, rhs| lhs.product(rhs, kept, ProductOptions { full_precision: true, ..options });
+            return self
+                .integer_matmul(other, &query, through_floats)
+                .unwrap_or_else(|| self.multiply_and_reduce(other, &groups));
         }
-        let [batch, m_dims, n_dims, k_dims] = &groups;
-        let operands = [lhs.as_matrices([batch, m_dims, &[], k_dims]), rhs.as_matrices([batch, &[], n_dims, k_dims])];
-        let order: Dims = batch.iter().chain(m_dims).chain(n_dims).copied().collect();
-        let product = self.graph.add(kind([false; 2]), &operands, wide, &[operands[0].dims()[0], m, n]);
-        product.reshape(&order.iter().map(|&d| dims[d]).collect::<Dims>()).broadcast(&dims[..kept], &order)
-    }
 
-    fn suits_a_kernel(self, other: Self, [m, n, k]: [usize; 3]) -> bool {
-        let (work, matrix) = (size_of(&[m, n, k]), if m == 1 { other } else { self });
-        if k <= 1 || (m, n) == (1, 1) || work <= TINY_PRODUCT {
-            return true;
-        }
-        // Each element of the matrix is used once, so storing it for the product would only add to the traffic.
-        let streams = m.min(n) == 1 && (work <= TINY_MATRIX || k <= UNROLLED_LENGTH || matrix.is_computed());
-        let is_thin = m >= n && n.saturating_mul(k) <= TINY_FACTOR.0 && k <= TINY_FACTOR.1;
-        self.graph.target.cheap_steps && (streams || is_thin)
-    }
-
-    /// If this only rearranges a product of narrow operands that the target can round itself: the same in that type.
-    pub fn narrow_product(self) -> Option<Self> {
-        let (operands, scalar) = match self.kind() {
-            Kind::Product { .. } if self.graph.target.product_epilogues => {
-                (vec![self.operand(0), self.operand(1)], self.operand(0).scalar())
+        let [lhs, rhs] = self.matmul_operands(other, operands, last_summed);
+        let sums = self.scalar().wide();
+        match self.graph.config.target.matmul_layout() {
+            MatmulLayout::Blas => lhs.blas_matmul(rhs, &groups, sums, options),
+            MatmulLayout::Strided { .. } => {
+                let rhs = if wants_contiguous_rhs { rhs.with_weight_layout(&groups.n) } else { rhs };
+                lhs.strided_matmul(rhs, &groups, sums, options)
             }
-            Kind::View(map) if !map.is_static() => return None,
-            Kind::View(_) | Kind::Reshape => self.operand(0).narrow_product().map(|of| (vec![of], of.scalar()))?,
-            _ => return None,
+        }
+    }
+
+    fn as_matmul_operand(self, last_summed: usize) -> MatmulOperand {
+        let is_wide = self.scalar() == self.scalar().wide();
+        let is_arithmetic = matches!(self.layout().0.kind(), Kind::Apply(_));
+        MatmulOperand {
+            elements: self.size(),
+            is_computed: !self.repeats_elements() && (!is_wide || is_arithmetic),
+            has_low_precision_source: self.low_precision_source().is_some(),
+            has_pairs: self.has_pairs(last_summed),
+        }
+    }
+
+    /// Whether this is a view that is larger than its source, as a broadcast or overlapping windows are.
+    pub(super) fn repeats_elements(self) -> bool {
+        self.layout().0.size() < self.size()
+    }
+
+    fn multiply_and_reduce(self, other: Self, groups: &Groups) -> Self {
+        let wide = self.scalar().wide();
+        let (multiply, add) = if wide == Scalar::Pred { (Op::And, Op::Or) } else { (Op::Mul, Op::Add) };
+        let [lhs, rhs] = [self, other].map(|operand| operand.convert(wide).spread(&groups.dims));
+        // A sum starts from +0, so it is never -0.
+        lhs.binary(multiply, rhs).reduce(add, groups.kept).binary(add, 0)
+    }
+
+    fn matmul_operands(self, other: Self, types: OperandTypes, last_summed: usize) -> [Self; 2] {
+        self.low_precision_operands(other, types, last_summed).unwrap_or_else(|| [self.widened(), other.widened()])
+    }
+
+    /// Converts to the wide type beneath any view, which may repeat elements many times.
+    pub(super) fn widened(self) -> Self {
+        let wide = self.scalar().wide();
+        match self.kind() {
+            Kind::View(map) if map.is_static() && self.operand(0).size() <= self.size() => {
+                self.operand(0).convert(wide).view(&self.dims(), map)
+            }
+            _ => self.convert(wide),
+        }
+    }
+
+    fn strided_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: ProductOptions) -> Self {
+        let mut operands = vec![self, other];
+        let mut is_moved = [false; 2];
+        for side in 0..2 {
+            if let Some(slice) = operands[side].as_moved_slice() {
+                operands[side] = slice.first;
+                operands.push(slice.distance);
+                is_moved[side] = true;
+            }
+        }
+        let kind = Kind::Product { full_precision: options.full_precision, is_moved };
+        self.graph.add(kind, &operands, sums, &groups.dims[..groups.kept])
+    }
+
+    fn blas_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: ProductOptions) -> Self {
+        let Groups { batch, m, n, k, .. } = groups;
+        let operands = [self.as_matrices([batch, m, &[], k]), other.as_matrices([batch, &[], n, k])];
+        let kind = Kind::Product { full_precision: options.full_precision, is_moved: [false; 2] };
+        let matrices = self.graph.add(kind, &operands, sums, &[batch, m, n].map(|group| groups.count(group)));
+        let order: Dims = batch.iter().chain(m).chain(n).copied().collect();
+        matrices.reshape(&groups.extents(&order)).broadcast(&groups.dims[..groups.kept], &order)
+    }
+
+    /// Merges each group of dimensions into one, as `[batch, m, n, k]`, copying unless BLAS can read it in place.
+    fn as_matrices(self, groups: [&[usize]; 4]) -> Self {
+        let dims = self.dims();
+        let (base, linear) = self.layout();
+        let merged = groups.map(|group| group.iter().map(|&d| dims[d]).product::<usize>());
+        let stride = |group: &[usize]| {
+            let axes: Dims = group.iter().copied().filter(|&d| dims[d] > 1).collect();
+            let merges =
+                axes.windows(2).all(|pair| linear.stride(pair[0]) == linear.stride(pair[1]) * dims[pair[1]] as i64);
+            merges.then(|| axes.last().map_or(0, |&d| linear.stride(d)))
         };
-        (scalar != self.scalar()).then(|| self.graph.add(self.kind(), &operands, scalar, &self.dims()))
+        if let [Some(batch), Some(m), Some(n), Some(k)] = groups.map(stride) {
+            // An operand has only one of `m` and `n`.
+            let free = m + n;
+            let free_extent = (merged[1] * merged[2]) as i64;
+            let is_k_minor = k == 1 && (free_extent == 1 || free >= merged[3] as i64);
+            let is_free_minor = (free == 1 || free_extent == 1) && k >= free_extent;
+            if batch >= 0 && (is_k_minor || is_free_minor) {
+                let position =
+                    (0..4).fold(Coordinate::constant(linear.offset), |sum, d| sum.plus_axis(d, [batch, m, n, k][d]));
+                let flat = self.graph.add(Kind::Reshape, &[base], base.scalar(), &[base.size()]);
+                return self.graph.add(Kind::View(IndexMap(vec![position])), &[flat], base.scalar(), &merged);
+            }
+        }
+        let ordered = self.move_to_end(&groups.concat()).copied();
+        self.graph.add(Kind::Reshape, &[ordered], self.scalar(), &merged)
     }
 }

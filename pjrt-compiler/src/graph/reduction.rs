@@ -1,12 +1,10 @@
-//! Nodes that combine many elements: reductions, scans, scatters, orders and Fourier transforms.
+//! Nodes that combine many elements: reductions, scans, scatters and argsorts.
 
-use super::{CompoundKind, Coordinate, Dims, IndexMap, Kind, Value, dense_strides, size_of};
+use super::{CompoundKind, Coordinate, IndexMap, Kind, Value, dense_strides, size_of};
 use crate::plan::{Function, Op, Scalar};
 
 /// A reduction this short is written out, so that it fuses as an element-wise op.
-pub(super) const UNROLLED_LENGTH: usize = 4;
-/// The least work in one part of a reduction that is split.
-const PART_SIZE: usize = 1 << 14;
+const UNROLLED_LENGTH: usize = 4;
 
 impl<'g> Value<'g> {
     /// Combines all dimensions after the first `kept` with an op that has an identity.
@@ -21,37 +19,8 @@ impl<'g> Value<'g> {
             return (1..length)
                 .fold(self.trailing_element(kept, 0), |sum, i| sum.binary(op, self.trailing_element(kept, i)));
         }
-        let Some((dimension, parts)) = self.split_for_threads(kept) else {
-            return self.graph.add(Kind::Reduce(op), &[self], self.scalar(), results);
-        };
-        let mut split: Dims = [parts].into_iter().chain(dims.iter().copied()).collect();
-        split[dimension + 1] /= parts;
-        let mut map: IndexMap = (1..split.len()).map(Coordinate::axis).collect();
-        map.0[dimension] = Coordinate::axis(dimension + 1).plus_axis(0, split[dimension + 1] as i64);
-        let partial = self.graph.add(Kind::Reduce(op), &[self.view(&split, map)], self.scalar(), &split[..=kept]);
-        // The copy keeps the two stages in kernels of their own.
-        self.graph.add(Kind::Reduce(op), &[partial.copied_and_moved()], self.scalar(), results)
-    }
-
-    /// A stored copy with its first dimension last.
-    fn copied_and_moved(self) -> Self {
-        let dims = self.dims();
-        let moved: Dims = dims[1..].iter().chain(&dims[..1]).copied().collect();
-        let map: IndexMap = [dims.len() - 1].into_iter().chain(0..dims.len() - 1).map(Coordinate::axis).collect();
-        self.graph.add(Kind::View(map.without_unit_axes(&moved)), &[self.copied()], self.scalar(), &moved)
-    }
-
-    /// The dimension to cut and into how many parts, if the results alone give threads too little to share.
-    fn split_for_threads(self, kept: usize) -> Option<(usize, usize)> {
-        let dims = self.dims();
-        let along_memory = self.layout().1.stride(dims.iter().rposition(|&dim| dim > 1)?) == 1;
-        let enough_results = if along_memory { 8 } else { 256 };
-        if size_of(&dims[..kept]) >= enough_results || self.size() < 8 * PART_SIZE {
-            return None;
-        }
-        let most = self.graph.target.reduction_parts.min(self.size() / PART_SIZE).min(size_of(&dims[kept..]) / 8);
-        let parts = |d: usize| (1..=most).rev().find(|&parts| dims[d].is_multiple_of(parts)).unwrap_or(1);
-        (kept..dims.len()).map(|d| (d, parts(d))).find(|&(_, parts)| parts >= 4)
+        self.reduced_in_parts(op, kept)
+            .unwrap_or_else(|| self.graph.add(Kind::Reduce(op), &[self], self.scalar(), results))
     }
 
     /// The array under any static view, and this one's position in it.
@@ -105,13 +74,5 @@ impl<'g> Value<'g> {
         let mut dims = keys[0].dims();
         *dims.last_mut().expect("a dimension to order") = keep;
         keys[0].graph.compound(CompoundKind::Order { comparator }, keys, vec![(Scalar::I32, dims)])[0]
-    }
-
-    /// The `output_parts` of a transform; see [`Fourier`](crate::plan::Fourier).
-    pub fn fourier(inputs: &[Self], roots: Self, output_parts: usize) -> Vec<Self> {
-        let (mut dims, length) = (inputs[0].dims(), roots.dims()[0]);
-        dims[1] = if inputs.len() == 1 { length / 2 + 1 } else { length };
-        let kind = CompoundKind::Fourier { extents: [dims[0], length, dims[2]] };
-        roots.graph.compound(kind, &[&[roots], inputs].concat(), vec![(roots.scalar(), dims); output_parts])
     }
 }

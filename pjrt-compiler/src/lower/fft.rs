@@ -1,6 +1,7 @@
-//! Fourier transforms, with one stage per factor of the length, in Stockham's self-sorting order. A stage is a step of
-//! the target's, or else a product with a small DFT matrix. A length with a large prime factor becomes a convolution, by
-//! Bluestein's method.
+//! Fourier transforms: the target's own step where it takes the whole transform, and else the portable expansion.
+//!
+//! That has one stage per factor of the length, in Stockham's self-sorting order. A stage is again the target's step, or
+//! else a matmul with a small DFT matrix. A length with a large prime factor becomes a convolution, by Bluestein's method.
 
 use std::f64::consts::{FRAC_PI_2, PI};
 
@@ -9,20 +10,18 @@ use pjrt_stablehlo::ir::FftKind;
 
 use super::tensor::Tensor;
 use crate::graph::{ProductOptions, Value, size_of};
-use crate::plan::{Fourier, Op, Scalar};
+use crate::plan::{Fft, FftSides, LibraryOp, Op, Scalar};
+use crate::rewrite::Rewrite;
 
-/// The size that stages aim for: their products are then as quick as their passes over memory.
+/// The size that stages aim for: their matmuls are then as quick as their passes over memory.
 const RADIX: usize = 32;
 /// A larger prime factor is quicker by Bluestein's method.
 const LARGEST_PRIME: usize = 127;
+/// The most rows of a DFT matrix.
+const LARGEST_MATRIX: usize = 1024;
 /// More twiddle factors than this are the product of several tables.
 const LARGEST_TABLE: usize = 1 << 16;
 const LONGEST: usize = 1 << 31;
-/// The working memory of a longer step would leave the second-level cache.
-const LONGEST_STEP: usize = 4096;
-/// A step has a line in each lane of its vectors. Fewer lines than this are first cut into more, unless they are short.
-const FEW_LINES: usize = 8;
-const SHORT_LINE: usize = 256;
 
 pub fn fft<'g>(x: Tensor<'g>, kind: FftKind, lengths: &[usize], result: &Shape) -> Result<Tensor<'g>> {
     if result.element_count() == 0 {
@@ -36,12 +35,18 @@ pub fn fft<'g>(x: Tensor<'g>, kind: FftKind, lengths: &[usize], result: &Shape) 
     // The inverse is the conjugate of the conjugate's transform.
     let inverted = |y: Tensor<'g>| y.conj().map(|part| part / size_of(lengths) as f64);
     let lines = size_of(&result.dims()[..last]);
-    let is_real_step = length.is_multiple_of(2) && has_step(x.re, length) && length <= longest_step(lines);
-    let as_lines = |x: Tensor<'g>| x.map(|part| part.reshape(&[lines, part.dims()[last], 1]));
+    let real_step = |sides| {
+        let fft = Fft { scalar: x.re.scalar(), extents: [lines, length, 1], sides };
+        x.re.graph.has_library_step(&LibraryOp::Fft(fft)).then_some(fft)
+    };
     let as_result = |y: Tensor<'g>| y.map(|part| part.reshape(result.dims()));
+    if let (FftKind::Rfft, Some(fft)) = (kind, real_step(FftSides::RealInput)) {
+        return Ok(leading(as_result(step(fft, x))));
+    }
+    if let (FftKind::Irfft, Some(fft)) = (kind, real_step(FftSides::RealOutput)) {
+        return Ok(inverted(as_result(step(fft, leading(x.conj())))));
+    }
     Ok(match kind {
-        FftKind::Rfft if is_real_step => leading(as_result(step(as_lines(x), length, 2))),
-        FftKind::Irfft if is_real_step => inverted(as_result(step(as_lines(leading(x.conj())), length, 1))),
         FftKind::Fft => leading(transform(x, last)),
         FftKind::Ifft => inverted(leading(transform(x.conj(), last))),
         FftKind::Rfft => leading(transform(x, last).map(|part| part.slice(last, 0, length / 2 + 1))),
@@ -59,27 +64,33 @@ fn transform(x: Tensor<'_>, dimension: usize) -> Tensor<'_> {
     let dims = x.dims();
     let extents = [size_of(&dims[..dimension]), dims[dimension], size_of(&dims[dimension + 1..])];
     let x = x.map(|part| part.reshape(&extents));
-    let (length, longest) = (extents[1], longest_step(extents[0] * extents[2]));
-    let (whole, part) =
-        if has_step(x.re, length) { (longest, longest.min(LONGEST_STEP / 4)) } else { (2 * RADIX, RADIX) };
-    let stages = if length <= whole { 1 } else { (length - 1).ilog(part) as usize + 1 };
-    let y = radices(length, stages).map_or_else(|| bluestein(x), |radices| stockham(x, &radices));
+    let y = complex_step(x, extents).unwrap_or_else(|| expansion(x, extents));
     Tensor::complex(y.re, y.imag()).map(|part| part.reshape(&dims))
 }
 
-fn has_step(like: Value<'_>, length: usize) -> bool {
-    like.graph.target.fourier_steps && Fourier::takes(length)
+/// Transforms the middle dimension of `extents` with the target's step, if it takes that.
+fn complex_step(x: Tensor<'_>, extents: [usize; 3]) -> Option<Tensor<'_>> {
+    let fft = Fft { scalar: x.re.scalar(), extents, sides: FftSides::Complex };
+    x.re.graph.has_library_step(&LibraryOp::Fft(fft)).then(|| step(fft, Tensor::complex(x.re, x.imag())))
 }
 
-fn longest_step(lines: usize) -> usize {
-    if lines < FEW_LINES { SHORT_LINE } else { LONGEST_STEP }
+fn step(fft: Fft, x: Tensor<'_>) -> Tensor<'_> {
+    let length = fft.extents[1];
+    let roots: Vec<_> = (0..length).flat_map(|power| root(power, length)).collect();
+    let inputs: Vec<_> = [table(x.re, &[length, 2], |at| roots[at])].into_iter().chain(x.parts()).collect();
+    let outputs = x.re.graph.library_step(LibraryOp::Fft(fft), &inputs);
+    Tensor::of(outputs[0], outputs.get(1).copied())
 }
 
-/// The target's transform of `[outer, rows, inner]`; see [`Fourier`].
-fn step(x: Tensor<'_>, length: usize, output_parts: usize) -> Tensor<'_> {
-    let all: Vec<_> = (0..length).flat_map(|power| root(power, length)).collect();
-    let y = Value::fourier(&x.parts().collect::<Vec<_>>(), table(x.re, &[length, 2], |at| all[at]), output_parts);
-    Tensor::of(y[0], y.get(1).copied())
+fn expansion(x: Tensor<'_>, [outer, length, inner]: [usize; 3]) -> Tensor<'_> {
+    let config = &x.re.graph.config;
+    let factor = config.target.fft_factor(length, outer * inner).filter(|_| config.allows(Rewrite::LibraryStep));
+    let stages = match factor {
+        Some(factor) if length > factor => (length - 1).ilog(factor) as usize + 1,
+        _ if length <= 2 * RADIX => 1,
+        _ => (length - 1).ilog(RADIX) as usize + 1,
+    };
+    radices(length, stages).map_or_else(|| bluestein(x), |radices| stockham(x, &radices))
 }
 
 /// Up to `stages` factors of `length` that are about equal, unless it has a large prime factor.
@@ -128,9 +139,14 @@ fn twiddled(x: Tensor<'_>, rest: usize) -> Tensor<'_> {
 /// From `[outer, done, radix, rest]` to its short transforms, as `[outer, radix, done, rest]`.
 fn butterflies(x: Tensor<'_>) -> Tensor<'_> {
     let [outer, done, radix, rest] = x.dims()[..] else { unreachable!("four dimensions") };
-    if has_step(x.re, radix) {
-        let lines = Tensor::complex(x.re, x.imag()).map(|part| part.reshape(&[outer * done, radix, rest]));
-        return step(lines, radix, 2).map(|part| part.reshape(&x.dims()).transpose(&[0, 2, 1, 3]));
+    let lines = [outer * done, radix, rest];
+    let y = match complex_step(x, lines) {
+        // Unequal factors can leave one too long for a matrix.
+        None if radix > LARGEST_MATRIX => Some(transform(x.map(|part| part.reshape(&lines)), 1)),
+        y => y,
+    };
+    if let Some(y) = y {
+        return y.map(|part| part.reshape(&x.dims()).transpose(&[0, 2, 1, 3]));
     }
     let planes: Vec<_> = x.parts().map(|part| part.with_unit(0)).collect();
     let matrix = table(x.re, &[2, radix, planes.len(), radix], |position| {

@@ -37,7 +37,7 @@ use pjrt_stablehlo::ir::{self, Grid, Module, OpKind, Region, ValueId};
 use smallvec::SmallVec;
 use tensor::Tensor;
 
-use crate::Target;
+use crate::config::Config;
 use crate::graph::{Builder, Program, Value};
 use crate::plan::Origin;
 
@@ -45,10 +45,10 @@ pub fn lower(
     module: &Module,
     entry: &ir::Function,
     grid: Grid,
-    target: &Target,
+    config: &Config,
     allowance: Allowance,
 ) -> Result<Program> {
-    let graph = Builder::new(target.clone());
+    let graph = Builder::new(config.clone());
     let functions = Functions::new(module, allowance);
     graph.begin(Origin { name: "func.func".to_owned(), location: entry.location.clone() });
     let shapes = entry.body.parameters.iter().flat_map(|&parameter| entry.type_of(parameter).leaves());

@@ -1,13 +1,9 @@
 //! Gives every buffer a place: in an argument, a result, or the arena.
 
-mod accumulate;
 mod arena;
-mod epilogue;
 mod in_place;
 
-pub use accumulate::fold_additions;
 pub use arena::lay_out;
-pub use epilogue::fold_epilogues;
 pub use in_place::{Pending, bind};
 
 use crate::plan::{BufferId, Place};

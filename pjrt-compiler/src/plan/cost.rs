@@ -61,10 +61,7 @@ impl Plan {
                 scatter.window.iter().fold(scatter.count as f64, |count, axis| count * axis.0 as f64)
             }
             Action::Order(order) => order.rows as f64 * order.length as f64 * (order.length as f64).log2(),
-            Action::Fourier(fourier) => {
-                let [outer, length, inner] = fourier.extents.map(|extent| extent as f64);
-                outer * inner * length * length.log2() * if fourier.has_real_side() { 2.5 } else { 5.0 }
-            }
+            Action::Library(call) => call.op.describe().operations,
             Action::Copy { .. } | Action::Effect(_) => 0.0,
         };
         let mut bytes = 0.0;

@@ -55,7 +55,7 @@ impl EffectKind {
         !matches!(self, Self::Seed | Self::Call { has_side_effect: false, .. })
     }
 
-    pub(super) fn title(&self) -> String {
+    pub(crate) fn title(&self) -> String {
         match self {
             Self::Send { channel: Channel::Id(id), shape } => format!("send {shape} on channel {id}"),
             Self::Recv { channel: Channel::Id(id), shape } => format!("recv {shape} on channel {id}"),

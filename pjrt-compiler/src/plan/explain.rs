@@ -2,10 +2,13 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Action, BufferId, Place, Plan, ProductAxis, Step};
+use super::{Action, BufferId, Epilogue, ExprKind, Place, Plan, ProductAxis, Step};
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if let Some(graph) = &self.graph_text {
+            write!(f, "graph {}\n{graph}", self.name)?;
+        }
         writeln!(f, "plan {}", self.name)?;
         for (i, shape) in self.parameters.iter().enumerate() {
             writeln!(f, "  argument{i}: {shape}")?;
@@ -70,7 +73,7 @@ fn reads_and_writes(action: &Action) -> (Vec<BufferId>, Vec<BufferId>) {
         Action::Scan(scan) => scan.outputs.clone(),
         Action::Scatter(scatter) => scatter.targets.iter().map(|target| target.buffer).collect(),
         Action::Order(order) => vec![order.positions],
-        Action::Fourier(fourier) => fourier.outputs.clone(),
+        Action::Library(call) => call.outputs.clone(),
         Action::Effect(effect) => effect.outputs.clone(),
         Action::Copy { to, .. } => vec![*to],
         _ => Vec::new(),
@@ -110,8 +113,8 @@ impl Action {
                     [&product.batch, &product.m, &product.n, &product.k].map(|axes| ProductAxis::count(axes));
                 let (lhs, rhs) = (product.lhs.scalar, product.rhs.scalar);
                 let types = if lhs == rhs { lhs.to_string() } else { format!("{lhs}×{rhs}") };
-                let adding = if product.accumulates { ", adding" } else { "" };
-                format!("product {types} batch={batch} m={m} n={n} k={k}{adding}")
+                let epilogue = product.epilogue.as_ref().map(epilogue_ops).unwrap_or_default();
+                format!("product {types} batch={batch} m={m} n={n} k={k}{epilogue}")
             }
             Self::Scan(scan) => format!("{} {:?}", if scan.only_last { "fold" } else { "scan" }, scan.extents),
             Self::Scatter(scatter) => {
@@ -125,9 +128,7 @@ impl Action {
                 let by = if order.comparator.is_some() { "comparator" } else { "key" };
                 format!("order {} rows of {} by {by}, keeping {}", order.rows, order.length, order.keep)
             }
-            Self::Fourier(fourier) => {
-                format!("{}fourier {:?}", if fourier.has_real_side() { "real " } else { "" }, fourier.extents)
-            }
+            Self::Library(call) => call.op.describe().title,
             Self::Effect(effect) => effect.kind.title(),
             Self::Copy { bytes, .. } => format!("copy {bytes} bytes"),
             Self::Repeat { count, .. } => format!("repeat {count} times"),
@@ -135,4 +136,15 @@ impl Action {
             Self::Case { .. } => "case".to_owned(),
         }
     }
+}
+
+/// Such as `, then add, max`.
+fn epilogue_ops(epilogue: &Epilogue) -> String {
+    let mut ops = Vec::new();
+    for expr in &epilogue.function.exprs {
+        if let ExprKind::Apply(op, _) = expr.kind {
+            ops.push(format!("{op:?}").to_lowercase());
+        }
+    }
+    format!(", then {}", ops.join(", "))
 }

@@ -6,6 +6,8 @@ mod effect;
 mod explain;
 mod kernel;
 mod library;
+mod matmul;
+mod primitives;
 
 use std::sync::Arc;
 
@@ -13,11 +15,13 @@ pub use collective::{Collective, Pattern};
 pub use cost::Work;
 pub use effect::{Effect, EffectKind, fresh_seed};
 pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, Store};
-pub use library::{Array, Fourier, Order, Product, ProductAxis, Scan, Scatter};
+pub use library::*;
+pub use matmul::{Epilogue, EpilogueInput, Product, ProductAxis};
 use pjrt_core::backend::ProgramInfo;
 use pjrt_core::{Alias, Cost, MemoryKind, Shape, Sharding};
 pub use pjrt_scalar::{Op, Scalar};
 use pjrt_stablehlo::ir::Location;
+pub use primitives::{Array, Order, Scan, Scatter};
 
 /// A compiled program. Its `Display` is the text that `pjrt explain` prints.
 #[derive(Clone, Debug)]
@@ -47,6 +51,8 @@ pub struct Plan {
     pub buffers: Vec<Buffer>,
     /// To be run in order.
     pub steps: Vec<Step>,
+    /// The graph that it was made from, if the option `explain_graph` is on.
+    pub graph_text: Option<String>,
 }
 
 impl Plan {
@@ -100,7 +106,7 @@ pub enum Place {
     Result(usize),
     /// One of [`Plan::constants`], which is never written.
     Constant(usize),
-    /// This many bytes into the arena, a multiple of [`Target::alignment`](crate::Target).
+    /// This many bytes into the arena, a multiple of [`Costs::alignment`](crate::Costs).
     Arena(usize),
     /// Two `U32`s that the backend supplies: the replica id, then the partition id.
     Ids,
@@ -134,7 +140,7 @@ pub enum Action {
     Scan(Scan),
     Scatter(Scatter),
     Order(Order),
-    Fourier(Fourier),
+    Library(LibraryCall),
     Effect(Effect),
     /// Copies all of a buffer to another that it does not overlap.
     Copy {
@@ -180,7 +186,8 @@ impl Action {
                 kernel.stores.iter().for_each(|store| visit(store.access.buffer));
             }
             Self::Product(product) => {
-                let optional = product.starts.into_iter().chain([product.bias]).flatten();
+                let inputs = product.epilogue_inputs().iter().map(|input| input.array.buffer);
+                let optional = product.starts.into_iter().flatten().chain(inputs);
                 buffers(&[product.lhs, product.rhs, product.out]).into_iter().chain(optional).for_each(visit)
             }
             Self::Scan(scan) => {
@@ -191,9 +198,7 @@ impl Action {
                 buffers(&scatter.targets).iter().chain(&scatter.updates).copied().for_each(visit);
             }
             Self::Order(order) => buffers(&order.keys).into_iter().chain([order.positions]).for_each(visit),
-            Self::Fourier(fourier) => {
-                fourier.inputs.iter().chain([&fourier.roots.buffer]).chain(&fourier.outputs).copied().for_each(visit)
-            }
+            Self::Library(call) => call.inputs.iter().chain(&call.outputs).copied().for_each(visit),
             Self::Effect(effect) => effect.inputs.iter().chain(&effect.outputs).copied().for_each(visit),
             Self::Copy { from, to, .. } => [*from, *to].into_iter().for_each(visit),
             Self::Repeat { .. } => {}

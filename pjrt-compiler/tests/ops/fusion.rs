@@ -1,8 +1,6 @@
 //! The kernels of a long chain must not grow faster than the chain.
 
 use pjrt_compiler::plan::{Action, ExprKind, Kernel};
-use pjrt_compiler::{Target, compile_program};
-use pjrt_core::Program;
 
 const LINKS: usize = 100;
 const ROW: &str = "tensor<20000xf32>";
@@ -16,7 +14,7 @@ fn kernels(link: &str, results: usize) -> Vec<Kernel> {
     let text = format!(
         "func.func @main(%v0: {ROW}, %p: tensor<20000xi32>, %z: tensor<f32>) -> ({types}) {{ {body} return {values} : {types} }}"
     );
-    let steps = compile_program(Program::mlir(&text), &Default::default(), &Target::default()).unwrap().steps;
+    let steps = crate::support::plan(&text).unwrap().steps;
     steps
         .into_iter()
         .filter_map(|step| if let Action::Kernel(kernel) = step.action { Some(kernel) } else { None })

@@ -1,15 +1,13 @@
 //! Patterns that have a quicker lowering than their op's general one: each must be taken, and be right.
 
-use pjrt_compiler::Target;
 use pjrt_compiler::plan::Action;
 use pjrt_core::ElementType::{self, *};
-use pjrt_core::Program;
 use pjrt_stablehlo::ir::{Check, Literal};
 
 use crate::support::{Call, array, from_bits, mix, numbers, run, shape};
 
 fn actions(text: &str) -> Vec<Action> {
-    let plan = pjrt_compiler::compile_program(Program::mlir(&text), &Default::default(), &Target::default()).unwrap();
+    let plan = crate::support::plan(text).unwrap();
     plan.steps.into_iter().map(|step| step.action).collect()
 }
 

@@ -1,8 +1,7 @@
 //! Calls that multiply are refused, and those of a deep model are not.
 
-use pjrt_compiler::{Target, compile_program};
 use pjrt_core::ElementType::S32;
-use pjrt_core::{ErrorCode, Program};
+use pjrt_core::ErrorCode;
 
 use crate::support::{from_bits, run};
 
@@ -28,8 +27,7 @@ fn calls_that_multiply_are_refused() {
         let functions = calls("main", "f0", of, 1) + &levels.collect::<String>() + &leaf;
         for module in ["module {", sharded] {
             let text = format!("{module}\n{functions}}}");
-            let error =
-                compile_program(Program::mlir(&text), &Default::default(), &Target::default()).map(drop).unwrap_err();
+            let error = crate::support::plan(&text).map(drop).unwrap_err();
             let (place, message) = error.message().split_once(": ").unwrap();
             assert!(error.code() == ErrorCode::InvalidArgument, "{error:?}");
             assert!(place.contains(':') && message.starts_with("inlining is over the limit"), "{error:?}");

@@ -1,9 +1,7 @@
 //! Which loops are counted when they are compiled.
 
 use pjrt_compiler::plan::Action;
-use pjrt_compiler::{Target, compile_program};
 use pjrt_core::ElementType::S32;
-use pjrt_core::Program;
 
 use crate::support::{from_bits, run};
 
@@ -50,7 +48,7 @@ fn a_loop_is_counted_unless_its_counter_wraps() {
                return %0#1 : tensor<i32>
              }}"
         );
-        let plan = compile_program(Program::mlir(&text), &Default::default(), &Target::default()).unwrap();
+        let plan = crate::support::plan(&text).unwrap();
         assert_eq!(plan.steps.iter().all(|step| !matches!(step.action, Action::While { .. })), is_counted, "{text}");
         // The others never end.
         if trips < u32::MAX {

@@ -3,7 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use num_complex::Complex64 as C;
-use pjrt_core::{Client, ClientOptions, CompileOptions, ElementType, Result, Shape};
+use pjrt_compiler::plan::Plan;
+use pjrt_core::{Client, ClientOptions, CompileOptions, ElementType, Program, Result, Shape};
 use pjrt_differential::selfcheck;
 use pjrt_stablehlo::ir::{Check, Literal, Module};
 use pjrt_stablehlo::number::{float_from_bits, float_to_bits};
@@ -77,6 +78,12 @@ impl Call<'_> {
 
 fn module(text: &str) -> Module {
     read(text.as_bytes(), None).unwrap_or_else(|error| panic!("{error}\n{text}"))
+}
+
+/// The plan for the CPU.
+pub fn plan(text: &str) -> Result<Plan> {
+    let config = pjrt_cpu::compiler_config(&ClientOptions::default())?;
+    pjrt_compiler::compile_program(Program::mlir(&text), &CompileOptions::default(), &config)
 }
 
 pub fn run(text: &str, arguments: &[Literal]) -> Result<Vec<Literal>> {

@@ -6,6 +6,7 @@
 mod axes;
 mod blocked;
 mod dots;
+pub mod forms;
 mod multiplication;
 mod operands;
 mod segments;
@@ -17,7 +18,7 @@ use dots::Dots;
 use multiplication::{BLOCK_BYTES, Block, Element, Method, Multiplication, SKINNY_ROWS};
 use operands::Operands;
 use pjrt_compiler::plan::{Product, ProductAxis, Scalar};
-use pjrt_core::Result;
+use pjrt_core::{Error, Result};
 use pjrt_simd::matrix::{Kernels, MAX_ROWS, STREAMS};
 
 use crate::compiler::Compiler;
@@ -39,30 +40,52 @@ const MAX_PARTS: usize = 16;
 /// The rows of interleaved matrices that go through the whole batch together.
 const INTERLEAVED_ROWS: usize = 16 * MAX_ROWS;
 
-pub fn compile(product: &Product, compiler: &Compiler) -> Box<dyn Leaf> {
-    let (isa, [lhs, rhs]) = (compiler.settings.isa, [product.lhs.scalar, product.rhs.scalar]);
-    match lhs {
-        Scalar::U32 => of_type(product, Kernels::paired(isa).expect("the target has pairs"), None, compiler),
-        Scalar::F64 => of_type(product, Kernels::double(isa), None, compiler),
-        Scalar::F32 => of_type(product, Kernels::single(isa, rhs), (lhs != rhs).then_some(false), compiler),
-        _ => of_type(product, Kernels::single(isa, lhs), Some(true), compiler),
-    }
+/// The operand that the micro-kernel reads as its `rhs`, which is the only one that may be in low precision.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Streamed {
+    Either,
+    Lhs,
+    Rhs,
 }
 
-/// `swap` is given if an operand is short, since that one has to be `rhs`.
+pub fn compile(product: &Product, compiler: &Compiler) -> Result<Box<dyn Leaf>> {
+    if product.epilogue.is_some() && !forms::accumulates(product) {
+        return Err(Error::internal("the plan has a matmul with an epilogue that the CPU did not take"));
+    }
+    let isa = compiler.settings.isa;
+    Ok(match (product.lhs.scalar, product.rhs.scalar) {
+        (Scalar::U32, Scalar::U32) => {
+            let kernels =
+                Kernels::paired(isa).ok_or_else(|| Error::internal("the CPU cannot multiply pairs of bf16"))?;
+            of_type(product, kernels, Streamed::Either, compiler)
+        }
+        (Scalar::F64, Scalar::F64) => of_type(product, Kernels::double(isa), Streamed::Either, compiler),
+        (Scalar::F32, Scalar::F32) => of_type(product, Kernels::single(isa, Scalar::F32), Streamed::Either, compiler),
+        (Scalar::F32, narrow) => of_type(product, Kernels::single(isa, narrow), Streamed::Rhs, compiler),
+        (narrow, Scalar::F32) => of_type(product, Kernels::single(isa, narrow), Streamed::Lhs, compiler),
+        (lhs, rhs) => return Err(Error::internal(format!("the CPU has no matmul of {lhs} and {rhs}"))),
+    })
+}
+
 fn of_type<E: Element>(
     product: &Product,
     kernels: Kernels<E>,
-    swap: Option<bool>,
+    streamed: Streamed,
     compiler: &Compiler,
 ) -> Box<dyn Leaf> {
-    let has_more_rows = ProductAxis::count(&product.m) > ProductAxis::count(&product.n);
-    if let Some(dots) = Dots::new(product, &kernels, swap.unwrap_or(has_more_rows), compiler) {
+    let swaps_for_dots = match streamed {
+        Streamed::Either => ProductAxis::count(&product.m) > ProductAxis::count(&product.n),
+        _ => streamed == Streamed::Lhs,
+    };
+    if let Some(dots) = Dots::new(product, &kernels, swaps_for_dots, compiler) {
         return Box::new(dots);
     }
-    let operands = |swap| Operands::new(product, kernels.clone(), swap, LHS, compiler);
-    let general =
-        Multiplication::new(swap.map_or_else(|| quicker(operands(false), operands(true)), operands), compiler);
+    let with_swap = |swap| Operands::new(product, kernels.clone(), swap, LHS, compiler);
+    let operands = match streamed {
+        Streamed::Either => quicker(with_swap(false), with_swap(true)),
+        _ => with_swap(streamed == Streamed::Lhs),
+    };
+    let general = Multiplication::new(operands, compiler);
     if small::fits(&general) { Box::new(small::Small::new(general, compiler)) } else { Box::new(general) }
 }
 

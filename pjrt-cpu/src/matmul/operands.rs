@@ -4,6 +4,7 @@ use pjrt_compiler::plan::Product;
 use pjrt_simd::matrix::Kernels;
 
 use super::axes::{Group, LHS, OUT, RHS};
+use super::forms;
 use crate::compiler::Compiler;
 use crate::memory::{Context, Location};
 
@@ -38,7 +39,7 @@ impl<E> Operands<E> {
         }
         let [batch, m, n] = [&product.batch, free[0], free[1]].map(|axes| Group::new(axes, OUT, swap));
         let k = Group::new(&product.k, leading, swap);
-        Self { kernels, arrays, starts, batch, m, n, k, accumulates: product.accumulates }
+        Self { kernels, arrays, starts, batch, m, n, k, accumulates: forms::accumulates(product) }
     }
 
     /// Roughly what it takes to pack one element of `rhs`, in vector instructions.

@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use pjrt_compiler::plan::{
-    Access, Action, Axes, BufferId, Expr, ExprId, ExprKind, Index, Kernel, Op, Product, ProductAxis, Scalar, Store,
+    Access, Action, Axes, BufferId, Epilogue, Expr, ExprId, ExprKind, Index, Kernel, Op, Product, ProductAxis, Scalar,
+    Store,
 };
 
 /// The action as a kernel, if it can be one.
@@ -64,34 +65,53 @@ impl<'a> ProductLoops<'a> {
         self.access(self.product.out.buffer, 0, |axis| axis.out)
     }
 
+    /// Loads an operand, in the type of the sums.
+    fn factor(&mut self, side: usize, stride: fn(&ProductAxis) -> i64) -> ExprId {
+        let array = [self.product.lhs, self.product.rhs][side];
+        let mut access = self.access(array.buffer, self.product.offsets[side], stride);
+        if let Some(buffer) = self.product.starts[side] {
+            let start = ExprKind::Load(self.access(buffer, 0, |_| 0));
+            access.index.terms.push((push(&mut self.kernel, start, Scalar::I64), 1));
+        }
+        let loaded = push(&mut self.kernel, ExprKind::Load(access), array.scalar);
+        apply(&mut self.kernel, Op::Convert, &[loaded], array.scalar.wide())
+    }
+
     /// Does the epilogue, if any, on a wide sum, and stores.
-    fn finish(mut self, mut value: ExprId) -> Kernel {
-        let (Product { batch, m, out, bias, relu, .. }, result) = (self.product, self.result());
-        if let Some(buffer) = *bias {
-            let mut index = result.index.clone();
-            index.strides[..batch.len() + m.len()].fill(0);
-            let bias = push(&mut self.kernel, ExprKind::Load(Access { buffer, index }), out.scalar);
-            value = apply(&mut self.kernel, Op::Add, &[value, bias], out.scalar);
-        }
-        if *relu {
-            let zero = push(&mut self.kernel, ExprKind::Constant(0), out.scalar.wide());
-            value = apply(&mut self.kernel, Op::Max, &[value, zero], out.scalar.wide());
-        }
-        let value = apply(&mut self.kernel, Op::Convert, &[value], out.scalar);
-        self.kernel.stores.push(Store { access: result, value });
+    fn finish(mut self, sum: ExprId) -> Kernel {
+        let value = self.product.epilogue.as_ref().map_or(sum, |epilogue| self.epilogue(epilogue, sum));
+        self.kernel.stores.push(Store { access: self.result(), value });
         self.kernel
+    }
+
+    fn epilogue(&mut self, Epilogue { function, inputs }: &Epilogue, sum: ExprId) -> ExprId {
+        let mut places = Vec::<ExprId>::new();
+        for Expr { kind, scalar, .. } in &function.exprs {
+            let place = match kind {
+                ExprKind::Parameter(0) => sum,
+                ExprKind::Parameter(index) => {
+                    let input = &inputs[index - 1];
+                    let mut access = self.access(input.array.buffer, input.offset, |_| 0);
+                    access.index.strides[..input.strides.len()].copy_from_slice(&input.strides);
+                    push(&mut self.kernel, ExprKind::Load(access), *scalar)
+                }
+                ExprKind::Apply(op, operands) => {
+                    let operands: Vec<_> = operands.iter().map(|operand| places[operand.index()]).collect();
+                    apply(&mut self.kernel, *op, &operands, *scalar)
+                }
+                constant => push(&mut self.kernel, constant.clone(), *scalar),
+            };
+            places.push(place);
+        }
+        places[function.results[0].index()]
     }
 }
 
 fn reduction(product: &Product) -> Kernel {
     let mut loops = ProductLoops::new(product, &product.k);
-    let lhs = loops.access(product.lhs.buffer, product.offsets[0], |axis| axis.lhs);
-    let rhs = loops.access(product.rhs.buffer, product.offsets[1], |axis| axis.rhs);
-    let (kernel, wide) = (&mut loops.kernel, product.out.scalar.wide());
-    let factors = [lhs, rhs].map(|access| {
-        let loaded = push(kernel, ExprKind::Load(access), product.lhs.scalar);
-        apply(kernel, Op::Convert, &[loaded], wide)
-    });
+    let factors = [loops.factor(0, |axis| axis.lhs), loops.factor(1, |axis| axis.rhs)];
+    let kernel = &mut loops.kernel;
+    let wide = product.lhs.scalar.wide();
     let term = apply(kernel, Op::Mul, &factors, wide);
     // A sum starts from +0, so it is never -0.
     let parts = [ExprKind::Reduce(Op::Add, term), ExprKind::Constant(0)].map(|part| push(kernel, part, wide));

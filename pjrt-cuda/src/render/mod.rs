@@ -21,9 +21,8 @@ pub(crate) use product::{Gemm, Matrix};
 use source::{Signature, Source};
 
 use crate::settings::Settings;
+pub(crate) use crate::target::ALIGNMENT;
 
-/// The alignment of temporaries and constants, at which cuBLAS uses its fastest kernels.
-pub(crate) const ALIGNMENT: usize = 256;
 /// The size of a block, unless a reduction needs another.
 const THREADS: usize = 256;
 /// A larger block would leave a thread only 64 registers.
@@ -172,7 +171,7 @@ impl Renderer<'_> {
             Action::Scan(scan) => return self.scan(scan),
             Action::Scatter(scatter) => return self.scatter(scatter),
             Action::Order(order) => return self.order(order),
-            Action::Fourier(_) => unreachable!("the target has no steps for Fourier transforms"),
+            Action::Library(_) => return Err(Error::internal(format!("CUDA has no step for `{}`", action.title()))),
             Action::Effect(effect) => Command::Effect(self.effect(effect)?),
             Action::Repeat { count, body } => Command::Repeat { count: *count, body: self.block(body)? },
             Action::While { condition, flag, body } => {

@@ -7,6 +7,7 @@ use pjrt_compiler::plan::{Array, Place, Product, ProductAxis, Scalar};
 use pjrt_core::Result;
 
 use super::{Command, Renderer, loops};
+use crate::epilogue::BiasAndRelu;
 
 /// Up to this many multiplications in all, or in each matrix of a batch, a kernel of our own is as fast, and spares
 /// the time that cuBLAS takes to start.
@@ -67,16 +68,25 @@ type Side = (usize, i64);
 impl Renderer<'_> {
     /// Nothing if the product is small, a stride is negative or a size is beyond an `int`.
     pub(super) fn gemm(&mut self, product: &Product) -> Result<Option<Gemm>> {
+        // The kernel that stands in for cuBLAS runs any matmul of a plan.
+        let Some(extra) = BiasAndRelu::of(product) else { return Ok(None) };
         let Some(mut gemm) = self.without_epilogue(product) else { return Ok(None) };
-        if product.bias.is_some() || product.relu {
-            let (first_command, bias) = (self.commands.len(), product.bias.map(|bias| self.place(bias)));
+        if extra.needs_cublaslt() {
+            let first_command = self.commands.len();
             self.kernel(&loops::epilogue(product))?;
-            gemm.epilogue = Some(Epilogue { bias, relu: product.relu, apart: self.commands.split_off(first_command) });
+            gemm.epilogue = Some(Epilogue {
+                bias: extra.bias.map(|bias| self.place(bias)),
+                relu: extra.relu,
+                apart: self.commands.split_off(first_command),
+            });
         }
         Ok(Some(gemm))
     }
 
     fn without_epilogue(&self, product: &Product) -> Option<Gemm> {
+        if product.starts != [None; 2] || product.lhs.scalar != product.rhs.scalar {
+            return None;
+        }
         let only = |axes: &[ProductAxis]| match axes {
             [] => Some(ProductAxis { extent: 1, lhs: 0, rhs: 0, out: 0 }),
             [axis] => Some(*axis),

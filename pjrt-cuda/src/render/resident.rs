@@ -62,7 +62,9 @@ impl Renderer<'_> {
         let fits =
             |step: &&Step| self.add(&mut load, step, [most_points, 0]).inspect(|()| points = load.points).is_some();
         let steps = &steps[..steps.iter().take_while(fits).count()];
-        if !self.settings.target.fuse || (steps.len() < 2 && steps.iter().all(|step| step.action.blocks().is_empty())) {
+        if !self.settings.compiler.fuses
+            || (steps.len() < 2 && steps.iter().all(|step| step.action.blocks().is_empty()))
+        {
             return Ok(0);
         }
         let threads = points.clamp(WARP, THREADS).next_power_of_two();

@@ -391,7 +391,7 @@ def test_a_gradient_in_a_loop_is_added_to_its_total_by_its_product(device, agree
     arguments = whole(70, 70, dtype=np.float32) / 99, whole(5, 9, 70, dtype=np.float32) / 9
     agree(lambda: jax.jit(jax.grad(loss))(*arguments))
     found = "\n".join(steps(jax.grad(loss), *arguments))
-    assert "m=70 n=70 k=9, adding" in found and "copy 19600" not in found, found
+    assert "m=70 n=70 k=9, then add" in found and "copy 19600" not in found, found
 
 
 def test_a_total_that_is_read_again_is_not_added_to_in_place(agree):

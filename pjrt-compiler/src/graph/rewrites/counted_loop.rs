@@ -1,7 +1,17 @@
-//! Recognises loops whose number of trips is known, and the values that their counters take.
+//! A `while` whose number of iterations is known becomes a counted loop, which tests no condition.
+//!
+//! ```text
+//! before   i = 0;  while i < 10 { …;  i = i + 3 }
+//! after    i = 0;  repeat 4 times { …;  i = i + 3 }
+//! ```
+//!
+//! The counter must start at a constant, move by a constant and be compared with a constant. The count is worked out in
+//! 128 bits, and a loop whose counter would wrap around is left alone, as is one whose condition has effects.
+//!
+//! The ranges of counters, which `index_bounds` and `uninitialised_outputs` rely on, are found here too.
 
-use super::bounds::{Bounds, fit, whole};
-use super::{Graph, Kind, NodeId, Value};
+use super::index_bounds::{Bounds, fit, whole};
+use crate::graph::{Graph, Kind, NodeId, Value};
 use crate::plan::{Op, Scalar};
 
 /// An op on a carried value and a constant.
@@ -12,15 +22,16 @@ struct WithConstant {
     is_constant_first: bool,
 }
 
-/// The number of trips of a loop that compares an integer with a constant and moves it by a constant, from a constant.
+/// The number of iterations of a loop that compares an integer with a constant and moves it by a constant, from a constant.
 /// Nothing if the counter would wrap around.
-pub(super) fn trip_count(condition: &Graph, body: &Graph, initial: &[Value]) -> Option<u64> {
+pub(in crate::graph) fn trip_count(condition: &Graph, body: &Graph, initial: &[Value]) -> Option<u64> {
     let test = with_constant(condition, condition.results[0])?;
     let (start, step) = counter(body, initial, test.carried)?;
 
     // `limit < i` is `-i < -limit`.
     let sign = if test.is_constant_first { -1 } else { 1 };
-    let (distance, speed) = (sign * (test.constant - start), sign * step);
+    let distance = sign * (test.constant - start);
+    let speed = sign * step;
     let trips = match test.op {
         Op::Lt => trips_to_pass(distance, speed)?,
         Op::Le => trips_to_pass(distance + 1, speed)?,
@@ -30,15 +41,15 @@ pub(super) fn trip_count(condition: &Graph, body: &Graph, initial: &[Value]) -> 
     fit((start, start + trips * step), initial[test.carried].scalar()).map(|_| trips as u64)
 }
 
-/// The values that a carried value has at the start of any of `trips`, if it is a counter.
-pub(super) fn counter_bounds(body: &Graph, initial: &[Value], carried: usize, trips: u64) -> Option<Bounds> {
+/// The values that a carried value has at the start of any of `trips` iterations, if it is a counter.
+pub(in crate::graph) fn counter_bounds(body: &Graph, initial: &[Value], carried: usize, trips: u64) -> Option<Bounds> {
     let (start, step) = counter(body, initial, carried)?;
     let last = start.checked_add(step.checked_mul(i128::from(trips) - 1)?)?;
     fit((start.min(last), start.max(last)), initial[carried].scalar())
 }
 
 /// What a condition that has just held says of each carried value.
-pub(super) fn tested_bounds(condition: &Graph, initial: &[Value]) -> Vec<Option<Bounds>> {
+pub(in crate::graph) fn tested_bounds(condition: &Graph, initial: &[Value]) -> Vec<Option<Bounds>> {
     let mut all: Vec<_> = initial.iter().map(|value| whole(value.scalar())).collect();
     let mut holds = vec![false; condition.nodes.len()];
     holds[condition.results[0].index()] = true;
@@ -47,7 +58,9 @@ pub(super) fn tested_bounds(condition: &Graph, initial: &[Value]) -> Vec<Option<
             continue;
         }
         if condition[id].kind == Kind::Apply(Op::And) {
-            condition[id].operands.iter().for_each(|operand| holds[operand.index()] = true);
+            for operand in &condition[id].operands {
+                holds[operand.index()] = true;
+            }
         } else if let Some(test @ WithConstant { op: Op::Lt | Op::Le, .. }) = with_constant(condition, id)
             && let Some(Some((least, most))) = all.get_mut(test.carried)
         {
@@ -62,7 +75,7 @@ pub(super) fn tested_bounds(condition: &Graph, initial: &[Value]) -> Vec<Option<
 }
 
 /// The first value and the step of a carried integer that moves by a constant, from a constant.
-pub(super) fn counter(body: &Graph, initial: &[Value], carried: usize) -> Option<(i128, i128)> {
+pub(in crate::graph) fn counter(body: &Graph, initial: &[Value], carried: usize) -> Option<(i128, i128)> {
     let next = with_constant(body, before_conversion(body, *body.results.get(carried)?))?;
     let scalar = initial[carried].scalar();
     let step = match next.op {

@@ -1,18 +1,28 @@
-//! A loop's running total of arrays that are nearly all zeros, as is the gradient of a lookup.
+//! A loop's running total of arrays that are nearly all zeros, as the gradient of a lookup is, adds only the elements
+//! that an iteration touches.
 //!
-//! Only the elements that a trip touches are added. That is exact: adding 0 changes nothing but -0, and a total that
-//! starts at 0 never becomes -0.
+//! ```text
+//! before   loop { total = total + scatter_add(zeros, rows, g) }
+//! after    loop { total[rows] = total[rows] + scatter_add(zeros, rows, g)[rows] }
+//! ```
+//!
+//! That is exact: adding 0 changes nothing but -0, and a total that starts at 0 never becomes -0. The scatter's own
+//! array is left uninitialised, and only the windows that are read back are cleared.
 
-use super::{Builder, CompoundKind, Coordinate, Dims, IndexMap, Kind, Value};
+use crate::graph::{Builder, CompoundKind, Coordinate, Dims, IndexMap, Kind, Value};
 use crate::plan::{Function, Op};
+use crate::rewrite::Rewrite;
 
 /// A term is sparse if it has this many elements for each that is written.
 const SPARSITY: usize = 8;
 
 impl<'g> Value<'g> {
     /// This next value of `total`, which was `initial` before the loop, without a pass over all of it if possible.
-    pub(super) fn as_sparse_total(self, total: Self, initial: Self) -> Option<Self> {
-        if !self.graph.target.cheap_steps || initial.as_splat() != Some(0) || self.kind() != Kind::Apply(Op::Add) {
+    pub(in crate::graph) fn as_sparse_total(self, total: Self, initial: Self) -> Option<Self> {
+        let config = &self.graph.config;
+        let pays = config.target.extra_steps_pay(Rewrite::SparseTotal, total.size());
+        let is_total = initial.as_splat() == Some(0) && self.kind() == Kind::Apply(Op::Add);
+        if !is_total || !pays || !config.allows(Rewrite::SparseTotal) {
             return None;
         }
         let term = self.operand(1 - (0..2).find(|&operand| self.operand(operand).is(total))?);
@@ -23,10 +33,6 @@ impl<'g> Value<'g> {
         }
     }
 
-    fn operands(self) -> Vec<Self> {
-        self.node().operands.iter().map(|&id| self.graph.value(id)).collect()
-    }
-
     /// Whether this is all zeros, and far larger than what is written into it.
     fn is_mostly_left_zero(self, written: Self) -> bool {
         self.kind() == Kind::Copy && self.operand(0).as_splat() == Some(0) && written.size() <= self.size() / SPARSITY
@@ -34,20 +40,25 @@ impl<'g> Value<'g> {
 
     fn plus_piece(self, update: Self, map: IndexMap) -> Option<Self> {
         let mut operands = update.operands();
-        let piece = Some(operands[1]).filter(|&piece| operands[0].is_mostly_left_zero(piece))?;
+        let piece = operands[1];
+        if !operands[0].is_mostly_left_zero(piece) {
+            return None;
+        }
         // The dynamic values of a view are its operands from 1 on, and those of an update from 2 on.
         let read = Kind::View(map.after(&IndexMap::identity(piece.rank()), |value| value - 1));
         let old = match map.is_static() {
             true => self.view(&piece.dims(), map.clone()),
             false => self.graph.add(read, &[&[self], &operands[2..]].concat(), self.scalar(), &piece.dims()),
         };
-        (operands[0], operands[1]) = (self, old + piece);
+        operands[0] = self;
+        operands[1] = old + piece;
         Some(self.graph.add(Kind::Update(map), &operands, self.scalar(), &self.dims()))
     }
 
     /// Windows that coincide are first summed apart from the total, as the program has it.
     fn plus_windows(self, scatter: Self) -> Option<Self> {
-        let (graph, Kind::Compound(index)) = (self.graph, scatter.kind()) else { return None };
+        let graph = self.graph;
+        let Kind::Compound(index) = scatter.kind() else { return None };
         let &[zeros, starts, updates] = &scatter.operands()[..] else { return None };
         let (window, combine) = graph.scatter_parts(index).filter(|_| zeros.is_mostly_left_zero(updates))?;
         let assign = graph.function([self.scalar(); 2], |values| Ok(vec![values[1]])).ok()?;

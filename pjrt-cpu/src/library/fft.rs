@@ -2,14 +2,48 @@
 
 use std::ops::Range;
 
-use pjrt_compiler::plan::{BufferId, Fourier, Scalar};
-use pjrt_core::Result;
+use pjrt_compiler::plan::{BufferId, Fft, FftSides, LibraryCall, Scalar};
+use pjrt_core::{Error, Result};
 use pjrt_simd::fourier::{Stages, Transform, Transformer};
 
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
 use crate::scratch::Scratch;
+
+/// The routine's radices are made of these.
+const PRIMES: [usize; 4] = [2, 3, 5, 7];
+/// The working memory of a longer transform would leave the second-level cache.
+const LONGEST: usize = 4096;
+/// A longer line is cut into factors of at most about this length.
+const LONGEST_FACTOR: usize = LONGEST / 4;
+/// Fewer lines than this leave lanes idle, so they are first cut into more, unless they are short.
+const FEW_LINES: usize = 8;
+const SHORT_LINE: usize = 256;
+
+pub fn takes(&Fft { extents: [outer, length, inner], sides, .. }: &Fft) -> bool {
+    (2..=longest(outer * inner)).contains(&length)
+        && has_small_primes(length)
+        && (sides == FftSides::Complex || length.is_multiple_of(2))
+}
+
+/// See [`Target::fft_factor`](pjrt_compiler::Target::fft_factor).
+pub fn factor(length: usize, lines: usize) -> Option<usize> {
+    has_small_primes(length).then(|| longest(lines).min(LONGEST_FACTOR))
+}
+
+fn longest(lines: usize) -> usize {
+    if lines < FEW_LINES { SHORT_LINE } else { LONGEST }
+}
+
+fn has_small_primes(mut length: usize) -> bool {
+    for prime in PRIMES {
+        while length > 1 && length.is_multiple_of(prime) {
+            length /= prime;
+        }
+    }
+    length == 1
+}
 
 struct Transforming<E> {
     transformer: Transformer<E>,
@@ -24,31 +58,34 @@ struct Transforming<E> {
     tasks: usize,
 }
 
-pub fn compile(fourier: &Fourier, compiler: &Compiler) -> Box<dyn Leaf> {
-    match fourier.roots.scalar {
-        Scalar::F32 => Box::new(Transforming::new(fourier, Transformer::single(compiler.settings.isa), compiler)),
-        _ => Box::new(Transforming::new(fourier, Transformer::double(compiler.settings.isa), compiler)),
-    }
+pub fn compile(fft: &Fft, call: &LibraryCall, compiler: &Compiler) -> Result<Box<dyn Leaf>> {
+    let isa = compiler.settings.isa;
+    Ok(match fft.scalar {
+        Scalar::F32 => Box::new(Transforming::new(fft, call, Transformer::single(isa), compiler)?),
+        _ => Box::new(Transforming::new(fft, call, Transformer::double(isa), compiler)?),
+    })
 }
 
 impl<E> Transforming<E> {
-    fn new(fourier: &Fourier, transformer: Transformer<E>, compiler: &Compiler) -> Self {
-        let [outer, length, inner] = fourier.extents;
+    fn new(fft: &Fft, call: &LibraryCall, transformer: Transformer<E>, compiler: &Compiler) -> Result<Self> {
+        let [outer, length, inner] = fft.extents;
         let side = |parts: &[BufferId]| (compiler.location(parts[0]), parts.get(1).map(|&im| compiler.location(im)));
-        let points = if fourier.has_real_side() { length / 2 } else { length };
+        let points = if fft.sides == FftSides::Complex { length } else { length / 2 };
+        let stages =
+            Stages::new(points).ok_or_else(|| Error::internal(format!("the CPU has no FFT of length {length}")))?;
         let run = if inner >= transformer.lanes { inner } else { outer * inner };
         let tiles = outer * inner / run * run.div_ceil(transformer.lanes);
-        Self {
-            input: side(&fourier.inputs),
-            output: side(&fourier.outputs),
-            roots: compiler.location(fourier.roots.buffer),
-            extents: fourier.extents,
-            stages: Stages::new(points).expect("a plan has small factors only"),
+        Ok(Self {
+            roots: compiler.location(call.inputs[0]),
+            input: side(&call.inputs[1..]),
+            output: side(&call.outputs),
+            extents: fft.extents,
+            stages,
             tasks: compiler.tasks(tiles, tiles as f64 * points as f64 * (20.0 + 3.0 * (points as f64).log2())),
             transformer,
             run,
             tiles,
-        }
+        })
     }
 
     fn lines(&self, tile: usize) -> Range<usize> {

@@ -1,17 +1,25 @@
 //! Drops the clamps and the tests of indices that cannot matter, given the range of a loop's counters.
 //!
-//! Kernels check no bounds, so a range here must hold on every trip.
+//! ```text
+//! before   for i in 0..100 { x[min(max(i, 0), 99)] += 1 }
+//! after    for i in 0..100 { x[i] += 1 }
+//! ```
+//!
+//! Kernels check no bounds, so a range here must hold in every iteration. Ranges start from the counters, or from the
+//! condition that has just held, and go through each op by interval arithmetic in 128 bits. An interval that leaves its
+//! type might have wrapped around, and is replaced by the whole type. An op is dropped only if it is certain to give one
+//! of its operands.
 
-use super::{Graph, Kind, Node, NodeId, Program};
+use crate::graph::{Graph, Kind, Node, NodeId, Program};
 use crate::plan::{Op, Scalar};
 
 /// The least and the greatest value of any element of an integer or `Pred` array.
-pub(super) type Bounds = (i128, i128);
+pub(in crate::graph) type Bounds = (i128, i128);
 
 const TRUE: Option<Bounds> = Some((1, 1));
 const FALSE: Option<Bounds> = Some((0, 0));
 
-pub(super) fn whole(scalar: Scalar) -> Option<Bounds> {
+pub(in crate::graph) fn whole(scalar: Scalar) -> Option<Bounds> {
     match scalar {
         _ if scalar.is_float() => None,
         Scalar::Pred => Some((0, 1)),
@@ -21,33 +29,37 @@ pub(super) fn whole(scalar: Scalar) -> Option<Bounds> {
 }
 
 /// The same bounds if the type holds both, so that nothing has wrapped around.
-pub(super) fn fit(bounds: Bounds, scalar: Scalar) -> Option<Bounds> {
+pub(in crate::graph) fn fit(bounds: Bounds, scalar: Scalar) -> Option<Bounds> {
     let (least, most) = whole(scalar)?;
     [bounds.0, bounds.1].iter().all(|bound| (least..=most).contains(bound)).then_some(bounds)
 }
 
 /// The body, given the bounds of its first parameters. `None` if they change nothing.
-pub(super) fn simplified(body: &Graph, program: &Program, parameters: &[Option<Bounds>]) -> Option<Graph> {
-    // The builder treats a view or a constant apart where it is not just an op's operand or what an update writes.
+pub(in crate::graph) fn simplified(body: &Graph, program: &Program, parameters: &[Option<Bounds>]) -> Option<Graph> {
+    // Element-wise ops and the pieces of updates take any node. Other users were built for the kind of node that they
+    // have, so only another computed array may replace it: a view under a view, say, should have been folded.
     let mut takes_any = vec![true; body.nodes.len()];
     for node in body.nodes.iter().filter(|node| !matches!(node.kind, Kind::Apply(_))) {
-        let is_piece = |at: usize| at == 1 && matches!(node.kind, Kind::Update(_));
-        node.operands.iter().enumerate().for_each(|(at, operand)| takes_any[operand.index()] &= is_piece(at));
+        for (position, operand) in node.operands.iter().enumerate() {
+            takes_any[operand.index()] &= position == 1 && matches!(node.kind, Kind::Update(_));
+        }
     }
-    let (mut bounds, mut names) = (Vec::<Option<Bounds>>::new(), Vec::<NodeId>::new());
+
+    let mut bounds = Vec::<Option<Bounds>>::new();
+    let mut names = Vec::<NodeId>::new();
     for id in body.ids() {
         let node = body[id].renamed(&names);
-        let own = |operand: usize| bounds[node.operands[operand].index()];
-        let may_stand_in =
-            |other: &NodeId| takes_any[id.index()] || matches!(body[*other].kind, Kind::Apply(_) | Kind::Parameter(_));
-        let same = same_as(&node, own).map(|operand| node.operands[operand]);
+        let of_operand = |operand: usize| bounds[node.operands[operand].index()];
+        let same = same_as(&node, of_operand).map(|operand| node.operands[operand]);
         let range = match (same, &node.kind) {
             (Some(same), _) => bounds[same.index()],
             (None, &Kind::Parameter(index)) => parameters.get(index).copied().flatten(),
-            (None, _) => range(&node, own).and_then(|range| fit(range, node.scalar)),
+            (None, _) => range(&node, of_operand).and_then(|range| fit(range, node.scalar)),
         };
         bounds.push(range.or(whole(node.scalar)));
-        names.push(same.filter(may_stand_in).unwrap_or(id));
+        let may_replace =
+            |other: &NodeId| takes_any[id.index()] || matches!(body[*other].kind, Kind::Apply(_) | Kind::Parameter(_));
+        names.push(same.filter(may_replace).unwrap_or(id));
     }
     body.ids().any(|id| names[id.index()] != id).then(|| without_dead_nodes(body, program, &names))
 }
@@ -100,19 +112,26 @@ fn range(node: &Node, bounds: impl Fn(usize) -> Option<Bounds>) -> Option<Bounds
 /// `names` says which node stands for each.
 fn without_dead_nodes(body: &Graph, program: &Program, names: &[NodeId]) -> Graph {
     let mut live = vec![false; body.nodes.len()];
-    body.results.iter().for_each(|result| live[names[result.index()].index()] = true);
+    for result in &body.results {
+        live[names[result.index()].index()] = true;
+    }
     for id in body.ids().rev() {
         live[id.index()] |= program.is_ordered(&body[id]);
         if live[id.index()] {
-            body[id].operands.iter().for_each(|operand| live[names[operand.index()].index()] = true);
+            for operand in &body[id].operands {
+                live[names[operand.index()].index()] = true;
+            }
         }
     }
-    let (mut kept, mut places) = (Graph::default(), Vec::<NodeId>::with_capacity(body.nodes.len()));
+    let mut kept = Graph::default();
+    let mut places = Vec::<NodeId>::with_capacity(body.nodes.len());
     for id in body.ids() {
-        places.push(match names[id.index()] {
-            _ if live[id.index()] => kept.push(body[id].renamed(&places), body.origins[id.index()]),
-            other => places.get(other.index()).copied().unwrap_or(id),
-        });
+        let place = if live[id.index()] {
+            kept.push(body[id].renamed(&places), body.origins[id.index()])
+        } else {
+            places.get(names[id.index()].index()).copied().unwrap_or(id)
+        };
+        places.push(place);
     }
     Graph { results: body.results.iter().map(|result| places[result.index()]).collect(), ..kept }
 }

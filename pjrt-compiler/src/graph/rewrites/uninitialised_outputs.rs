@@ -1,30 +1,43 @@
-//! Arrays that a counted loop fills one slice per trip and never reads, as the outputs of a scan. Their first contents
-//! cannot matter.
+//! An array that a counted loop fills one slice at a time, as it does the outputs of a scan, is not initialised first.
+//!
+//! ```text
+//! before   ys = zeros;          for i in 0..n { ys[i] = f(i) }
+//! after    ys = uninitialised;  for i in 0..n { ys[i] = f(i) }
+//! ```
+//!
+//! The first contents cannot matter. The update is the loop's only use of the array, its slice is whole and dense, and
+//! its index runs through `0..n` upwards or downwards without wrapping, where `n` slices are the whole array.
 
-use super::bounds::fit;
-use super::trips::counter;
-use super::{Coordinate, Graph, Kind, NodeId, Value};
+use super::counted_loop::counter;
+use super::index_bounds::fit;
+use crate::graph::{Coordinate, Graph, Kind, NodeId, Value};
 use crate::plan::Op;
 
 /// Filling a smaller array takes no longer than starting to.
 const LEAST_ELEMENTS: usize = 1024;
 /// The most ops between a counter and the index that it gives.
 const DEEPEST_INDEX: usize = 8;
+/// An update's first run-time value follows its array and its piece.
+const INDEX_OPERAND: usize = 2;
 
 /// Replaces the first values of such arrays in `operands` by memory that is left as it is.
-pub(super) fn leave_blank<'g>(body: &Graph, initial: &[Value<'g>], trips: u64, operands: &mut [Value<'g>]) {
-    let mut users = vec![0; body.nodes.len()];
-    body.nodes.iter().flat_map(|node| &node.operands).chain(&body.results).for_each(|id| users[id.index()] += 1);
+pub(in crate::graph) fn leave_blank<'g>(body: &Graph, initial: &[Value<'g>], trips: u64, operands: &mut [Value<'g>]) {
+    let users = body.users();
     for (carried, (&first, &next)) in initial.iter().zip(&body.results).enumerate() {
         let (Kind::Update(map), &[old, piece, index]) = (&body[next].kind, &body[next].operands[..]) else { continue };
-        let (mut place, slice) = (map.linear(&body[next].dims), body[piece].size());
-        let is_unread = body[old].kind == Kind::Parameter(carried) && users[old.index()] + users[next.index()] == 2;
-        let steps_by_slices = std::mem::take(&mut place.dynamic)[..] == [(2, slice as i64)];
+        let is_unread =
+            body[old].kind == Kind::Parameter(carried) && users[old.index()] == 1 && users[next.index()] == 1;
+
+        let slice = body[piece].size();
+        let mut place = map.linear(&body[next].dims);
+        let steps_by_slices = std::mem::take(&mut place.dynamic)[..] == [(INDEX_OPERAND, slice as i64)];
+        let upwards = Some((0, 1));
+        let downwards = Some((i128::from(trips) - 1, -1));
         let is_filled = steps_by_slices
             && place.covers_once(&body[piece].dims, slice)
             && (slice as u64).checked_mul(trips) == Some(first.size() as u64)
-            && progression(body, initial, trips, index, DEEPEST_INDEX)
-                .is_some_and(|moves| moves == (0, 1) || moves == (i128::from(trips) - 1, -1));
+            && [upwards, downwards].contains(&progression(body, initial, trips, index, DEEPEST_INDEX));
+
         if is_unread && is_filled && first.size() >= LEAST_ELEMENTS {
             // Writing one element gives the memory a step at which its life begins.
             let blank = first.graph.add(Kind::Uninit, &[], first.scalar(), &first.dims());
@@ -34,7 +47,7 @@ pub(super) fn leave_blank<'g>(body: &Graph, initial: &[Value<'g>], trips: u64, o
     }
 }
 
-/// The value that all elements of an integer have on the first trip, and what each trip adds, if it never wraps around.
+/// The value that all elements of an integer have in the first iteration, and what each one adds, if it never wraps.
 fn progression(body: &Graph, initial: &[Value], trips: u64, id: NodeId, depth: usize) -> Option<(i128, i128)> {
     let node = &body[id];
     let of = |operand: usize| progression(body, initial, trips, node.operands[operand], depth.checked_sub(1)?);

@@ -1,15 +1,31 @@
-//! Finds the arrays that a case can change where they lie.
+//! A branch that gives back an array from outside, unchanged or updated, works on that array where it lies.
+//!
+//! ```text
+//! before   y = case { copy(x) } { t = copy(x);  t[i] = v }
+//! after    y = x;  case { } { y[i] = v }
+//! ```
+//!
+//! This file only advises which operand a result should start as. Memory planning decides whether the two may share
+//! memory, and copies first if the operand is read later or may not be written. So any advice is safe.
 
+use crate::config::Config;
 use crate::graph::{Block, CompoundKind, Graph, Kind, NodeId, Program};
+use crate::rewrite::Rewrite;
 
 /// A smaller result is as quick to copy.
 const LEAST_BYTES: usize = 64;
 
-/// The case's operand that some branch gives as that result, unchanged or updated. It is only advice: a result may
-/// start as any operand of its size.
-pub fn continued_operand(branches: &[Block], program: &Program, result: usize) -> Option<usize> {
+/// The case's operand that some branch gives as that result, unchanged or updated.
+pub fn advice(config: &Config, branches: &[Block], program: &Program, result: usize) -> Option<usize> {
+    if config.allows(Rewrite::BranchInPlace) { continued_operand(branches, program, result) } else { None }
+}
+
+fn continued_operand(branches: &[Block], program: &Program, result: usize) -> Option<usize> {
     branches.iter().find_map(|Block { graph, captures }| {
-        let id = Some(graph.results[result]).filter(|&id| graph[id].bytes() >= LEAST_BYTES)?;
+        let id = graph.results[result];
+        if graph[id].bytes() < LEAST_BYTES {
+            return None;
+        }
         Some(captures.start + continued_parameter(graph, program, id)?)
     })
 }
@@ -26,7 +42,8 @@ fn continued_parameter(graph: &Graph, program: &Program, mut id: NodeId) -> Opti
                 let operand = match &program.compounds[index].kind {
                     CompoundKind::Case { branches } => continued_operand(branches, program, result)?,
                     CompoundKind::Barrier => result,
-                    _ => Some(result).filter(|&result| result < program.compounds[index].updated_operands())?,
+                    _ if result < program.compounds[index].updated_operands() => result,
+                    _ => return None,
                 };
                 graph[node.operands[0]].operands[operand]
             }

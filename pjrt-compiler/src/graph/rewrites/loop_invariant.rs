@@ -1,7 +1,16 @@
-//! Finds the work in a loop that is the same on every trip, so that it can be done once before it.
+//! Work that is the same in every iteration of a loop is done once, before it.
+//!
+//! ```text
+//! before   loop { h = h @ (w @ w) }
+//! after    t = w @ w;  loop { h = h @ t }
+//! ```
+//!
+//! A node moves if nothing that it depends on is a parameter of the loop, an update or a compound inside it. Such nodes
+//! have no effects and never trap, and their indices are in range whether or not the loop runs, so they are safe to
+//! compute even if it does not.
 
-use super::builder::State;
-use super::{Kind, Node, NodeId, Value};
+use crate::graph::builder::State;
+use crate::graph::{Kind, Node, NodeId, Value};
 use crate::plan::Op;
 
 /// What is moved out stays in memory for the whole loop.
@@ -10,16 +19,8 @@ const MOST_ELEMENTS: usize = 1 << 22;
 const FEW_ELEMENTS: usize = 1024;
 
 impl State {
-    /// The number of leading nodes that hold all that `node`, the next one, depends on and that can change.
-    pub(super) fn horizon_of(&self, node: &Node) -> u32 {
-        match node.kind {
-            Kind::Parameter(_) | Kind::Uninit | Kind::Update(_) | Kind::Compound(_) => self.nodes.len() as u32 + 1,
-            _ => node.operands.iter().map(|operand| self.horizons[operand.index()]).max().unwrap_or(0),
-        }
-    }
-
     /// Per node of the loop from `start` on, whether to move it out. A node's operands go with it.
-    pub(super) fn hoisted(&self, start: usize, live: &[bool]) -> Vec<bool> {
+    pub(in crate::graph) fn hoisted(&self, start: usize, live: &[bool]) -> Vec<bool> {
         let is_invariant = |id: NodeId| self.horizons[id.index()] as usize <= start;
         let under_view = |id: NodeId| match &self.nodes[id.index()] {
             Node { kind: Kind::View(map), operands, .. } if map.is_static() => operands[0],
@@ -42,7 +43,7 @@ impl State {
                 saves_work && node.size() <= MOST_ELEMENTS && is_invariant(NodeId((start + inner) as u32));
             for &operand in &node.operands {
                 let source = if hoisted[inner] { operand } else { under_view(operand) };
-                // A product's operand would be stored on every trip.
+                // A matmul's operand would be stored in every iteration.
                 let is_stored = matches!(node.kind, Kind::Product { .. })
                     && is_invariant(source)
                     && self.nodes[source.index()].size() <= MOST_ELEMENTS;
@@ -57,12 +58,12 @@ impl State {
 
 impl Value<'_> {
     /// Whether a loop is being built, and this was built before it.
-    pub(super) fn is_before_loop(self) -> bool {
+    pub(in crate::graph) fn is_before_loop(self) -> bool {
         self.graph.state.borrow().loop_start.is_some_and(|start| self.id.index() < start)
     }
 
-    /// Whether a loop is being built, on whose every trip this is the same.
-    pub(super) fn is_loop_invariant(self) -> bool {
+    /// Whether a loop is being built, in whose every iteration this is the same.
+    pub(in crate::graph) fn is_loop_invariant(self) -> bool {
         let state = self.graph.state.borrow();
         state.loop_start.is_some_and(|start| state.horizons[self.id.index()] as usize <= start)
     }

@@ -1,0 +1,5 @@
+//! The rewrites that fusion applies. `crate::rewrite` has their names.
+
+pub mod joined_pieces;
+pub mod matmul_epilogue;
+pub mod transposed_matmul;

@@ -1,0 +1,25 @@
+//! The rewrites of the graph. `crate::rewrite` has their names.
+//!
+//! Most run while the graph is built: the builder tries them where it would make the plain node. Those that are public
+//! here work on a finished loop or branch, when its steps are emitted.
+
+pub mod branch_in_place;
+pub(super) mod counted_loop;
+pub(super) mod floor_division;
+mod function_before_gather;
+mod halo;
+pub(super) mod index_bounds;
+mod integer_matmul;
+mod library_step;
+mod loop_invariant;
+mod low_precision_matmul;
+mod matmul_as_kernel;
+mod pad_border;
+mod sliced_matmul;
+mod sparse_total;
+mod split_reduction;
+pub(super) mod strength_reduction;
+pub(super) mod uninitialised_outputs;
+pub mod unroll_twice;
+pub mod unused_carries;
+mod weight_layout;

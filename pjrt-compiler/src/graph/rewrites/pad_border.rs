@@ -1,0 +1,39 @@
+//! Padding fills only the border of its result, and not the inside that the operand then overwrites.
+//!
+//! ```text
+//! before   y[:] = fill;                       y[1:-1] = x
+//! after    y[:1] = fill;  y[-1:] = fill;      y[1:-1] = x
+//! ```
+//!
+//! Every element is still written. One outside the box has a first dimension along which it is outside, and the two
+//! slabs of that dimension cover all such elements.
+
+use crate::graph::{Dims, IndexMap, Kind, Value, size_of};
+use crate::rewrite::Rewrite;
+
+impl Value<'_> {
+    /// An array of `dims` that holds this scalar outside the box `inside` at `starts`, and nothing yet within it.
+    /// `None` if filling it all is as quick.
+    pub(in crate::graph) fn as_border(self, dims: &[usize], starts: &[usize], inside: &[usize]) -> Option<Self> {
+        let config = &self.graph.config;
+        let saved = size_of(inside);
+        let pays = saved >= size_of(dims) / 2 && config.target.extra_steps_pay(Rewrite::PadBorder, saved);
+        if !pays || !config.allows(Rewrite::PadBorder) {
+            return None;
+        }
+        let mut whole = self.graph.add(Kind::Uninit, &[], self.scalar(), dims);
+        let mut corner = Dims::from_elem(0, dims.len());
+        let mut slab = Dims::from_slice(dims);
+        for d in 0..dims.len() {
+            let end = starts[d] + inside[d];
+            for border in [0..starts[d], end..dims[d]] {
+                corner[d] = border.start;
+                slab[d] = border.len();
+                whole = whole.update(self.spread(&slab), IndexMap::offset_by(&corner), &[]);
+            }
+            corner[d] = starts[d];
+            slab[d] = inside[d];
+        }
+        Some(whole)
+    }
+}

@@ -1,0 +1,63 @@
+//! Costly ops become cheap ones.
+//!
+//! ```text
+//! before   x / 4.0         after   x × 0.25
+//! before   n / 8           after   select(n < 0, n + 7, n) >> 3, and likewise n % 8
+//! before   pow(x, 2)       after   x × x
+//! before   i8(i32(i8(a + b)) + c)       after   i8(a + b + c)
+//! ```
+//!
+//! All but the square give the same bits: the reciprocal of a power of two is exact, and the high bits of an integer do
+//! not reach the low bits of a sum or a product. The square is correctly rounded, which `pow` may miss by a few ULPs.
+
+use std::ops::Range;
+
+use crate::graph::{Kind, Value};
+use crate::plan::{Op, Scalar};
+use crate::rewrite::Rewrite;
+
+/// Divisors whose reciprocals are normal numbers in every wide float type.
+const SAFE_DIVISORS: Range<f64> = 1e-30..1e30;
+/// The bits of an `f64` above its mantissa.
+const SIGN_AND_EXPONENT_BITS: u32 = 12;
+
+/// `op(value, constant)`, where the constant has these `bits`.
+pub fn with_constant(op: Op, value: Value<'_>, bits: u64) -> Option<Value<'_>> {
+    if !value.graph.config.allows(Rewrite::StrengthReduction) {
+        return None;
+    }
+    let scalar = value.scalar();
+    match op {
+        Op::Div if scalar.is_float() => {
+            let divisor = scalar.float(bits);
+            let is_power_of_two = divisor.to_bits() << SIGN_AND_EXPONENT_BITS == 0;
+            (is_power_of_two && SAFE_DIVISORS.contains(&divisor.abs())).then(|| value * divisor.recip())
+        }
+        Op::Div | Op::Rem if !scalar.is_float() && bits.is_power_of_two() && scalar.integer(bits) > 0 => {
+            // Rounding towards zero means rounding a negative number up.
+            let low_bits = bits as i64 - 1;
+            let raised = if scalar.is_signed() { value.lt(0).select(value + low_bits, value) } else { value };
+            Some(if op == Op::Div { raised >> i64::from(bits.ilog2()) } else { value - (raised & !low_bits) })
+        }
+        Op::Pow if scalar.float(bits) == 2.0 => Some(value * value),
+        _ => None,
+    }
+}
+
+/// `value` converted to the integer type `narrow`, if its operands need not have been wrapped to that type.
+pub fn wrapped_once(value: Value<'_>, narrow: Scalar) -> Option<Value<'_>> {
+    let Kind::Apply(op @ (Op::Add | Op::Sub | Op::Mul)) = value.kind() else { return None };
+    if narrow.is_float() || narrow.wide() != value.scalar() || !value.graph.config.allows(Rewrite::StrengthReduction) {
+        return None;
+    }
+    let operands = [value.operand(0), value.operand(1)];
+    let [a, b] = operands.map(|operand| before_wrapping(operand, narrow).unwrap_or(operand));
+    (!a.is(operands[0]) || !b.is(operands[1])).then(|| a.binary(op, b).convert(narrow))
+}
+
+/// What was converted to `narrow` and back to give `value`.
+fn before_wrapping(value: Value<'_>, narrow: Scalar) -> Option<Value<'_>> {
+    let wrapped = value.first_operand_of(Op::Convert)?;
+    let before = wrapped.first_operand_of(Op::Convert)?;
+    (wrapped.scalar() == narrow && before.scalar() == value.scalar()).then_some(before)
+}

@@ -1,0 +1,26 @@
+//! Weights that a loop does not change are copied once into the layout that their matmul reads quickest.
+//!
+//! ```text
+//! before   loop { y = matmul(x, transpose(w)) }
+//! after    t = copy(transpose(w));  loop { y = matmul(x, t) }
+//! ```
+//!
+//! The copy has the same elements, and `loop_invariant` moves it out of the loop.
+
+use crate::graph::{Dims, Kind, Value};
+use crate::rewrite::Rewrite;
+
+impl Value<'_> {
+    /// The same array, over a copy in which the dimensions `minor` come last, if a loop would gain from that.
+    pub(in crate::graph) fn with_weight_layout(self, minor: &[usize]) -> Self {
+        let is_contiguous = minor.last().is_none_or(|&d| self.layout().1.stride(d) == 1);
+        let gains = self.is_loop_invariant() && !is_contiguous && !self.repeats_elements();
+        if !gains || !self.graph.config.allows(Rewrite::WeightLayout) {
+            return self;
+        }
+        let order: Dims = (0..self.rank()).filter(|d| !minor.contains(d)).chain(minor.iter().copied()).collect();
+        let copy = self.transpose(&order).copied();
+        // Views look through a copy, but not through a reshape.
+        self.graph.add(Kind::Reshape, &[copy], self.scalar(), &copy.dims()).broadcast(&self.dims(), &order)
+    }
+}

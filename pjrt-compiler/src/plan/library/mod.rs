@@ -1,0 +1,42 @@
+//! Library ops: whole operations, such as an FFT, for which a backend may have a routine of its own.
+//!
+//! A new one takes a file here with its variant of [`LibraryOp`], an expansion in `lower/` for the backends that decline
+//! it, and a file in each backend that takes it. The graph, the memory planner, the verifier, the profile and
+//! `pjrt explain` need only its [`Description`].
+
+mod description;
+mod fft;
+
+pub use description::{ArrayType, Description};
+pub use fft::{Fft, FftSides};
+
+use super::BufferId;
+
+/// An operation with all of its types and sizes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum LibraryOp {
+    Fft(Fft),
+}
+
+impl LibraryOp {
+    /// Its name, arrays and cost.
+    pub fn describe(&self) -> Description {
+        match self {
+            Self::Fft(fft) => fft.describe(),
+        }
+    }
+}
+
+/// A step that runs a library op which the target [takes](crate::Target::takes_library_op).
+///
+/// It writes all of its outputs, which share no memory with each other or with its inputs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LibraryCall {
+    /// What to run.
+    pub op: LibraryOp,
+    /// One for each of [`Description::inputs`].
+    pub inputs: Vec<BufferId>,
+    /// One for each of [`Description::outputs`].
+    pub outputs: Vec<BufferId>,
+}

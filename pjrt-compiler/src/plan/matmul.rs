@@ -1,0 +1,88 @@
+//! The step for matmuls and convolutions.
+
+use super::{Array, BufferId, Function};
+
+/// `out[batch, m, n] = Σ lhs[batch, m, k] × rhs[batch, k, n]` over `k`, where each index may be several axes.
+///
+/// A convolution is a matmul whose `lhs` axes overlap. An index with no axis has extent 1. The target's
+/// [`MatmulLayout`](crate::MatmulLayout) limits the axes, and its [`OperandTypes`](crate::OperandTypes) the types.
+/// `out` shares no memory with the operands.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Product {
+    /// The left operand.
+    pub lhs: Array,
+    /// The right operand.
+    pub rhs: Array,
+    /// It has the type of the sums, `F32` or `F64`, or else that of the epilogue's result.
+    pub out: Array,
+    /// What happens to each sum before it is stored.
+    pub epilogue: Option<Epilogue>,
+    /// The element of `lhs` and of `rhs` at position zero.
+    pub offsets: [usize; 2],
+    /// An `I64` to add to each offset, if any.
+    pub starts: [Option<BufferId>; 2],
+    /// Axes of all three arrays.
+    pub batch: Vec<ProductAxis>,
+    /// Axes that `rhs` lacks.
+    pub m: Vec<ProductAxis>,
+    /// Axes that `lhs` lacks.
+    pub n: Vec<ProductAxis>,
+    /// Axes that `out` lacks.
+    pub k: Vec<ProductAxis>,
+    /// Whether the program's precision forbids rounding `F32` operands to fewer bits.
+    pub full_precision: bool,
+}
+
+impl Product {
+    /// The axes of `out`: those of the batch, of `m` and of `n`.
+    pub fn result_axes(&self) -> impl Iterator<Item = &ProductAxis> {
+        self.batch.iter().chain(&self.m).chain(&self.n)
+    }
+
+    /// The arrays that its epilogue reads.
+    pub fn epilogue_inputs(&self) -> &[EpilogueInput] {
+        self.epilogue.as_ref().map_or(&[], |epilogue| &epilogue.inputs)
+    }
+}
+
+/// An axis of a [`Product`], with its stride in elements in each array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct ProductAxis {
+    pub extent: usize,
+    pub lhs: i64,
+    pub rhs: i64,
+    pub out: i64,
+}
+
+impl ProductAxis {
+    /// The product of the extents.
+    pub fn count(axes: &[Self]) -> usize {
+        axes.iter().map(|axis| axis.extent).product()
+    }
+}
+
+/// Element-wise work on a matmul's whole sums, such as a bias, an activation, a residual or a rounding.
+///
+/// A plan has only those that its target [takes](crate::Target::takes_epilogue).
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Epilogue {
+    /// From the sum, and then an element of each input, to what is stored.
+    pub function: Function,
+    /// The other arrays that it reads.
+    pub inputs: Vec<EpilogueInput>,
+}
+
+/// An array that an [`Epilogue`] reads.
+///
+/// It is either apart from the matmul's `out`, or it is `out`'s own buffer with the same strides. Then the step reads
+/// each old element before it stores the new one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct EpilogueInput {
+    /// Where it is.
+    pub array: Array,
+    /// The element at position zero.
+    pub offset: usize,
+    /// One for each of the matmul's [result axes](Product::result_axes).
+    pub strides: Vec<i64>,
+}

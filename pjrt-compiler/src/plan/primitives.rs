@@ -1,0 +1,73 @@
+//! Scans, scatters and argsorts, which every backend has. None of them is empty, and what they write shares no memory
+//! with what they read, other than the old values that a scatter updates.
+
+use super::{BufferId, Function, Scalar};
+
+/// A dense row-major array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Array {
+    /// Where it is.
+    pub buffer: BufferId,
+    /// The type of its elements.
+    pub scalar: Scalar,
+}
+
+/// Runs `state = combine(state…, element…)` along the middle dimension of `[outer, length, inner]` arrays.
+///
+/// `combine` may be taken as associative, but not as commutative.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scan {
+    /// One per part of the state.
+    pub inputs: Vec<Array>,
+    /// The first state: one element per input.
+    pub initial: Vec<BufferId>,
+    /// Every state, laid out as the inputs; or with `only_last`, the last one, as `[outer, inner]`.
+    pub outputs: Vec<BufferId>,
+    /// `[outer, length, inner]`.
+    pub extents: [usize; 3],
+    /// Whether this is a reduction.
+    pub only_last: bool,
+    /// From the state and an element to the next state.
+    pub combine: Function,
+}
+
+/// For each of `count` windows: `target = combine(target…, update…)`, in place. Windows may coincide, but they do
+/// not overlap otherwise. Backends apply them in order, unless `combine` is commutative and associative but for
+/// rounding.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scatter {
+    /// They already hold the old values.
+    pub targets: Vec<Array>,
+    /// The number of elements in each target.
+    pub target_elements: usize,
+    /// `[count]`, `I32` or `I64`: the element at which each window starts, or a negative number to skip it.
+    pub starts: Array,
+    /// One per target: `[count, window…]`.
+    pub updates: Vec<BufferId>,
+    /// The number of windows.
+    pub count: usize,
+    /// The extent of each window axis, and its stride in the targets.
+    pub window: Vec<(usize, usize)>,
+    /// Whether the program promises that no two windows coincide.
+    pub unique: bool,
+    /// From the old values and the updates to the new values.
+    pub combine: Function,
+}
+
+/// The positions that put each row of `[rows, length]` arrays in order. Equal elements keep their order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Order {
+    /// Without a comparator: one `U32` or `U64` array, to be put in ascending order.
+    pub keys: Vec<Array>,
+    /// Whether `a` goes before `b`, given `a` and `b` of the first key, then of the second, and so on. It may be
+    /// inconsistent; the output is a permutation all the same.
+    pub comparator: Option<Function>,
+    /// `[rows, keep]`, `I32`.
+    pub positions: BufferId,
+    /// The number of rows.
+    pub rows: usize,
+    /// The length of a row, at most `i32::MAX`.
+    pub length: usize,
+    /// How many positions are wanted, from the start.
+    pub keep: usize,
+}

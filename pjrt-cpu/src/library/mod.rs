@@ -1,0 +1,22 @@
+//! The library ops that the CPU has routines for, one in each file. The compiler expands the others.
+
+pub mod fft;
+
+use pjrt_compiler::plan::{LibraryCall, LibraryOp};
+use pjrt_core::Result;
+
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
+
+pub fn takes(op: &LibraryOp) -> bool {
+    match op {
+        LibraryOp::Fft(op) => fft::takes(op),
+    }
+}
+
+/// Compiles a call of an op that the CPU [takes].
+pub fn compile(call: &LibraryCall, compiler: &Compiler) -> Result<Box<dyn Leaf>> {
+    match &call.op {
+        LibraryOp::Fft(op) => fft::compile(op, call, compiler),
+    }
+}

@@ -1,0 +1,81 @@
+//! Which matmuls the CPU wants as steps, and with which operands and epilogues.
+//!
+//! To measure a threshold again, time `pjrt bench` on both sides of it, with and without the rewrite that it feeds:
+//! `matmul_as_kernel`, `low_precision_matmul`, `weight_layout` or `matmul_epilogue`.
+
+use pjrt_compiler::plan::{Op, Product, ProductAxis, Scalar};
+use pjrt_compiler::{MatmulForm, MatmulQuery, OperandTypes};
+use pjrt_simd::Isa;
+use pjrt_simd::matrix::Kernels;
+
+/// The micro-kernel writes rows of this length as quickly as any longer ones.
+pub const EFFICIENT_ROW: usize = 16;
+
+/// With no more multiplications than this in each matrix, a fused kernel is quicker than a step.
+const TINY_WORK: usize = 512;
+/// A matrix-vector product uses no element twice, so a fused kernel is as quick while the matrix stays in the cache.
+const CACHED_MATRIX: usize = 1 << 18;
+/// A fused kernel writes out a sum of up to this many terms, and is then quicker at any size.
+const SHORT_SUM: usize = 4;
+/// Many rows times a matrix of at most this many elements and rows, as when points are rotated, is a fused kernel.
+const THIN_ELEMENTS: usize = 128;
+const THIN_DEPTH: usize = 12;
+
+/// A matmul with fewer multiplications gains less from `bf16` pairs than it takes to make them.
+const LEAST_PAIRED_WORK: usize = 1 << 19;
+/// A low-precision matrix with this many elements is bound by memory, so it is converted as it is read.
+const LEAST_STREAMED_ELEMENTS: usize = 1 << 17;
+/// If more rows than this multiply such a matrix, converting it once is quicker. Pairs overtake it far sooner.
+const MOST_STREAMED_ROWS: usize = 128;
+const MOST_UNPAIRED_ROWS: usize = 12;
+
+/// With more rows than this, a matmul wants `rhs` to be contiguous along the rows of the result.
+const FEW_ROWS: usize = 4;
+/// A sum must be whole before it is added to the result. A longer one would not fit one block, and dwarfs the addition.
+const LONGEST_ACCUMULATED_SUM: usize = 256;
+
+pub fn choose(query: &MatmulQuery, isa: Isa) -> MatmulForm {
+    if suits_a_kernel(query) {
+        return MatmulForm::Kernel;
+    }
+    MatmulForm::Step { operands: operand_types(query, isa), wants_contiguous_rhs: query.m > FEW_ROWS }
+}
+
+fn work(query: &MatmulQuery) -> usize {
+    query.m.saturating_mul(query.n).saturating_mul(query.k)
+}
+
+fn suits_a_kernel(query: &MatmulQuery) -> bool {
+    let &MatmulQuery { m, n, k, lhs, rhs, .. } = query;
+    let matrix = if m == 1 { rhs } else { lhs };
+    // Storing a computed matrix for a step that reads it once would only add to the traffic.
+    let streams = m.min(n) == 1 && (work(query) <= CACHED_MATRIX || k <= SHORT_SUM || matrix.is_computed);
+    let is_thin = m >= n && n.saturating_mul(k) <= THIN_ELEMENTS && k <= THIN_DEPTH;
+    work(query) <= TINY_WORK || streams || is_thin
+}
+
+fn operand_types(query: &MatmulQuery, isa: Isa) -> OperandTypes {
+    let &MatmulQuery { m, n, lhs, rhs, scalar, .. } = query;
+    let rows = m.min(n);
+    let wants_pairs =
+        scalar == Scalar::BF16 && work(query) >= LEAST_PAIRED_WORK && rows > 1 && Kernels::paired(isa).is_some();
+    let (matrix, streamed) =
+        if m > n { (lhs, OperandTypes::LowPrecisionLhs) } else { (rhs, OperandTypes::LowPrecisionRhs) };
+    let most_rows = if wants_pairs { MOST_UNPAIRED_ROWS } else { MOST_STREAMED_ROWS };
+    if matrix.has_low_precision_source && matrix.elements >= LEAST_STREAMED_ELEMENTS && rows <= most_rows {
+        streamed
+    } else if wants_pairs && lhs.has_pairs && rhs.has_pairs {
+        OperandTypes::Pairs
+    } else {
+        OperandTypes::Wide
+    }
+}
+
+/// Whether the matmul has the one epilogue that the CPU runs: adding each sum to what `out` holds.
+pub fn accumulates(matmul: &Product) -> bool {
+    let Some(epilogue) = &matmul.epilogue else { return false };
+    let [addend] = &epilogue.inputs[..] else { return false };
+    addend.array == matmul.out
+        && epilogue.function.as_reduction() == Some(Op::Add)
+        && ProductAxis::count(&matmul.k) <= LONGEST_ACCUMULATED_SUM
+}

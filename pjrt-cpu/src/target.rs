@@ -1,0 +1,77 @@
+//! What the CPU tells the compiler about itself.
+
+use pjrt_compiler::plan::{LibraryOp, Product};
+use pjrt_compiler::{Costs, MatmulForm, MatmulLayout, MatmulQuery, ReductionQuery, Rewrite, Target};
+use pjrt_simd::Isa;
+
+use crate::library::{self, fft};
+use crate::matmul::forms;
+
+/// The smallest grid for which the steps that fill a halo cost less than the rotated copies that they save.
+const LEAST_HALO_ELEMENTS: usize = 4096;
+/// The smallest inside of a padded array that takes longer to fill than the steps for its border take to start.
+const LEAST_BORDERED_ELEMENTS: usize = 1 << 14;
+
+/// The least work in one part of a reduction, in elements and in elements for each result.
+const PART_ELEMENTS: usize = 1 << 14;
+const PART_LENGTH: usize = 8;
+/// A reduction with the work for fewer parts than this stays on one thread.
+const FEWEST_PARTS: usize = 8;
+const MOST_PARTS: usize = 64;
+/// Threads have enough to share with this many results: whole rows, or else columns, which go by vectors.
+const ENOUGH_ROWS: usize = 8;
+const ENOUGH_COLUMNS: usize = 256;
+
+pub struct Cpu {
+    pub isa: Isa,
+}
+
+impl Target for Cpu {
+    fn costs(&self) -> Costs {
+        Costs {
+            alignment: 64,
+            cached_access: 3.0,
+            uncached_access: 18.0,
+            cached_elements: 4_000_000,
+            kernel_start: 4096.0,
+        }
+    }
+
+    fn takes_library_op(&self, op: &LibraryOp) -> bool {
+        library::takes(op)
+    }
+
+    fn matmul_form(&self, matmul: &MatmulQuery) -> MatmulForm {
+        forms::choose(matmul, self.isa)
+    }
+
+    fn matmul_layout(&self) -> MatmulLayout {
+        MatmulLayout::Strided { efficient_row: forms::EFFICIENT_ROW }
+    }
+
+    fn takes_epilogue(&self, matmul: &Product) -> bool {
+        forms::accumulates(matmul)
+    }
+
+    fn extra_steps_pay(&self, rewrite: Rewrite, elements: usize) -> bool {
+        match rewrite {
+            Rewrite::Halo => elements >= LEAST_HALO_ELEMENTS,
+            Rewrite::PadBorder => elements >= LEAST_BORDERED_ELEMENTS,
+            // A step starts in nanoseconds.
+            _ => true,
+        }
+    }
+
+    fn reduction_parts(&self, &ReductionQuery { results, length, is_contiguous }: &ReductionQuery) -> usize {
+        let parts = results.saturating_mul(length) / PART_ELEMENTS;
+        let enough_results = if is_contiguous { ENOUGH_ROWS } else { ENOUGH_COLUMNS };
+        if results >= enough_results || parts < FEWEST_PARTS {
+            return 1;
+        }
+        parts.min(MOST_PARTS).min(length / PART_LENGTH)
+    }
+
+    fn fft_factor(&self, length: usize, lines: usize) -> Option<usize> {
+        fft::factor(length, lines)
+    }
+}
