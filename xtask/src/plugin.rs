@@ -6,17 +6,19 @@ use std::{env, fs};
 
 use crate::Result;
 use crate::process::{self, cargo};
-use crate::python::python;
+use crate::python::{python, upgrade_jax};
 use crate::stand_in::StandIn;
 
 /// Its wheel has the header of the version that we implement, on any machine's architecture.
 const HEADER_PACKAGE: &str = "tensorflow-cpu==2.22.0";
 const XLA_PLUGIN_PACKAGE: &str = "xla-cpu-pjrt==0.0.1";
-/// `requirements.txt` has the newer JAX.
-const OLDER_JAX: &str = "jax==0.11.2 jaxlib==0.11.2";
+/// The lower bound in `pyproject.toml`, with dependencies that it is known to work with.
+const OLDEST_JAX: &str = "jax==0.11.2 jaxlib==0.11.2 ml_dtypes==0.7.0 numpy==2.5.5 scipy==1.18.1";
 /// Flax, Optax and NumPyro with what they import. Flax's checkpointing would bring forty more.
+/// JAX's `colocated_python` needs cloudpickle.
 const LIBRARIES: &str = "flax==0.12.12 optax==0.2.9 numpyro==0.22.0 absl-py==2.5.1 msgpack==1.2.4 PyYAML==6.0.5 \
-                         rich==15.0.0 treescope==0.1.11 multipledispatch==1.0.0 tqdm==4.70.2 typing_extensions==4.16.0";
+                         rich==15.0.0 treescope==0.1.11 multipledispatch==1.0.0 tqdm==4.70.2 typing_extensions==4.16.0 \
+                         cloudpickle==3.1.3";
 const TESTS: &str = "pjrt-plugin/tests/python";
 
 fn pip(verb: &str) -> Result<Command> {
@@ -99,7 +101,9 @@ fn install_wheel() -> Result<PathBuf> {
 
 pub fn jax() -> Result {
     let stand_in = StandIn::prepare()?;
-    let (installed, libraries) = (install_wheel()?, packages("libraries", LIBRARIES)?);
+    upgrade_jax()?;
+    let installed = install_wheel()?;
+    let libraries = packages("libraries", LIBRARIES)?;
     let pytest = |paths: &[&PathBuf], selection: &str| -> Result<Command> {
         let mut pytest = python()?;
         let programs = env::var_os("PATH").unwrap_or_default();
@@ -109,21 +113,21 @@ pub fn jax() -> Result {
         Ok(pytest)
     };
 
-    let mut newer = pytest(&[&installed, &libraries], "not test_yardstick")?;
+    let mut newest = pytest(&[&installed, &libraries], "not test_yardstick")?;
     if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
         let xla = packages("xla", XLA_PLUGIN_PACKAGE)?;
-        newer.env("PJRT_XLA_PLUGIN", xla.join("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"));
+        newest.env("PJRT_XLA_PLUGIN", xla.join("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"));
     }
-    let older_jax = packages("older-jax", OLDER_JAX)?;
-    let mut older = pytest(
-        &[&installed, &older_jax, &libraries],
-        "test_callbacks or test_devices or test_features or test_misuse or test_yardstick",
+    let oldest_jax = packages("oldest-jax", OLDEST_JAX)?;
+    let mut oldest = pytest(
+        &[&installed, &oldest_jax, &libraries],
+        "test_callbacks or test_devices or test_features or test_misuse or test_start or test_yardstick",
     )?;
     // The stand-in compiles every kernel for the host, which takes seconds, so it gets only a few programs.
     let on_cuda = "test_conformance and not xla and not either or memory_is_reused or describes_itself or tiny_add \
                    or print_under_jit or fails_its_launch";
     let mut cuda = pytest(&[&installed, &libraries], on_cuda)?;
     stand_in.apply(cuda.env("PJRT_TEST_PLATFORM", "rust_cuda"))?;
-    let outcomes = [&mut newer, &mut older, &mut cuda].map(process::run);
+    let outcomes = [&mut newest, &mut oldest, &mut cuda].map(process::run);
     outcomes.into_iter().collect()
 }

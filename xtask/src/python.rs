@@ -1,4 +1,4 @@
-//! A virtual environment under `target/`, with the packages that `xtask/requirements.txt` pins.
+//! A virtual environment under `target/`, with the packages that `xtask/requirements.txt` lists.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -25,6 +25,12 @@ pub fn python() -> Result<Command> {
         fs::copy(&requirements, &installed)?;
     }
     Ok(process::command(python))
+}
+
+/// Brings JAX and its dependencies to the newest versions that install, as the environment may be months old.
+pub fn upgrade_jax() -> Result {
+    let upgrade = "-m pip install --quiet --disable-pip-version-check --upgrade --upgrade-strategy eager jax";
+    process::run(python()?.args(upgrade.split(' ')))
 }
 
 /// A Python that JAX supports: from the path, else from pyenv, else installed by micromamba.

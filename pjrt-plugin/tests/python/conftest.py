@@ -14,6 +14,10 @@ PLATFORM = os.environ.get("PJRT_TEST_PLATFORM", "rust_cpu")
 jax.config.update("jax_default_matmul_precision", "highest")
 
 
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(f"These ran on {PLATFORM} with JAX {jax.__version__}.")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def four_devices():
     """Starts both CPU platforms with four devices, but not those of the processes that tests start."""
