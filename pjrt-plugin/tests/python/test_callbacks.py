@@ -318,3 +318,27 @@ def test_a_transfer_guard_lets_a_callback_through(device):
     with jax.transfer_guard("disallow"):
         y = jax.jit(lambda x: jax.pure_callback(lambda x: x, like(x), x))(x)
     np.testing.assert_array_equal(y, x)
+
+
+def test_keys_and_integer_gradients_reach_a_callback_as_they_do_from_xla(on_both):
+    seen = []
+
+    def run(key):
+        zeros = np.zeros(2, jax.dtypes.float0)
+        jax.debug.callback(lambda *arrays: seen.append([(x.dtype, x.shape) for x in arrays]), key, zeros)
+        return io_callback(lambda: (zeros, 1.5), (like(zeros), jnp.float32(0)))[1]
+
+    assert on_both(lambda: jax.jit(run)(jax.random.key(0))) == [1.5, 1.5]
+    jax.effects_barrier()
+    assert len(seen) == 2 and seen[0] == seen[1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_mistake_with_a_callback_is_not_taken_for_a_change_in_jax(device):
+    with pytest.raises(jax.errors.JaxRuntimeError, match="Incorrect output dtype"):
+        jax.pure_callback(lambda: 1, jnp.float32(0))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="number of outputs"):
+        jax.pure_callback(lambda: (1.0, 2.0), jnp.float32(0))
+    any_length = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    with pytest.raises(NotImplementedError, match="symbolic shapes"):
+        jax.export.export(jax.jit(host_sin), platforms=[device.platform])(any_length)

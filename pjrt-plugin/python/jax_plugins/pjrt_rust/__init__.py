@@ -1,13 +1,18 @@
-"""Registers the platforms `rust_cpu` and `rust_cuda` with JAX, which finds this package by itself."""
+"""Registers the platforms `rust_cpu` and `rust_cuda` with JAX, which finds this package by itself.
+
+| Module | Its job |
+|---|---|
+| `_start` | Starts a platform when a program asks for it |
+| `_features` | Switches on what JAX keeps for its own platforms |
+| `_patch` | Confines the failure of a patch to its feature |
+| `_callbacks`, `_transfers`, `_arguments` | Python callbacks: their patches, their ops, and a fast path |
+"""
 
 import os
 import sys
 from pathlib import Path
 
 __all__ = ["initialize", "library_path"]
-
-# Priorities below the 0 of JAX's `cpu`, so that installing the package never changes the default backend.
-_BACKENDS = {"rust_cpu": ("cpu", -200), "rust_cuda": ("cuda", -100)}
 
 
 def library_path() -> Path:
@@ -18,12 +23,6 @@ def library_path() -> Path:
 
 def initialize() -> None:
     """JAX calls this once, before it creates its backends."""
-    from . import _jax_private
+    from . import _start
 
-    library = library_path()
-    if not library.is_file():
-        raise FileNotFoundError(f"{library} does not exist; install jax-pjrt-rust again, or set PJRT_PLUGIN_LIBRARY")
-    for platform, (backend, priority) in _BACKENDS.items():
-        # JAX's callbacks never need the thread that launched them, so that thread can run them.
-        _jax_private.register(platform, library, priority, {"backend": backend, "inline_transfers": "1"})
-    _jax_private.enable_features(list(_BACKENDS))
+    _start.register()

@@ -1,0 +1,132 @@
+"""Starts a platform when a program asks for it, and not before.
+
+While `JAX_PLATFORMS` is unset, JAX calls every backend's factory once, and never again. Ours decline then. One wrapper,
+of the function through which JAX passes each platform name, starts a platform when its name first comes by.
+"""
+
+import functools
+from typing import Any
+
+import jax
+from jax.extend.backend import backends, register_backend_factory
+
+from . import library_path
+from ._patch import PLATFORMS, Feature, argument
+
+# Below the 0 of JAX's `cpu`, so that only `JAX_PLATFORMS` can make one of ours the default.
+_PRIORITY = -100
+_ON_DEMAND = Feature("a start on demand")
+_QUIET_START = Feature("a quiet start")
+
+# The platforms whose start on demand has been tried. JAX's `_backend_lock` guards it.
+_demanded: set[str] = set()
+
+
+def register() -> None:
+    for platform in PLATFORMS:
+        factory = functools.partial(_create_if_asked, platform)
+        register_backend_factory(platform, factory, priority=_PRIORITY, fail_quietly=True)
+    try:
+        _watch_platform_names()
+    except Exception:
+        # This program may never use us. If it does, the error of `_create_if_asked` tells it what to set.
+        pass
+    listed = [platform for platform in PLATFORMS if _is_listed(platform)]
+    for platform in listed:
+        _register_plugin(platform)
+    if listed:
+        _enable_features()
+
+
+def _is_listed(platform: str) -> bool:
+    return platform in (jax.config.jax_platforms or "").split(",")  # type: ignore[attr-defined]
+
+
+def _library() -> str:
+    library = library_path()
+    if not library.is_file():
+        raise FileNotFoundError(f"{library} does not exist; install jax-pjrt-rust again, or set PJRT_PLUGIN_LIBRARY")
+    return str(library)
+
+
+def _options(platform: str) -> dict[str, str]:
+    # JAX's callbacks never need the thread that launched them, so that thread can run them.
+    return {"backend": platform.removeprefix("rust_"), "inline_transfers": "1"}
+
+
+def _enable_features() -> None:
+    from . import _features
+
+    _features.enable()
+
+
+def _register_plugin(platform: str) -> None:
+    """Takes the route that JAX documents for plugins, so that `JAX_PLATFORMS` depends on no other private name."""
+    from jax._src import xla_bridge
+
+    xla_bridge.register_plugin(platform, priority=_PRIORITY, library_path=_library(), options=_options(platform))
+    with _QUIET_START:
+        registration = xla_bridge._backend_factories[platform]
+        registration.experimental = False
+        # A program may clear `jax_platforms` after a failed start, and try again.
+        registration.fail_quietly = True
+
+
+def _create_if_asked(platform: str) -> Any:
+    if platform not in _demanded and not _is_listed(platform):
+        raise RuntimeError(f"it has not been asked for; set JAX_PLATFORMS={platform},cpu")
+    _enable_features()
+    return _create(platform)
+
+
+def _create(platform: str) -> Any:
+    """The caller holds JAX's `_backend_lock`, on which `register_plugin` would deadlock."""
+    from jax._src import xla_bridge
+    from jaxlib import xla_client
+
+    if not xla_client.pjrt_plugin_loaded(platform):
+        xla_client.load_pjrt_plugin_dynamically(platform, _library())
+    return xla_bridge.make_pjrt_c_api_client(platform, _options(platform))
+
+
+def _watch_platform_names() -> None:
+    """JAX calls `canonicalize_platform` before it looks up a backend, and before it lowers for a platform."""
+    from jax._src import xla_bridge
+
+    canonicalize = xla_bridge.canonicalize_platform
+    platform_of = argument(canonicalize, "platform", 0)
+
+    @functools.wraps(canonicalize)
+    def starting_ours(*args: Any, **kwargs: Any) -> Any:
+        try:
+            platform = platform_of(args, kwargs)
+        except LookupError:
+            # No warning, for the reason given in `register`.
+            platform = None
+        if platform in PLATFORMS:
+            _enable_features()
+            with _ON_DEMAND:
+                _start(platform)
+        return canonicalize(*args, **kwargs)
+
+    xla_bridge.canonicalize_platform = starting_ours
+
+
+def _start(platform: str) -> None:
+    """Starts a platform whose factory has declined. One that `JAX_PLATFORMS` leaves out stays out."""
+    from jax._src import xla_bridge
+
+    started = backends()
+    if platform in started:
+        return
+    with xla_bridge._backend_lock:
+        errors = xla_bridge._backend_errors
+        if platform in _demanded or platform not in errors:
+            return
+        try:
+            started[platform] = _create(platform)
+            del errors[platform]
+        except Exception as error:
+            # JAX raises this to whoever wants the backend. Lowering needs none.
+            errors[platform] = str(error)
+        _demanded.add(platform)
