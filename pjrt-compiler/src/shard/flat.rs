@@ -43,6 +43,8 @@ pub(super) enum Action {
     Once(OpKind, Vec<Axis>),
     /// The operand in the layout of the result.
     Pass,
+    /// The custom call `OwnTile`: this partition's tile of the operand, padded to the whole shape, and its dimensions.
+    OwnTile,
     /// A value enters or leaves a manual computation.
     Cross(Border),
 }

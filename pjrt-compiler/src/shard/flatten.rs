@@ -1,10 +1,10 @@
 //! Inlines calls and manual computations, so that each value has one layout.
 
-use pjrt_core::{Error, Result};
+use pjrt_core::{ElementType, Error, Result, Shape};
 use pjrt_stablehlo::ir::{Function, Literal, Module, Op, OpKind, Region, ValueId};
 use pjrt_stablehlo::op_of_composite;
 use pjrt_stablehlo::sharding::ManualComputation;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::annotations::Annotations;
 use super::flat::{Action, Block, Flat, Node};
@@ -19,6 +19,7 @@ pub(super) fn flatten(module: &Module, entry: &Function, partitions: usize) -> R
         partitions,
         builder: FlatBuilder::default(),
         constants: FxHashMap::default(),
+        per_partition: FxHashSet::default(),
     };
     flattening.entry(entry)?;
     Ok(flattening.builder.flat)
@@ -30,6 +31,8 @@ struct Flattening<'m> {
     partitions: usize,
     builder: FlatBuilder,
     constants: FxHashMap<ValueId, &'m Literal>,
+    /// The results of `OwnTile`. They differ between partitions, so every partition runs a side effect that takes one.
+    per_partition: FxHashSet<ValueId>,
 }
 
 /// One inlined call: what each value of the function has become.
@@ -98,6 +101,9 @@ impl<'m> Flattening<'m> {
                 let slot = self.builder.slot(of, Some(&annotation));
                 Ok(vec![self.builder.pass(operands[0], slot, &op.location)])
             }
+            OpKind::CustomCall(call) if call.target == "OwnTile" => {
+                self.own_tile(frame.function, op, operands).map_err(located)
+            }
             kind => self.compute(frame, op, kind.clone(), operands),
         }
     }
@@ -106,6 +112,34 @@ impl<'m> Flattening<'m> {
         let undefined = || Error::invalid_argument(format!("@{name} is not defined"));
         let callee = *self.functions.get(name).ok_or_else(undefined)?;
         self.inline(&mut Frame::new(callee), &callee.body, arguments)
+    }
+
+    fn own_tile(&mut self, function: &Function, op: &Op, mut ends: Vec<ValueId>) -> Result<Vec<ValueId>> {
+        let shape = |value: ValueId| function.type_of(value).shape();
+        let fits = match (&op.operands[..], &op.results[..]) {
+            (&[operand], &[padded, dimensions]) if shape(operand) == shape(padded) => match shape(operand) {
+                Some(whole) => shape(dimensions) == Some(&Shape::new(ElementType::S64, [whole.rank()])?),
+                None => false,
+            },
+            _ => false,
+        };
+        if !fits {
+            return Err(Error::invalid_argument(
+                "`OwnTile` takes one array, and gives one of the same type and an i64 for each of its dimensions",
+            ));
+        }
+        let results = self.builder.values_like(function, &op.results);
+        self.per_partition.extend(&results);
+        ends.extend(&results);
+        self.builder.nodes.push(Node {
+            action: Action::OwnTile,
+            ends,
+            operand_count: 1,
+            factors: Vec::new(),
+            blocks: Vec::new(),
+            location: op.location.clone(),
+        });
+        Ok(results)
     }
 
     fn manual_computation(
@@ -192,7 +226,8 @@ impl<'m> Flattening<'m> {
         ends.extend(results);
         let dims: Vec<_> = ends.iter().map(|&end| self.builder.flat.dims(end)).collect();
         let initial = ends.get(1).and_then(|initial| self.constants.get(initial).copied());
-        let sharing = has_side_effect(&kind).then(|| other_axes(&self.builder.manual, self.partitions));
+        let runs_once = has_side_effect(&kind) && !ends.iter().any(|end| self.per_partition.contains(end));
+        let sharing = runs_once.then(|| other_axes(&self.builder.manual, self.partitions));
         let (factors, action) = match sharing.filter(|axes| !axes.is_empty()) {
             Some(axes) => (Vec::new(), Action::Once(kind, axes)),
             None => {

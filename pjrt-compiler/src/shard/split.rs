@@ -161,6 +161,14 @@ impl Splitting<'_> {
                 };
                 self.add(node.ends[1], to, own?);
             }
+            Action::OwnTile => {
+                let whole = flat.dims(node.ends[0]);
+                let own = self.fetch(node.ends[0], flat.layout(node.ends[0]))?;
+                let padded = self.writer.padded(own, whole)?;
+                let dimensions = self.writer.dimensions(own)?;
+                self.add(node.ends[1], vec![Vec::new(); whole.len()], padded);
+                self.add(node.ends[2], vec![Vec::new()], dimensions);
+            }
             Action::Compute(kind) | Action::Once(kind, _) => return self.compute(node, kind, regions),
         }
         Ok(())

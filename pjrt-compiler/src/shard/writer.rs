@@ -155,6 +155,22 @@ impl Writer {
         self.reorder(own, stated, |position, holder| [position, holder])
     }
 
+    /// The tile with zeros after it, up to these dimensions.
+    pub fn padded(&mut self, own: ValueId, dims: &[usize]) -> Result<ValueId> {
+        let whole = Shape::new(self.shape(own)?.element(), dims)?;
+        let mut operands = vec![self.zeros(whole.clone())?, own];
+        operands.resize(2 + dims.len(), self.number(0)?);
+        Ok(self.op(OpKind::DynamicUpdateSlice, &operands, whole))
+    }
+
+    /// The dimensions of a tile, as a constant.
+    pub fn dimensions(&mut self, own: ValueId) -> Result<ValueId> {
+        let tile = self.shape(own)?;
+        let shape = Shape::new(ElementType::S64, [tile.rank()])?;
+        let bytes = tile.dims().iter().flat_map(|&size| (size as i64).to_le_bytes()).collect();
+        Ok(self.op(OpKind::Constant(Literal::new(shape.clone(), bytes)?), &[], shape))
+    }
+
     /// Has the first partition along `axes` run an op, and tell the others its results.
     pub fn on_first_along(&mut self, axes: &[Axis], op: Op) -> Result<Vec<ValueId>> {
         let shapes = op.results.iter().map(|&result| self.shape(result)).collect::<Result<Vec<_>>>()?;

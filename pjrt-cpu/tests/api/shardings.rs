@@ -136,3 +136,13 @@ fn shardings_in_other_notations_are_refused_on_several_partitions() {
     }
     compile_for(&*client, 2, &program("", r#"mhlo.sharding = "{replicated}""#, "")).unwrap();
 }
+
+#[test]
+fn own_tile_checks_its_types() {
+    let call = |results: &str| format!("%r, %dims = stablehlo.custom_call @OwnTile(%a0) : (M) -> ({results})");
+    assert!(!compile(&[BOTH], &call("M, tensor<2xi64>")).unwrap().plan_text().unwrap().contains("all_gather"));
+    for results in ["M, tensor<1xi64>", "M, tensor<2xi32>"] {
+        let error = compile(&[BOTH], &call(results)).err().unwrap();
+        assert!(error.code() == ErrorCode::InvalidArgument && error.message().contains("OwnTile"), "{error}");
+    }
+}

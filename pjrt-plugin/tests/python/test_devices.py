@@ -345,3 +345,49 @@ def test_copies_along_an_automatic_axis_draw_the_same_numbers(axis):
     places, values = shards(jax.jit(draw, out_shardings=NamedSharding(mesh, P(axis)))(np.float32([0, 1])))
     assert len({(index[0].start, value.tobytes()) for (_, index), value in zip(places, values, strict=True)}) == 2
     assert len({value.tobytes() for value in values}) == 2
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("spec", [(("x", "y"),), ("y", "x"), (None, "x"), ()])
+def test_a_partitioned_callback_gets_each_devices_shards(capsys, axis_type, spec):
+    def calls(platform):
+        seen = []
+
+        def note(*arrays):
+            seen.append([(array.shape, array.dtype.name, array.tolist()) for array in arrays])
+
+        def step(_, x):
+            jax.debug.callback(note, x * 2, x.sum(), x > 7, partitioned=True)
+            return x + 1
+
+        @jax.jit
+        def run(x):
+            jax.debug.callback(note, partitioned=True)
+            jax.debug.callback(note, x)
+            jax.debug.print("{}", x.shape[0] * x.max(1), partitioned=True)
+            return lax.fori_loop(0, 2, step, x)
+
+        run(put(square(platform, axis_types=(axis_type,) * 2), np.arange(16).reshape(4, 4), *spec)).block_until_ready()
+        jax.effects_barrier()
+        return sorted(seen), sorted(capsys.readouterr().out.splitlines())
+
+    seen, printed = calls(PLATFORM)
+    assert (len(seen), len(printed)) == (4 + 1 + 2 * 4, 4)
+    assert (seen, printed) == calls("cpu")
+
+
+def test_a_partitioned_callback_needs_no_exchange_and_works_in_shard_map():
+    mesh, seen = line(square(PLATFORM)), []
+    x = put(mesh, np.arange(8), "i")
+
+    def note(x):
+        jax.debug.callback(lambda x: seen.append(x.tolist()), x, partitioned=True)
+        return x
+
+    compiled = jax.jit(note).lower(x).compile()
+    assert "all_gather" in jax.jit(jnp.flip).lower(x).compile().as_text()
+    assert "all_gather" not in compiled.as_text()
+    for function in compiled, jax.jit(jax.shard_map(note, mesh=mesh, in_specs=P("i"), out_specs=P("i"))):
+        seen.clear()
+        function(x)
+        assert sorted(seen) == [[0, 1], [2, 3], [4, 5], [6, 7]]
