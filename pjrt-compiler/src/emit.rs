@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use pjrt_core::AlignedVec;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::config::Config;
@@ -21,7 +22,7 @@ pub struct Emitter<'a> {
     config: &'a Config,
     pub buffers: Buffers,
     /// The constants that steps use, in the order of [`Place::Constant`].
-    pub constants: Vec<Arc<Vec<u8>>>,
+    pub constants: Vec<Arc<AlignedVec<u8>>>,
     constant_buffers: FxHashMap<usize, BufferId>,
 }
 

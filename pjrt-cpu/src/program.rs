@@ -20,33 +20,9 @@ pub struct CpuProgram {
     plan: Plan,
     info: ProgramInfo,
     steps: Vec<Step>,
-    constants: Vec<Constant>,
     code: Code,
     labels: Vec<Label>,
     pool: Arc<Pool>,
-}
-
-/// A constant's bytes, which are copied only if the allocator happened not to align them.
-enum Constant {
-    Shared(Arc<Vec<u8>>),
-    Aligned(Vec<u64>),
-}
-
-impl Constant {
-    fn new(bytes: &Arc<Vec<u8>>) -> Self {
-        if bytes.as_ptr().cast::<u64>().is_aligned() {
-            return Self::Shared(bytes.clone());
-        }
-        let word = |chunk: &[u8]| u64::from_ne_bytes(std::array::from_fn(|i| chunk.get(i).copied().unwrap_or(0)));
-        Self::Aligned(bytes.chunks(8).map(word).collect())
-    }
-
-    fn address(&self) -> *const u8 {
-        match self {
-            Self::Shared(bytes) => bytes.as_ptr(),
-            Self::Aligned(words) => words.as_ptr().cast(),
-        }
-    }
 }
 
 impl CpuProgram {
@@ -57,7 +33,6 @@ impl CpuProgram {
         let mut info = plan.info();
         info.generated_code_bytes = code.bytes().len();
         Ok(Self {
-            constants: plan.constants.iter().map(Constant::new).collect(),
             plan,
             info,
             steps,
@@ -78,7 +53,7 @@ unsafe impl HostProgram for CpuProgram {
         let ids = [launch.replica as u32, launch.partition as u32];
         let mut bases = SmallVec::<[*mut u8; 16]>::from_slice(&[launch.arena.as_ptr(), ids.as_ptr().cast_mut().cast()]);
         bases.extend(launch.arguments.iter().chain(&launch.results).map(|address| address.as_ptr()));
-        bases.extend(self.constants.iter().map(|constant| constant.address().cast_mut()));
+        bases.extend(self.plan.constants.iter().map(|constant| constant.as_ptr().cast_mut()));
         let timer = launch.recorder.as_ref().map(|recorder| Timer { recorder, plan: &self.plan, labels: &self.labels });
         let context = Context { bases: &bases, code: &self.code, pool: &self.pool, launch, timer };
         // SAFETY: the caller passes the memory that the plan asks for.

@@ -3,6 +3,7 @@
 use std::cell::{Ref, RefCell};
 use std::sync::Arc;
 
+use pjrt_core::AlignedVec;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Compound, CompoundKind, Dims, IndexMap, Kind, Node, NodeId, Program};
@@ -26,8 +27,8 @@ pub(super) struct State {
     pub halos: Vec<Halo>,
     pub shared: FxHashMap<Node, NodeId>,
     pub program: Program,
-    constant_by_address: FxHashMap<*const Vec<u8>, usize>,
-    tables: FxHashSet<Arc<Vec<u8>>>,
+    constant_by_address: FxHashMap<*const AlignedVec<u8>, usize>,
+    tables: FxHashSet<Arc<AlignedVec<u8>>>,
     origin: u32,
     /// Also those that have since left with their scope.
     nodes_made: usize,
@@ -143,7 +144,7 @@ impl Builder {
     }
 
     /// A constant from the bytes of all its elements, which are shared and not read.
-    pub fn constant(&self, scalar: Scalar, bytes: &Arc<Vec<u8>>, dims: &[usize]) -> Value<'_> {
+    pub fn constant(&self, scalar: Scalar, bytes: &Arc<AlignedVec<u8>>, dims: &[usize]) -> Value<'_> {
         if bytes.len() <= scalar.bytes() {
             return self.splat(scalar, little_endian(bytes), dims);
         }
@@ -159,6 +160,7 @@ impl Builder {
 
     /// A constant that the compiler works out. Equal ones are stored once; a program's own may be too large to compare.
     pub fn table(&self, scalar: Scalar, bytes: Vec<u8>, dims: &[usize]) -> Value<'_> {
+        let bytes = AlignedVec::from_slice(&bytes);
         let known = self.state.borrow().tables.get(&bytes).cloned();
         let bytes = known.unwrap_or_else(|| {
             let bytes = Arc::new(bytes);

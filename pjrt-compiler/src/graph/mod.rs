@@ -23,6 +23,7 @@ use builder::Halo;
 pub use builder::{Builder, Value};
 pub use elementwise::Operand;
 pub use index::{Coordinate, IndexMap, dense_strides};
+use pjrt_core::AlignedVec;
 pub use product::ProductOptions;
 use smallvec::SmallVec;
 
@@ -213,6 +214,6 @@ impl std::ops::Index<NodeId> for Graph {
 pub struct Program {
     pub graph: Graph,
     pub compounds: Vec<Compound>,
-    pub constants: Vec<Arc<Vec<u8>>>,
+    pub constants: Vec<Arc<AlignedVec<u8>>>,
     pub origins: Vec<Arc<Origin>>,
 }

@@ -18,7 +18,7 @@ pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, 
 pub use library::*;
 pub use matmul::{Epilogue, EpilogueInput, Product, ProductAxis};
 use pjrt_core::backend::ProgramInfo;
-use pjrt_core::{Alias, Cost, MemoryKind, Shape, Sharding};
+use pjrt_core::{Alias, AlignedVec, Cost, MemoryKind, Shape, Sharding};
 pub use pjrt_scalar::{Op, Scalar};
 use pjrt_stablehlo::ir::Location;
 pub use primitives::{Array, Order, Scan, Scatter};
@@ -43,8 +43,8 @@ pub struct Plan {
     pub partitions: usize,
     /// Those of the parameters and those of the results, if the program has been partitioned.
     pub shardings: [Vec<Sharding>; 2],
-    /// The contents of [`Place::Constant`]. They are not aligned.
-    pub constants: Vec<Arc<Vec<u8>>>,
+    /// The contents of [`Place::Constant`].
+    pub constants: Vec<Arc<AlignedVec<u8>>>,
     /// The size of the one block of temporary memory that a launch needs.
     pub arena_bytes: usize,
     /// Indexed by [`BufferId`].

@@ -1,5 +1,6 @@
 //! Host arrays that are aligned well enough to be used without a copy.
 
+use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
@@ -59,6 +60,20 @@ impl<T: Pod> AsRef<[T]> for AlignedVec<T> {
 impl<T: Pod> AsMut<[T]> for AlignedVec<T> {
     fn as_mut(&mut self) -> &mut [T] {
         self
+    }
+}
+
+impl<T: Pod + PartialEq> PartialEq for AlignedVec<T> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl<T: Pod + Eq> Eq for AlignedVec<T> {}
+
+impl<T: Pod + Hash> Hash for AlignedVec<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (**self).hash(state);
     }
 }
 

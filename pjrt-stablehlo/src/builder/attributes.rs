@@ -1,6 +1,6 @@
 //! Constructors for the attributes and constants that the builder takes. Change their public fields for the rarer cases.
 
-use pjrt_core::{Element, Result, Shape};
+use pjrt_core::{AlignedVec, Element, Result, Shape};
 
 use super::invalid;
 use crate::ir::{Attributes, Convolution, CustomCall, DotGeneral, Literal, Precision, WindowDimension};
@@ -12,7 +12,7 @@ impl Literal {
         if elements.len() != shape.element_count() {
             return Err(invalid(format!("{shape} has {} elements, but got {}", shape.element_count(), elements.len())));
         }
-        Self::new(shape, bytemuck::cast_slice(elements).to_vec())
+        Self::from_aligned(shape, AlignedVec::from_slice(bytemuck::cast_slice(elements)))
     }
 
     /// The elements in row-major order. `T` must be the array's element type.

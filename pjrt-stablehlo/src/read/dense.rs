@@ -1,18 +1,21 @@
 //! Constants from the raw bytes that MLIR stores.
 
-use pjrt_core::{ElementKind, ElementType, Result, Shape};
+use pjrt_core::{AlignedVec, ElementKind, ElementType, Result, Shape};
 
 use crate::fault::ensure;
 use crate::ir::{Attribute, Literal};
 use crate::number::float_from_bits;
 
 /// An array from the bytes of all its elements or of one. Booleans may also be packed eight to a byte.
-pub(super) fn from_raw(shape: &Shape, mut bytes: Vec<u8>) -> Result<Literal> {
+pub(super) fn from_raw(shape: &Shape, mut bytes: AlignedVec<u8>) -> Result<Literal> {
     let (element, count) = (shape.element(), shape.element_count());
     if element == ElementType::Pred {
         // A byte of all ones is a splat, however many elements there are.
-        if bytes != [0xff] && bytes.len() != count && bytes.len() == count.div_ceil(8) {
-            bytes = (0..count).map(|i| bytes[i / 8] >> (i % 8) & 1).collect();
+        if *bytes != [0xff] && bytes.len() != count && bytes.len() == count.div_ceil(8) {
+            let packed = std::mem::replace(&mut bytes, AlignedVec::zeroed(count));
+            for (i, byte) in bytes.iter_mut().enumerate() {
+                *byte = packed[i / 8] >> (i % 8) & 1;
+            }
         }
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     } else if element.is_sub_byte() {
@@ -24,20 +27,24 @@ pub(super) fn from_raw(shape: &Shape, mut bytes: Vec<u8>) -> Result<Literal> {
         shape.host_bytes(),
         bytes.len()
     );
-    from_elements(shape, bytes)
+    from_aligned(shape, bytes)
 }
 
 /// An array from all its elements or one, stored in the same way however it was written.
 pub(crate) fn from_elements(shape: &Shape, bytes: Vec<u8>) -> Result<Literal> {
+    from_aligned(shape, AlignedVec::from_slice(&bytes))
+}
+
+fn from_aligned(shape: &Shape, bytes: AlignedVec<u8>) -> Result<Literal> {
     let size = shape.element().host_bytes();
     if shape.element_count() == 0 {
         Literal::new(shape.clone(), Vec::new())
     } else if bytes.len() == size {
-        Literal::splat(shape.clone(), bytes)
+        Literal::splat(shape.clone(), bytes.to_vec())
     } else if bytes[size..] == bytes[..bytes.len() - size] {
         Literal::splat(shape.clone(), bytes[..size].to_vec())
     } else {
-        Literal::new(shape.clone(), bytes)
+        Literal::from_aligned(shape.clone(), bytes)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The attributes of the `vhlo` and `builtin` dialects.
 
-use pjrt_core::{ElementType, Error, Result};
+use pjrt_core::{AlignedVec, ElementType, Error, Result};
 
 use super::Decoder;
 use super::bytes::Bytes;
@@ -123,7 +123,7 @@ impl<'a> Decoder<'a, '_> {
             return Ok(literal.clone());
         }
         let id = self.value_type(bytes)?;
-        let literal = dense::from_raw(self.program.types.array(id)?, bytes.blob()?.rest().to_vec())?;
+        let literal = dense::from_raw(self.program.types.array(id)?, AlignedVec::from_slice(bytes.blob()?.rest()))?;
         self.literals.insert(index, literal.clone());
         Ok(literal)
     }

@@ -32,7 +32,7 @@ impl<'a> Parser<'a> {
         let shape = self.constant_type()?;
         let start = elements;
         let literal = match hex {
-            Some(hex) => numbers::hex_bytes(hex).and_then(|bytes| dense::from_raw(&shape, bytes)),
+            Some(hex) => numbers::hex_bytes(hex, 0).and_then(|bytes| dense::from_raw(&shape, bytes)),
             None => dense::from_elements(&shape, all_elements(&mut elements, &shape)?),
         };
         literal.map_err(|error| start.fault(error))
@@ -63,9 +63,8 @@ impl<'a> Parser<'a> {
         }
         let fault = |error: Error| start.fault(error.context(format_args!("resource `{key}`")));
         self.budget.spend(resource.hex.len()).map_err(fault)?;
-        let mut bytes = numbers::hex_bytes(resource.hex).map_err(fault)?;
         // A blob starts with its alignment.
-        bytes.drain(..bytes.len().min(4));
+        let bytes = numbers::hex_bytes(resource.hex, size_of::<u32>()).map_err(fault)?;
         Ok(resource.decoded.insert(dense::from_raw(&shape, bytes).map_err(fault)?).clone())
     }
 

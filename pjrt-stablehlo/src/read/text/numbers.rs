@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use pjrt_core::{ElementKind, ElementType, Result};
+use pjrt_core::{AlignedVec, ElementKind, ElementType, Result};
 
 use crate::fault::{ensure, invalid};
 use crate::number::float_to_bits;
@@ -65,12 +65,17 @@ fn magnitude(token: &str) -> Option<(i64, String)> {
     Some((exponent, significant.trim_end_matches('0').to_owned()))
 }
 
-/// The bytes that `0x…` spells.
-pub(super) fn hex_bytes(text: &str) -> Result<Vec<u8>> {
+/// The bytes that `0x…` spells, after the first `skipped`.
+pub(super) fn hex_bytes(text: &str, skipped: usize) -> Result<AlignedVec<u8>> {
     let digits = text.strip_prefix("0x").unwrap_or("?").as_bytes();
     // Checking and decoding in two loops without branches lets both be vectorised.
     let valid = digits.iter().fold(true, |valid, digit| valid & digit.is_ascii_hexdigit());
     ensure!(valid && digits.len().is_multiple_of(2), "expected `0x` and an even number of hexadecimal digits");
     let nibble = |digit: u8| (digit & 0xf) + 9 * (digit >> 6);
-    Ok(digits.as_chunks().0.iter().map(|&[high, low]| nibble(high) << 4 | nibble(low)).collect())
+    let pairs = digits.as_chunks().0.get(skipped..).unwrap_or_default();
+    let mut bytes = AlignedVec::zeroed(pairs.len());
+    for (byte, &[high, low]) in bytes.iter_mut().zip(pairs) {
+        *byte = nibble(high) << 4 | nibble(low);
+    }
+    Ok(bytes)
 }
