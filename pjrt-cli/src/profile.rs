@@ -48,6 +48,9 @@ impl KernelTable {
             let (time, share) = (duration(row.time), 100. * row.seen.time.div_duration_f64(total));
             let ([flops, bytes], calls, kernel) = (row.rates(), row.calls, &row.seen.kernel);
             text += &format!("\n{time:>10} {share:5.1}% {calls:7.0} {flops:8.1} {bytes:7.1}  {}", kernel.name);
+            if let Some(engine) = &kernel.engine {
+                text += &format!(" ({engine})");
+            }
             if !kernel.ops.is_empty() {
                 text += &format!(": {}", kernel.ops);
             }
@@ -60,6 +63,7 @@ impl KernelTable {
             let ([flops, bytes], kernel) = (row.rates(), &row.seen.kernel);
             json!({
                 "name": kernel.name,
+                "engine": kernel.engine,
                 "ops": kernel.ops,
                 "calls": row.calls,
                 "seconds": row.time.as_secs_f64(),

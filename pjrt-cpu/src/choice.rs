@@ -22,7 +22,7 @@ const TILE_START: f64 = 300.0;
 
 /// How many of the first `steps`, which are expected to run `runs` times in a launch, become one scalar function.
 pub fn scalar_jit_steps(steps: &[Step], runs: f64, settings: &Settings) -> usize {
-    if !settings.jit {
+    if !settings.scalar_jit {
         0
     } else if runs >= HOT_RUNS {
         scalar_jit::tiny_prefix(steps)
@@ -36,10 +36,9 @@ pub fn scalar_jit_steps(steps: &[Step], runs: f64, settings: &Settings) -> usize
 
 /// Compiles a kernel that is not part of a scalar function.
 pub fn kernel(kernel: &Kernel, compiler: &mut Compiler) -> Result<Box<dyn Leaf>> {
-    if compiler.settings.jit
-        && compiler.settings.isa.has_avx2()
+    if compiler.settings.vector_jit
         && let Some(layout) = vector_jit::best_layout(kernel)
-        && !tiles_are_faster(kernel, &layout)
+        && !(compiler.settings.tiles && tiles_are_faster(kernel, &layout))
     {
         return Ok(Box::new(vector_jit::compile(kernel, layout, compiler)?));
     }

@@ -77,7 +77,9 @@ impl Walk<'_, '_> {
     }
 
     fn leaf(&mut self, leaf: Box<dyn Leaf>, steps: Range<usize>) -> Step {
-        self.labels.push(Label { path: self.path.clone(), steps });
+        let first_function = self.labels.last().map_or(0, |label| label.functions.end);
+        let functions = first_function..self.compiler.code.function_count();
+        self.labels.push(Label { path: self.path.clone(), steps, engine: leaf.engine(), functions });
         Step::Leaf { leaf, label: self.labels.len() - 1 }
     }
 }

@@ -8,6 +8,9 @@ use crate::pool::task_count;
 use crate::scalar_jit::Generator;
 use crate::settings::Settings;
 
+/// The most cycles in a task, some milliseconds. A launch that is to stop first ends the tasks that it has begun.
+const LONGEST_TASK: f64 = 1e7;
+
 pub struct Compiler<'a> {
     pub plan: &'a Plan,
     pub settings: &'a Settings,
@@ -26,6 +29,12 @@ impl<'a> Compiler<'a> {
 
     /// Into how many tasks to cut `count` items that take `cycles` in all.
     pub fn tasks(&self, count: usize, cycles: f64) -> usize {
-        task_count(self.settings.threads, count, cycles)
+        let short_enough = (cycles / LONGEST_TASK) as usize;
+        task_count(self.settings.threads, count, cycles).max(short_enough.min(count))
+    }
+
+    /// How many tasks would keep the threads busy, for a step that can choose its items to suit.
+    pub fn wanted_tasks(&self, cycles: f64) -> usize {
+        task_count(self.settings.threads, usize::MAX, cycles)
     }
 }

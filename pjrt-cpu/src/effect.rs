@@ -6,6 +6,7 @@ use pjrt_core::{DevicePtr, Result};
 use smallvec::SmallVec;
 
 use crate::compiler::Compiler;
+use crate::engine::Engine;
 use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
 
@@ -21,6 +22,10 @@ pub fn compile(effect: &plan::Effect, compiler: &Compiler) -> Effect {
 }
 
 impl Leaf for Effect {
+    fn engine(&self) -> Engine {
+        Engine::Runtime
+    }
+
     unsafe fn run(&self, context: &Context) -> Result<()> {
         let addresses = |locations: &[Location]| -> SmallVec<[DevicePtr; 4]> {
             locations.iter().map(|&location| DevicePtr::new(context.address(location))).collect()

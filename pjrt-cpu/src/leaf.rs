@@ -2,10 +2,15 @@
 
 use pjrt_core::Result;
 
+use crate::engine::Engine;
 use crate::memory::Context;
 
 /// A step that has no steps inside.
 pub trait Leaf: Send + Sync {
+    fn engine(&self) -> Engine {
+        Engine::Library
+    }
+
     /// After an error the step's outputs may be half written, so no later step may run.
     ///
     /// # Safety

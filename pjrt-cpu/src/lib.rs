@@ -6,6 +6,8 @@
 //! | `cpu_threads` | The threads that one launch may use | the cores that the process may use |
 //! | `cpu_isa` | `avx512`, `avx2`, `neon` or `portable` | the widest that the processor has |
 //! | `cpu_jit` | Whether to generate machine code where a precompiled routine could do the work | on |
+//! | `cpu_scalar_jit`, `cpu_vector_jit`, `cpu_tiles` | Whether that engine runs steps that another could run | on |
+//! | `cpu_dump` | A folder to write each executable's plan and generated code to | none |
 //! | `fusion` | Whether to fuse | on |
 //! | `disable_rewrites` | The compiler's rewrites to leave out, with commas between them, or `all` | none |
 //! | `explain_graph` | Whether a plan's text starts with the compiler's graph | off |
@@ -19,12 +21,15 @@ mod compile;
 mod compiler;
 mod copy;
 mod cores;
+mod dump;
 mod effect;
+mod engine;
 mod labels;
 mod leaf;
 mod library;
 mod matmul;
 mod memory;
+mod platform;
 mod pool;
 mod program;
 mod scalar_jit;

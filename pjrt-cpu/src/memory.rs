@@ -51,10 +51,20 @@ impl Context<'_> {
         self.bases[location.base].wrapping_add(location.offset).cast()
     }
 
-    /// Cuts `0..count` into `tasks` ranges and visits them, in any order and on any threads, until one fails.
+    /// Cuts `0..count` into `tasks` ranges and visits them, in any order and on any threads, until one fails
+    /// or the launch is to stop.
     #[inline]
     pub fn split(&self, count: usize, tasks: usize, visit: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
-        self.pool.split(count, tasks, visit)
+        self.pool.split(count, tasks, |items| {
+            self.check_stop()?;
+            visit(items)
+        })
+    }
+
+    /// Fails if the launch is to stop. It costs a load and a branch.
+    #[inline]
+    pub fn check_stop(&self) -> Result<()> {
+        self.launch.check_stop()
     }
 
     /// Calls generated code that takes a table of addresses and up to three words.

@@ -12,12 +12,14 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use crossbeam::utils::CachePadded;
 use pjrt_core::{Error, Result};
 use smallvec::SmallVec;
 
 use crate::cores;
 
 const SPIN: Duration = Duration::from_micros(300);
+const SPINS_PER_YIELD: u32 = 256;
 /// The least work, in cycles, that is worth a task.
 const TASK_CYCLES: f64 = 12_000.0;
 /// More tasks than threads even out their speeds.
@@ -33,10 +35,6 @@ pub struct Pool {
     taken: AtomicBool,
 }
 
-#[repr(align(128))]
-#[derive(Default)]
-struct Padded<T>(T);
-
 #[derive(Default)]
 struct Shared {
     job: AtomicPtr<Job<'static>>,
@@ -45,9 +43,9 @@ struct Shared {
     stop: AtomicBool,
     sleepers: AtomicUsize,
     /// The helpers that may be looking at the job.
-    inside: Padded<AtomicUsize>,
+    inside: CachePadded<AtomicUsize>,
     /// Per helper, the core on which it is spinning.
-    cores: Vec<Padded<AtomicUsize>>,
+    cores: Vec<CachePadded<AtomicUsize>>,
 }
 
 type Task<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
@@ -59,10 +57,22 @@ enum Failure {
 
 struct Job<'a> {
     task: &'a Task<'a>,
-    /// Per thread, its next task and the end of its share.
-    shares: SmallVec<[Padded<(AtomicUsize, usize)>; 4]>,
+    /// One for each thread.
+    shares: SmallVec<[CachePadded<Share>; 4]>,
     /// The first, if any task fails.
     failure: Mutex<Option<Failure>>,
+}
+
+/// The tasks that one thread starts on.
+struct Share {
+    next: AtomicUsize,
+    end: usize,
+}
+
+impl From<Range<usize>> for Share {
+    fn from(tasks: Range<usize>) -> Self {
+        Self { next: tasks.start.into(), end: tasks.end }
+    }
 }
 
 /// Part `index` of `0..count` cut into `parts`.
@@ -82,7 +92,7 @@ pub fn task_count(threads: usize, count: usize, cycles: f64) -> usize {
 
 impl Pool {
     pub fn new(threads: usize) -> Self {
-        let cores = (1..threads).map(|_| Padded(NO_CORE.into())).collect();
+        let cores = (1..threads).map(|_| CachePadded::new(NO_CORE.into())).collect();
         let shared = Arc::new(Shared { cores, ..Shared::default() });
         Self { threads, shared, helpers: OnceLock::new(), taken: AtomicBool::new(false) }
     }
@@ -97,22 +107,24 @@ impl Pool {
         if self.threads == 1 || self.taken.swap(true, Acquire) {
             return (0..tasks).try_for_each(task);
         }
-        let (shared, helpers, workers) =
-            (&*self.shared, self.helpers.get_or_init(|| self.start()), self.threads.min(tasks));
-        let shares =
-            (0..workers).map(|index| share(tasks, workers, index)).map(|own| Padded((own.start.into(), own.end)));
+        let shared = &*self.shared;
+        let helpers = self.helpers.get_or_init(|| self.start());
+        let workers = self.threads.min(tasks);
+        let shares = (0..workers).map(|index| CachePadded::new(Share::from(share(tasks, workers, index))));
         let job = Job { task, shares: shares.collect(), failure: Mutex::default() };
         shared.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
         shared.epoch.fetch_add(1, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
-            helpers.iter().take(workers - 1).for_each(|helper| helper.thread().unpark());
+            for helper in helpers.iter().take(workers - 1) {
+                helper.thread().unpark();
+            }
         }
         self.clear_own_core(helpers);
         job.work(0);
         shared.job.store(std::ptr::null_mut(), SeqCst);
-        let mut backoff = Backoff(0);
-        while shared.inside.0.load(SeqCst) > 0 {
-            backoff.wait();
+        let mut spinner = Spinner::default();
+        while shared.inside.load(SeqCst) > 0 {
+            spinner.wait();
         }
         self.taken.store(false, Release);
         match job.failure.into_inner().unwrap_or_else(PoisonError::into_inner) {
@@ -126,8 +138,8 @@ impl Pool {
     /// millisecond to move one of the two to the core that the waker has left idle.
     fn clear_own_core(&self, helpers: &[JoinHandle<()>]) {
         let Some(core) = cores::current() else { return };
-        for (helper, own) in helpers.iter().zip(&self.shared.cores).filter(|(_, own)| own.0.load(Relaxed) == core) {
-            own.0.store(NO_CORE, Relaxed);
+        for (helper, own) in helpers.iter().zip(&self.shared.cores).filter(|(_, own)| own.load(Relaxed) == core) {
+            own.store(NO_CORE, Relaxed);
             cores::send_away(helper, core);
         }
     }
@@ -158,16 +170,16 @@ impl Shared {
     fn help(&self, index: usize) {
         let mut seen = 0;
         loop {
-            seen = self.next_epoch(seen, &self.cores[index - 1].0);
+            seen = self.next_epoch(seen, &self.cores[index - 1]);
             if self.stop.load(SeqCst) {
                 return;
             }
-            self.inside.0.fetch_add(1, SeqCst);
+            self.inside.fetch_add(1, SeqCst);
             // SAFETY: `run` withdraws the job and then waits for `inside` to be zero, so a job seen here outlives this.
             if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
                 job.work(index);
             }
-            self.inside.0.fetch_sub(1, SeqCst);
+            self.inside.fetch_sub(1, SeqCst);
         }
     }
 
@@ -176,11 +188,12 @@ impl Shared {
         if let Some(own) = cores::current().filter(|&own| core.load(Relaxed) != own) {
             core.store(own, Relaxed);
         }
-        let (start, mut backoff) = (Instant::now(), Backoff(0));
+        let start = Instant::now();
+        let mut spinner = Spinner::default();
         loop {
             match self.epoch.load(SeqCst) {
                 epoch if epoch != seen => return epoch,
-                _ if backoff.wait() && start.elapsed() > SPIN => break,
+                _ if spinner.wait() && start.elapsed() > SPIN => break,
                 _ => {}
             }
         }
@@ -202,8 +215,8 @@ impl Job<'_> {
             Err(payload) => Failure::Panic(payload),
         };
         // The step has failed, so nobody need start another of its tasks.
-        for Padded((next, end)) in &self.shares {
-            next.store(*end, Relaxed);
+        for share in &self.shares {
+            share.next.store(share.end, Relaxed);
         }
         self.failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(failure);
     }
@@ -211,7 +224,7 @@ impl Job<'_> {
     /// Runs the tasks of share `first`, and then what is left of the others.
     fn take_tasks(&self, first: usize) -> Result<()> {
         for offset in 0..self.shares.len() {
-            let (next, end) = &self.shares[(first + offset) % self.shares.len()].0;
+            let Share { next, end } = &*self.shares[(first + offset) % self.shares.len()];
             while next.load(Relaxed) < *end {
                 let task = next.fetch_add(1, Relaxed);
                 if task < *end {
@@ -224,18 +237,24 @@ impl Job<'_> {
 }
 
 /// Spins, and now and then gives way to any thread that wants this core.
-struct Backoff(u32);
+///
+/// Crossbeam's `Backoff` doubles its pauses to about a microsecond, and then gives way at every look. That is made for
+/// contention; here it would delay the start and the end of steps that take only a few microseconds.
+#[derive(Default)]
+struct Spinner {
+    spins: u32,
+}
 
-impl Backoff {
+impl Spinner {
     /// Returns whether it gave way.
     fn wait(&mut self) -> bool {
-        self.0 = (self.0 + 1) % 256;
-        if self.0 == 0 {
+        self.spins = (self.spins + 1) % SPINS_PER_YIELD;
+        if self.spins == 0 {
             thread::yield_now()
         } else {
             std::hint::spin_loop()
         }
-        self.0 == 0
+        self.spins == 0
     }
 }
 
@@ -259,6 +278,23 @@ mod tests {
             }
         });
         assert!(counts.iter().all(|count| count.load(Relaxed) == 600));
+    }
+
+    #[test]
+    fn an_error_on_a_helper_reaches_the_caller_and_the_pool_goes_on() {
+        let pool = Pool::new(2);
+        let caller = thread::current().id();
+        let both_began = std::sync::Barrier::new(2);
+        let outcome = pool.split(2, 2, |_| {
+            both_began.wait();
+            if thread::current().id() == caller { Ok(()) } else { Err(Error::resource_exhausted("on the helper")) }
+        });
+        assert_eq!(outcome.unwrap_err().message(), "on the helper");
+        pool.split(2, 2, |_| {
+            both_began.wait();
+            Ok(())
+        })
+        .unwrap();
     }
 
     #[test]

@@ -8,13 +8,13 @@ use pjrt_core::backend::{HostProgram, Launch, ProgramInfo};
 use smallvec::SmallVec;
 
 use crate::code::Code;
-use crate::compile;
 use crate::compiler::Compiler;
-use crate::labels::{Label, Timer};
+use crate::labels::{self, Label, Timer};
 use crate::memory::Context;
 use crate::pool::Pool;
 use crate::settings::Settings;
 use crate::step::{self, Step};
+use crate::{compile, dump};
 
 pub struct CpuProgram {
     plan: Plan,
@@ -29,17 +29,13 @@ impl CpuProgram {
     pub fn new(plan: Plan, settings: &Settings, pool: Arc<Pool>) -> Result<Self> {
         let mut compiler = Compiler::new(&plan, settings);
         let (steps, labels) = compile::plan(&mut compiler)?;
+        if let Some(folder) = &settings.dump {
+            dump::write(folder, &plan, &labels, &compiler.code)?;
+        }
         let code = compiler.code.finish()?;
         let mut info = plan.info();
         info.generated_code_bytes = code.bytes().len();
-        Ok(Self {
-            plan,
-            info,
-            steps,
-            code,
-            labels,
-            pool,
-        })
+        Ok(Self { plan, info, steps, code, labels, pool })
     }
 }
 
@@ -61,6 +57,6 @@ unsafe impl HostProgram for CpuProgram {
     }
 
     fn plan_text(&self) -> String {
-        self.plan.to_string()
+        labels::plan_text(&self.plan, &self.labels, Label::engine_line)
     }
 }

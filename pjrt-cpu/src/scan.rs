@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use crate::code;
 use crate::compiler::Compiler;
+use crate::engine::Engine;
 use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
 
@@ -50,6 +51,10 @@ pub fn compile(scan: &Scan, compiler: &mut Compiler) -> Result<Scanning> {
 }
 
 impl Leaf for Scanning {
+    fn engine(&self) -> Engine {
+        if matches!(self.method, Method::Native(_)) { Engine::ScalarJit } else { Engine::Library }
+    }
+
     unsafe fn run(&self, context: &Context) -> Result<()> {
         let scans = self.extents[0] * self.extents[2];
         context.split(scans.div_ceil(self.unit), self.tasks, |units| {

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use crate::code;
 use crate::compiler::Compiler;
+use crate::engine::Engine;
 use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
 
@@ -89,6 +90,13 @@ pub fn compile(scatter: &Scatter, compiler: &mut Compiler) -> Result<Scattering>
 }
 
 impl Leaf for Scattering {
+    fn engine(&self) -> Engine {
+        match self.method {
+            Method::Assign | Method::Combine(_) => Engine::Library,
+            Method::Native(_) | Method::Whole(_) => Engine::ScalarJit,
+        }
+    }
+
     unsafe fn run(&self, context: &Context) -> Result<()> {
         if let Method::Whole(entry) = self.method {
             let arrays = self.arrays.iter().chain([&self.starts]).map(|&array| context.address(array));
@@ -105,13 +113,12 @@ impl Leaf for Scattering {
                     self.run_range::<i32>(context, owned)
                 }
             }
-            Ok(())
         })
     }
 }
 
 impl Scattering {
-    unsafe fn run_range<I: Copy + Into<i64>>(&self, context: &Context, owned: Range<usize>) {
+    unsafe fn run_range<I: Copy + Into<i64>>(&self, context: &Context, owned: Range<usize>) -> Result<()> {
         let arrays: SmallVec<[*mut u8; 4]> = self.arrays.iter().map(|&array| context.address(array)).collect();
         let window_rows: usize = self.outer_axes.iter().map(|axis| axis.0).product();
         // SAFETY: there is a start for each window.
@@ -126,6 +133,7 @@ impl Scattering {
                 found += usize::from(start.wrapping_sub(owned.start) < owned.len());
             }
             for row in 0..window_rows {
+                context.check_stop()?;
                 let step = |(offset, rest): (usize, usize), &(extent, stride): &(usize, usize)| {
                     (offset + rest % extent * stride, rest / extent)
                 };
@@ -141,6 +149,7 @@ impl Scattering {
                 unsafe { self.apply(context, &arrays, if row > 0 { &rows } else { &first_rows[..found] }) };
             }
         }
+        Ok(())
     }
 
     unsafe fn apply(&self, context: &Context, arrays: &[*mut u8], rows: &[[usize; 2]]) {

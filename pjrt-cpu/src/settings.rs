@@ -1,5 +1,7 @@
 //! The client options that this backend reads.
 
+use std::path::PathBuf;
+
 use pjrt_core::{ClientOptions, Error, Result};
 use pjrt_simd::Isa;
 
@@ -10,18 +12,28 @@ pub struct Settings {
     pub devices: usize,
     pub threads: usize,
     pub isa: Isa,
-    pub jit: bool,
+    /// Which engines are on. One that is off still runs the steps that no other can.
+    pub scalar_jit: bool,
+    pub vector_jit: bool,
+    pub tiles: bool,
+    /// The folder that generated code is written to.
+    pub dump: Option<PathBuf>,
 }
 
 impl Settings {
     pub fn read(options: &ClientOptions) -> Result<Self> {
         let isa = options.get("cpu_isa")?.unwrap_or_else(|| Isa::available()[0]);
+        let is_on = |key| options.get_flag(key).map(|flag| flag.unwrap_or(true));
+        let jit = is_on("cpu_jit")?;
         Ok(Self {
             devices: count(options, "cpu_devices")?.unwrap_or(1),
             threads: count(options, "cpu_threads")?
                 .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
             isa,
-            jit: options.get_flag("cpu_jit")?.unwrap_or(true),
+            scalar_jit: is_on("cpu_scalar_jit")? && jit,
+            vector_jit: is_on("cpu_vector_jit")? && jit && isa.has_avx2(),
+            tiles: is_on("cpu_tiles")?,
+            dump: options.get("cpu_dump")?,
         })
     }
 }

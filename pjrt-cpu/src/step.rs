@@ -12,12 +12,13 @@ pub enum Step {
     Case { selector: Location, branches: Vec<Vec<Step>> },
 }
 
-/// Runs steps in order, up to the first that fails.
+/// Runs steps in order, until one fails or the launch is to stop.
 ///
 /// # Safety
 /// As for [`Leaf::run`].
 pub unsafe fn run(steps: &[Step], context: &Context) -> Result<()> {
     for step in steps {
+        context.check_stop()?;
         // SAFETY: the caller makes the same promise, and the plan writes a flag or selector before it is read.
         unsafe {
             match step {
@@ -27,10 +28,13 @@ pub unsafe fn run(steps: &[Step], context: &Context) -> Result<()> {
                 },
                 Step::Repeat { count, body } => {
                     for _ in 0..*count {
+                        // A loop may have no steps.
+                        context.check_stop()?;
                         run(body, context)?;
                     }
                 }
                 Step::While { condition, flag, body } => loop {
+                    context.check_stop()?;
                     run(condition, context)?;
                     if context.address::<u8>(*flag).read() == 0 {
                         break;

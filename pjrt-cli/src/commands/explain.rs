@@ -7,7 +7,7 @@ use crate::output::bytes;
 use crate::program::ProgramFile;
 use crate::{Context, Status};
 
-/// Show a program's kernels, what was fused into each, and its memory plan
+/// Show a program's kernels, what was fused into each, the engine that runs it, and its memory plan
 #[derive(clap::Args)]
 pub(crate) struct Explain {
     #[command(flatten)]

@@ -6,6 +6,20 @@ use super::{Action, BufferId, Epilogue, ExprKind, Place, Plan, ProductAxis, Step
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.write(f, &|_| None)
+    }
+}
+
+/// A backend's line about a step, if it has one.
+type Note<'a> = &'a dyn Fn(&Step) -> Option<String>;
+
+impl Plan {
+    /// The text of [`Display`], with a backend's own line under the title of each step.
+    pub fn text_with(&self, note: impl Fn(&Step) -> Option<String>) -> String {
+        fmt::from_fn(|f| self.write(f, &note)).to_string()
+    }
+
+    fn write(&self, f: &mut Formatter<'_>, note: Note) -> fmt::Result {
         if let Some(graph) = &self.graph_text {
             write!(f, "graph {}\n{graph}", self.name)?;
         }
@@ -22,15 +36,16 @@ impl Display for Plan {
         }
         let constant_bytes: usize = self.constants.iter().map(|constant| constant.len()).sum();
         writeln!(f, "memory\n  arena: {} bytes\n  constants: {constant_bytes} bytes\nsteps", self.arena_bytes)?;
-        self.write_steps(f, &self.steps, 1)
+        self.write_steps(f, &self.steps, 1, note)
     }
-}
 
-impl Plan {
-    fn write_steps(&self, f: &mut Formatter<'_>, steps: &[Step], depth: usize) -> fmt::Result {
+    fn write_steps(&self, f: &mut Formatter<'_>, steps: &[Step], depth: usize, note: Note) -> fmt::Result {
         let indent = "  ".repeat(depth);
         for step in steps {
             writeln!(f, "{indent}{}", step.action.title())?;
+            if let Some(note) = note(step) {
+                writeln!(f, "{indent}  {note}")?;
+            }
             if let Some(first) = step.origins.first() {
                 writeln!(f, "{indent}  ops: {} (from {})", step.fused_ops(), first.location)?;
             }
@@ -49,7 +64,7 @@ impl Plan {
                     Action::Case { .. } => writeln!(f, "{indent}  branch {i}")?,
                     _ => writeln!(f, "{indent}  body")?,
                 }
-                self.write_steps(f, block, depth + 2)?;
+                self.write_steps(f, block, depth + 2, note)?;
             }
         }
         Ok(())

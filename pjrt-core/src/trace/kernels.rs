@@ -25,12 +25,20 @@ pub struct KernelDescription {
     pub ops: String,
     /// The work in one run of it.
     pub cost: Cost,
+    /// What runs it, such as `vector_jit`, if the backend has several engines.
+    pub engine: Option<String>,
 }
 
 impl KernelDescription {
     /// A description.
     pub fn new(name: impl Into<String>, ops: impl Into<String>, cost: Cost) -> Self {
-        Self { name: name.into(), ops: ops.into(), cost }
+        Self { name: name.into(), ops: ops.into(), cost, engine: None }
+    }
+
+    /// Names the engine that runs it.
+    #[must_use]
+    pub fn with_engine(self, engine: impl Into<String>) -> Self {
+        Self { engine: Some(engine.into()), ..self }
     }
 }
 
@@ -128,8 +136,8 @@ impl KernelRecorder {
         if let Some(trace) = trace
             && recorded.fetch_add(1, Ordering::Relaxed) < MOST_TRACED_KERNELS_PER_LAUNCH
         {
-            let KernelDescription { name, ops, cost } = &*kernel;
-            let details = json!({ "ops": ops, "flops": cost.flops, "bytes": cost.bytes_accessed });
+            let KernelDescription { name, ops, cost, engine } = &*kernel;
+            let details = json!({ "ops": ops, "engine": engine, "flops": cost.flops, "bytes": cost.bytes_accessed });
             trace.add_span(&Label { category: "kernel", name: name.clone(), details }, time);
         }
     }

@@ -37,24 +37,29 @@ macro_rules! keys {
 
 keys!(u32 => u64, u64 => u128);
 
-/// Fills `out` with the first positions in order.
-pub(super) fn order<K: Key>(keys: &[K], out: &mut [u32]) -> Result<()> {
+/// Fills `out` with the first positions in order. `check_stop` is asked before each pass of a radix sort.
+pub(super) fn order<K: Key>(keys: &[K], out: &mut [u32], check_stop: impl Fn() -> Result<()>) -> Result<()> {
     let keep = out.len();
     let mut write = |entries: &[K::Entry]| {
-        out.iter_mut().zip(entries).for_each(|(position, &entry)| *position = K::position(entry))
+        for (position, &entry) in out.iter_mut().zip(entries) {
+            *position = K::position(entry);
+        }
+        Ok(())
     };
     if keep <= keys.len() / 8 {
         return with_two_rows(2 * keep + FILTER_CHUNK, |entries, _| write(least(keys, keep, entries)));
     }
     with_two_rows(keys.len(), |entries, spare| {
-        entries.iter_mut().zip(keys).enumerate().for_each(|(position, (entry, key))| *entry = key.entry(position));
+        for (position, (entry, key)) in entries.iter_mut().zip(keys).enumerate() {
+            *entry = key.entry(position);
+        }
         match keys.len() * 32 / K::BITS as usize {
             ..SHORTEST_RADIX => {
                 entries.sort_unstable();
-                write(entries);
+                write(entries)
             }
-            SHORTEST_RADIX..SHORTEST_WIDE_RADIX => write(radix::<K, 256>(entries, spare)),
-            _ => write(radix::<K, 2048>(entries, spare)),
+            SHORTEST_RADIX..SHORTEST_WIDE_RADIX => write(radix::<K, 256>(entries, spare, check_stop)?),
+            _ => write(radix::<K, 2048>(entries, spare, check_stop)?),
         }
     })
 }
@@ -79,9 +84,14 @@ fn least<'a, K: Key>(keys: &[K], keep: usize, entries: &'a mut [K::Entry]) -> &'
 }
 
 /// Sorts by one digit after another, the least significant first.
-fn radix<'a, K: Key, const BUCKETS: usize>(mut from: &'a mut [K::Entry], mut to: &'a mut [K::Entry]) -> &'a [K::Entry] {
+fn radix<'a, K: Key, const BUCKETS: usize>(
+    mut from: &'a mut [K::Entry],
+    mut to: &'a mut [K::Entry],
+    check_stop: impl Fn() -> Result<()>,
+) -> Result<&'a [K::Entry]> {
     let (digit_bits, digit) = (BUCKETS.ilog2(), |entry, shift| K::of(entry).digit(shift) % BUCKETS);
     for shift in (0..K::BITS).step_by(digit_bits as usize) {
+        check_stop()?;
         let mut starts = [0u32; BUCKETS];
         from.iter().for_each(|&entry| starts[digit(entry, shift)] += 1);
         if starts[digit(from[0], shift)] as usize == from.len() {
@@ -95,7 +105,7 @@ fn radix<'a, K: Key, const BUCKETS: usize>(mut from: &'a mut [K::Entry], mut to:
         }
         std::mem::swap(&mut from, &mut to);
     }
-    from
+    Ok(from)
 }
 
 #[cfg(test)]
@@ -107,7 +117,7 @@ mod tests {
         expected.sort_by_key(|&position| keys[position as usize]);
         for keep in [1, keys.len().div_ceil(9), keys.len()] {
             let mut positions = vec![u32::MAX; keep];
-            order(keys, &mut positions).unwrap();
+            order(keys, &mut positions, || Ok(())).unwrap();
             assert_eq!(positions, expected[..keep], "{keep} of {}", keys.len());
         }
     }

@@ -21,10 +21,9 @@ pub unsafe fn zeroed<'a, T: Plain>(start: *mut T, count: usize) -> &'a mut [T] {
     }
 }
 
-pub fn with_two_rows<T: Plain>(length: usize, work: impl FnOnce(&mut [T], &mut [T])) -> Result<()> {
+pub fn with_two_rows<T: Plain>(length: usize, work: impl FnOnce(&mut [T], &mut [T]) -> Result<()>) -> Result<()> {
     let mut scratch = Scratch::new(Scratch::room::<T>(2 * length))?;
     // SAFETY: the scratch memory has room, and outlives the call.
     let (first, second) = unsafe { zeroed(scratch.take::<T>(2 * length), 2 * length) }.split_at_mut(length);
-    work(first, second);
-    Ok(())
+    work(first, second)
 }

@@ -12,6 +12,7 @@ use super::axes::{LHS, OUT, RHS};
 use super::multiplication::{Block, Element, Method, Multiplication};
 use super::segments::Segment;
 use super::upcoming::Upcoming;
+use crate::memory::Context;
 use crate::scratch::Scratch;
 
 /// The rows of `lhs` that are located, and if need be copied, at once.
@@ -37,7 +38,7 @@ struct Sweep<'a, E> {
 impl<E: Element> Multiplication<E> {
     /// # Safety
     /// The block's addresses are valid, and nothing else uses its part of the result.
-    pub(super) unsafe fn blocked(&self, block: &Block<E>, next: Option<&Block<E>>) -> Result<()> {
+    pub(super) unsafe fn blocked(&self, context: &Context, block: &Block<E>, next: Option<&Block<E>>) -> Result<()> {
         let direct_end = match self.method {
             Method::Packed => block.n.start,
             Method::Direct if self.kernels.rhs.widening.is_some() => block.n.end - block.n.len() % self.width(),
@@ -46,7 +47,7 @@ impl<E: Element> Multiplication<E> {
         for (columns, is_direct) in [(block.n.start..direct_end, true), (direct_end..block.n.end, false)] {
             if !columns.is_empty() {
                 // SAFETY: the caller makes the same promise.
-                unsafe { self.columns(block, next, columns, is_direct)? }
+                unsafe { self.columns(context, block, next, columns, is_direct)? }
             }
         }
         Ok(())
@@ -54,6 +55,7 @@ impl<E: Element> Multiplication<E> {
 
     unsafe fn columns(
         &self,
+        context: &Context,
         block: &Block<E>,
         next: Option<&Block<E>>,
         columns: Range<usize>,
@@ -90,7 +92,7 @@ impl<E: Element> Multiplication<E> {
                 let following =
                     if k.end < block.k.end { Some((block, k.end)) } else { next.map(|next| (next, next.k.start)) };
                 let upcoming = following.and_then(|(block, k)| self.upcoming(block, k));
-                sweep.all_rows(sweep.call(k), upcoming);
+                sweep.all_rows(context, sweep.call(k), upcoming)?;
             }
         }
         Ok(())
@@ -152,10 +154,11 @@ impl<E: Element> Sweep<'_, E> {
     }
 
     /// Makes `call` for every tile of the block's rows.
-    unsafe fn all_rows(&self, mut call: Multiply<E>, mut upcoming: Option<Upcoming>) {
+    unsafe fn all_rows(&self, context: &Context, mut call: Multiply<E>, mut upcoming: Option<Upcoming>) -> Result<()> {
         let (product, block) = (self.product, self.block);
         let width = call.depth.next_multiple_of(8);
         for top in block.m.clone().step_by(ROW_BLOCK) {
+            context.check_stop()?;
             let m = top..(top + ROW_BLOCK).min(block.m.end);
             // SAFETY: the tables and the copy have room for these rows, and the offsets stay within the arrays.
             unsafe {
@@ -181,6 +184,7 @@ impl<E: Element> Sweep<'_, E> {
                 }
             }
         }
+        Ok(())
     }
 }
 

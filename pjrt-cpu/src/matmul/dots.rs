@@ -51,7 +51,7 @@ impl<E: Element> Dots<E> {
         }
         let cycles = [batch.count, m.count + MAX_ROWS, n.count, k.count].map(|count| count as f64);
         let cycles = cycles.iter().product::<f64>() / (4 * kernels.lanes) as f64;
-        let wanted = compiler.tasks(usize::MAX, cycles).min(4 * compiler.settings.threads);
+        let wanted = compiler.wanted_tasks(cycles).min(4 * compiler.settings.threads);
         let parts = wanted.div_ceil(batch.count).min(n.count.div_ceil(DOT_ROWS));
         let is_scattered =
             run == k.count && run * kernels.rhs.size <= SHORT_BYTES && n.minor_stride(RHS).unsigned_abs() > run;

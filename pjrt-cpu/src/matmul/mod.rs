@@ -151,7 +151,7 @@ impl<E: Element> Multiplication<E> {
         let cycles = cycles.iter().product::<f64>() / (2 * self.kernels.lanes) as f64;
         let (panels, row_tiles) = (self.n.count.div_ceil(self.width()), self.m.count.div_ceil(MAX_ROWS));
         let wanted = compiler
-            .tasks(usize::MAX, cycles / 2.0)
+            .wanted_tasks(cycles / 2.0)
             .min(if self.method == Method::Direct && self.m.count <= SKINNY_ROWS { threads } else { 4 * threads });
         let (mut m_parts, mut n_parts) = (1, self.n.count.div_ceil(widest).min(panels));
         if self.is_interleaved {
@@ -213,7 +213,7 @@ impl<E: Element> Multiplication<E> {
                 let next =
                     (self.runs.is_some() && number + 1 < blocks).then(|| self.block(context, block.out, number + 1));
                 // SAFETY: the block lies within the arrays, and no other writes to its part of the result.
-                unsafe { self.blocked(&block, next.as_ref())? }
+                unsafe { self.blocked(context, &block, next.as_ref())? }
             }
             Ok(())
         })

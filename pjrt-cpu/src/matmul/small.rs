@@ -72,7 +72,7 @@ impl<E: Element> Small<E> {
             Rows { count: rows.len(), lhs: offsets(LHS), out: offsets(OUT) }
         };
         let cycles = batch as f64 * (m * n * k) as f64 / (2 * product.kernels.lanes) as f64;
-        let wanted = compiler.tasks(usize::MAX, cycles / 2.0).min(compiler.settings.threads).div_ceil(batch);
+        let wanted = compiler.wanted_tasks(cycles / 2.0).min(compiler.settings.threads).div_ceil(batch);
         let panels = (n / product.width()).max(1);
         let (row_parts, column_parts) = if m > n { (wanted.min(tiles), 1) } else { (1, wanted.min(panels)) };
         let part = |number: usize| {

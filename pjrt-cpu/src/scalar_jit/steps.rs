@@ -4,7 +4,7 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, MemFlagsData, Value, types};
 use pjrt_compiler::plan::{Access, Action, Axes, BufferId, ExprId, ExprKind, Index, Kernel, Plan, Scalar, Step};
-use pjrt_core::Result;
+use pjrt_core::{Error, Result};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -13,6 +13,7 @@ use super::emitter::{Address, Emitter};
 use super::generator::Generator;
 use super::registers::{Key, Registers};
 use crate::code::{CodeBuilder, Entry};
+use crate::engine::Engine;
 use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
 
@@ -21,6 +22,8 @@ const TINY_KERNEL: usize = 160;
 const TINY_COPY_BYTES: usize = 128;
 /// The most scalar operations in one function, which bounds the time to compile it.
 const LARGEST_FUNCTION: usize = 6000;
+/// What a function returns in place of zero if it has not run to its end.
+const STOPPED: usize = 1;
 
 /// How many of the first steps can become one function.
 pub fn tiny_prefix(steps: &[Step]) -> usize {
@@ -98,15 +101,18 @@ struct Sequence<'a, 'f> {
     emitter: &'a mut Emitter<'f>,
     plan: &'a Plan,
     registers: Registers,
+    /// The address of the byte that is set when the launch is to stop.
+    stop_flag: Value,
 }
 
-/// Several tiny steps, or a loop of them, as one function of a launch's bases.
+/// Several tiny steps, or a loop of them, as one function of a launch's bases and of the address of its stop flag.
+/// It returns [`STOPPED`] if it left a loop because the flag was set.
 pub struct TinySteps(Entry);
 
 impl Generator {
     pub fn steps(&mut self, plan: &Plan, steps: &[Step], code: &mut CodeBuilder) -> Result<TinySteps> {
-        let entry = self.function(code, |emitter, _| {
-            Sequence { emitter, plan, registers: Registers::default() }.steps(steps);
+        let entry = self.function(code, |emitter, [stop_flag, ..]| {
+            Sequence { emitter, plan, registers: Registers::default(), stop_flag }.steps(steps);
             None
         })?;
         Ok(TinySteps(entry))
@@ -114,9 +120,17 @@ impl Generator {
 }
 
 impl Leaf for TinySteps {
+    fn engine(&self) -> Engine {
+        Engine::ScalarJit
+    }
+
     unsafe fn run(&self, context: &Context) -> Result<()> {
-        // SAFETY: the function was generated for these bases.
-        unsafe { context.call(self.0, context.bases.as_ptr(), [0; 3]) };
+        let stop_flag = context.launch.stop_flag().as_ptr().expose_provenance();
+        // SAFETY: the function was generated for these bases, and it only reads the flag, atomically.
+        if unsafe { context.call(self.0, context.bases.as_ptr(), [stop_flag, 0, 0]) } == STOPPED {
+            context.check_stop()?;
+            return Err(Error::internal("a launch was told to stop, with no cause"));
+        }
         Ok(())
     }
 }
@@ -151,13 +165,13 @@ impl Sequence<'_, '_> {
         }
     }
 
-    /// Builds a loop whose trip takes a counter and the block after the loop. It returns what is known on the way
+    /// Builds a loop whose `iteration` takes a counter and the block after the loop. It returns what is known on the way
     /// there, and the next counter.
     fn in_loop(
         &mut self,
         action: &Action,
         first_counter: Option<Value>,
-        trip: impl FnOnce(&mut Self, Option<Value>, Block) -> (Registers, Option<Value>),
+        iteration: impl FnOnce(&mut Self, Option<Value>, Block) -> (Registers, Option<Value>),
     ) {
         let ([entry, head, end], written) =
             ([(); 3].map(|()| self.emitter.builder.create_block()), self.written(action));
@@ -166,7 +180,8 @@ impl Sequence<'_, '_> {
         self.emitter.builder.switch_to_block(head);
         let inner = self.registers.inside(head, &written);
         let outer = std::mem::replace(&mut self.registers, inner);
-        let (at_end, next_counter) = trip(self, counter, end);
+        let (at_end, next_counter) = iteration(self, counter, end);
+        self.return_if_stopped();
 
         // What the loop carries is known only now, so the way into it comes last.
         let carried = self.registers.carried();
@@ -181,6 +196,21 @@ impl Sequence<'_, '_> {
         jump(self, first_counter);
         self.emitter.builder.switch_to_block(end);
         self.registers.after(&written, Some(at_end));
+    }
+
+    fn return_if_stopped(&mut self) {
+        let builder = &mut self.emitter.builder;
+        let stopped = builder.create_block();
+        let next = builder.create_block();
+        // Cranelift may replace a plain load by the value of an earlier one, but not an atomic load.
+        let is_set = builder.ins().atomic_load(types::I8, MemFlagsData::trusted(), self.stop_flag);
+        builder.ins().brif(is_set, stopped, &[], next, &[]);
+
+        builder.switch_to_block(stopped);
+        builder.set_cold_block(stopped);
+        let outcome = builder.ins().iconst(types::I64, STOPPED as i64);
+        builder.ins().return_(&[outcome]);
+        builder.switch_to_block(next);
     }
 
     /// Goes to `end` if a flag is false. Returns what is known there.
@@ -287,15 +317,12 @@ impl Sequence<'_, '_> {
                 let mut row: Vec<Value> = positions(kernel, kernel.inner_axes(), position)
                     .map(|at| values.get(kernel, *value, &at))
                     .collect();
+                let mut combine = |pair: &[Value]| match pair {
+                    [odd] => *odd,
+                    _ => self.emitter.apply(*op, scalar, scalar, pair),
+                };
                 while row.len() > 1 {
-                    row = row
-                        .chunks(2)
-                        .map(
-                            |pair| {
-                                if pair.len() == 2 { self.emitter.apply(*op, scalar, scalar, pair) } else { pair[0] }
-                            },
-                        )
-                        .collect();
+                    row = row.chunks(2).map(&mut combine).collect();
                 }
                 row[0]
             }

@@ -1,8 +1,22 @@
-//! Runs a fused kernel one tile at a time.
+//! The tile engine: an interpreter that runs a fused kernel one tile at a time, on any processor.
 //!
 //! A tile spans up to two axes, its *rows* and its *columns*, and is small enough to stay in the first-level cache.
 //! Each value has a *slot* that says where its tile is: in scratch memory, or right in a buffer. An instruction
 //! computes a whole tile by a precompiled routine.
+//!
+//! ```text
+//! before: out[i, j] = exp(a[j, i]) + b[i, j]
+//!
+//! after:  for each tile:
+//!             s0 = Locate a       s1 = Move s0 (a transposing copy to scratch)      s2 = Map exp s1
+//!             s3 = Locate b       s4 = Locate out                                   s4 = Map add s2, s3
+//! ```
+//!
+//! It stays in bounds because the last tile of an axis is cut to what is left of it, and a routine touches only the
+//! rows and columns that it is given. So each address is one that the kernel's index gives for a point within its
+//! extents, and the plan keeps those inside their buffers. A slot in scratch memory has room for a whole tile.
+//!
+//! [`tiling`] chooses the tiles, [`build`] writes the instructions, and [`layout`] places the slots.
 
 mod build;
 mod instruction;
@@ -22,6 +36,7 @@ use smallvec::SmallVec;
 use tiling::Tiling;
 
 use crate::compiler::Compiler;
+use crate::engine::Engine;
 use crate::leaf::Leaf;
 use crate::memory::Context;
 use crate::scratch::Scratch;
@@ -48,6 +63,10 @@ pub fn compile(kernel: &Kernel, compiler: &mut Compiler) -> Result<TiledKernel> 
 }
 
 impl Leaf for TiledKernel {
+    fn engine(&self) -> Engine {
+        Engine::Tiles
+    }
+
     unsafe fn run(&self, context: &Context) -> Result<()> {
         // SAFETY: the caller makes the same promise, and different outer tiles store to different elements.
         context.split(self.outer_tiles, self.tasks, |tiles| unsafe { self.run_tiles(context, tiles) })
@@ -83,6 +102,7 @@ impl TiledKernel {
                 execute(&phase.once, &position);
                 let mut more = !phase.inner.is_empty();
                 while more {
+                    context.check_stop()?;
                     execute(&phase.inner, &position);
                     more = tiling.advance(&mut position, tiling.outer..tiling.axes.len());
                 }

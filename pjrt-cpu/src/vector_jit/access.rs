@@ -10,7 +10,7 @@ use super::frame::{STAGED_AT, Share, share_at};
 use super::layout::{CACHED_BYTES, LONGEST_STEP, elements};
 use super::staging::STAGED;
 use super::stream::{Origin, Steps, Stream};
-use super::x86::{Address, Cell, Control, Instruction, Spacing, Start, Term};
+use super::x86::{Address, Base, Cell, Control, Instruction, Spacing, Start, Term};
 use crate::memory::Location;
 
 /// The farthest that an access is from its stream, which leaves room in a 32-bit displacement for the lanes.
@@ -46,9 +46,9 @@ impl Builder<'_> {
         let (cell, level) = match &origin {
             Origin::Frame => self.locate(self.kernel.outer, None, offset, &[]),
             Origin::Moved(from, terms) => self.locate(self.level_of(terms), Some(*from), offset, terms),
-            Origin::Zero => self.start(None, offset, steps),
-            Origin::Base(entry) => self.start(Some(Ok(*entry)), offset, steps),
-            Origin::Staged => self.start(Some(Err(STAGED_AT)), offset, steps),
+            Origin::Zero => self.start(Base::Zero, offset, steps),
+            Origin::Base(entry) => self.start(Base::InTable(*entry), offset, steps),
+            Origin::Staged => self.start(Base::InFrame(STAGED_AT), offset, steps),
         };
         let first_piece = self.open[level];
         self.streams.push(Stream { cell, origin, offset, steps: steps.clone(), level, first_piece, last_piece: 0 });
@@ -56,7 +56,7 @@ impl Builder<'_> {
     }
 
     /// A cell that is set when the function starts.
-    fn start(&mut self, base: Option<Result<usize, usize>>, offset: i64, steps: &Steps) -> (Cell, usize) {
+    fn start(&mut self, base: Base, offset: i64, steps: &Steps) -> (Cell, usize) {
         let first_turn = |(depth, &axis): (usize, &usize)| {
             (share_at(depth) + offset_of!(Share, first_turn), steps[axis].wrapping_mul(self.layout.step(axis) as i64))
         };

@@ -1,24 +1,28 @@
-//! Chooses the order of a kernel's loops and the axis of its vectors, by an estimate of the cycles that each choice
-//! takes.
+//! Chooses the order of a kernel's loops and the axis of its vectors, by an estimate of the time that each choice takes.
+//! The figures are in [`cycles`].
 
 use pjrt_compiler::plan::{Axes, ExprKind, Index, Kernel, Scalar};
 use smallvec::SmallVec;
 
-use super::layout::{CACHED_BYTES, LANES, LONGEST_STEP, Layout, TOTAL_REGISTERS, elements};
+use super::cycles;
+use super::layout::{CACHED_BYTES, LANES, LONGEST_STEP, Layout, TOTAL_REGISTERS, WIDEST_DENSE_STRIDE, elements};
 use super::routine::is_call;
 use super::staging;
 use super::x86::Width;
 
-/// What is left of the cycles with AVX-512.
-const WIDE_CYCLES: f64 = 0.7;
 /// An access is rare if the kernel has this many points for each of its elements.
 const RARE_ACCESS: f64 = 32.0;
 const MAX_CANDIDATE_AXES: usize = 5;
 /// The bytes that are taken to stay in the first-level cache.
 const NEAR_BYTES: f64 = 24e3;
-const LINE: f64 = 64.0;
+const LINE_BYTES: f64 = 64.0;
 /// The vector registers that values and totals cannot count on.
 const SPARE_REGISTERS: usize = 2;
+/// The vectors in one turn. Fewer would wait for each other's results, and more gain nothing.
+const FEWEST_VECTORS: usize = 3;
+const MOST_VECTORS: usize = 4;
+/// The vectors in a turn that calls a routine, which share the cost of the call.
+const VECTORS_PER_CALL: usize = 8;
 
 /// `None` if no axis can be that of the vectors.
 pub fn best_layout(kernel: &Kernel) -> Option<Layout> {
@@ -42,7 +46,8 @@ pub fn widen(layout: &mut Layout, kernel: &Kernel) {
     };
     if model.accesses.iter().all(|access| is_adjacent(access) || is_rare(access)) {
         layout.registers = Width::Avx512;
-        (layout.width, layout.cycles) = (model.width(axis, layout.registers), layout.cycles * WIDE_CYCLES);
+        layout.width = model.width(axis, layout.registers);
+        layout.cycles *= cycles::AVX512_SHARE;
     }
 }
 
@@ -52,11 +57,44 @@ struct Access<'a> {
     is_store: bool,
 }
 
+impl Access<'_> {
+    /// The bytes that it covers in all.
+    fn bytes(&self, kernel: &Kernel) -> f64 {
+        elements(kernel, kernel.axes_of(self.index)) * self.scalar.bytes() as f64
+    }
+
+    fn step_bytes(&self, axis: usize) -> f64 {
+        self.index.strides[axis].abs() as f64 * self.scalar.bytes() as f64
+    }
+}
+
+/// Where the lanes of one vector of an access lie.
+#[derive(Clone, Copy, PartialEq)]
+enum Pattern {
+    /// At indices that are known only at run time.
+    Indexed,
+    /// All at one element.
+    Broadcast,
+    /// Side by side, or nearly.
+    Dense,
+    /// Side by side in a copy; see [`staging`].
+    Staged,
+    /// Each in another cache line of a large array.
+    Transposing,
+    Strided,
+}
+
+/// The cycles of all ops that vary along the same axes.
+struct Arithmetic {
+    axes: Axes,
+    per_vector: f64,
+    per_turn: f64,
+}
+
 struct Model<'a> {
     kernel: &'a Kernel,
     accesses: Vec<Access<'a>>,
-    /// Of all ops that vary along the same axes: the cycles per vector, and those per turn.
-    arithmetic: Vec<(Axes, f64, f64)>,
+    arithmetic: Vec<Arithmetic>,
     /// The registers that one vector of all totals takes.
     totals: usize,
     /// See [`pressure`]. `None` if the kernel calls routines, which leave no value in a register.
@@ -75,12 +113,18 @@ impl<'a> Model<'a> {
             scalar: kernel.exprs[store.value.index()].scalar,
             is_store: true,
         });
-        let (mut arithmetic, mut totals, mut calls) = (Vec::<(Axes, f64, f64)>::new(), 0, false);
+        let mut arithmetic = Vec::<Arithmetic>::new();
+        let mut totals = 0;
+        let mut calls = false;
         for expr in &kernel.exprs {
             let (per_vector, per_turn) = match expr.kind {
-                ExprKind::Apply(op, _) if is_call(kernel, expr) => (2.0 + f64::from(op.cost()), 30.0),
-                ExprKind::Apply(op, _) => (f64::from(op.cost()) * if op.cost() > 1 { 1.3 } else { 0.4 }, 0.0),
-                ExprKind::Position(_) => (0.5, 1.0),
+                ExprKind::Apply(op, _) if is_call(kernel, expr) => {
+                    calls |= expr.axes != Axes::default();
+                    (cycles::CALL_PER_VECTOR + f64::from(op.cost()), cycles::CALL_PER_TURN)
+                }
+                ExprKind::Apply(op, _) if op.cost() > 1 => (f64::from(op.cost()) * cycles::COSTLY_OP, 0.0),
+                ExprKind::Apply(op, _) => (f64::from(op.cost()) * cycles::CHEAP_OP, 0.0),
+                ExprKind::Position(_) => (cycles::POSITION_PER_VECTOR, cycles::POSITION_PER_TURN),
                 ExprKind::Reduce(..) => {
                     totals += registers(expr.scalar);
                     continue;
@@ -88,10 +132,12 @@ impl<'a> Model<'a> {
                 _ => continue,
             };
             let per_vector = per_vector * registers(expr.scalar) as f64;
-            calls |= per_turn > 1.0 && expr.axes != Axes::default();
-            match arithmetic.iter_mut().find(|known| known.0 == expr.axes) {
-                Some(known) => (known.1, known.2) = (known.1 + per_vector, known.2 + per_turn),
-                None => arithmetic.push((expr.axes, per_vector, per_turn)),
+            match arithmetic.iter_mut().find(|known| known.axes == expr.axes) {
+                Some(known) => {
+                    known.per_vector += per_vector;
+                    known.per_turn += per_turn;
+                }
+                None => arithmetic.push(Arithmetic { axes: expr.axes, per_vector, per_turn }),
             }
         }
         let pressure = (!calls).then(|| pressure(kernel));
@@ -130,14 +176,18 @@ impl<'a> Model<'a> {
     }
 
     fn width(&self, axis: usize, width: Width) -> usize {
-        let (free, lanes) = (width.registers() - SPARE_REGISTERS, width.lanes());
-        let most = self.pressure.map_or(8, |pressure| (free / pressure).clamp(3, 4));
-        let (extent, has_totals) = (self.kernel.extents[axis], axis < self.kernel.outer && self.totals > 0);
+        let free = width.registers() - SPARE_REGISTERS;
+        let lanes = width.lanes();
+        let most =
+            self.pressure.map_or(VECTORS_PER_CALL, |pressure| (free / pressure).clamp(FEWEST_VECTORS, MOST_VECTORS));
+        let extent = self.kernel.extents[axis];
+        let has_totals = axis < self.kernel.outer && self.totals > 0;
         let is_scattered = |access: &&Access| {
-            access.index.strides[axis].abs() > 2 && !staging::is_small(self.kernel, access.index, access.scalar)
+            access.index.strides[axis].abs() > WIDEST_DENSE_STRIDE
+                && !staging::is_small(self.kernel, access.index, access.scalar)
         };
         let vectors = match self.accesses.iter().filter(is_scattered).count() {
-            _ if has_totals => (TOTAL_REGISTERS / self.totals).clamp(1, most.max(4)),
+            _ if has_totals => (TOTAL_REGISTERS / self.totals).clamp(1, most.max(MOST_VECTORS)),
             0 => most,
             _ => most / 2,
         };
@@ -145,51 +195,89 @@ impl<'a> Model<'a> {
         if extent <= (vectors + 1) * lanes { extent.next_multiple_of(lanes) } else { vectors * lanes }
     }
 
+    /// Fills in the layout's `cycles` and `transposes`. `axis` is that of its vectors.
     fn estimate(&self, layout: &mut Layout, axis: usize) {
-        let (kernel, extent) = (self.kernel, self.kernel.extents[axis]);
-        let (vectors, turns) = (extent.div_ceil(LANES) as f64, extent.div_ceil(layout.width) as f64);
+        let kernel = self.kernel;
+        let vectors = kernel.extents[axis].div_ceil(LANES) as f64;
+        let turns = kernel.extents[axis].div_ceil(layout.width) as f64;
         // How often the code at each level runs.
         let mut runs = SmallVec::<[f64; 5]>::from_slice(&[1.0]);
         for &own in &layout.order {
             runs.push(runs[runs.len() - 1] * if own == axis { turns } else { kernel.extents[own] as f64 });
         }
+        // How many vectors are computed of a value that varies along those axes.
         let count = |axes: Axes| runs[layout.level(axes)] * if axes.contains(axis) { vectors / turns } else { 1.0 };
-        let mut cycles: f64 = runs.iter().sum::<f64>() * 2.0;
-        for &(axes, per_vector, per_turn) in &self.arithmetic {
-            cycles += count(axes) * per_vector + runs[layout.level(axes)] * per_turn;
-        }
-        let per_row = if axis < kernel.outer { 2.0 } else { 12.0 };
-        cycles += self.totals as f64 * (runs[kernel.outer] * per_row + count(Axes(u128::MAX)) * 0.5);
 
-        let (lanes, mut transposes) = (extent as f64 / vectors, false);
-        for access in &self.accesses {
-            let (index, size, axes) = (access.index, access.scalar.bytes() as f64, kernel.axes_of(access.index));
-            let (bytes, step) = (elements(kernel, axes) * size, |axis: usize| index.strides[axis].abs() as f64 * size);
-            // Whether the next access is far from this one.
-            let jumps =
-                layout.order[..layout.level(axes)].last().is_some_and(|&last| last != axis && step(last) > LINE);
-            let tail = f64::from(((extent % LANES) as u32).count_ones().saturating_sub(1)) / vectors;
-            let dense = size.max(4.0) / 8.0 * if access.is_store { 2.0 } else { 1.0 } + tail;
-            let by_lane = lanes * if access.is_store { 1.2 } else { 0.6 };
-            let per_vector = if index.terms.iter().any(|term| kernel.exprs[term.0.index()].axes.contains(axis)) {
-                lanes * 1.2
-            } else if !axes.contains(axis) {
-                0.5
-            } else if step(axis) <= 2.0 * size && !(access.is_store && index.strides[axis] != 1) {
-                dense * step(axis) / size
-                    + if bytes > CACHED_BYTES { size * if jumps { 1.0 } else { 0.4 } } else { 0.0 }
-            } else if !access.is_store && staging::is_worthwhile(kernel, layout, index, access.scalar) {
-                cycles += 100.0 + elements(kernel, axes);
-                dense
-            } else if bytes > NEAR_BYTES && step(axis) >= LINE {
-                transposes = true;
-                by_lane + lanes * if jumps || layout.order.last() == Some(&axis) { 2.5 } else { 1.0 }
-            } else {
-                by_lane + if bytes > CACHED_BYTES { size * 0.4 } else { 0.0 }
-            };
-            cycles += count(axes) * per_vector;
+        let mut total = runs.iter().sum::<f64>() * cycles::LOOP_TURN;
+        for ops in &self.arithmetic {
+            total += count(ops.axes) * ops.per_vector + runs[layout.level(ops.axes)] * ops.per_turn;
         }
-        (layout.cycles, layout.transposes) = (cycles, transposes);
+        let per_row = if axis < kernel.outer { cycles::TOTAL_ACROSS_ROWS } else { cycles::TOTAL_ALONG_ROW };
+        total += self.totals as f64 * (runs[kernel.outer] * per_row + count(Axes(u128::MAX)) * cycles::ACCUMULATE);
+
+        let mut transposes = false;
+        for access in &self.accesses {
+            let axes = kernel.axes_of(access.index);
+            let pattern = self.pattern(access, layout, axis);
+            if pattern == Pattern::Staged {
+                total += cycles::STAGING_START + elements(kernel, axes) * cycles::STAGING_PER_ELEMENT;
+            }
+            transposes |= pattern == Pattern::Transposing;
+            total += count(axes) * self.cycles_per_vector(access, pattern, layout, axis);
+        }
+        layout.cycles = total;
+        layout.transposes = transposes;
+    }
+
+    fn pattern(&self, access: &Access, layout: &Layout, axis: usize) -> Pattern {
+        let kernel = self.kernel;
+        let Access { index, scalar, is_store } = *access;
+        let stride = index.strides[axis];
+        let is_dense = if is_store { stride == 1 } else { stride.abs() <= WIDEST_DENSE_STRIDE };
+        if index.terms.iter().any(|term| kernel.exprs[term.0.index()].axes.contains(axis)) {
+            Pattern::Indexed
+        } else if !kernel.axes_of(index).contains(axis) {
+            Pattern::Broadcast
+        } else if is_dense {
+            Pattern::Dense
+        } else if !is_store && staging::is_worthwhile(kernel, layout, index, scalar) {
+            Pattern::Staged
+        } else if access.bytes(kernel) > NEAR_BYTES && access.step_bytes(axis) >= LINE_BYTES {
+            Pattern::Transposing
+        } else {
+            Pattern::Strided
+        }
+    }
+
+    fn cycles_per_vector(&self, access: &Access, pattern: Pattern, layout: &Layout, axis: usize) -> f64 {
+        let kernel = self.kernel;
+        let extent = kernel.extents[axis];
+        let vectors = extent.div_ceil(LANES) as f64;
+        let lanes = extent as f64 / vectors;
+
+        // The last lanes of a row are moved in pieces of 4, 2 and 1.
+        let extra_pieces = f64::from((extent % LANES).count_ones().saturating_sub(1)) / vectors;
+        let per_register = if access.is_store { cycles::DENSE_STORE } else { cycles::DENSE_LOAD };
+        let dense = registers(access.scalar) as f64 * per_register + extra_pieces;
+        let by_lane = lanes * if access.is_store { cycles::LANE_STORE } else { cycles::LANE_LOAD };
+
+        let innermost = layout.order[..layout.level(kernel.axes_of(access.index))].last();
+        let jumps = innermost.is_some_and(|&last| last != axis && access.step_bytes(last) > LINE_BYTES);
+        let uncached_bytes = if access.bytes(kernel) > CACHED_BYTES { access.scalar.bytes() as f64 } else { 0.0 };
+        match pattern {
+            Pattern::Indexed => lanes * cycles::INDEXED_LANE,
+            Pattern::Broadcast => cycles::BROADCAST,
+            Pattern::Dense => {
+                let waiting = if jumps { cycles::JUMPING } else { cycles::STREAMED };
+                dense * access.index.strides[axis].abs() as f64 + uncached_bytes * waiting
+            }
+            Pattern::Staged => dense,
+            Pattern::Transposing if jumps || layout.order.last() == Some(&axis) => {
+                by_lane + lanes * cycles::LANE_IN_NEW_LINE
+            }
+            Pattern::Transposing => by_lane + lanes * cycles::LANE_IN_RECENT_LINE,
+            Pattern::Strided => by_lane + uncached_bytes * cycles::STREAMED,
+        }
     }
 }
 

@@ -10,6 +10,8 @@ use crate::pool::task_count;
 pub const LANES: usize = Width::Avx2.lanes();
 /// Lanes are reached by 32-bit displacements.
 pub const LONGEST_STEP: u64 = 1 << 23;
+/// Lanes that are at most this many elements apart are loaded as whole vectors.
+pub const WIDEST_DENSE_STRIDE: i64 = 2;
 /// The bytes that are taken to stay in the second-level cache.
 pub const CACHED_BYTES: f64 = 256e3;
 /// The most registers for the totals of reductions. The others are in the frame.

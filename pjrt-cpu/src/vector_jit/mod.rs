@@ -1,13 +1,31 @@
-//! Runs a fused kernel as generated AVX2 or AVX-512 code: a nest of loops, one of which goes by vectors.
+//! The vector JIT: runs a fused kernel as generated AVX2 or AVX-512 code, a nest of loops of which one goes by vectors.
 //!
 //! Values stay in registers from the loads to the stores, and each is computed outside the loops that it does not
-//! depend on. Ops without instructions of their own call the precompiled routines, on a few vectors at a time.
+//! depend on. Ops without instructions of their own call the precompiled routines, on a few vectors at a time. A *turn*
+//! is one iteration of a loop, which along the vectors' axis takes several vectors.
+//!
+//! ```text
+//! before: out[i, j] = a[i, j] * exp(s[i])       over 100 × 70 points
+//!
+//! after:  for i in this task's rows:
+//!             e = broadcast(exp(s[i]))
+//!             for j in 0, 32:  out[i, j..j + 32] = a[i, j..j + 32] * e      four vectors a turn
+//!             out[i, 64..70] = a[i, 64..70] * e                             a short turn of six lanes
+//! ```
+//!
+//! It stays in bounds because extents are known when it is generated. The short turn is code of its own, whose loads
+//! and stores take only the lanes that count: by a mask with AVX-512, and in pieces with AVX2. So each address is one
+//! that the kernel's index gives for a point within its extents, or lies between two of those, and the plan keeps
+//! those inside their buffers. Only prefetches go further, and they cannot fault.
+//!
+//! [`costs`] chooses the [`Layout`], [`build`] walks the loops, and [`x86`] selects and encodes the instructions.
 
 mod access;
 mod build;
 mod builder;
 mod call;
 mod costs;
+mod cycles;
 mod frame;
 mod layout;
 mod reduce;
@@ -29,6 +47,7 @@ use routine::Routine;
 
 use crate::code::Entry;
 use crate::compiler::Compiler;
+use crate::engine::Engine;
 use crate::leaf::Leaf;
 use crate::memory::Context;
 use crate::scratch::{Line, Scratch};
@@ -81,6 +100,10 @@ fn generate(kernel: &Kernel, layout: &Layout, compiler: &mut Compiler) -> Result
 }
 
 impl Leaf for Nest {
+    fn engine(&self) -> Engine {
+        Engine::VectorJit
+    }
+
     unsafe fn run(&self, context: &Context) -> Result<()> {
         let mut scratch = (self.staged_bytes > 0).then(|| Scratch::new(self.staged_bytes)).transpose()?;
         let staged = scratch.as_mut().map_or(0, |scratch| scratch.take::<u8>(self.staged_bytes).expose_provenance());

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use pjrt_compiler::plan::{Access, Axes, BufferId, Expr, ExprId, ExprKind, Index, Kernel, Scalar, Store};
 
-use super::layout::{Layout, elements};
+use super::layout::{Layout, WIDEST_DENSE_STRIDE, elements};
 
 /// Stands for the memory of the copies.
 pub const STAGED: BufferId = BufferId(u32::MAX);
@@ -27,7 +27,7 @@ pub fn is_small(kernel: &Kernel, index: &Index, scalar: Scalar) -> bool {
 
 pub fn is_worthwhile(kernel: &Kernel, layout: &Layout, index: &Index, scalar: Scalar) -> bool {
     let axes = index.strided_axes();
-    layout.vector.is_some_and(|axis| index.strides[axis].abs() > 2)
+    layout.vector.is_some_and(|axis| index.strides[axis].abs() > WIDEST_DENSE_STRIDE)
         && is_small(kernel, index, scalar)
         && layout.evaluations(kernel, axes) >= LEAST_READS * elements(kernel, axes).max(64.0)
 }

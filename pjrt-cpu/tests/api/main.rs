@@ -3,6 +3,7 @@
 mod callbacks;
 mod collectives;
 mod custom_calls;
+mod engines;
 mod profile;
 mod serialised;
 mod shardings;

@@ -1,7 +1,7 @@
 //! Gives the busiest cells registers, and encodes the scalar instructions that make addresses of them.
 
 use super::assembler::{Assembler, Operand, RAX, RBX, RCX, RDX, Scalar};
-use super::function::{Address, Cell, Function, Start, Term};
+use super::function::{Address, Base, Cell, Function, Start, Term};
 
 /// Those that the function must restore, and that in turn survive its calls.
 const PRESERVED: [u8; 5] = [5, 12, 13, 14, 15];
@@ -42,9 +42,9 @@ impl Cells {
     /// The table of bases is in `rdx`.
     pub fn start(&self, assembler: &mut Assembler, cell: Cell, start: &Start) {
         match start.base {
-            Some(Ok(entry)) => assembler.scalar(Scalar::Load, RCX, Operand::at(RDX, 8 * entry as i32)),
-            Some(Err(frame)) => assembler.scalar(Scalar::Load, RCX, in_frame(frame)),
-            None => assembler.set(Operand::Register(RCX), 0),
+            Base::InTable(entry) => assembler.scalar(Scalar::Load, RCX, Operand::at(RDX, 8 * entry as i32)),
+            Base::InFrame(frame) => assembler.scalar(Scalar::Load, RCX, in_frame(frame)),
+            Base::Zero => assembler.set(Operand::Register(RCX), 0),
         }
         assembler.add(Operand::Register(RCX), start.offset);
         for &(frame, factor) in &start.steps {

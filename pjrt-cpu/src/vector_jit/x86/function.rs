@@ -123,10 +123,20 @@ pub enum Control {
     End,
 }
 
+/// Where the address is that a cell starts from.
+#[derive(Clone, Copy)]
+pub enum Base {
+    /// This entry of the table of bases.
+    InTable(usize),
+    /// This many bytes into the frame.
+    InFrame(usize),
+    /// Nowhere: the cell is a position, and starts from zero.
+    Zero,
+}
+
 /// The value of a cell when the function starts.
 pub struct Start {
-    /// An address to start from: an entry of the table, or else one in the frame.
-    pub base: Option<Result<usize, usize>>,
+    pub base: Base,
     pub offset: i64,
     /// Further places in the frame, each with the factor of the number there.
     pub steps: Vec<(usize, i64)>,

@@ -4,6 +4,8 @@
 
 mod assembler;
 mod cells;
+#[cfg(test)]
+mod decoded;
 mod function;
 mod lanes;
 mod link;
@@ -11,6 +13,6 @@ mod opcodes;
 mod registers;
 mod select;
 
-pub use function::{Address, Cell, Control, Function, Instruction, Source, Start, Term, Trips, Width};
+pub use function::{Address, Base, Cell, Control, Function, Instruction, Source, Start, Term, Trips, Width};
 pub use lanes::{Spacing, Value};
 pub use select::has_instructions;
