@@ -2,6 +2,7 @@
 
 mod downstream;
 mod gpu_bundle;
+mod imports;
 mod plugin;
 mod process;
 mod python;
@@ -19,6 +20,7 @@ type Task = fn(&[String]) -> Result<ExitCode>;
 const TASKS: &[(&str, &str, Task)] = &[
     ("test", "[STEP...]  run every check, or only the named ones", test::run),
     ("downstream", "[FILTER...]  build and run an outside crate that depends on the last commit", downstream::run),
+    ("imports", "[CRATE...]  list the files of a crate that import each other in a circle", imports::run),
     ("python", "ARGUMENT...  run the Python that has the pinned tools", python::run),
     ("gpu-bundle", "[--debug]  gather what checks and times the CUDA backend on a GPU", gpu_bundle::run),
     ("with-stand-in", "COMMAND...  run a command on the stand-in for CUDA, with `pjrt` on its path", stand_in::run),

@@ -12,6 +12,7 @@ type Step = (&'static str, fn() -> Result);
 const STEPS: &[Step] = &[
     ("format", format),
     ("clippy", clippy),
+    ("imports", crate::imports::test),
     ("docs", docs),
     ("ruff", ruff),
     ("mypy", mypy),
