@@ -1,7 +1,9 @@
 //! A program's arguments: files, literals and random fill.
 
 mod literal;
+mod nesting;
 mod random;
+mod value;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;

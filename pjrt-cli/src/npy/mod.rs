@@ -67,8 +67,21 @@ pub(crate) fn read(mut file: impl Read, expected: &Shape) -> Result<HostArray> {
     if element == ElementType::Pred {
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }
+    if element.is_sub_byte() {
+        check_spare_bits(element, &bytes)?;
+    }
     let strides = if header.fortran_order { column_major_strides(&shape) } else { Vec::new() };
     Ok(HostArray { shape, bytes, strides })
+}
+
+/// Opaque bytes do not name their type, but those of a wider type show in the bits that a sub-byte type leaves spare.
+fn check_spare_bits(element: ElementType, bytes: &[u8]) -> Result<()> {
+    let bits = element.bits();
+    let is_negative = |byte: u8| element.kind() == ElementKind::Signed && byte.cast_signed() >> (bits - 1) == -1;
+    match bytes.iter().find(|&&byte| byte >> bits != 0 && !is_negative(byte)) {
+        Some(byte) => Err(Error::invalid_argument(format!("the byte {byte:#04x} is not a value of {element}"))),
+        None => Ok(()),
+    }
 }
 
 fn column_major_strides(shape: &Shape) -> Vec<isize> {
@@ -134,6 +147,8 @@ mod tests {
             let error = decode(file(1, &header, &[0; 4]), ElementType::F32, &[1_000_000_000_000]).unwrap_err();
             assert!(error.message().contains(message), "{error}");
         }
+        let error = decode(file(1, &plain("'|V1'", "(2,)"), &[0xff, 0x38]), ElementType::S4, &[2]).unwrap_err();
+        assert_eq!(error.message(), "the byte 0x38 is not a value of i4");
         let whole = file(2, &plain("'<f4'", "()"), &[0; 4]);
         assert!(decode(whole.clone(), ElementType::F32, &[]).is_ok());
         assert!((0..whole.len()).all(|length| decode(whole[..length].to_vec(), ElementType::F32, &[]).is_err()));

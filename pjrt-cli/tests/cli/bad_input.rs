@@ -29,6 +29,8 @@ fn a_wrong_argument_is_named_by_position() {
         ("3x2xf32=1", "argument 1: expected 2x3xf32, but got 3x2xf32"),
         ("2x3xf32=1,2", "argument 1: 2x3xf32 needs 6 numbers, but got 2"),
         ("2x3xf32=one", "argument 1: `one` is not a value of f32"),
+        ("2x3xf32=[[1,2],[3,4],[5,6]]", "argument 1: the values of 2x3xf32: the outer list has 3 items, not 2"),
+        ("2x3xf32=1e39", "argument 1: `1e39` overflows f32"),
         ("double.npy", "argument 1: double.npy: expected 2x3xf32, but got 2x3xf64"),
         ("short.npy", "argument 1: short.npy: 2x3xf32 needs 24 bytes of data, but the file has 23"),
         ("text.npy", "argument 1: text.npy: expected elements of f32, but got `<U3`"),
