@@ -16,8 +16,11 @@ use crate::{
 /// [`to_vec`](#method.to_vec) are methods of `dyn Buffer`.
 ///
 /// # Safety
-/// The shape, the layout, the memory space and the ready event are true of the memory that
-/// [`external_reference`](Self::external_reference) gives, since other libraries read it by them.
+/// - The shape, the layout, the memory space and the ready event are true of the memory that
+///   [`external_reference`](Self::external_reference) gives, since other libraries read it by them.
+/// - A [`HostDestination`] may be raw memory, which its caller frees when the download's event resolves or the call
+///   returns an error. The destination is dropped by then, and nothing is written outside it or after it is dropped.
+/// - The memory of a [copy](Self::copy_to_memory) is shared with nothing else.
 pub unsafe trait Buffer: Send + Sync {
     /// The object by which its client recognises this buffer. A wrapper passes on that of the buffer that it wraps.
     fn as_any(&self) -> &dyn Any;

@@ -14,7 +14,8 @@ use crate::{
 ///
 /// # Safety
 /// A [`HostData`] or a [`View`] may be raw memory, which is valid only as the caller has described it. An implementer
-/// must not address it, or pass it on, with another shape, strides or origin. A backend implements
+/// must not address it, or pass it on, with another shape, strides or origin. Its caller may free it as soon as the
+/// call returns an error, so by then the value must be dropped and the memory no longer in use. A backend implements
 /// [`Backend`](crate::backend::Backend), and gets this trait for nothing.
 pub unsafe trait Client: Send + Sync {
     /// The backend's name and version, devices and memory spaces.

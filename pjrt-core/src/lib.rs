@@ -83,6 +83,8 @@ pub use error::{Error, ErrorCode, Result};
 pub use event::{Event, Promise};
 pub use executable::{CompiledMemoryStats, Cost, ExecuteOptions, ExecutionMode, LoadedExecutable, Outputs};
 pub use external::{ALIGNMENT, DevicePtr, ExternalReference, Stream, View};
+#[doc(hidden)]
+pub use guard::contain as contain_panic;
 pub use host::{
     AlignedVec, DestinationPromise, HostArray, HostBufferSemantics, HostData, HostDestination, LaterDestination, Lent,
     Returned, lend,

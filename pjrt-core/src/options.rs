@@ -1,15 +1,20 @@
 //! Settings of a client, each of which is also an environment variable.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::{Error, Result};
+
+/// A key that is at most this many edits from a known one is taken for a misspelling of it.
+const MOST_TYPING_ERRORS: usize = 2;
 
 /// Settings for creating a client. A key that is not set here is read from the environment.
 ///
 /// The key `cpu_devices` is the variable `PJRT_CPU_DEVICES`, and either spelling may be used. Core reads the keys
-/// below, and a backend reads its own through [`get`](Self::get).
+/// below, and a backend reads its own through [`get`](Self::get). A key that is set here and that neither reads is
+/// [rejected](Self::reject_unknown) when the client is created.
 ///
 /// | Key | Meaning | Default |
 /// |---|---|---|
@@ -23,6 +28,9 @@ use crate::{Error, Result};
 pub struct ClientOptions {
     values: BTreeMap<String, String>,
     ignores_environment: bool,
+    allows_foreign_keys: bool,
+    /// The keys that were asked for. Clones share them, because a wrapper gives its backend a changed clone.
+    known: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl ClientOptions {
@@ -44,9 +52,52 @@ impl ClientOptions {
         Self { ignores_environment: true, ..self }
     }
 
-    /// The keys set here, in lower case and without the prefix, and their values.
+    /// For the options of a framework, which gives the same ones to all of its plugins. An unknown key is then
+    /// rejected only if it is nearly a known one.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn allowing_foreign_keys(self) -> Self {
+        Self { allows_foreign_keys: true, ..self }
+    }
+
+    /// The keys set here, in lower case and without the prefix, and their values. This counts as reading them all.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.accept_prefix("");
         self.values.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// Counts `key` as read, for a backend that reads it only sometimes, or after its client is created.
+    pub fn accept(&self, key: &str) {
+        self.known().insert(normalise(key));
+    }
+
+    /// Counts as read the keys set here that start with `prefix`, such as those of another backend.
+    pub fn accept_prefix(&self, prefix: &str) {
+        let prefix = normalise(prefix);
+        self.known().extend(self.values.keys().filter(|key| key.starts_with(&prefix)).cloned());
+    }
+
+    /// Rejects a key that is set here but was never read from these options or a clone, naming the nearest that was.
+    ///
+    /// [`create_client`](crate::backend::create_client) calls it. A client that is made otherwise calls it itself.
+    pub fn reject_unknown(&self) -> Result<()> {
+        let known = self.known();
+        for key in self.values.keys().filter(|key| !known.contains(*key)) {
+            let distance = |candidate: &String| strsim::damerau_levenshtein(key, candidate);
+            if self.allows_foreign_keys && known.iter().all(|candidate| distance(candidate) > MOST_TYPING_ERRORS) {
+                continue;
+            }
+            // Dividing by the length keeps a short key from being the nearest to everything.
+            let likeness = |candidate: &String| strsim::normalized_damerau_levenshtein(key, candidate);
+            let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+            let hint = nearest.map(|nearest| format!("; the nearest known one is `{nearest}`")).unwrap_or_default();
+            return Err(Error::invalid_argument(format!("unknown option `{key}`{hint}")));
+        }
+        Ok(())
+    }
+
+    fn known(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The value of `key`, if it is set and not empty. A value that does not parse is rejected by name.
@@ -56,11 +107,7 @@ impl ClientOptions {
 
     /// As [`get`](Self::get), for a switch: `1`, `true`, `on` or `yes`; `0`, `false`, `off` or `no`.
     pub fn get_flag(&self, key: &str) -> Result<Option<bool>> {
-        self.parse(key, |text| match text.to_ascii_lowercase().as_str() {
-            "1" | "true" | "on" | "yes" => Ok(true),
-            "0" | "false" | "off" | "no" => Ok(false),
-            _ => Err("expected 0 or 1".to_owned()),
-        })
+        self.parse(key, |text| parse_flag(text).ok_or_else(|| "expected 0 or 1".to_owned()))
     }
 
     /// As [`get`](Self::get), for a number of bytes such as `4096`, `512M` or `2GiB`. Units are powers of 1024.
@@ -69,6 +116,7 @@ impl ClientOptions {
     }
 
     fn parse<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<Option<T>> {
+        self.accept(key);
         let key = normalise(key);
         let variable = format!("PJRT_{}", key.to_ascii_uppercase());
         let from_environment = || std::env::var_os(&variable).filter(|_| !self.ignores_environment);
@@ -82,6 +130,14 @@ impl ClientOptions {
 fn normalise(key: &str) -> String {
     let key = key.to_ascii_lowercase();
     key.strip_prefix("pjrt_").unwrap_or(&key).to_owned()
+}
+
+pub(crate) fn parse_flag(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "true" | "on" | "yes" => Some(true),
+        "0" | "false" | "off" | "no" => Some(false),
+        _ => None,
+    }
 }
 
 fn parse_bytes(text: &str) -> Option<usize> {

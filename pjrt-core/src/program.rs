@@ -56,7 +56,8 @@ pub struct CompileOptions {
     pub device_assignment: Option<DeviceAssignment>,
     /// Whether each launch chooses its one device. Excludes a device assignment.
     pub portable: bool,
-    /// Settings for the backend's compiler, which ignores those that it does not know.
+    /// Settings for the backend's compiler, which ignores those that it does not know. Our backends know only those
+    /// that [ask for determinism](Self::asks_for_determinism).
     pub settings: BTreeMap<String, String>,
 }
 
@@ -86,6 +87,19 @@ impl CompileOptions {
     pub fn with_setting(mut self, key: impl Into<String>, value: impl ToString) -> Self {
         self.settings.insert(key.into(), value.to_string());
         self
+    }
+
+    /// Whether results must have the same bits in every run: whether the setting `xla_gpu_deterministic_ops` or
+    /// `xla_gpu_exclude_nondeterministic_ops` is on. A value that is no switch is rejected.
+    pub fn asks_for_determinism(&self) -> Result<bool> {
+        let mut is_asked = false;
+        for key in ["xla_gpu_deterministic_ops", "xla_gpu_exclude_nondeterministic_ops"] {
+            if let Some(text) = self.settings.get(key) {
+                let reject = || format!("the setting `{key}` cannot be `{text}`: expected true or false");
+                is_asked |= crate::options::parse_flag(text).ok_or_else(|| Error::invalid_argument(reject()))?;
+            }
+        }
+        Ok(is_asked)
     }
 
     /// The number of replicas of a program that declares `declared`. One that declares 1 leaves it to the options, and

@@ -96,10 +96,15 @@ impl dyn Buffer + '_ {
         let manager = client.create_transfer_manager(std::slice::from_ref(self.shape()), memory)?;
         let copy = manager.retrieve_buffer(0)?;
         let started = self.download::<u8>(self.shape().host_bytes())?;
-        let is_packed = self.shape().element().is_sub_byte();
+        // Every manager takes chunks, but those are on-device bytes.
+        let is_same_on_device = !self.shape().element().is_sub_byte() && copy.layout().is_row_major();
         started.event.clone().on_ready(move |_| {
             let sent = Download(Ok(started)).wait().map(HostData::until_transferred).and_then(|data| {
-                if is_packed { manager.transfer_array(0, data) } else { manager.transfer_chunk(0, 0, data, true) }
+                if is_same_on_device {
+                    manager.transfer_chunk(0, 0, data, true)
+                } else {
+                    manager.transfer_array(0, data)
+                }
             });
             if let Err(error) = sent {
                 // If even this fails, dropping the manager poisons the copy.

@@ -58,6 +58,8 @@ pub fn client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
 
 /// The backend below [`client`], for wrapping.
 pub fn backend(options: &ClientOptions) -> Result<Arc<dyn Backend>> {
+    // One set of options may serve whichever backend a program chooses.
+    options.accept_prefix("cuda_");
     let settings = Settings::read(options)?;
     let describe = |id| {
         DeviceDescription::new(id, "cpu")

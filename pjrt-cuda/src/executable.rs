@@ -45,9 +45,10 @@ impl Loaded {
 
 impl Executable {
     pub fn compile(machine: Arc<Machine>, program: Program<'_>, options: &CompileOptions) -> Result<Self> {
-        let settings = &machine.settings;
+        let mut settings = machine.settings.clone();
+        settings.is_deterministic |= options.asks_for_determinism()?;
         let plan = pjrt_compiler::compile_program(program, options, &settings.compiler)?;
-        let rendered = render(&plan, settings)?;
+        let rendered = render(&plan, &settings)?;
         let mut cubins = BTreeMap::new();
         for architecture in machine.gpus.iter().map(|gpu| gpu.description.architecture()) {
             if rendered.kernels > 0 && !cubins.contains_key(&architecture) {

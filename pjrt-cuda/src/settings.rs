@@ -10,6 +10,7 @@ use crate::target::Cuda;
 
 const CACHE_LIMIT_BYTES: usize = 1 << 30;
 
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub compiler: Config,
     pub library_path: Vec<PathBuf>,

@@ -135,15 +135,15 @@ fn shape_of(spec: sys::ShapeSpec) -> Result<Shape> {
 }
 
 impl Port {
-    /// Only our extension tells an array's shape. From any other plugin it is a row of bytes.
-    fn shape(&self, bytes: usize, ask: impl FnOnce() -> Result<sys::ShapeSpec>) -> Result<Shape> {
-        if self.plugin.is_ours() { shape_of(ask()?) } else { Shape::new(ElementType::U8, [bytes]) }
-    }
-
     fn send(&self, raw: *mut sys::Chunk, total: usize, is_last: bool) -> Result<()> {
         // SAFETY: the plugin gives its send callback the chunk.
         let chunk = unsafe { OwnedChunk::take(raw) }?;
-        let shape = self.shape(total, || Ok(call!(self.plugin, Rust_Chunk_Shape { chunk: raw })?.shape))?;
+        // Only our extension tells an array's shape. From any other plugin it is a row of bytes.
+        let shape = if self.plugin.is_ours() {
+            shape_of(call!(self.plugin, Rust_Chunk_Shape { chunk: raw })?.shape)?
+        } else {
+            Shape::new(ElementType::U8, [total])?
+        };
         let mut partial = self.partial.lock().unwrap_or_else(PoisonError::into_inner);
         let array = if is_last && partial.is_empty() {
             HostArray::from_bytes(shape, chunk)
@@ -161,8 +161,12 @@ impl Port {
     fn recv(&self, stream: *mut sys::CopyToDeviceStream) -> Result<()> {
         let plugin = self.plugin;
         let total = natural(call!(plugin, CopyToDeviceStream_TotalBytes { stream })?.total_bytes, "total_bytes")?;
-        let shape = self.shape(total, || Ok(call!(plugin, Rust_CopyToDeviceStream_Shape { stream })?.shape))?;
-        let array = self.link.recv(self.device, self.channel, &shape)?;
+        let array = if plugin.is_ours() {
+            let shape = shape_of(call!(plugin, Rust_CopyToDeviceStream_Shape { stream })?.shape)?;
+            self.link.recv(self.device, self.channel, &shape)?
+        } else {
+            self.link.recv_bytes(self.device, self.channel, total)?
+        };
         if total == 0 {
             return Ok(());
         }

@@ -47,8 +47,12 @@ use crate::{
 };
 
 /// Makes a client that obeys the whole contract out of a backend.
+///
+/// `options` are those that the backend was made with, or a clone: a key that neither has read is rejected.
 pub fn create_client(backend: Arc<dyn Backend>, options: &ClientOptions) -> Result<Arc<dyn Client>> {
-    crate::runtime::create_client(backend, options)
+    let client = crate::runtime::create_client(backend, options)?;
+    options.reject_unknown()?;
+    Ok(client)
 }
 
 /// A device's memory and compiler. See the [module](self) for what core guarantees and expects.

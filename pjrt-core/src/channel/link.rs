@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::expected::Expected;
 use super::wait::Waiter;
 use super::{Channel, HostChannels};
 use crate::runtime::workers;
@@ -62,10 +63,22 @@ impl HostLink {
         self.serve(|| channel.describe_send(), handler.map(|handler| || handler(array, &self.waiter)))
     }
 
-    /// Blocks until the host gives an array of `shape`. A row of `ui8` accepts any array of its size.
+    /// Blocks until the host gives an array of `shape`.
     pub fn recv(&self, device: usize, channel: Channel, shape: &Shape) -> Result<HostArray> {
+        self.receive(device, channel, &Expected::array(shape))
+    }
+
+    /// As [`recv`](Self::recv), where only the size is known. It takes any array of that size, as a row of `ui8`.
+    pub fn recv_bytes(&self, device: usize, channel: Channel, bytes: usize) -> Result<HostArray> {
+        self.receive(device, channel, &Expected::bytes(bytes)?)
+    }
+
+    fn receive(&self, device: usize, channel: Channel, expected: &Expected) -> Result<HostArray> {
         let handler = self.channels.get(device).and_then(|channels| channels.0.recvs.get(&channel));
-        self.serve(|| channel.describe_recv(), handler.map(|handler| || handler(shape, &self.waiter)?.fit(shape)))
+        self.serve(
+            || channel.describe_recv(),
+            handler.map(|handler| || expected.accept(handler(expected, &self.waiter)?)),
+        )
     }
 
     fn serve<T>(&self, name: impl FnOnce() -> String, handler: Option<impl FnOnce() -> Result<T>>) -> Result<T> {

@@ -1,5 +1,6 @@
 //! The host's side of a running program's `send`, `recv`, `infeed` and `outfeed`.
 
+mod expected;
 mod link;
 mod rendezvous;
 mod stream;
@@ -10,6 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
+use expected::Expected;
 use futures_core::Stream;
 use futures_sink::Sink;
 pub use link::HostLink;
@@ -17,7 +19,7 @@ pub use rendezvous::{Arrival, Rendezvous};
 pub use stream::CopyToDeviceStream;
 use wait::{Shared, Waiter};
 
-use crate::{Error, ErrorCode, HostArray, Result, Shape};
+use crate::{Error, ErrorCode, HostArray, Result};
 
 /// What a program's transfer with the host is known by. A number converts to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -54,7 +56,7 @@ impl Channel {
 }
 
 type SendHandler = dyn Fn(HostArray, &Waiter) -> Result<()> + Send + Sync;
-type RecvHandler = dyn Fn(&Shape, &Waiter) -> Result<HostArray> + Send + Sync;
+type RecvHandler = dyn Fn(&Expected, &Waiter) -> Result<HostArray> + Send + Sync;
 
 /// Who serves each channel of a launch, for [`ExecuteOptions::with_channels`](crate::ExecuteOptions::with_channels).
 ///
@@ -103,7 +105,7 @@ impl HostChannels {
         channel: impl Into<Channel>,
         callback: impl Fn(CopyToDeviceStream) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.with_recv(channel.into(), Arc::new(move |shape, waiter| stream::receive(shape, waiter, &callback)))
+        self.with_recv(channel.into(), Arc::new(move |expected, waiter| stream::receive(expected, waiter, &callback)))
     }
 
     /// Puts each array that the program sends on `channel` into `sink`, and flushes it.
@@ -138,7 +140,7 @@ impl HostChannels {
         stream: impl Stream<Item: Into<Result<HostArray>>> + Send + 'static,
     ) -> Self {
         let (stream, has_ended) = (Shared::new(stream), std::sync::OnceLock::new());
-        let recv = move |_: &Shape, waiter: &Waiter| {
+        let recv = move |_: &Expected, waiter: &Waiter| {
             let item = stream.block_on(waiter, |stream, context| {
                 // A stream must not be polled after its end.
                 let item = if has_ended.get().is_none() { ready!(stream.poll_next(context)) } else { None };

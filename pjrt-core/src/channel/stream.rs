@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
+use super::expected::Expected;
 use super::wait::{Waiter, lock};
 use crate::host::Blank;
 use crate::{Error, HostArray, Result, Shape};
@@ -18,7 +19,7 @@ struct Delivery {
 ///
 /// The launch fails if this is given something that does not fit, or is dropped unfinished.
 pub struct CopyToDeviceStream {
-    shape: Shape,
+    expected: Expected,
     current_bytes: usize,
     /// Made by the first chunk.
     chunks: Option<Blank>,
@@ -28,13 +29,13 @@ pub struct CopyToDeviceStream {
 
 /// Hands a new stream to `callback`, and waits for its end.
 pub(super) fn receive(
-    shape: &Shape,
+    expected: &Expected,
     waiter: &Waiter,
     callback: impl FnOnce(CopyToDeviceStream) -> Result<()>,
 ) -> Result<HostArray> {
     let delivery = Arc::<Mutex<Delivery>>::default();
     callback(CopyToDeviceStream {
-        shape: shape.clone(),
+        expected: expected.clone(),
         current_bytes: 0,
         chunks: None,
         delivery: Some(delivery.clone()),
@@ -49,17 +50,17 @@ pub(super) fn receive(
 impl CopyToDeviceStream {
     /// The shape that the program expects.
     pub fn shape(&self) -> &Shape {
-        &self.shape
+        &self.expected.shape
     }
 
     /// The size of the array on the host, where a sub-byte element takes a byte.
     pub fn total_bytes(&self) -> usize {
-        self.shape.host_bytes()
+        self.expected.shape.host_bytes()
     }
 
     /// What the size of each chunk must be a multiple of: the size of an element.
     pub fn granule_bytes(&self) -> usize {
-        self.shape.element().host_bytes().max(1)
+        self.expected.shape.element().host_bytes().max(1)
     }
 
     /// The size of the chunks so far.
@@ -69,7 +70,7 @@ impl CopyToDeviceStream {
 
     /// Gives the whole array, which must have the expected [shape](Self::shape).
     pub fn fill(mut self, array: HostArray) -> Result<()> {
-        let fitted = self.check_chunk(self.total_bytes()).and_then(|()| array.fit(&self.shape));
+        let fitted = self.check_chunk(self.total_bytes()).and_then(|()| self.expected.accept(array));
         self.end(fitted)
     }
 
@@ -77,7 +78,7 @@ impl CopyToDeviceStream {
     pub fn add_chunk(&mut self, chunk: &[u8]) -> Result<()> {
         let chunks = self.check_chunk(chunk.len()).and_then(|()| match self.chunks.take() {
             Some(chunks) => Ok(chunks),
-            None => Blank::new(&self.shape),
+            None => Blank::new(&self.expected.shape),
         });
         let mut chunks = chunks.inspect_err(|error| drop(self.end(Err(error.clone()))))?;
         chunks.bytes_mut()[self.current_bytes..][..chunk.len()].copy_from_slice(chunk);
@@ -95,7 +96,7 @@ impl CopyToDeviceStream {
     }
 
     fn check_chunk(&self, bytes: usize) -> Result<()> {
-        let (shape, total, granule) = (&self.shape, self.total_bytes(), self.granule_bytes());
+        let (shape, total, granule) = (&self.expected.shape, self.total_bytes(), self.granule_bytes());
         let fault = match self.current_bytes {
             _ if self.delivery.is_none() => format!("follows the end of the stream of {shape}"),
             current if bytes > total - current => format!("overruns {shape}, which has {current} of its {total}"),
@@ -123,10 +124,10 @@ impl Drop for CopyToDeviceStream {
             return;
         }
         let _ = self.end(match (self.current_bytes, self.total_bytes()) {
-            (_, 0) => Blank::new(&self.shape).map(Blank::finish),
+            (_, 0) => Blank::new(&self.expected.shape).map(Blank::finish),
             (current, total) => Err(Error::invalid_argument(format!(
                 "the stream of {} was dropped unfinished, with {current} of its {total} bytes",
-                self.shape
+                self.expected.shape
             ))),
         });
     }
@@ -134,6 +135,6 @@ impl Drop for CopyToDeviceStream {
 
 impl fmt::Debug for CopyToDeviceStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CopyToDeviceStream({} bytes of {})", self.current_bytes, self.shape)
+        write!(f, "CopyToDeviceStream({} bytes of {})", self.current_bytes, self.expected.shape)
     }
 }

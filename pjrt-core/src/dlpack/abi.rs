@@ -2,9 +2,12 @@
 
 use std::ffi::c_void;
 
-use crate::{ElementKind, ElementType};
+use crate::{ElementKind, ElementType, Layout, Result, Shape};
 
 pub const VERSION: [u32; 2] = [1, 1];
+
+/// `kDLCPU`.
+pub const CPU: i32 = 1;
 
 pub const READ_ONLY: u64 = 1;
 /// The producer made the tensor for the consumer alone.
@@ -65,6 +68,13 @@ pub struct Tensor {
     /// In elements. Null means row-major.
     pub strides: *const i64,
     pub byte_offset: u64,
+}
+
+/// The two lists of a [`Tensor`], one after the other.
+pub fn dims_and_strides(shape: &Shape, layout: &Layout) -> Result<Vec<i64>> {
+    let element_bytes = shape.element().host_bytes() as i64;
+    let strides = layout.byte_strides(shape)?.into_iter().map(|stride| stride as i64 / element_bytes);
+    Ok(shape.dims().iter().map(|&dim| dim as i64).chain(strides).collect())
 }
 
 pub type Deleter = unsafe extern "C" fn(*mut c_void);

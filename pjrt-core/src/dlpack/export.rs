@@ -12,11 +12,10 @@ impl dyn Buffer + '_ {
         let unknown = |what: &dyn std::fmt::Display| Error::unimplemented(format!("DLPack has no name for {what}"));
         let data_type = abi::DataType::of(shape.element()).ok_or_else(|| unknown(&shape.element()))?;
         let (device_type, device_id) = memory.description().dlpack_device.ok_or_else(|| unknown(memory))?;
-        let element_bytes = shape.element().host_bytes() as i64;
-        let strides = self.layout().byte_strides(shape)?.into_iter().map(|stride| stride as i64 / element_bytes);
-        let dims_and_strides: Vec<_> = shape.dims().iter().map(|&dim| dim as i64).chain(strides).collect();
+        let dims_and_strides = abi::dims_and_strides(shape, &self.layout())?;
 
-        let (ready, reference) = (self.ready_event(), self.external_reference()?);
+        let ready = self.ready_event();
+        let reference = self.external_reference()?;
         stream.map_or_else(|| ready.wait(), |stream| self.make_stream_wait(stream))?;
         let tensor = abi::Tensor {
             data: if reference.size() == 0 { std::ptr::null_mut() } else { reference.address().as_ptr() },
@@ -29,5 +28,11 @@ impl dyn Buffer + '_ {
             byte_offset: 0,
         };
         Ok(DlpackTensor { tensor, flags: abi::READ_ONLY, _owner: Box::new((reference, dims_and_strides)) })
+    }
+
+    /// As [`to_dlpack`](#method.to_dlpack), but of a copy in the same memory space, which the consumer may write.
+    pub fn copy_to_dlpack(&self, stream: Option<Stream>) -> Result<DlpackTensor> {
+        let shared = self.copy_to_memory(self.memory())?.to_dlpack(stream)?;
+        Ok(DlpackTensor { flags: abi::IS_COPIED, ..shared })
     }
 }

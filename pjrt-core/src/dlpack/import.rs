@@ -78,14 +78,14 @@ impl DlpackTensor {
         Ok(if values.is_null() || rank == 0 { &[] } else { unsafe { std::slice::from_raw_parts(values, rank) } })
     }
 
-    fn byte_strides(&self, shape: &Shape) -> Result<Vec<isize>> {
+    pub(super) fn byte_strides(&self, shape: &Shape) -> Result<Vec<isize>> {
         let strides = self.per_dimension(self.tensor.strides)?;
         let in_bytes = |&stride: &i64| isize::try_from(stride).ok()?.checked_mul(shape.element().host_bytes() as isize);
         let overflow = || Error::invalid_argument(format!("the DLPack strides {strides:?} overflow for {shape}"));
         strides.iter().map(in_bytes).collect::<Option<_>>().ok_or_else(overflow)
     }
 
-    fn address(&self, shape: &Shape) -> Result<DevicePtr> {
+    pub(super) fn address(&self, shape: &Shape) -> Result<DevicePtr> {
         match usize::try_from(self.tensor.byte_offset) {
             _ if shape.device_bytes() == 0 => Ok(DevicePtr::EMPTY),
             Ok(offset) if !self.tensor.data.is_null() => Ok(DevicePtr::new(self.tensor.data).byte_add(offset)),

@@ -1,6 +1,7 @@
 //! Exchanging arrays with other libraries through DLPack, without a copy.
 
 mod abi;
+mod copy;
 mod export;
 mod import;
 
@@ -94,10 +95,16 @@ impl DlpackTensor {
         Exported::leak(abi::Versioned { version: abi::VERSION, context, deleter, flags, tensor }, self)
     }
 
-    /// Gives a `DLManagedTensor*`. It has no flag to say so, but its consumer must not write to a buffer's memory.
+    /// Gives a `DLManagedTensor*`, whose consumer must call its deleter once.
+    ///
+    /// That struct cannot say that it is read-only, so a read-only tensor is copied if it is in the CPU's memory, and
+    /// otherwise gives UNIMPLEMENTED. A tensor from `buffer.copy_to_dlpack(…)` is writable on every device.
     pub fn into_raw_unversioned(self) -> Result<*mut c_void> {
         if self.flags & abi::IS_PADDED != 0 {
             return Err(Error::unimplemented("an unversioned DLPack tensor cannot have padded elements"));
+        }
+        if self.flags & abi::READ_ONLY != 0 {
+            return self.writable_copy()?.into_raw_unversioned();
         }
         let (context, deleter) = (std::ptr::null_mut(), Some(Exported::<abi::Unversioned>::delete as abi::Deleter));
         Ok(Exported::leak(abi::Unversioned { tensor: self.tensor, context, deleter }, self))

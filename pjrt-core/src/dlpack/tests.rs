@@ -64,6 +64,54 @@ fn an_export_outlives_the_donation_of_its_buffer() {
     assert_eq!(rig.stats().live_allocations, 0);
 }
 
+/// Does what the consumer of an unversioned tensor of `i32` may: reads `count` elements, overwrites them, deletes it.
+fn consume(managed: *mut c_void, count: usize) -> Vec<i32> {
+    // SAFETY: the tests pass each tensor once, and it is dense with so many elements.
+    unsafe {
+        let tensor = DlpackTensor::from_raw_unversioned(managed).unwrap();
+        let elements = std::slice::from_raw_parts_mut(tensor.tensor.data.cast::<i32>(), count);
+        let seen = elements.to_vec();
+        elements.fill(-1);
+        seen
+    }
+}
+
+#[test]
+fn the_consumer_of_an_unversioned_tensor_cannot_change_a_buffer() {
+    let rig = Rig::new(&[]);
+    let buffer = rig.client.upload(&[1, 2, 3], [3]).unwrap();
+    for tensor in [buffer.to_dlpack(None), buffer.copy_to_dlpack(None)] {
+        assert_eq!(consume(tensor.unwrap().into_raw_unversioned().unwrap(), 3), [1, 2, 3]);
+        assert_eq!(buffer.to_vec::<i32>().wait().unwrap(), [1, 2, 3]);
+    }
+    for (element, dims) in [(ElementType::U4, [3, 5]), (ElementType::F32, [0, 2])] {
+        let buffer = rig.client.zeros(&Shape::new(element, dims).unwrap(), &rig.client.default_memory()).unwrap();
+        let managed = buffer.to_dlpack(None).unwrap().into_raw_unversioned().unwrap();
+        // SAFETY: it has just been exported.
+        let tensor = unsafe { DlpackTensor::from_raw_unversioned(managed) }.unwrap();
+        let back = rig.client.import_dlpack(tensor, None, None).unwrap();
+        assert_eq!(back.to_bytes().wait().unwrap(), buffer.to_bytes().wait().unwrap());
+    }
+}
+
+#[test]
+fn a_foreign_read_only_tensor_is_copied_or_refused_when_it_loses_its_flag() {
+    let unversioned = |device_type| {
+        let (managed, alive) = foreign(|managed| {
+            managed.flags = abi::READ_ONLY;
+            managed.tensor.strides = const { &[1, 2] }.as_ptr();
+            managed.tensor.device_type = device_type;
+        });
+        let values = alive.upgrade().unwrap();
+        // SAFETY: it has just been made.
+        (unsafe { DlpackTensor::from_raw(managed) }.unwrap().into_raw_unversioned(), values)
+    };
+    let (managed, values) = unversioned(abi::CPU);
+    assert_eq!(consume(managed.unwrap(), 6), [0, 2, 4, 1, 3, 5]);
+    assert_eq!(values[..], [0, 1, 2, 3, 4, 5, 6, 7]);
+    assert!(unversioned(2).0.unwrap_err().message().contains("copy_to_dlpack"));
+}
+
 #[test]
 fn an_import_shares_the_memory_until_its_buffer_goes() {
     let rig = Rig::new(&[]);

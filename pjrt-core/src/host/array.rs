@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::packing;
 use crate::backend::host_memory;
-use crate::{Element, ElementType, Error, Result, Shape};
+use crate::{Element, Error, Result, Shape};
 
 /// What a running program and the host pass each other: a shape, and its elements in row-major order.
 ///
@@ -124,17 +124,6 @@ impl HostArray {
             }
             bytes => write(bytes),
         }
-    }
-
-    /// The same array as one of `shape`. Only a plain row of bytes stands for an array of another type.
-    pub(crate) fn fit(self, shape: &Shape) -> Result<Self> {
-        if self.shape == *shape {
-            return Ok(self);
-        }
-        if shape.element() == ElementType::U8 && shape.dims() == [self.shape.host_bytes()] {
-            return Ok(Self { shape: shape.clone(), ..self });
-        }
-        Err(Error::invalid_argument(format!("the program expects {shape}, but got {}", self.shape)))
     }
 }
 

@@ -6,9 +6,9 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::{NoUninit, Pod};
 
-use super::Anchor;
+use super::{Anchor, source};
 use crate::sync::Mutex;
-use crate::{DevicePtr, Error, Result, Shape, guard};
+use crate::{DevicePtr, ElementType, Error, Result, Shape, guard};
 
 /// How long the runtime may use the source of an upload, numbered as in the C API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +28,9 @@ pub enum HostBufferSemantics {
 ///
 /// An *owner* is anything that dereferences to a slice: a `Vec<T>`, an `Arc<[T]>`, an `Arc<Vec<T>>`, a mapped file.
 /// It is dropped when the runtime lets go; wrap it with [`lend`](crate::lend) to get it back instead.
+///
+/// The elements must be of the array's type, or `u8`, which stands for the bytes of any type. There must be exactly as
+/// many as the array has, unless [`with_strides`](Self::with_strides) or [`starting_at`](Self::starting_at) picks them.
 ///
 /// The zero-copy kinds alias only on a CPU, and only dense row-major data of whole-byte elements that starts at a
 /// multiple of [`ALIGNMENT`](crate::ALIGNMENT). Otherwise they copy, and let go when the transfer ends.
@@ -127,6 +130,10 @@ pub struct HostData<'a> {
     /// The offset of element (0, …, 0).
     origin: usize,
     byte_strides: Vec<isize>,
+    /// `None` for plain bytes.
+    element: Option<ElementType>,
+    /// Whether the array may be only a part of the source.
+    is_part: bool,
     semantics: HostBufferSemantics,
     release: Release,
     borrow: PhantomData<&'a [u8]>,
@@ -154,14 +161,23 @@ impl Drop for Release {
 impl<'a> HostData<'a> {
     /// `ImmutableOnlyDuringCall`: the values are copied before the call returns.
     pub fn borrowed<T: NoUninit>(values: &'a [T]) -> Self {
-        Self::new(bytes_of(values), HostBufferSemantics::ImmutableOnlyDuringCall, None)
+        Self::new::<T>(bytes_of(values), HostBufferSemantics::ImmutableOnlyDuringCall, None)
     }
 
-    fn new(bytes: *mut [u8], semantics: HostBufferSemantics, owner: Option<Anchor>) -> Self {
+    fn new<T: 'static>(bytes: *mut [u8], semantics: HostBufferSemantics, owner: Option<Anchor>) -> Self {
         let mut release = Release::default();
         release.owner = owner;
-        let (start, len) = (DevicePtr::new(bytes.cast()), Some(bytes.len()));
-        Self { start, len, origin: 0, byte_strides: Vec::new(), semantics, release, borrow: PhantomData }
+        Self {
+            start: DevicePtr::new(bytes.cast()),
+            len: Some(bytes.len()),
+            origin: 0,
+            byte_strides: Vec::new(),
+            element: source::element_of::<T>(),
+            is_part: false,
+            semantics,
+            release,
+            borrow: PhantomData,
+        }
     }
 
     /// Sets the distance in bytes between neighbours along each dimension. None at all means dense row-major.
@@ -169,13 +185,13 @@ impl<'a> HostData<'a> {
     /// Strides may be negative, zero, overlapping or unaligned.
     #[must_use]
     pub fn with_strides(self, byte_strides: impl Into<Vec<isize>>) -> Self {
-        Self { byte_strides: byte_strides.into(), ..self }
+        Self { byte_strides: byte_strides.into(), is_part: true, ..self }
     }
 
     /// Says that element (0, …, 0) is `byte_offset` bytes into the source.
     #[must_use]
     pub fn starting_at(self, byte_offset: usize) -> Self {
-        Self { origin: byte_offset, ..self }
+        Self { origin: byte_offset, is_part: true, ..self }
     }
 
     /// Runs `callback` once when the runtime has let go, just after the owner is dropped.
@@ -204,7 +220,7 @@ impl HostData<'static> {
     /// `MutableZeroCopy`: the buffer may be the owner's own memory, which a donation may then write.
     pub fn mutable_zero_copy<T: Pod>(owner: impl DerefMut<Target: AsMut<[T]>> + Send + 'static) -> Self {
         let (anchor, bytes) = Anchor::new(owner, |owner| bytemuck::cast_slice_mut::<T, u8>((**owner).as_mut()));
-        Self::new(bytes, HostBufferSemantics::MutableZeroCopy, Some(anchor))
+        Self::new::<T>(bytes, HostBufferSemantics::MutableZeroCopy, Some(anchor))
     }
 
     fn shared<T: NoUninit>(
@@ -212,7 +228,7 @@ impl HostData<'static> {
         semantics: HostBufferSemantics,
     ) -> Self {
         let (anchor, bytes) = Anchor::new(owner, |owner| bytes_of((**owner).as_ref()));
-        Self::new(bytes, semantics, Some(anchor))
+        Self::new::<T>(bytes, semantics, Some(anchor))
     }
 
     /// Memory that the caller keeps alive, as the C API passes it. `len` may be left out, except for a chunk.
@@ -222,7 +238,11 @@ impl HostData<'static> {
     /// unchanged for as long as `semantics` says: until [`on_done`](Self::on_done) runs or the call returns an error.
     /// Under `MutableZeroCopy` they must also be writable, and not be read by others meanwhile.
     pub unsafe fn from_raw(pointer: *const u8, len: Option<usize>, semantics: HostBufferSemantics) -> Self {
-        Self { len, ..Self::new(std::ptr::slice_from_raw_parts_mut(pointer.cast_mut(), 0), semantics, None) }
+        Self {
+            len,
+            is_part: true,
+            ..Self::new::<u8>(std::ptr::slice_from_raw_parts_mut(pointer.cast_mut(), 0), semantics, None)
+        }
     }
 }
 
@@ -243,8 +263,14 @@ impl<'a> HostData<'a> {
         &self.byte_strides
     }
 
-    /// Rejects a source that does not cover every byte which an array of `shape` addresses.
+    /// Rejects a source that does not cover every byte which an array of `shape` addresses, one of another element
+    /// type, and one that is given whole but is longer than the array.
     pub fn check(&self, shape: &Shape) -> Result<()> {
+        self.check_type(shape)?;
+        if let Some(len) = self.len.filter(|&len| !self.is_part && len > shape.host_bytes()) {
+            let bytes = shape.host_bytes();
+            return Err(Error::invalid_argument(format!("{shape} has {bytes} bytes, but its source has {len}")));
+        }
         let strides = &self.byte_strides;
         if !strides.is_empty() && strides.len() != shape.rank() {
             let (count, rank) = (strides.len(), shape.rank());
@@ -265,6 +291,11 @@ impl<'a> HostData<'a> {
             ))),
             _ => Ok(()),
         }
+    }
+
+    /// Rejects a source of another element type than that of `shape`. A chunk needs this check too.
+    pub fn check_type(&self, shape: &Shape) -> Result<()> {
+        self.element.map_or(Ok(()), |element| source::check_type(element, shape))
     }
 
     /// The first byte that a non-empty array addresses, and one past the last.
@@ -301,8 +332,8 @@ impl<'a> HostData<'a> {
         if self.semantics == HostBufferSemantics::ImmutableOnlyDuringCall {
             return Err(self);
         }
-        let Self { start, len, origin, byte_strides, semantics, release, borrow: _ } = self;
-        Ok(HostData { start, len, origin, byte_strides, semantics, release, borrow: PhantomData })
+        let Self { start, len, origin, byte_strides, element, is_part, semantics, release, borrow: _ } = self;
+        Ok(HostData { start, len, origin, byte_strides, element, is_part, semantics, release, borrow: PhantomData })
     }
 
     /// Takes the `on_done` callback, for a wrapper that runs it itself.

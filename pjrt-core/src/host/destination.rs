@@ -34,7 +34,11 @@ impl HostDestination {
     }
 
     /// As [`from_raw`](Self::from_raw), for memory that is valid until `hold` is dropped.
-    pub(crate) unsafe fn held_by(pointer: *mut u8, len: usize, hold: impl Send + 'static) -> Self {
+    ///
+    /// # Safety
+    /// `len` bytes from `pointer` must stay writable, and untouched by others, until then.
+    #[doc(hidden)]
+    pub unsafe fn held_by(pointer: *mut u8, len: usize, hold: impl Send + 'static) -> Self {
         let (anchor, _) = Anchor::new(hold, |_| &mut []);
         Self { start: DevicePtr::new(pointer), len, _owner: Some(anchor) }
     }

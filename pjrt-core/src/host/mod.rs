@@ -3,9 +3,11 @@
 mod aligned;
 mod array;
 mod data;
+mod dense;
 mod destination;
 mod loan;
 pub(crate) mod packing;
+mod source;
 mod strided;
 
 pub use aligned::AlignedVec;

@@ -204,6 +204,7 @@ unsafe impl TransferManager for RuntimeTransferManager {
     }
 
     fn transfer_chunk(&self, index: usize, offset: usize, data: HostData<'_>, is_last: bool) -> Result<()> {
+        data.check_type(&self.entry(index)?.shape)?;
         let (bytes, size) = (data.chunk_len()?, self.buffer_size(index)?);
         let Some(end) = offset.checked_add(bytes).filter(|&end| end <= size) else {
             return Err(Error::invalid_argument(format!(

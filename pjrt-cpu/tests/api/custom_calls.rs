@@ -183,7 +183,15 @@ fn malformed_calls_and_transfers_are_refused() {
         let error = client.compile_mlir(program(&body)).unwrap_err();
         assert!(error.message().contains(says), "{error}");
     }
-    // Each element's transfer runs, or none is allowed; it is never dropped.
-    let mapped = client.compile_mlir(program(&in_a_map.replace("!t", "!stablehlo.token")));
-    assert!(mapped.map_or(true, |mapped| mapped.plan_text().unwrap().contains("outfeed")));
+    // A transfer in a `map` runs once for each element.
+    let mapped = client.compile_mlir(program(&in_a_map.replace("!t", "!stablehlo.token"))).unwrap();
+    let (sender, sent) = std::sync::mpsc::channel();
+    let channels = pjrt_core::HostChannels::new().on_send(pjrt_core::Channel::Feed, move |array| {
+        sender.send(array.as_slice::<f32>()?[0]).unwrap();
+        Ok(())
+    });
+    let values = client.upload(&[1f32, 2., 3., 4.], [4]).unwrap();
+    let options = pjrt_core::ExecuteOptions::default().with_channels(channels);
+    mapped.execute(&[&[&values]], &options).unwrap()[0].done.wait().unwrap();
+    assert_eq!(sent.try_iter().collect::<Vec<_>>(), [1., 2., 3., 4.]);
 }

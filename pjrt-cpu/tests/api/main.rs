@@ -4,6 +4,7 @@ mod callbacks;
 mod collectives;
 mod custom_calls;
 mod engines;
+mod mistakes;
 mod profile;
 mod serialised;
 mod shardings;

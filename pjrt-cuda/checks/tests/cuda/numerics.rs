@@ -1,7 +1,7 @@
 //! Values on which NVIDIA's short cuts differ from the program. These also run on a GPU.
 
 use cuda_checks::stand_in::StandIn;
-use pjrt_core::ClientOptions;
+use pjrt_core::{ClientOptions, CompileOptions, Program};
 
 use crate::kit::{assert_holds, open};
 use crate::{Body, Outcome, Test};
@@ -72,9 +72,15 @@ fn short_sums_are_in_order() -> Outcome {
 }
 
 /// Adds update `i` to element `i % 4` of `target`.
-fn scattered_sums(options: ClientOptions, target: [f32; 4], updates: &[f32], expected: [f32; 4]) -> Outcome {
+fn scattered_sums(
+    options: ClientOptions,
+    compile_options: &CompileOptions,
+    target: [f32; 4],
+    updates: &[f32],
+    expected: [f32; 4],
+) -> Outcome {
     let (client, count) = (open(options)?, updates.len());
-    let program = client.compile_mlir(format!(
+    let text = format!(
         r#"func.func @main(%target: tensor<4xf32>, %at: tensor<{count}x1xi32>, %updates: tensor<{count}xf32>) -> tensor<4xf32> {{
              %0 = "stablehlo.scatter"(%target, %at, %updates) ({{
              ^bb0(%old: tensor<f32>, %update: tensor<f32>):
@@ -84,7 +90,8 @@ fn scattered_sums(options: ClientOptions, target: [f32; 4], updates: &[f32], exp
                : (tensor<4xf32>, tensor<{count}x1xi32>, tensor<{count}xf32>) -> tensor<4xf32>
              return %0 : tensor<4xf32>
            }}"#
-    ))?;
+    );
+    let program = client.compile(Program::mlir(&text), compile_options)?;
     let at = client.upload(&(0..count as i32).map(|i| i % 4).collect::<Vec<_>>(), [count, 1])?;
     let (target, updates) = (client.upload(&target, [4])?, client.upload(updates, [count])?);
     assert_holds(&*program.run(&[&*target, &*at, &*updates])?[0], &expected);
@@ -95,12 +102,24 @@ fn scattered_sums_keep_subnormals() -> Outcome {
     let (least, normal) = (f32::from_bits(1), f32::MIN_POSITIVE);
     let updates = [least, 0.0, -normal, 1.0].repeat(100);
     let target = [0.0, least, 100.5 * normal, least];
-    scattered_sums(ClientOptions::new(), target, &updates, [100.0 * least, least, normal / 2.0, 100.0])
+    scattered_sums(
+        ClientOptions::new(),
+        &CompileOptions::default(),
+        target,
+        &updates,
+        [100.0 * least, least, normal / 2.0, 100.0],
+    )
 }
 
 /// As above, the ones after the large number are lost.
 fn scattered_sums_can_be_in_order() -> Outcome {
     let (large, mut updates) = (2f32.powi(25), vec![1.0; 400]);
     updates[32..36].fill(large);
-    scattered_sums(ClientOptions::new().with("cuda_deterministic", true), [0.0; 4], &updates, [large + 8.0; 4])
+    let expected = [large + 8.0; 4];
+    for setting in ["xla_gpu_deterministic_ops", "xla_gpu_exclude_nondeterministic_ops"] {
+        let options = CompileOptions::default().with_setting(setting, true);
+        scattered_sums(ClientOptions::new(), &options, [0.0; 4], &updates, expected)?;
+    }
+    let options = ClientOptions::new().with("cuda_deterministic", true);
+    scattered_sums(options, &CompileOptions::default(), [0.0; 4], &updates, expected)
 }
