@@ -1,9 +1,8 @@
 //! Chunks and channel ids, which cross the C API in both directions.
 
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use pjrt_core::{Channel, Error, HostArray, Result};
+use pjrt_core::{Channel, Error, HostArray, Result, contain_panic};
 
 use crate::convert::Addresses;
 use crate::sys::{self, Span};
@@ -29,7 +28,7 @@ pub fn give(mut array: HostArray) -> Result<sys::Chunk> {
     unsafe extern "C" fn delete(_: *mut c_void, array: *mut c_void) {
         // SAFETY: the other side passes what `give` gave it, once.
         let array = unsafe { Box::from_raw(array.cast::<HostArray>()) };
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(array)));
+        contain_panic(|| drop(array));
     }
     let bytes = array.make_mut()?;
     let (data, size) = (bytes.as_mut_ptr().cast(), bytes.len());

@@ -106,6 +106,14 @@ pub fn status<T>(outcome: &Result<T>) -> (i32, Span<u8>) {
     outcome.as_ref().map_or_else(|error| (error.code() as i32, Span::of(error.message())), |_| (0, Span::EMPTY))
 }
 
+/// Refuses by name the first of these fields that is set.
+pub fn refuse_any<'a>(fields: impl IntoIterator<Item = (&'a str, bool)>) -> Result<()> {
+    match fields.into_iter().find(|(_, is_set)| *is_set) {
+        Some((name, _)) => Err(Error::unimplemented(format!("`{name}` is not supported"))),
+        None => Ok(()),
+    }
+}
+
 /// A count, size or index. Rejects a negative one, as `what`.
 pub fn natural(number: impl Into<i64>, what: &str) -> Result<usize> {
     let number = number.into();

@@ -20,4 +20,4 @@ fn create_client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
     }
 }
 
-pjrt_capi::export_plugin!(create_client, stablehlo = pjrt_stablehlo::BYTECODE_VERSIONS);
+pjrt_capi::export_plugin!(create_client, stablehlo = pjrt_stablehlo::BYTECODE_VERSIONS, settings = []);

@@ -9,6 +9,7 @@ use pjrt_core::{
 
 use super::client::ClientHandle;
 use super::entry::{CallerHandle, Serve, boxed, enter, getters, lent, opaque, read_layout, read_outcome};
+use super::loan::{Loan, Permit};
 use super::memory::MemoryHandle;
 use super::{error, event};
 use crate::convert::{self, LayoutArrays, natural};
@@ -87,9 +88,11 @@ impl Serve for sys::Buffer_ToHostBuffer {
             (self.dst_size, self.event) = (buffer.shape().host_bytes(), std::ptr::null_mut());
             return Ok(());
         }
-        // SAFETY: the caller keeps the destination until the event resolves.
-        let destination = unsafe { HostDestination::from_raw(self.dst.cast(), self.dst_size) };
-        self.event = event::export(buffer.copy_to_host(destination, layout.as_ref())?);
+        let loan = Loan::new();
+        // SAFETY: the caller keeps the destination until the loan ends.
+        let destination = unsafe { HostDestination::held_by(self.dst.cast(), self.dst_size, loan.claim()) };
+        let done = buffer.copy_to_host(destination, layout.as_ref())?;
+        self.event = event::export(loan.until(&done));
         Ok(())
     }
 }
@@ -98,9 +101,11 @@ impl Serve for sys::Buffer_CopyRawToHost {
     fn serve(&mut self) -> Result<()> {
         let buffer = &self.buffer.handle()?.buffer;
         let (offset, size) = (natural(self.offset, "offset")?, natural(self.transfer_size, "transfer_size")?);
-        // SAFETY: the caller keeps the destination until the event resolves.
-        let destination = unsafe { HostDestination::from_raw(self.dst.cast(), size) };
-        self.event = event::export(buffer.copy_raw_to_host(offset, destination)?);
+        let loan = Loan::new();
+        // SAFETY: the caller keeps the destination until the loan ends.
+        let destination = unsafe { HostDestination::held_by(self.dst.cast(), size, loan.claim()) };
+        let done = buffer.copy_raw_to_host(offset, destination)?;
+        self.event = event::export(loan.until(&done));
         Ok(())
     }
 }
@@ -114,14 +119,22 @@ fn take_callback_data<T>(data: *mut std::ffi::c_void) -> Result<T> {
     Ok(*unsafe { Box::from_raw(data.cast()) })
 }
 
+/// A download that waits for its destination.
+struct LaterDownload {
+    promise: DestinationPromise,
+    size: usize,
+    permit: Permit,
+}
+
 impl Serve for sys::Buffer_CopyRawToHostFuture {
     fn serve(&mut self) -> Result<()> {
         unsafe extern "C" fn give_destination(args: *mut sys::Buffer_CopyRawToHostFuture_Callback) {
             let give = |args: &mut sys::Buffer_CopyRawToHostFuture_Callback| {
-                let (promise, size): (DestinationPromise, usize) = take_callback_data(args.callback_data)?;
+                let LaterDownload { promise, size, permit } = take_callback_data(args.callback_data)?;
                 let outcome = read_outcome(args.error_code, args.error_message).flatten();
-                // SAFETY: the caller keeps the destination until the download's event resolves.
-                promise.resolve(outcome.map(|()| unsafe { HostDestination::from_raw(args.dst.cast(), size) }));
+                let claim = outcome.and_then(|()| permit.claim("download"));
+                // SAFETY: the caller keeps the destination until the loan ends.
+                promise.resolve(claim.map(|claim| unsafe { HostDestination::held_by(args.dst.cast(), size, claim) }));
                 Ok(())
             };
             // SAFETY: the caller's arguments. The callback has no way to return an error.
@@ -130,8 +143,10 @@ impl Serve for sys::Buffer_CopyRawToHostFuture {
         let buffer = &self.buffer.handle()?.buffer;
         let (offset, size) = (natural(self.offset, "offset")?, natural(self.transfer_size, "transfer_size")?);
         let (promise, destination) = HostDestination::later();
-        self.event = event::export(buffer.copy_raw_to_host_later(offset, size, destination)?);
-        self.callback_data = Box::into_raw(Box::new((promise, size))).cast();
+        let done = buffer.copy_raw_to_host_later(offset, size, destination)?;
+        let loan = Loan::new();
+        self.callback_data = Box::into_raw(Box::new(LaterDownload { promise, size, permit: loan.permit() })).cast();
+        self.event = event::export(loan.until(&done));
         self.future_ready_callback = Some(give_destination);
         Ok(())
     }

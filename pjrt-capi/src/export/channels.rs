@@ -6,33 +6,38 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pjrt_core::{CopyToDeviceStream, Error, ErrorCode, Event, HostArray, HostChannels, Result, Shape};
 
 use super::entry::{CallerArray, CallerHandle, Serve, boxed, getters, null, opaque, read_error};
+use super::loan::Permit;
 use super::{error, event};
 use crate::chunk::{self, OwnedChunk};
 use crate::convert::{self, Addresses, signed};
 use crate::sys::{self, Span};
 
-/// The callbacks of each device, or nothing if there are none.
-pub fn read(options: &sys::ExecuteOptions, devices: usize) -> Result<Vec<HostChannels>> {
-    if options.num_send_ops == 0 && options.num_recv_ops == 0 {
-        return Ok(Vec::new());
+/// The callbacks of one device. They fail once the launch has ended, when the caller may have freed their arguments.
+pub fn read(options: &sys::ExecuteOptions, device: usize, devices: usize, permit: &Permit) -> Result<HostChannels> {
+    let mut channels = HostChannels::new();
+    for info in list(options.send_callbacks, device, devices, options.num_send_ops, "send_callbacks")? {
+        let callback = info.send_callback.ok_or_else(|| null("a send callback"))?;
+        let Some(channel) = chunk::channel(info.channel_id) else { continue };
+        let user_arg = Addresses(info.user_arg);
+        let permit = permit.clone();
+        channels = channels.on_send(channel, move |array| {
+            let _claim = permit.claim("launch")?;
+            // SAFETY: the caller's callback with its own argument. The claim keeps the launch from ending.
+            unsafe { send(callback, *user_arg, array) }
+        });
     }
-    let of_device = |device| {
-        let mut channels = HostChannels::new();
-        for info in list(options.send_callbacks, device, devices, options.num_send_ops, "send_callbacks")? {
-            let (callback, user_arg) = (info.send_callback.ok_or_else(|| null("a send callback"))?, info.user_arg);
-            if let (Some(channel), user_arg) = (chunk::channel(info.channel_id), Addresses(user_arg)) {
-                channels = channels.on_send(channel, move |array| send(callback, *user_arg, array));
-            }
-        }
-        for info in list(options.recv_callbacks, device, devices, options.num_recv_ops, "recv_callbacks")? {
-            let (callback, user_arg) = (info.recv_callback.ok_or_else(|| null("a recv callback"))?, info.user_arg);
-            if let (Some(channel), user_arg) = (chunk::channel(info.channel_id), Addresses(user_arg)) {
-                channels = channels.on_recv(channel, move |stream| recv(callback, *user_arg, stream));
-            }
-        }
-        Ok(channels)
-    };
-    (0..devices).map(of_device).collect()
+    for info in list(options.recv_callbacks, device, devices, options.num_recv_ops, "recv_callbacks")? {
+        let callback = info.recv_callback.ok_or_else(|| null("a recv callback"))?;
+        let Some(channel) = chunk::channel(info.channel_id) else { continue };
+        let user_arg = Addresses(info.user_arg);
+        let permit = permit.clone();
+        channels = channels.on_recv(channel, move |stream| {
+            let _claim = permit.claim("launch")?;
+            // SAFETY: as above.
+            unsafe { recv(callback, *user_arg, stream) }
+        });
+    }
+    Ok(channels)
 }
 
 fn list<T: Copy>(lists: *const *const T, device: usize, devices: usize, len: usize, what: &str) -> Result<Vec<T>> {
@@ -44,7 +49,10 @@ fn list<T: Copy>(lists: *const *const T, device: usize, devices: usize, len: usi
 }
 
 /// The whole array is one chunk.
-fn send(callback: sys::SendCallback, user_arg: *mut c_void, array: HostArray) -> Result<()> {
+///
+/// # Safety
+/// Here and in [`recv`], `callback` may be called with `user_arg`.
+unsafe fn send(callback: sys::SendCallback, user_arg: *mut c_void, array: HostArray) -> Result<()> {
     unsafe extern "C" fn make_error(code: i32, message: *const u8, size: usize) -> *mut sys::Error {
         let outcome =
             read_error(if code == 0 { ErrorCode::Unknown as i32 } else { code }, Span { start: message, len: size });
@@ -56,7 +64,7 @@ fn send(callback: sys::SendCallback, user_arg: *mut c_void, array: HostArray) ->
     unsafe { error::import(callback(&raw mut chunk, &raw mut make_error, total, 1, user_arg)) }
 }
 
-fn recv(callback: sys::RecvCallback, user_arg: *mut c_void, stream: CopyToDeviceStream) -> Result<()> {
+unsafe fn recv(callback: sys::RecvCallback, user_arg: *mut c_void, stream: CopyToDeviceStream) -> Result<()> {
     let (shape, granule_bytes) = (stream.shape().clone(), stream.granule_bytes());
     let handle = boxed(StreamHandle { shape, granule_bytes, stream: Mutex::new(Some(stream)) });
     // SAFETY: the caller's callback with its own argument, during the launch. It takes the stream over.

@@ -8,11 +8,13 @@ use super::device::DeviceHandle;
 use super::entry::{CallerHandle, Serve, boxed, check_output, getters, lent, opaque};
 use super::memory::MemoryHandle;
 use crate::convert::{Addresses, natural};
+use crate::proto::Compiler;
 use crate::sys::{self, Span};
 
 /// Buffers and executables share it, so that the handles which they give out outlive `PJRT_Client_Destroy`.
 pub struct ClientHandle {
     pub client: Arc<dyn Client>,
+    pub compiler: Compiler,
     devices: Vec<DeviceHandle>,
     memories: Vec<MemoryHandle>,
     device_list: Addresses<Vec<*mut sys::Device>>,
@@ -21,7 +23,7 @@ pub struct ClientHandle {
 
 opaque!(Client = Arc<ClientHandle>);
 
-pub fn export(client: Arc<dyn Client>) -> *mut sys::Client {
+pub fn export(client: Arc<dyn Client>, settings: Option<&'static [&'static str]>) -> *mut sys::Client {
     let platform = client.platform();
     let devices: Vec<_> = platform.devices().iter().map(|device| DeviceHandle::new(&client, device)).collect();
     let memories: Vec<_> = platform.memory_spaces().iter().map(|memory| MemoryHandle::new(&client, memory)).collect();
@@ -32,7 +34,8 @@ pub fn export(client: Arc<dyn Client>) -> *mut sys::Client {
     }
     let device_list = Addresses(devices.iter().map(lent).collect());
     let memory_list = Addresses(memories.iter().map(lent).collect());
-    boxed(Arc::new(ClientHandle { client, devices, memories, device_list, memory_list }))
+    let compiler = Compiler { settings, is_cpu: platform.devices().iter().all(|device| device.description().is_cpu) };
+    boxed(Arc::new(ClientHandle { client, compiler, devices, memories, device_list, memory_list }))
 }
 
 /// Tries `id` as an index first, which it is on most platforms.

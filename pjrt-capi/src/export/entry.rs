@@ -48,8 +48,7 @@ fn panicked(args: &str, payload: Box<dyn std::any::Any + Send>) -> Error {
     let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
     let error =
         Error::internal(format!("panic in {}: {}", args.trim_end_matches("_Args"), message.unwrap_or("no message")));
-    // Dropping it could panic again.
-    std::mem::forget(payload);
+    pjrt_core::contain_panic(|| drop(payload));
     error
 }
 

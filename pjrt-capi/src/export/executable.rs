@@ -10,7 +10,7 @@ use super::layouts::LayoutList;
 use super::opaque_program;
 use super::shardings::ShardingList;
 use crate::convert::{self, Addresses, NamedValues};
-use crate::proto;
+use crate::proto::{self, Request};
 use crate::sys::{self, Span};
 
 /// It keeps the answers that must live as long as the executable.
@@ -62,15 +62,18 @@ impl Results {
 fn export(
     owner: &Arc<ClientHandle>,
     executable: Box<dyn LoadedExecutable>,
-    options: Option<CompileOptions>,
+    request: Option<Request>,
 ) -> Result<*mut sys::LoadedExecutable> {
+    if let Some(request) = &request {
+        request.check(&*executable)?;
+    }
     let devices = executable.devices().iter().map(|device| owner.device(device).map(lent));
     let partitions = executable.device_assignment().map_or(1, DeviceAssignment::partitions);
     let logical_id =
         |index| sys::LogicalDeviceIds { replica: (index / partitions) as i32, partition: (index % partitions) as i32 };
     Ok(boxed(Arc::new(ExecutableHandle {
         owner: owner.clone(),
-        options,
+        options: request.map(|request| request.options),
         devices: Addresses(devices.collect::<Result<_>>()?),
         logical_ids: (0..executable.devices().len()).map(logical_id).collect(),
         results: Results::of(&*executable),
@@ -96,6 +99,11 @@ pub fn kept<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&
 }
 
 impl ExecutableHandle {
+    /// It is fixed, since callers make room for so many outputs.
+    pub fn result_count(&self) -> usize {
+        self.results.ranks.len()
+    }
+
     fn count(&self, of: fn(&DeviceAssignment) -> usize) -> usize {
         self.executable.device_assignment().map_or(1, of)
     }
@@ -150,7 +158,7 @@ getters! {
     Executable_Name { executable_name } = |executable as handle| Span::of(handle.executable.name());
     Executable_NumReplicas { num_replicas } = |executable as handle| handle.count(DeviceAssignment::replicas);
     Executable_NumPartitions { num_partitions } = |executable as handle| handle.count(DeviceAssignment::partitions);
-    Executable_NumOutputs { num_outputs } = |executable as handle| handle.results.ranks.len();
+    Executable_NumOutputs { num_outputs } = |executable as handle| handle.result_count();
     // jaxlib aborts if this fails.
     Executable_SizeOfGeneratedCodeInBytes { size_in_bytes } =
         |executable as handle| handle.executable.memory_stats().map_or(0, |stats| stats.generated_code_bytes as i64);
@@ -177,11 +185,11 @@ getters! {
 
 fn compile(args: &mut sys::Client_Compile, source_name: Option<&str>) -> Result<()> {
     let (owner, given) = (args.client.handle()?, args.program.cast_mut().load()?);
-    let options = proto::decode_options(args.compile_options.read("compile_options")?)?;
+    let request = Request::decode(args.compile_options.read("compile_options")?, owner.compiler)?;
     let format = String::from_utf8_lossy(given.format.read("format")?);
     let mut program = Program::new(given.code.read("code")?, &format);
     program.source_name = source_name;
-    args.executable = export(owner, owner.client.compile(program, &options)?, Some(options))?;
+    args.executable = export(owner, owner.client.compile(program, &request.options)?, Some(request))?;
     Ok(())
 }
 
@@ -200,12 +208,20 @@ impl Serve for sys::Rust_Client_Compile {
 
 fn load(owner: &Arc<ClientHandle>, bytes: &[u8], options: Span<u8>) -> Result<*mut sys::LoadedExecutable> {
     let given = Some(options.read("the compile options")?).filter(|options| !options.is_empty());
-    let options = given.map(proto::decode_options).transpose()?;
-    export(owner, owner.client.deserialize_executable(bytes, options.as_ref())?, options)
+    let request = given.map(|bytes| Request::decode(bytes, owner.compiler)).transpose()?;
+    let executable = owner.client.deserialize_executable(bytes, request.as_ref().map(|request| &request.options))?;
+    export(owner, executable, request)
 }
 
 impl Serve for sys::Executable_DeserializeAndLoad {
     fn serve(&mut self) -> Result<()> {
+        if !self.load_options.is_null() {
+            let given = self.load_options.load()?;
+            convert::refuse_any([
+                ("computation_origin", given.computation_origin.len > 0),
+                ("multi_slice_config", !given.multi_slice_config.is_null()),
+            ])?;
+        }
         let bytes = self.serialized_executable.read("serialized_executable")?;
         self.loaded_executable = load(self.client.handle()?, bytes, self.overridden_serialized_compile_options)?;
         Ok(())

@@ -4,21 +4,35 @@ use pjrt_core::{Buffer, Error, ExecuteOptions, Result};
 use smallvec::SmallVec;
 
 use super::entry::{CallerArray, CallerHandle, CallerStruct, Serve, boxed, check_output, opaque};
+use super::loan::Loan;
 use super::{buffer, channels, event};
-use crate::convert::{EXECUTION_MODES, natural};
+use crate::convert::{EXECUTION_MODES, natural, refuse_any};
 use crate::sys::{self, Span};
 
-fn read_options(args: &sys::LoadedExecutable_Execute) -> Result<ExecuteOptions> {
-    let (given, mut options) = (args.options.load()?, ExecuteOptions::default());
+/// Also gives the loan of each device's callbacks, if there are any.
+fn read_options(args: &sys::LoadedExecutable_Execute) -> Result<(ExecuteOptions, Vec<Loan>)> {
+    let given = args.options.load()?;
+    refuse_any([
+        ("multi_slice_config", !given.multi_slice_config.is_null()),
+        ("hlo_output_callbacks", given.hlo_output_callbacks.len > 0),
+    ])?;
+    let mut options = ExecuteOptions::default();
     options.device = args.execute_device.optional_handle().map(|handle| handle.device.clone());
     options.launch_id = (given.launch_id != 0).then_some(given.launch_id.cast_unsigned().into());
     for &index in given.non_donatable_input_indices.read("non_donatable_input_indices")? {
         options.non_donatable.push(natural(index, "a non-donatable index")?);
     }
-    // A larger count is rejected later, and must not be believed here.
-    let devices = args.num_devices.min(args.executable.handle()?.owner.client.devices().len());
-    options.channels = channels::read(&given, devices)?;
-    Ok(options)
+    let mut loans = Vec::new();
+    if given.num_send_ops > 0 || given.num_recv_ops > 0 {
+        // A larger count is rejected later, and must not be believed here.
+        let devices = args.num_devices.min(args.executable.handle()?.owner.client.devices().len());
+        for device in 0..devices {
+            let loan = Loan::new();
+            options.channels.push(channels::read(&given, device, devices, &loan.permit())?);
+            loans.push(loan);
+        }
+    }
+    Ok((options, loans))
 }
 
 /// One array of `len` elements per device. The outer array may be null if they are all empty.
@@ -30,7 +44,7 @@ fn per_device<T>(lists: *const *const T, devices: usize, len: usize, what: &str)
 }
 
 /// Everything is checked before the launch, which cannot be taken back.
-fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions) -> Result<()> {
+fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions, loans: Vec<Loan>) -> Result<()> {
     let handle = args.executable.handle()?;
     let (devices, most) = (args.num_devices, handle.owner.client.devices().len());
     if devices > most {
@@ -38,7 +52,7 @@ fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions) -> Re
             "got {devices} argument lists, but the client has {most} devices"
         )));
     }
-    let result_count = handle.executable.result_shapes().len();
+    let result_count = handle.result_count();
     let output_lists =
         per_device(args.output_lists.cast::<*const *mut sys::Buffer>(), devices, result_count, "output_lists")?;
     output_lists.iter().try_for_each(|list| check_output(list.start.cast_mut(), list.len, "an output list"))?;
@@ -58,14 +72,19 @@ fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions) -> Re
     if launched.len() != devices || launched.iter().any(|outputs| outputs.buffers.len() != result_count) {
         return Err(Error::internal("the launch did not give each device the results that the executable declares"));
     }
+    let mut loans = loans.into_iter();
     for (device, (outputs, list)) in launched.into_iter().zip(output_lists).enumerate() {
         for (index, output) in outputs.buffers.into_iter().enumerate() {
             // SAFETY: the caller's list has room for one buffer per result.
             unsafe { list.start.cast_mut().add(index).write(buffer::export(&handle.owner, output)) };
         }
+        let done = match loans.next() {
+            Some(loan) => loan.until(&outputs.done),
+            None => outputs.done,
+        };
         if !args.device_complete_events.is_null() {
             // SAFETY: the caller's list has room for one event per device.
-            unsafe { args.device_complete_events.add(device).write(event::export(outputs.done)) };
+            unsafe { args.device_complete_events.add(device).write(event::export(done)) };
         }
     }
     Ok(())
@@ -73,18 +92,19 @@ fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions) -> Re
 
 impl Serve for sys::LoadedExecutable_Execute {
     fn serve(&mut self) -> Result<()> {
-        execute(self, &read_options(self)?)
+        let (options, loans) = read_options(self)?;
+        execute(self, &options, loans)
     }
 }
 
 impl Serve for sys::Rust_LoadedExecutable_Execute {
     fn serve(&mut self) -> Result<()> {
         let standard = self.standard.load()?;
-        let mut options = read_options(&standard)?;
+        let (mut options, loans) = read_options(&standard)?;
         options.launch_id = (self.has_launch_id != 0).then_some(self.launch_id);
         let mode = EXECUTION_MODES.get(natural(self.mode, "mode")?);
         options.mode = *mode.ok_or_else(|| Error::invalid_argument(format!("{} is not a mode", self.mode)))?;
-        execute(&standard, &options)
+        execute(&standard, &options, loans)
     }
 }
 

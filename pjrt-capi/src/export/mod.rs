@@ -14,6 +14,7 @@ mod event;
 mod executable;
 mod launch;
 mod layouts;
+mod loan;
 mod memory;
 mod opaque_program;
 mod shardings;
@@ -38,11 +39,15 @@ use crate::sys::{self, Function, functions_of};
 /// as text. The second is the range of StableHLO versions whose bytecode the client reads; frameworks write programs
 /// for the last. Without it the plugin claims `[0, 9, 0]..=[1, 25, 3]`.
 ///
+/// The third lists the [settings](pjrt_core::CompileOptions::settings) of the client's own compiler. With it, a compile
+/// option is rejected unless it is one of those, or one of XLA's with a value of the right type. Without it, every
+/// name reaches the client.
+///
 /// ```
 /// # fn my_client(_: &pjrt_core::ClientOptions) -> pjrt_core::Result<std::sync::Arc<dyn pjrt_core::Client>> {
 /// #     Err(pjrt_core::Error::unimplemented("an example"))
 /// # }
-/// pjrt_capi::export_plugin!(my_client, stablehlo = [1, 0, 0]..=[1, 24, 0]);
+/// pjrt_capi::export_plugin!(my_client, stablehlo = [1, 0, 0]..=[1, 24, 0], settings = ["my_tile_size"]);
 /// ```
 #[macro_export]
 macro_rules! export_plugin {
@@ -50,13 +55,20 @@ macro_rules! export_plugin {
         $crate::export_plugin!($create, stablehlo = $crate::export::DEFAULT_STABLEHLO);
     };
     ($create:expr, stablehlo = $versions:expr $(,)?) => {
+        $crate::export_plugin!(@define $create, $versions, None);
+    };
+    ($create:expr, stablehlo = $versions:expr, settings = $settings:expr $(,)?) => {
+        $crate::export_plugin!(@define $create, $versions, Some(&$settings));
+    };
+    (@define $create:expr, $versions:expr, $settings:expr) => {
         /// The entry point of this PJRT plugin.
         #[unsafe(no_mangle)]
         pub extern "C" fn GetPjrtApi() -> *const $crate::sys::Api {
             enum ThisPlugin {}
             impl $crate::export::Export for ThisPlugin {
                 fn definition() -> &'static $crate::export::Definition {
-                    static DEFINITION: $crate::export::Definition = $crate::export::Definition::new($create, $versions);
+                    static DEFINITION: $crate::export::Definition =
+                        $crate::export::Definition::new($create, $versions, $settings);
                     &DEFINITION
                 }
             }
@@ -78,13 +90,18 @@ pub const DEFAULT_STABLEHLO: RangeInclusive<[u32; 3]> = [0, 9, 0]..=[1, 25, 3];
 pub struct Definition {
     create: Factory,
     stablehlo: RangeInclusive<[u32; 3]>,
+    settings: Option<&'static [&'static str]>,
     attributes: OnceLock<NamedValues>,
 }
 
 impl Definition {
     /// Takes the arguments of [`export_plugin!`].
-    pub const fn new(create: Factory, stablehlo: RangeInclusive<[u32; 3]>) -> Self {
-        Self { create, stablehlo, attributes: OnceLock::new() }
+    pub const fn new(
+        create: Factory,
+        stablehlo: RangeInclusive<[u32; 3]>,
+        settings: Option<&'static [&'static str]>,
+    ) -> Self {
+        Self { create, stablehlo, settings, attributes: OnceLock::new() }
     }
 
     fn attributes(&self) -> &NamedValues {
@@ -146,9 +163,14 @@ pub const fn api<P: Export>() -> Api {
 unsafe extern "C" fn create_client<P: Export>(args: *mut c_void) -> *mut sys::Error {
     let create = |args: &mut sys::Client_Create| {
         // SAFETY: the caller's array.
-        let given = unsafe { convert::attributes(args.create_options) }?;
-        let options = given.iter().fold(ClientOptions::new(), |options, (key, value)| options.with(key, value));
-        args.client = client::export((P::definition().create)(&options)?);
+        let mut given = unsafe { convert::attributes(args.create_options) }?;
+        let mut options = ClientOptions::new();
+        if given.remove(sys::ONLY_OWN_OPTIONS).is_none() {
+            options = options.allowing_foreign_keys();
+        }
+        let options = given.iter().fold(options, |options, (key, value)| options.with(key, value));
+        let definition = P::definition();
+        args.client = client::export((definition.create)(&options)?, definition.settings);
         Ok(())
     };
     // SAFETY: this is in the slot for those arguments.
@@ -182,6 +204,7 @@ pub fn in_process(client: Arc<dyn Client>) -> Result<(Plugin, *mut sys::Client)>
             static DEFINITION: Definition = Definition::new(
                 |_| Err(Error::unimplemented("PJRT_Client_Create: this plugin exports one given client")),
                 DEFAULT_STABLEHLO,
+                None,
             );
             &DEFINITION
         }
@@ -189,5 +212,5 @@ pub fn in_process(client: Arc<dyn Client>) -> Result<(Plugin, *mut sys::Client)>
     static API: Api = api::<InProcess>();
     // SAFETY: it is a table of ours.
     let plugin = unsafe { Plugin::from_api((&raw const API).cast()) }?;
-    Ok((plugin, client::export(client)))
+    Ok((plugin, client::export(client, None)))
 }

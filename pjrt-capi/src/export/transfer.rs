@@ -10,7 +10,7 @@ use super::entry::{
     CallerArray, CallerHandle, Serve, boxed, getters, opaque, read_error, read_layout, read_shape,
     require_default_layout,
 };
-use super::upload::watched;
+use super::upload::lend_source;
 use super::{buffer, event};
 use crate::convert::natural;
 use crate::sys;
@@ -76,8 +76,8 @@ impl Serve for sys::AsyncHostToDeviceTransferManager_TransferData {
         let (offset, size) = (natural(self.offset, "offset")?, natural(self.transfer_size, "transfer_size")?);
         // SAFETY: the caller keeps the chunk until the event resolves.
         let data = unsafe { HostData::from_raw(self.data.cast(), Some(size), ImmutableUntilTransferCompletes) };
-        let (data, released) = watched(data);
-        manager.transfer_chunk(index, offset, data, self.is_last_transfer != 0)?;
+        let is_last = self.is_last_transfer != 0;
+        let ((), released) = lend_source(data, |data| manager.transfer_chunk(index, offset, data, is_last))?;
         self.done_with_h2d_transfer = event::export(released);
         Ok(())
     }
@@ -94,8 +94,8 @@ impl Serve for sys::AsyncHostToDeviceTransferManager_TransferLiteral {
         let strides = read_layout(self.shape_layout, &shape)?.map(|layout| layout.byte_strides(&shape)).transpose()?;
         // SAFETY: the caller keeps the literal until the event resolves.
         let data = unsafe { HostData::from_raw(self.data.cast(), None, ImmutableUntilTransferCompletes) };
-        let (data, released) = watched(data.with_strides(strides.unwrap_or_default()));
-        handle.manager.transfer_array(index, data)?;
+        let data = data.with_strides(strides.unwrap_or_default());
+        let ((), released) = lend_source(data, |data| handle.manager.transfer_array(index, data))?;
         self.done_with_h2d_transfer = event::export(released);
         Ok(())
     }

@@ -5,6 +5,7 @@ use pjrt_core::{DevicePtr, Error, Event, HostBufferSemantics, HostData, MemorySp
 use super::entry::{
     CallerArray, CallerHandle, CallerStruct, Serve, read_error, read_layout, read_shape, require_default_layout,
 };
+use super::loan::Loan;
 use super::{buffer, event};
 use crate::convert::Addresses;
 use crate::sys;
@@ -25,13 +26,15 @@ fn semantics(number: i32) -> Result<HostBufferSemantics> {
     found.ok_or_else(|| Error::invalid_argument(format!("{number} is not a value of `host_buffer_semantics`")))
 }
 
-/// The same data, and an event for when the runtime has let go of it.
-pub fn watched(data: HostData<'_>) -> (HostData<'_>, Event) {
+/// Gives `data` to `upload`, and also returns an event for when the client has let go of it.
+pub fn lend_source<T>(data: HostData<'_>, upload: impl FnOnce(HostData<'_>) -> Result<T>) -> Result<(T, Event)> {
     if data.semantics() == HostBufferSemantics::ImmutableOnlyDuringCall {
-        return (data, Event::done());
+        return Ok((upload(data)?, Event::done()));
     }
-    let (promise, released) = Event::pending();
-    (data.on_done(move || promise.resolve(Ok(()))), released)
+    let loan = Loan::new();
+    let claim = loan.claim();
+    let made = upload(data.on_done(move || drop(claim)))?;
+    Ok((made, loan.until(&Event::done())))
 }
 
 impl Serve for sys::Client_BufferFromHostBuffer {
@@ -42,8 +45,10 @@ impl Serve for sys::Client_BufferFromHostBuffer {
         let strides: Vec<_> = self.byte_strides.read("byte_strides")?.iter().map(|&stride| stride as isize).collect();
         // SAFETY: the caller keeps the addressed bytes for as long as its semantics say.
         let data = unsafe { HostData::from_raw(self.data.cast(), None, semantics(self.host_buffer_semantics)?) };
-        let (data, released) = watched(data.with_strides(strides));
-        self.buffer = buffer::export(owner, owner.client.buffer_from_host(data, &shape, &memory, layout.as_ref())?);
+        let (made, released) = lend_source(data.with_strides(strides), |data| {
+            owner.client.buffer_from_host(data, &shape, &memory, layout.as_ref())
+        })?;
+        self.buffer = buffer::export(owner, made);
         self.done_with_host_buffer = event::export(released);
         Ok(())
     }
@@ -88,7 +93,11 @@ fn create_view(args: &mut sys::Client_CreateViewOfDeviceBuffer, is_mutable: bool
         // SAFETY: the caller's callback with its own arguments, called once.
         view = view.on_release(move || unsafe { callback(address.as_ptr().cast(), *user_arg) });
     }
-    args.buffer = buffer::export(owner, owner.client.create_view(view)?);
+    let loan = Loan::new();
+    let claim = loan.claim();
+    args.buffer = buffer::export(owner, owner.client.create_view(view.on_release(move || drop(claim)))?);
+    // From here on, the caller's own callback tells it when the memory is free.
+    loan.until(&Event::done());
     Ok(())
 }
 

@@ -2,16 +2,16 @@
 
 use std::any::Any;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pjrt_core::{
-    Buffer, DevicePtr, Error, Event, ExternalReference, HostDestination, LaterDestination, Layout, MemorySpace, Result,
-    Shape, Stream,
+    Buffer, DevicePtr, Error, Event, ExternalReference, HostData, HostDestination, LaterDestination, Layout,
+    MemorySpace, Result, Shape, Stream,
 };
 
-use super::client::{Connection, checked_layout};
+use super::client::{Connection, PluginClient, checked_layout};
 use super::transfer::Chunks;
-use super::{copied, pointer_to};
+use super::{copied, layout, pointer_to};
 use crate::convert::{self, Addresses, LayoutArrays, signed};
 use crate::{Plugin, sys};
 
@@ -40,6 +40,7 @@ pub struct PluginBuffer {
     raw: Arc<RawBuffer>,
     shape: Shape,
     memory: MemorySpace,
+    layout: OnceLock<Result<Layout>>,
     pub must_not_be_donated: bool,
     /// Of a buffer that a transfer manager fills.
     pub chunks: Option<Chunks>,
@@ -53,7 +54,7 @@ impl PluginBuffer {
         let element = call!(plugin, Buffer_ElementType { buffer })?.r#type;
         let shape = convert::shape(element, &copied(call!(plugin, Buffer_Dimensions { buffer })?.dims)?)?;
         let memory = connection.topology.memory(call!(plugin, Buffer_Memory { buffer })?.memory)?.clone();
-        Ok(Self { raw, shape, memory, must_not_be_donated: false, chunks: None })
+        Ok(Self { raw, shape, memory, layout: OnceLock::new(), must_not_be_donated: false, chunks: None })
     }
 
     /// The plugin's handle, if the buffer belongs to that client.
@@ -65,10 +66,50 @@ impl PluginBuffer {
         (self.raw.connection.plugin, *self.raw.pointer, &self.raw.connection)
     }
 
+    /// Its layout, or why that is unknown.
+    pub fn known_layout(&self) -> Result<&Layout> {
+        let (plugin, buffer, _) = self.parts();
+        self.layout.get_or_init(|| layout::of_buffer(plugin, buffer, &self.shape)).as_ref().map_err(Error::clone)
+    }
+
+    fn download(&self, destination: HostDestination, layout: Option<&Layout>) -> Result<Event> {
+        let (plugin, src, connection) = self.parts();
+        let arrays = checked_layout(layout, &self.shape)?;
+        let mut layout = arrays.as_ref().map(LayoutArrays::to_c);
+        let (dst, dst_size) = (start_of(&destination), destination.size());
+        let started = call!(plugin, Buffer_ToHostBuffer { src, host_layout: pointer_to(&mut layout), dst, dst_size })?;
+        Ok(connection.event_holding(started.event, destination))
+    }
+
+    /// Downloads in the buffer's `own` order, and transposes on the host.
+    fn download_reordered(&self, destination: HostDestination, own: &Layout, wanted: &Layout) -> Result<Event> {
+        let shape = self.shape.clone();
+        let strides = own.byte_strides(&shape)?;
+        let mut staging = Vec::new();
+        let exhausted = |_| Error::resource_exhausted(format!("the host has no room for a copy of {shape}"));
+        staging.try_reserve_exact(shape.host_bytes()).map_err(exhausted)?;
+        staging.resize(shape.host_bytes(), 0_u8);
+        let (lent, staging) = pjrt_core::lend(staging);
+        let downloaded = self.download(HostDestination::new(lent), Some(own))?;
+
+        let wanted = wanted.clone();
+        let reorder = move || {
+            let bytes = HostData::borrowed(&staging.wait()?).with_strides(strides).to_host_bytes(&shape, &wanted)?;
+            // SAFETY: `copy_to_host` has checked that the destination has room for the array.
+            unsafe { bytes.as_ptr().copy_to_nonoverlapping(destination.as_mut_ptr(), bytes.len()) };
+            Ok(())
+        };
+        let (promise, done) = Event::pending();
+        downloaded.on_ready(move |outcome| promise.resolve(outcome.and_then(|()| reorder())));
+        Ok(done)
+    }
+
     /// Takes over the reference that the plugin has just counted.
     fn counted_reference(&self) -> Result<ExternalReference> {
         let (plugin, buffer, _) = self.parts();
         let reference = Reference(self.raw.clone());
+        // Others will read the memory by what `layout` says.
+        self.known_layout()?;
         let address = call!(plugin, Buffer_OpaqueDeviceMemoryDataPointer { buffer })?.device_memory_ptr;
         // SAFETY: the plugin keeps the memory where it is while the reference is counted.
         Ok(unsafe { ExternalReference::new(DevicePtr::new(address.cast()), self.on_device_size(), reference) })
@@ -103,11 +144,8 @@ unsafe impl Buffer for PluginBuffer {
     }
 
     fn layout(&self) -> Layout {
-        let (plugin, buffer, _) = self.parts();
-        let given = call!(plugin, Buffer_GetMemoryLayout { buffer });
-        // SAFETY: its arrays live as long as the buffer.
-        let layout = given.and_then(|given| unsafe { convert::layout(&given.layout, &self.shape) });
-        layout.unwrap_or_else(|_| Layout::row_major(self.shape.rank()))
+        // Whatever depends on an unknown layout fails.
+        self.known_layout().cloned().unwrap_or_else(|_| Layout::row_major(self.shape.rank()))
     }
 
     fn on_device_size(&self) -> usize {
@@ -135,14 +173,22 @@ unsafe impl Buffer for PluginBuffer {
         !call!(plugin, Buffer_IsDeleted { buffer }).is_ok_and(|answer| answer.is_deleted == 0)
     }
 
-    fn copy_to_host(&self, destination: HostDestination, layout: Option<&Layout>) -> Result<Event> {
-        let (plugin, src, connection) = self.parts();
+    fn copy_to_host(&self, destination: HostDestination, wanted: Option<&Layout>) -> Result<Event> {
         destination.check(self.shape.host_bytes())?;
-        let arrays = checked_layout(layout, &self.shape)?;
-        let mut layout = arrays.as_ref().map(LayoutArrays::to_c);
-        let (dst, dst_size) = (start_of(&destination), destination.size());
-        let started = call!(plugin, Buffer_ToHostBuffer { src, host_layout: pointer_to(&mut layout), dst, dst_size })?;
-        Ok(connection.event_holding(started.event, destination))
+        let Some(wanted) = wanted.filter(|_| !self.raw.connection.plugin.is_ours()) else {
+            return self.download(destination, wanted);
+        };
+        // This rejects tiles, and a layout of another rank.
+        wanted.byte_strides(&self.shape)?;
+        if !layout::order_matters(&self.shape) {
+            return self.download(destination, Some(wanted));
+        }
+        // Some plugins, XLA's for the CPU among them, write the buffer's own order whichever is asked for.
+        let own = self.known_layout()?.clone().with_tiles(Vec::new());
+        if layout::order(&own, &self.shape) == layout::order(wanted, &self.shape) {
+            return self.download(destination, Some(&own));
+        }
+        self.download_reordered(destination, &own, wanted)
     }
 
     fn copy_raw_to_host(&self, offset: usize, destination: HostDestination) -> Result<Event> {
@@ -160,7 +206,7 @@ unsafe impl Buffer for PluginBuffer {
         let started = call!(plugin, Buffer_CopyRawToHostFuture { buffer, offset, transfer_size })?;
         let callback = started.future_ready_callback.ok_or_else(|| Error::internal("the plugin gave no callback"))?;
         // Only the event holds the destination, so that it is let go of before the event resolves.
-        let slot = Arc::new(std::sync::OnceLock::<HostDestination>::new());
+        let slot = Arc::new(OnceLock::<HostDestination>::new());
         let event = connection.event_holding(started.event, slot.clone());
         let (callback_data, slot) = (Addresses(started.callback_data), Arc::downgrade(&slot));
         destination.on_ready(move |given| {
@@ -185,6 +231,12 @@ unsafe impl Buffer for PluginBuffer {
 
     fn copy_to_memory(&self, memory: &MemorySpace) -> Result<Box<dyn Buffer>> {
         let (plugin, buffer, connection) = self.parts();
+        if connection.mislabels_layouts(&self.memory)
+            && layout::order_matters(&self.shape)
+            && !self.known_layout()?.is_row_major()
+        {
+            return <dyn Buffer>::copy_to_client(self, &PluginClient(connection.clone()), memory);
+        }
         let copy = call!(plugin, Buffer_CopyToMemory { buffer, dst_memory: connection.topology.raw_memory(memory)? })?;
         Ok(Box::new(Self::new(connection, copy.dst_buffer)?))
     }

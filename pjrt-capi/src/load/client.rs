@@ -25,6 +25,13 @@ pub struct Connection {
     pub raw: RawClient,
 }
 
+impl Connection {
+    /// XLA's CPU plugin transposes nothing in an upload or a copy, and yet reports another layout for the result.
+    pub fn mislabels_layouts(&self, memory: &MemorySpace) -> bool {
+        !self.plugin.is_ours() && memory.device().description().is_cpu
+    }
+}
+
 pub struct RawClient {
     plugin: Plugin,
     pub pointer: Addresses<*mut sys::Client>,
@@ -43,7 +50,7 @@ impl Drop for RawClient {
     }
 }
 
-pub struct PluginClient(Arc<Connection>);
+pub struct PluginClient(pub Arc<Connection>);
 
 impl PluginClient {
     pub fn new(plugin: Plugin, client: *mut sys::Client) -> Result<Self> {
@@ -81,6 +88,17 @@ pub fn checked_layout(layout: Option<&Layout>, shape: &Shape) -> Result<Option<L
     Ok(layout.cloned().map(LayoutArrays::new))
 }
 
+/// Refuses a new buffer that the plugin has laid out in another order than the `wanted` one, or without its tiles.
+fn require_layout(buffer: PluginBuffer, wanted: Option<&Layout>) -> Result<PluginBuffer> {
+    let Some(wanted) = wanted else { return Ok(buffer) };
+    let own = buffer.known_layout()?;
+    let has_tiles = wanted.tiles().is_empty() || own.tiles() == wanted.tiles();
+    if has_tiles && own.minor_to_major() == wanted.minor_to_major() {
+        return Ok(buffer);
+    }
+    Err(Error::unimplemented(format!("the plugin was asked for {wanted:?}, but gave {own:?}")))
+}
+
 type OnRelease = Box<dyn FnOnce() + Send>;
 
 unsafe extern "C" fn release_view(_address: *mut c_void, callback: *mut c_void) {
@@ -104,7 +122,14 @@ unsafe impl Client for PluginClient {
         let (plugin, client, topology) = self.parts();
         data.check(shape)?;
         let arrays = checked_layout(layout, shape)?;
-        let mut layout = arrays.as_ref().map(LayoutArrays::to_c);
+        if let Some(layout) = layout.filter(|layout| !layout.is_row_major())
+            && self.0.mislabels_layouts(memory)
+        {
+            return Err(Error::unimplemented(format!(
+                "an upload to this plugin must be row-major, but has {layout:?}"
+            )));
+        }
+        let mut device_layout = arrays.as_ref().map(LayoutArrays::to_c);
         // `release_after` keeps the source for as long as its semantics need.
         let made = call!(
             plugin,
@@ -120,11 +145,20 @@ unsafe impl Client for PluginClient {
                 host_buffer_semantics: data.semantics() as i32,
                 device: topology.raw_device(&memory.device())?,
                 memory: topology.raw_memory(memory)?,
-                device_layout: pointer_to(&mut layout),
+                device_layout: pointer_to(&mut device_layout),
             }
         )?;
-        self.0.release_after(made.done_with_host_buffer, data);
-        Ok(Box::new(PluginBuffer::new(&self.0, made.buffer)?))
+        match PluginBuffer::new(&self.0, made.buffer).and_then(|buffer| require_layout(buffer, layout)) {
+            Ok(buffer) => {
+                self.0.release_after(made.done_with_host_buffer, data);
+                Ok(Box::new(buffer))
+            }
+            Err(error) => {
+                // An error tells the caller that the source is free.
+                let _ = self.0.event(made.done_with_host_buffer).wait();
+                Err(error)
+            }
+        }
     }
 
     fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn LoadedExecutable>> {
@@ -186,11 +220,15 @@ unsafe impl Client for PluginClient {
         let on_release = unsafe { view.take_on_release() };
         // XLA calls a null callback, although the header allows one.
         let on_release: *mut OnRelease = Box::into_raw(Box::new(on_release.unwrap_or_else(|| Box::new(|| ()))));
+        // Without a layout, a plugin may take the memory to be in its own default one.
+        let row_major = LayoutArrays::new(Layout::row_major(view.shape().rank()));
+        let mut layout = row_major.to_c();
         let mut args = sys::Client_CreateViewOfDeviceBuffer {
             client,
             device_buffer_ptr: view.address().as_ptr().cast(),
             dims: convert::sizes(view.shape().dims()),
             element_type,
+            layout: &raw mut layout,
             device,
             on_delete_callback: Some(release_view),
             on_delete_callback_arg: on_release.cast(),

@@ -2,10 +2,9 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use pjrt_core::{Event, HostData, Result};
+use pjrt_core::{Event, HostData, Result, contain_panic};
 
 use super::client::Connection;
 use crate::sys;
@@ -22,7 +21,7 @@ pub fn is_in_callback() -> bool {
 /// Runs our side of a callback. A panic must not unwind into the plugin, and the hook has already printed it.
 pub fn as_callback(body: impl FnOnce()) {
     let outer = IN_CALLBACK.replace(true);
-    let _ = catch_unwind(AssertUnwindSafe(body));
+    contain_panic(body);
     IN_CALLBACK.set(outer);
 }
 

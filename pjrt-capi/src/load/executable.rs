@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use pjrt_core::{
     Alias, Attribute, Buffer, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error, ExecuteOptions,
-    ExecutionMode, LoadedExecutable, MemoryKind, Outputs, Result, Shape, Sharding,
+    ExecutionMode, Layout, LoadedExecutable, MemoryKind, Outputs, Result, Shape, Sharding,
 };
 
 use super::buffer::PluginBuffer;
 use super::channels::Callbacks;
 use super::client::Connection;
-use super::{attributes, copied, optional, take_bytes, text};
+use super::{attributes, copied, layout, optional, take_bytes, text};
 use crate::convert::{self, Addresses, EXECUTION_MODES, natural, signed};
 use crate::sys::{self, Span};
 use crate::{Plugin, proto};
@@ -38,6 +38,7 @@ pub struct PluginExecutable {
     devices: Vec<Device>,
     assignment: Option<DeviceAssignment>,
     parameter_shapes: OnceLock<Result<Vec<Shape>>>,
+    parameter_layouts: OnceLock<Result<Vec<Layout>>>,
     aliases: OnceLock<Result<Vec<Alias>>>,
     /// Of the parameters, and of the results.
     shardings: OnceLock<[Vec<Sharding>; 2]>,
@@ -103,6 +104,7 @@ impl PluginExecutable {
             assignment: if devices.is_empty() { None } else { assignment(plugin, loaded)? },
             devices,
             parameter_shapes: OnceLock::new(),
+            parameter_layouts: OnceLock::new(),
             aliases: OnceLock::new(),
             shardings: OnceLock::new(),
             raw,
@@ -158,6 +160,30 @@ impl PluginExecutable {
         chosen.map_or(Ok(null_mut()), |device| topology.raw_device(&device))
     }
 
+    /// XLA's CPU plugin checks only the size of an argument, and would read its elements in another order.
+    fn check_layout(&self, index: usize, argument: &PluginBuffer) -> Result<()> {
+        let (plugin, executable) = self.parts();
+        let shape = argument.shape();
+        if !layout::order_matters(shape) || plugin.is_ours() {
+            return Ok(());
+        }
+        let layouts = self.parameter_layouts.get_or_init(|| layout::of_parameters(plugin, executable));
+        let Some(expected) = layouts.as_ref().map_err(Error::clone)?.get(index) else { return Ok(()) };
+        let given = argument.known_layout()?;
+        // Another rank is a wrong argument, which the plugin names.
+        if expected.minor_to_major().len() != shape.rank()
+            || layout::order(expected, shape) == layout::order(given, shape)
+        {
+            return Ok(());
+        }
+        Err(Error::invalid_argument(format!(
+            "argument {index} of `{}` must have minor-to-major {:?}, but has {:?}",
+            self.name,
+            expected.minor_to_major(),
+            given.minor_to_major()
+        )))
+    }
+
     /// The plugin's handles of all arguments. Those that it must not write are added to `non_donatable`.
     fn pointers(&self, arguments: &[&[&dyn Buffer]], non_donatable: &mut Vec<i64>) -> Result<Vec<*mut sys::Buffer>> {
         let mut pointers = Vec::new();
@@ -172,6 +198,7 @@ impl PluginExecutable {
                 let foreign = || Error::invalid_argument(format!("argument {index} belongs to another client"));
                 let buffer = argument.as_any().downcast_ref::<PluginBuffer>().ok_or_else(foreign)?;
                 pointers.push(buffer.pointer_for(&self.raw.connection).ok_or_else(foreign)?);
+                self.check_layout(index, buffer)?;
                 if buffer.must_not_be_donated {
                     non_donatable.push(signed(index, "index")?);
                 }

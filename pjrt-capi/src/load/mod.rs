@@ -18,6 +18,7 @@ mod channels;
 mod client;
 mod event;
 mod executable;
+mod layout;
 mod platform;
 mod transfer;
 
@@ -118,7 +119,8 @@ impl Plugin {
             let value = text.parse().map(Attribute::Int).ok().or(text.parse().map(Attribute::Bool).ok());
             value.filter(|value| value.to_string() == text).unwrap_or_else(|| Attribute::String(text.to_owned()))
         };
-        let options = NamedValues::new(options.iter().map(|(key, text)| (key, typed(text))));
+        let strictness = self.is_ours().then_some((sys::ONLY_OWN_OPTIONS, Attribute::Bool(true)));
+        let options = NamedValues::new(options.iter().map(|(key, text)| (key, typed(text))).chain(strictness));
         Ok(call!(self, Client_Create { create_options: options.span() })?.client)
     }
 

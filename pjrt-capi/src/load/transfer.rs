@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pjrt_core::HostBufferSemantics::ImmutableOnlyDuringCall;
-use pjrt_core::{Buffer, Error, Event, HostData, Layout, MemorySpace, Promise, Result, Shape, TransferManager};
+use pjrt_core::{
+    Buffer, ElementType, Error, Event, HostData, Layout, MemorySpace, Promise, Result, Shape, TransferManager,
+};
 
 use super::buffer::PluginBuffer;
 use super::client::Connection;
@@ -49,14 +51,11 @@ impl Chunks {
 /// XLA aborts or hangs on a bad index or range, a second retrieval and anything after an error, so we refuse those.
 struct Slot {
     shape: Shape,
+    layout: Result<Layout>,
     chunks: Chunks,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    is_retrieved: bool,
-    is_finished: bool,
+    /// Until it is retrieved.
+    buffer: Mutex<Option<PluginBuffer>>,
+    is_finished: Mutex<bool>,
 }
 
 pub struct PluginTransferManager {
@@ -78,9 +77,32 @@ impl PluginTransferManager {
                 memory: connection.topology.raw_memory(memory)?,
             }
         )?;
-        let slot = |shape: &Shape| Slot { shape: shape.clone(), chunks: Chunks::default(), state: Mutex::default() };
-        let (pointer, slots) = (Addresses(made.transfer_manager), shapes.iter().map(slot).collect());
-        Ok(Self { pointer, connection: connection.clone(), memory: memory.clone(), slots })
+        let pointer = Addresses(made.transfer_manager);
+        let mut manager = Self { pointer, connection: connection.clone(), memory: memory.clone(), slots: Vec::new() };
+        for (index, shape) in shapes.iter().enumerate() {
+            manager.slots.push(manager.new_slot(index, shape)?);
+        }
+        Ok(manager)
+    }
+
+    /// Takes the buffer from the plugin at once, since only that tells the layout which its bytes must have.
+    fn new_slot(&self, index: usize, shape: &Shape) -> Result<Slot> {
+        let buffer_index = signed(index, "index")?;
+        let given = call!(
+            self.connection.plugin,
+            AsyncHostToDeviceTransferManager_RetrieveBuffer { transfer_manager: *self.pointer, buffer_index }
+        )?;
+        let chunks = Chunks::default();
+        let mut buffer = PluginBuffer::new(&self.connection, given.buffer_out)?;
+        buffer.chunks = Some(chunks.clone());
+        let layout = buffer.known_layout().cloned();
+        Ok(Slot {
+            shape: shape.clone(),
+            layout,
+            chunks,
+            buffer: Mutex::new(Some(buffer)),
+            is_finished: Mutex::new(false),
+        })
     }
 
     fn slot(&self, index: usize) -> Result<(&Slot, i32)> {
@@ -91,14 +113,14 @@ impl PluginTransferManager {
     /// Runs `send` unless the buffer has had its last chunk or an error.
     fn advance<T>(&self, index: usize, is_last: bool, send: impl FnOnce(i32) -> Result<T>) -> Result<T> {
         let (slot, buffer_index) = self.slot(index)?;
-        let mut state = lock(&slot.state);
-        if state.is_finished {
+        let mut is_finished = lock(&slot.is_finished);
+        if *is_finished {
             return Err(Error::invalid_argument(format!("buffer {index} has already had its last chunk or an error")));
         }
-        state.is_finished = is_last;
+        *is_finished = is_last;
         // The plugin may run callbacks, which may use this manager.
-        drop(state);
-        send(buffer_index).inspect_err(|_| lock(&slot.state).is_finished &= !is_last)
+        drop(is_finished);
+        send(buffer_index).inspect_err(|_| *lock(&slot.is_finished) &= !is_last)
     }
 
     fn send_chunk(&self, buffer_index: i32, offset: usize, chunk: Span<u8>, is_last: bool) -> Result<*mut sys::Event> {
@@ -143,40 +165,6 @@ impl Drop for PluginTransferManager {
     }
 }
 
-fn reserve(bytes: usize) -> Result<Vec<u8>> {
-    let mut copy = Vec::new();
-    copy.try_reserve_exact(bytes)
-        .map_err(|_| Error::resource_exhausted(format!("cannot allocate {bytes} bytes of host memory")))?;
-    Ok(copy)
-}
-
-/// Appends the runs of `run` bytes that the dimensions and strides address from `start`, in row-major order.
-///
-/// # Safety
-/// Those bytes are readable.
-unsafe fn gather(start: *const u8, dims: &[usize], strides: &[isize], run: usize, dense: &mut Vec<u8>) {
-    let Some((&stride, inner_strides)) = strides.split_first() else {
-        if run > 0 {
-            // SAFETY: the caller vouches for the run.
-            dense.extend_from_slice(unsafe { std::slice::from_raw_parts(start, run) });
-        }
-        return;
-    };
-    for index in 0..dims[0].cast_signed() {
-        // SAFETY: a part of what the caller vouches for.
-        unsafe { gather(start.wrapping_offset(index * stride), &dims[1..], inner_strides, run, dense) };
-    }
-}
-
-/// Packs the low `bits` of each byte, which divide a byte, into the start of the array.
-fn pack(elements: &mut [u8], bits: usize) {
-    let (per_byte, mask) = (8 / bits, (1 << bits) - 1);
-    for at in 0..elements.len().div_ceil(per_byte) {
-        let group = elements[at * per_byte..].iter().take(per_byte);
-        elements[at] = group.rev().fold(0, |packed, element| (packed << bits) | (element & mask));
-    }
-}
-
 // SAFETY: sources reach the plugin as they are described.
 unsafe impl TransferManager for PluginTransferManager {
     fn memory(&self) -> &MemorySpace {
@@ -201,30 +189,24 @@ unsafe impl TransferManager for PluginTransferManager {
     }
 
     fn retrieve_buffer(&self, index: usize) -> Result<Box<dyn Buffer>> {
-        let (slot, buffer_index) = self.slot(index)?;
-        if std::mem::replace(&mut lock(&slot.state).is_retrieved, true) {
-            return Err(Error::invalid_argument(format!("buffer {index} has already been retrieved")));
-        }
-        let given = call!(
-            self.connection.plugin,
-            AsyncHostToDeviceTransferManager_RetrieveBuffer { transfer_manager: *self.pointer, buffer_index }
-        )?;
-        let mut buffer = PluginBuffer::new(&self.connection, given.buffer_out)?;
-        buffer.chunks = Some(slot.chunks.clone());
-        Ok(Box::new(buffer))
+        let buffer = lock(&self.slot(index)?.0.buffer).take();
+        let retrieved = || Error::invalid_argument(format!("buffer {index} has already been retrieved"));
+        Ok(Box::new(buffer.ok_or_else(retrieved)?))
     }
 
     fn transfer_chunk(&self, index: usize, offset: usize, data: HostData<'_>, is_last: bool) -> Result<()> {
+        data.check_type(&self.slot(index)?.0.shape)?;
         let (len, size) = (data.chunk_len()?, self.buffer_size(index)?);
         if offset.checked_add(len).is_none_or(|end| end > size) {
             return Err(Error::invalid_argument(format!(
                 "a chunk of {len} bytes at {offset} overruns buffer {index}, which has {size}"
             )));
         }
-        let mut copy = (data.semantics() == ImmutableOnlyDuringCall).then(|| reserve(len)).transpose()?;
-        if let Some(copy) = &mut copy {
-            // SAFETY: `chunk_len` has checked the source.
-            unsafe { gather(data.as_ptr(), &[], &[], len, copy) };
+        let mut copy = None;
+        if data.semantics() == ImmutableOnlyDuringCall {
+            // SAFETY: `chunk_len` has checked the source, which `data` keeps.
+            let bytes = unsafe { HostData::from_raw(data.as_ptr(), Some(len), ImmutableOnlyDuringCall) };
+            copy = Some(bytes.to_host_bytes(&Shape::new(ElementType::U8, [len])?, &Layout::row_major(1))?);
         }
         self.transfer(index, is_last, (data, copy), |buffer_index, start| {
             self.send_chunk(buffer_index, offset, Span { start, len }, is_last)
@@ -232,27 +214,24 @@ unsafe impl TransferManager for PluginTransferManager {
     }
 
     fn transfer_array(&self, index: usize, data: HostData<'_>) -> Result<()> {
-        let (plugin, shape) = (self.connection.plugin, &self.slot(index)?.0.shape);
+        let plugin = self.connection.plugin;
+        let Slot { shape, layout, .. } = self.slot(index)?.0;
         data.check(shape)?;
-        let takes_literals = plugin.slot::<sys::AsyncHostToDeviceTransferManager_TransferLiteral>().is_some();
-        let needs_packing = !takes_literals && shape.element().is_sub_byte();
-        let (strides, bytes) = (data.byte_strides(), shape.host_bytes());
-        let needs_copy = needs_packing || !strides.is_empty() || data.semantics() == ImmutableOnlyDuringCall;
-        let mut copy = needs_copy.then(|| reserve(bytes)).transpose()?;
-        if let Some(copy) = copy.as_mut().filter(|_| bytes > 0) {
-            let run = if strides.is_empty() { bytes } else { shape.element().host_bytes() };
-            // SAFETY: `check` has found every addressed byte within the source.
-            unsafe { gather(data.as_ptr(), shape.dims(), strides, run, copy) };
-            if needs_packing {
-                pack(copy, shape.element().bits());
-            }
+        let row_major = Layout::row_major(shape.rank());
+        let is_lasting_and_dense = data.byte_strides().is_empty() && data.semantics() != ImmutableOnlyDuringCall;
+        if plugin.slot::<sys::AsyncHostToDeviceTransferManager_TransferLiteral>().is_none() {
+            // A plugin of C API 0.81 takes only on-device bytes.
+            let layout = layout.as_ref().map_err(Error::clone)?;
+            let is_as_on_device = is_lasting_and_dense && *layout == row_major && !shape.element().is_sub_byte();
+            let copy = (!is_as_on_device).then(|| data.to_device_bytes(shape, layout)).transpose()?;
+            return self.transfer(index, true, (data, copy), |buffer_index, start| {
+                self.send_chunk(buffer_index, 0, Span { start, len: shape.device_bytes() }, true)
+            });
         }
+        let copy = (!is_lasting_and_dense).then(|| data.to_host_bytes(shape, &row_major)).transpose()?;
         self.transfer(index, true, (data, copy), |buffer_index, start| {
-            if !takes_literals {
-                return self.send_chunk(buffer_index, 0, Span { start, len: shape.device_bytes() }, true);
-            }
             // XLA aborts without a layout.
-            let arrays = LayoutArrays::new(Layout::row_major(shape.rank()));
+            let arrays = LayoutArrays::new(row_major);
             let mut layout = arrays.to_c();
             let sent = call!(
                 plugin,

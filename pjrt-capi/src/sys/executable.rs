@@ -101,7 +101,7 @@ functions! {
         loaded_executable: *mut LoadedExecutable,
     } + {
         overridden_serialized_compile_options & overridden_serialized_compile_options_size: Span<u8>,
-        load_options: *mut c_void,
+        load_options: *mut LoadOptions,
     }
     LoadedExecutable_Fingerprint {
         executable: *mut LoadedExecutable,

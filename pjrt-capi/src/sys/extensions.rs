@@ -52,6 +52,9 @@ sized_structs! { "_Args"
     Wait_Until_Buffer_Ready_On_Stream { stream: usize, buffer: *mut Buffer }
 }
 
+/// An option of `Client_Create` by which our loader says that all the others are meant for this plugin.
+pub const ONLY_OWN_OPTIONS: &str = "rust_only_own_options";
+
 // Ours carries what `pjrt-core` can do and the standard functions cannot say. `standard` points to the arguments of the
 // function that one of these extends. Fields and functions may only ever be appended.
 functions! {

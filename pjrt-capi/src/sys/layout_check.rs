@@ -70,6 +70,7 @@ impl Beliefs {
             Signature::of::<Buffer_MemoryLayout_Strides>(),
             Signature::of::<Buffer_MemoryLayout>(),
             Signature::of::<ExecuteOptions>(),
+            Signature::of::<LoadOptions>(),
             Signature::of::<Buffer_CopyRawToHostFuture_Callback>(),
             Signature::of::<Buffer_DonateWithControlDependency_Callback>(),
         ] {

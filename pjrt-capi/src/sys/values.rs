@@ -92,6 +92,7 @@ structs! { ""
 }
 
 sized_structs! { ""
+    LoadOptions { computation_origin & computation_origin_size: Span<i32>, multi_slice_config: *const c_void }
     Error_FunctionTable {
         instance_size: usize,
         extension_start: *const Extension,

@@ -2,8 +2,8 @@
 
 import json
 import os
-import re
 import subprocess
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -57,9 +57,9 @@ def test_we_pass_through_the_c_api(subject):
 
 
 @needs_xla
-def test_xla_fails_only_what_the_docs_list():
-    page = (Path(__file__).parents[3] / "docs/c-api.md").read_text()
-    listed = set(re.findall(r"`([a-z]\d+_\w+)`", page))
+def test_xla_fails_only_the_known_cases():
+    known = tomllib.loads(Path(__file__).with_name("xla_failures.toml").read_text())
+    listed = {case for cases in known.values() for case in cases}
     # The races of D9 can hang a build of XLA, which would fail this test by chance. It has no `send` or `recv`.
     reports = pjrt("conformance", "--plugin", XLA_PLUGIN, "--skip", "ours", "--skip", "D9", "--skip", "S")
     assert {case: seen for case, seen in cases(reports, "failed").items() if case not in listed} == {}
@@ -76,3 +76,22 @@ def test_the_commands_work_on_either_plugin(library, tmp_path):
     assert pjrt("bench", program, "--random", "--runs", "3", "--plugin", library)["runs"] == 3
     assert pjrt("explain", program, "--plugin", library)["memory"]["output_bytes"] == 8
     subprocess.run(["pjrt", "check", checked, "--plugin", library], check=True)
+
+
+@needs_xla
+def test_xlas_column_major_arrays_are_not_taken_for_row_major_ones(tmp_path):
+    template = """
+    func.func @main(%x: tensor<2x3xf32> {mhlo.layout_mode = "ARGUMENT"})
+        -> (tensor<2x3xf32> {mhlo.layout_mode = "{0,1}"}) {
+      %negated = stablehlo.negate %x : tensor<2x3xf32>
+      return %negated : tensor<2x3xf32>
+    }
+    """
+    (program := tmp_path / "negate.mlir").write_text(template.replace("ARGUMENT", "default"))
+    command = ["run", program, "2x3xf32=1,2,3,4,5,6", "--out", tmp_path, "--plugin", XLA_PLUGIN]
+    pjrt(*command)
+    assert np.load(tmp_path / "out_000.npy").tolist() == [[-1, -2, -3], [-4, -5, -6]]
+
+    program.write_text(template.replace("ARGUMENT", "{0,1}"))
+    refused = subprocess.run(["pjrt", *command], capture_output=True, text=True)
+    assert refused.returncode == 2 and "must have minor-to-major [0, 1]" in refused.stderr

@@ -1,4 +1,9 @@
-//! What the conformance suite cannot ask of a well-behaved subject: panics, and tables that must not be loaded.
+//! What the conformance suite cannot ask of a well-behaved subject: panics, tables that must not be loaded, clients
+//! that keep what they were lent, and plugins with other layouts.
+
+mod layouts;
+mod loans;
+mod toy;
 
 use std::sync::Arc;
 
@@ -38,6 +43,7 @@ fn panicking(options: &ClientOptions) -> Result<Arc<dyn Client>> {
     let mut memory = MemoryDescription::new(5, MemoryKind::new("scratch"), 7);
     (memory.capacity, memory.dlpack_device) = (Some(4096), Some((12, 3)));
     let version = options.get::<String>("version")?.unwrap_or_default();
+    options.reject_unknown()?;
     Ok(Arc::new(Panicking(Platform::new("toy", version, vec![device], vec![memory])?)))
 }
 
@@ -74,6 +80,16 @@ fn options_attributes_and_descriptions_cross_unchanged() {
     let crossed = through_c_api(direct.clone()).unwrap();
     assert_eq!(crossed.devices()[0].description(), direct.devices()[0].description());
     assert_eq!(crossed.default_memory().description(), direct.default_memory().description());
+}
+
+#[test]
+fn an_unknown_option_is_rejected_unless_it_may_be_for_another_plugin() {
+    let error = plugin().client(&ClientOptions::new().with("node_id", 0)).unwrap_err();
+    assert!(error.message().starts_with("unknown option `node_id`"), "{error}");
+    let as_framework = toy::as_foreign(plugin(), true);
+    as_framework.client(&ClientOptions::new().with("node_id", 0)).unwrap();
+    let error = as_framework.client(&ClientOptions::new().with("verison", 1)).unwrap_err();
+    assert_eq!(error.message(), "unknown option `verison`; the nearest known one is `version`");
 }
 
 #[test]

@@ -1,48 +1,16 @@
-//! The fields that we use of XLA's `CompileOptionsProto`, `DeviceAssignmentProto` and `OpSharding`. Others are skipped.
+//! XLA's protocol buffers, as far as the C API passes them. This file has `DeviceAssignmentProto` and `OpSharding`.
 
-use std::collections::BTreeMap;
+mod debug_options;
+mod options;
+mod shape;
+mod xla_options;
 
-use pjrt_core::{CompileOptions, DeviceAssignment, Error, Result, Sharding};
+pub use options::{Compiler, Request, encode_options};
+use pjrt_core::{DeviceAssignment, Error, Result, Sharding};
 use prost::Message;
+pub use shape::parameter_orders;
 
 use crate::convert::natural;
-
-#[derive(Message)]
-struct Options {
-    #[prost(bool, tag = "2")]
-    parameter_is_tupled_arguments: bool,
-    #[prost(message, optional, tag = "3")]
-    executable_build_options: Option<BuildOptions>,
-    #[prost(bool, tag = "4")]
-    compile_portable_executable: bool,
-    #[prost(btree_map = "string, message", tag = "7")]
-    env_option_overrides: BTreeMap<String, Override>,
-}
-
-#[derive(Message)]
-struct BuildOptions {
-    #[prost(int64, tag = "1")]
-    device_ordinal: i64,
-    #[prost(int64, tag = "4")]
-    num_replicas: i64,
-    #[prost(int64, tag = "5")]
-    num_partitions: i64,
-    #[prost(message, optional, tag = "9")]
-    device_assignment: Option<Assignment>,
-}
-
-/// One of the fields is set.
-#[derive(PartialEq, Message)]
-struct Override {
-    #[prost(string, optional, tag = "1")]
-    text: Option<String>,
-    #[prost(bool, optional, tag = "2")]
-    flag: Option<bool>,
-    #[prost(int64, optional, tag = "3")]
-    int: Option<i64>,
-    #[prost(double, optional, tag = "4")]
-    float: Option<f64>,
-}
 
 #[derive(Message)]
 struct Assignment {
@@ -115,15 +83,6 @@ impl Assignment {
     }
 }
 
-impl Override {
-    fn into_text(self) -> Option<String> {
-        let Self { text, flag, int, float } = self;
-        text.or(flag.map(|flag| flag.to_string()))
-            .or(int.map(|int| int.to_string()))
-            .or(float.map(|float| float.to_string()))
-    }
-}
-
 fn decode<M: Message + Default>(bytes: &[u8], what: &str) -> Result<M> {
     M::decode(bytes).map_err(|error| Error::invalid_argument(format!("malformed {what}: {error}")))
 }
@@ -175,48 +134,6 @@ pub fn decode_sharding(bytes: &[u8], rank: usize, partitions: usize) -> Option<S
     Sharding::new(tiles, holders).and_then(|sharding| sharding.with_terms(terms)).ok()
 }
 
-/// A count that is not set is written as 0.
-pub fn encode_options(options: &CompileOptions) -> Vec<u8> {
-    let count = |count: Option<usize>| match count {
-        None => 0,
-        // It must not read as unset, so it is sent as another count that no plugin accepts.
-        Some(0) => -1,
-        Some(count) => i64::try_from(count).unwrap_or(i64::MAX),
-    };
-    let build = BuildOptions {
-        device_ordinal: -1,
-        num_replicas: count(options.replicas),
-        num_partitions: count(options.partitions),
-        device_assignment: options.device_assignment.as_ref().map(Assignment::new),
-    };
-    let setting =
-        |(key, text): (&String, &String)| (key.clone(), Override { text: Some(text.clone()), ..Default::default() });
-    let options = Options {
-        parameter_is_tupled_arguments: false,
-        executable_build_options: Some(build),
-        compile_portable_executable: options.portable,
-        env_option_overrides: options.settings.iter().map(setting).collect(),
-    };
-    options.encode_to_vec()
-}
-
-pub fn decode_options(bytes: &[u8]) -> Result<CompileOptions> {
-    let given: Options = decode(bytes, "compile options")?;
-    if given.parameter_is_tupled_arguments {
-        return Err(Error::unimplemented("`parameter_is_tupled_arguments` is not supported"));
-    }
-    let build = given.executable_build_options.unwrap_or_default();
-    let count = |count: i64, what| natural(count, what).map(|count| Some(count).filter(|&count| count > 0));
-    let mut options = CompileOptions::default();
-    options.replicas = count(build.num_replicas, "num_replicas")?;
-    options.partitions = count(build.num_partitions, "num_partitions")?;
-    options.device_assignment = build.device_assignment.as_ref().map(Assignment::check).transpose()?;
-    options.portable = given.compile_portable_executable;
-    let settings = given.env_option_overrides.into_iter();
-    options.settings = settings.filter_map(|(key, value)| Some((key, value.into_text()?))).collect();
-    Ok(options)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -244,17 +161,5 @@ mod tests {
             let sharding = Sharding::new(tiles, partitions).unwrap().with_terms(terms).unwrap();
             assert_eq!(decode_sharding(&encode_sharding(Some(&sharding)), 2, 4), Some(sharding));
         }
-    }
-
-    #[test]
-    fn options_survive_a_round_trip() {
-        let assigned = CompileOptions::assigned(DeviceAssignment::new(1, 2, [1, 0]).unwrap());
-        let portable = CompileOptions::portable().with_setting("fusion", "off");
-        for options in [CompileOptions::default(), CompileOptions::replicated(3), assigned, portable] {
-            assert_eq!(decode_options(&encode_options(&options)), Ok(options));
-        }
-        assert_eq!(decode_options(&[]), Ok(CompileOptions::default()));
-        assert!(decode_options(&encode_options(&CompileOptions::replicated(0))).is_err());
-        assert!(decode_options(&[26, 200]).is_err());
     }
 }
