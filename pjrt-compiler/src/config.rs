@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pjrt_core::{ClientOptions, Result};
 
+use crate::checking::Checks;
 use crate::rewrite::{Rewrite, Rewrites};
 use crate::target::Target;
 
@@ -16,6 +17,8 @@ pub struct Config {
     pub fuses: bool,
     /// The option `explain_graph`: whether a plan's text starts with the graph that it was made from.
     pub explains_graph: bool,
+    /// The options `verify` and `checking`.
+    pub checks: Checks,
     /// The option `disable_rewrites`.
     disabled: Rewrites,
 }
@@ -27,6 +30,7 @@ impl Config {
             target: Arc::new(target),
             fuses: options.get_flag("fusion")?.unwrap_or(true),
             explains_graph: options.get_flag("explain_graph")?.unwrap_or(false),
+            checks: Checks::from_options(options)?,
             disabled: options.get("disable_rewrites")?.unwrap_or_default(),
         })
     }

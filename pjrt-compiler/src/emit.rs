@@ -141,7 +141,8 @@ impl<'a> Emitter<'a> {
     }
 
     fn step(&self, action: Action, origins: &[u32]) -> Step {
-        Step { action, origins: origins.iter().map(|&origin| self.program.origins[origin as usize].clone()).collect() }
+        let origins = origins.iter().map(|&origin| self.program.origins[origin as usize].clone()).collect();
+        Step { origins, ..Step::new(action) }
     }
 
     fn kernel(&self, homes: &Homes, root: NodeId, Fused { mut kernel, origins, updated }: Fused) -> Pending {

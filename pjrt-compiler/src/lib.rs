@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod checking;
 mod config;
 mod emit;
 mod fuse;
@@ -15,7 +16,9 @@ mod rewrite;
 mod shard;
 mod signature;
 mod target;
+mod verify;
 
+pub use checking::Checks;
 pub use config::Config;
 use lower::Allowance;
 use pjrt_core::{CompileOptions, Error, Program, Result};
@@ -25,6 +28,7 @@ pub use rewrite::Rewrite;
 use shard::{Partitioned, partition};
 use signature::Signature;
 pub use target::{Costs, MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, OperandTypes, ReductionQuery, Target};
+pub use verify::verify;
 
 /// Reads, verifies and compiles a program.
 pub fn compile_program(program: Program<'_>, options: &CompileOptions, config: &Config) -> Result<Plan> {
@@ -68,7 +72,7 @@ fn compile_for_each(module: &Module, grid: Grid, config: &Config, allowance: All
 
     let Signature { name, parameters, results, result_memory_kinds, aliases, replicas, partitions } = signature;
     let constants = emitter.constants;
-    Ok(Plan {
+    let plan = Plan {
         name,
         parameters,
         results,
@@ -79,8 +83,10 @@ fn compile_for_each(module: &Module, grid: Grid, config: &Config, allowance: All
         shardings: Default::default(),
         constants,
         arena_bytes,
+        temporaries: Vec::new(),
         buffers,
         steps,
         graph_text: config.explains_graph.then(|| program.to_string()),
-    })
+    };
+    config.checks.apply(plan, &*config.target)
 }

@@ -2,7 +2,7 @@
 
 use pjrt_compiler::plan::{self, Collective, EffectKind, Pattern};
 use pjrt_core::backend::{Exchange, Launch};
-use pjrt_core::{DevicePtr, Result};
+use pjrt_core::{DevicePtr, Error, Result};
 use smallvec::SmallVec;
 
 use crate::compiler::Compiler;
@@ -46,6 +46,7 @@ impl Leaf for Effect {
                     outputs[0].as_ptr().cast::<[u8; 16]>().write(plan::fresh_seed()?);
                     Ok(())
                 }
+                EffectKind::Fail(message) => Err(Error::internal(&**message)),
                 EffectKind::Call { site, .. } => launch.call(site, &inputs, &outputs, None),
                 EffectKind::Collective(step) => exchange(step, launch, inputs.first(), outputs.first()),
             }

@@ -11,10 +11,14 @@
 //! | `fusion` | Whether to fuse | on |
 //! | `disable_rewrites` | The compiler's rewrites to leave out, with commas between them, or `all` | none |
 //! | `explain_graph` | Whether a plan's text starts with the compiler's graph | off |
+//! | `verify` | Whether to verify each compiled plan | on in a debug build |
+//! | `checking` | Whether to verify, test run-time indices, fill fresh memory and allocate each temporary apart | off |
 //!
 //! Each is also an environment variable, such as `PJRT_CPU_THREADS`; see [`ClientOptions`].
 
 mod argsort;
+#[cfg(test)]
+mod checking_tests;
 mod choice;
 mod code;
 mod compile;
@@ -40,6 +44,7 @@ mod scratch;
 mod settings;
 mod step;
 mod target;
+mod temporaries;
 mod tiles;
 mod vector_jit;
 

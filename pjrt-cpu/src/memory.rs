@@ -12,7 +12,8 @@ use crate::pool::Pool;
 
 /// The start of a buffer, relative to one of a launch's base addresses.
 ///
-/// The bases are the arena, the ids, the arguments, the results and the constants, in that order.
+/// The bases are the arena, the ids, the arguments, the results, the constants and the checking mode's temporaries, in
+/// that order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
     pub base: usize,
@@ -22,7 +23,10 @@ pub struct Location {
 impl Location {
     pub fn of(plan: &Plan, buffer: BufferId) -> Self {
         let (base, offset) = match plan.place(buffer) {
-            Place::Arena(offset) => (0, offset),
+            Place::Arena(offset) => match plan.temporaries.binary_search_by_key(&offset, |range| range.start) {
+                Ok(index) => (2 + plan.parameters.len() + plan.results.len() + plan.constants.len() + index, 0),
+                Err(_) => (0, offset),
+            },
             Place::Ids => (1, 0),
             Place::Argument(index) => (2 + index, 0),
             Place::Result(index) => (2 + plan.parameters.len() + index, 0),

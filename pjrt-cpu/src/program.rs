@@ -14,6 +14,7 @@ use crate::memory::Context;
 use crate::pool::Pool;
 use crate::settings::Settings;
 use crate::step::{self, Step};
+use crate::temporaries::Temporary;
 use crate::{compile, dump};
 
 pub struct CpuProgram {
@@ -39,7 +40,8 @@ impl CpuProgram {
     }
 }
 
-// SAFETY: a plan stays within its buffers, writes only results and the arena, and fills every result.
+// SAFETY: a plan stays within its buffers, writes only results and the arena, and fills every result. Those
+// are the rules of `pjrt_compiler::verify`.
 unsafe impl HostProgram for CpuProgram {
     fn info(&self) -> &ProgramInfo {
         &self.info
@@ -50,6 +52,8 @@ unsafe impl HostProgram for CpuProgram {
         let mut bases = SmallVec::<[*mut u8; 16]>::from_slice(&[launch.arena.as_ptr(), ids.as_ptr().cast_mut().cast()]);
         bases.extend(launch.arguments.iter().chain(&launch.results).map(|address| address.as_ptr()));
         bases.extend(self.plan.constants.iter().map(|constant| constant.as_ptr().cast_mut()));
+        let temporaries = Temporary::allocate_all(&self.plan)?;
+        bases.extend(temporaries.iter().map(Temporary::address));
         let timer = launch.recorder.as_ref().map(|recorder| Timer { recorder, plan: &self.plan, labels: &self.labels });
         let context = Context { bases: &bases, code: &self.code, pool: &self.pool, launch, timer };
         // SAFETY: the caller passes the memory that the plan asks for.

@@ -5,7 +5,7 @@
 
 use pjrt_compiler::plan::{self, Place};
 use pjrt_core::backend::Launch;
-use pjrt_core::{DevicePtr, Result, Stream};
+use pjrt_core::{DevicePtr, Error, Result, Stream};
 
 use crate::driver::StreamRef;
 use crate::gpu::Active;
@@ -36,6 +36,7 @@ pub(crate) unsafe fn run(
         }),
         Effect::Recv { channel, shape, to } => launch.recv(*channel, shape, |bytes| upload(bytes, *to)),
         Effect::Seed { to } => upload(&plan::fresh_seed()?, *to),
+        Effect::Fail { message } => Err(Error::internal(&**message)),
         Effect::Call { site, inputs, outputs } => {
             let [inputs, outputs] =
                 [inputs, outputs].map(|places| places.iter().map(|&place| address(place)).collect::<Vec<_>>());

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::Fused;
 use super::draft::{Definition, Draft, Slot};
 use crate::graph::{Coordinate, NodeId};
-use crate::plan::{Access, Axes, BufferId, Expr, ExprId, ExprKind, Index, Kernel, Store};
+use crate::plan::{Access, BufferId, Expr, ExprId, ExprKind, Index, Kernel, Store};
 
 struct Finisher<'a> {
     draft: &'a Draft,
@@ -111,13 +111,7 @@ impl Finisher<'_> {
             }
             Definition::Reduce(op, operand) => ExprKind::Reduce(*op, self.id(*operand)),
         };
-        let inherited =
-            kind.operands().iter().fold(Axes::default(), |axes, id| axes | self.kernel.exprs[id.index()].axes);
-        let axes = match &kind {
-            ExprKind::Position(index) | ExprKind::Load(Access { index, .. }) => self.kernel.axes_of(index),
-            ExprKind::Reduce(..) => Axes(inherited.0 & !self.kernel.inner_axes().0),
-            _ => inherited,
-        };
+        let axes = self.kernel.axes_of_expr(&kind);
         *self.shared.entry(Expr { kind, scalar, axes }).or_insert_with_key(|expr| {
             self.kernel.exprs.push(expr.clone());
             ExprId(self.kernel.exprs.len() as u32 - 1)

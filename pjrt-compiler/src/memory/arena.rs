@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use pjrt_core::{Error, Result};
 
 use super::Buffers;
-use crate::plan::{Action, Buffer, BufferId, Place, Step};
+use crate::plan::{Action, Buffer, BufferId, Handover, Place, Step};
 
 /// Returns every buffer's place, and the size of the arena.
 pub fn lay_out(mut buffers: Buffers, steps: &[Step], alignment: usize) -> Result<(Vec<Buffer>, usize)> {
@@ -57,6 +57,7 @@ impl Lives<'_> {
             self.now += 1;
             let is_loop = matches!(step.action, Action::Repeat { .. } | Action::While { .. });
             step.action.for_each_buffer(|buffer| self.touch(buffer));
+            self.touch_all(&step.before);
             if is_loop {
                 self.loops.push((self.now, Vec::new()));
                 // A loop reads its flag on every trip.
@@ -66,6 +67,14 @@ impl Lives<'_> {
             for root in self.loops.pop_if(|_| is_loop).into_iter().flat_map(|(_, older)| older) {
                 self.touch(BufferId(root as u32));
             }
+            self.touch_all(&step.after);
+        }
+    }
+
+    /// A value must be there to be handed over, even if nothing reads it afterwards.
+    fn touch_all(&mut self, handovers: &[Handover]) {
+        for handover in handovers {
+            self.touch(handover.from);
         }
     }
 

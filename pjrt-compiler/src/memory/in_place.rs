@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Buffers;
-use crate::plan::{Action, BufferId, Step};
+use crate::plan::{Action, BufferId, Handover, Step};
 
 /// A step before its buffers are bound.
 pub struct Pending {
@@ -34,7 +34,7 @@ struct Binder<'a> {
 ///
 /// `results` pairs each result with its destination, if it has one. Of the buffers from outside, only destinations
 /// are written.
-pub fn bind(buffers: &mut Buffers, pending: Vec<Pending>, results: &[(BufferId, Option<BufferId>)]) -> Vec<Step> {
+pub fn bind(buffers: &mut Buffers, mut pending: Vec<Pending>, results: &[(BufferId, Option<BufferId>)]) -> Vec<Step> {
     let mut binder = Binder { buffers, lives: FxHashMap::default() };
     for (at, step) in pending.iter().enumerate() {
         step.reads
@@ -50,12 +50,16 @@ pub fn bind(buffers: &mut Buffers, pending: Vec<Pending>, results: &[(BufferId, 
         destination.into_iter().for_each(|destination| binder.life(destination).writable = true);
     }
 
-    let copies: Vec<Vec<Step>> = pending.iter().enumerate().map(|(at, step)| binder.tie(at, step)).collect();
+    let copies: Vec<Vec<Step>> = pending.iter_mut().enumerate().map(|(at, step)| binder.tie(at, step)).collect();
     let moves: Vec<_> = results.iter().filter_map(|&(result, destination)| Some((result, destination?))).collect();
     moves.iter().for_each(|&(result, destination)| binder.try_to_place(result, destination, &pending));
     let mut steps: Vec<Step> =
         copies.into_iter().zip(pending).flat_map(|(copies, own)| copies.into_iter().chain([own.step])).collect();
-    steps.extend(binder.final_copies(&moves));
+    let mut handovers = binder.placed(&moves);
+    steps.extend(binder.final_copies(&moves, &mut handovers));
+    if let Some(last) = steps.last_mut() {
+        last.after = handovers;
+    }
     steps
 }
 
@@ -72,11 +76,11 @@ impl Binder<'_> {
     }
 
     fn copy(&self, from: BufferId, to: BufferId) -> Step {
-        Step { action: Action::Copy { from, to, bytes: self.buffers.bytes(to) }, origins: Vec::new() }
+        Step::new(Action::Copy { from, to, bytes: self.buffers.bytes(to) })
     }
 
     /// Settles a step's ties, and returns the copies to run before it.
-    fn tie(&mut self, at: usize, step: &Pending) -> Vec<Step> {
+    fn tie(&mut self, at: usize, step: &mut Pending) -> Vec<Step> {
         let mut ties_per_class = FxHashMap::<BufferId, usize>::default();
         step.ties.iter().for_each(|&(old, _)| *ties_per_class.entry(self.buffers.root(old)).or_default() += 1);
         let read: FxHashSet<BufferId> = step.reads.iter().map(|&read| self.buffers.root(read)).collect();
@@ -88,6 +92,7 @@ impl Binder<'_> {
             let is_free = life.writable && life.last_use == Some(at) && *ties_left == 0;
             if is_free && (!read.contains(&class) || self.overwrites_in_step(&step.step.action, new, class)) {
                 self.join(new, old);
+                step.step.before.push(Handover { from: old, to: new });
             } else {
                 copies.push(self.copy(old, new));
             }
@@ -123,8 +128,29 @@ impl Binder<'_> {
             })
     }
 
+    /// The results that lie in their destinations without a copy.
+    fn placed(&mut self, moves: &[(BufferId, BufferId)]) -> Vec<Handover> {
+        let mut placed = Vec::new();
+        for &(from, to) in moves {
+            if from != to && self.buffers.bytes(to) > 0 && self.buffers.root(from) == self.buffers.root(to) {
+                placed.push(Handover { from, to });
+            }
+        }
+        placed
+    }
+
+    /// The copy gets a name of its own until the block ends, so that the verifier can tell it from what it replaces.
+    fn copy_result(&mut self, from: BufferId, destination: BufferId, handovers: &mut Vec<Handover>) -> Step {
+        let copy = self.buffers.add(self.buffers.bytes(destination), None);
+        self.buffers.move_into(copy, destination);
+        handovers.push(Handover { from: copy, to: destination });
+        self.copy(from, copy)
+    }
+
     /// Moves the remaining results, each before its place is overwritten. Only a cycle needs a temporary.
-    fn final_copies(&mut self, moves: &[(BufferId, BufferId)]) -> Vec<Step> {
+    fn final_copies(&mut self, moves: &[(BufferId, BufferId)], handovers: &mut Vec<Handover>) -> Vec<Step> {
+        // A copy reads a class under the name of the result that it holds by now.
+        let names: FxHashMap<_, _> = moves.iter().map(|&(result, _)| (self.buffers.root(result), result)).collect();
         let mut moves: Vec<_> =
             moves.iter().map(|&(from, to)| (self.buffers.root(from), self.buffers.root(to))).collect();
         moves.retain(|&(from, to)| from != to && self.buffers.bytes(to) > 0);
@@ -136,7 +162,7 @@ impl Binder<'_> {
             while let Some(&from) =
                 sources.get(&to).filter(|_| readers.get(&to).is_none_or(|&left| left == 0) && done.insert(to))
             {
-                steps.push(self.copy(from, to));
+                steps.push(self.copy_result(names[&from], to, handovers));
                 readers.entry(from).and_modify(|left| *left -= 1);
                 to = from;
             }
@@ -144,12 +170,12 @@ impl Binder<'_> {
         for &(_, first) in &moves {
             if done.insert(first) {
                 let (staged, mut to) = (self.buffers.add(self.buffers.bytes(first), None), first);
-                steps.push(self.copy(first, staged));
+                steps.push(self.copy(names[&first], staged));
                 while done.insert(sources[&to]) {
-                    steps.push(self.copy(sources[&to], to));
+                    steps.push(self.copy_result(names[&sources[&to]], to, handovers));
                     to = sources[&to];
                 }
-                steps.push(self.copy(staged, to));
+                steps.push(self.copy_result(staged, to, handovers));
             }
         }
         steps

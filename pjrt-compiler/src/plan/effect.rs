@@ -32,6 +32,8 @@ pub enum EffectKind {
     Call { site: Arc<CallSite>, has_side_effect: bool, in_place: Vec<(usize, usize)> },
     /// Passes an array between devices.
     Collective(Arc<Collective>),
+    /// Fails the launch with an internal error that has this message. Only the checking mode makes it.
+    Fail(Arc<str>),
 }
 
 /// Random bytes from the operating system. A generator kept in the process would repeat itself in each forked child.
@@ -61,6 +63,7 @@ impl EffectKind {
             Self::Recv { channel: Channel::Id(id), shape } => format!("recv {shape} on channel {id}"),
             Self::Send { shape, .. } => format!("outfeed {shape}"),
             Self::Recv { shape, .. } => format!("infeed {shape}"),
+            Self::Fail(_) => "fail".to_owned(),
             Self::Seed => "draw a seed".to_owned(),
             Self::Call { site, .. } => format!("call {}", site.target),
             Self::Collective(step) => format!("exchange {} bytes in {} among {:?}", step.bytes, step.name, step.groups),
@@ -72,7 +75,7 @@ impl EffectKind {
         match self {
             Self::Send { channel, .. } => info.send_channels.push(*channel),
             Self::Recv { channel, .. } => info.recv_channels.push(*channel),
-            Self::Seed => {}
+            Self::Seed | Self::Fail(_) => {}
             Self::Call { site, .. } => info.custom_calls.push(CallSite::clone(site)),
             Self::Collective(_) => info.communicates = true,
         }

@@ -70,12 +70,19 @@ impl Plan {
         Ok(())
     }
 
+    /// For messages, which must tell apart the buffers that lie in one place.
+    pub(crate) fn name_of(&self, buffer: BufferId) -> String {
+        format!("buffer {} ({})", buffer.0, self.buffer_name(buffer))
+    }
+
     fn buffer_name(&self, buffer: BufferId) -> String {
         match self.place(buffer) {
             Place::Argument(i) => format!("argument{i}"),
             Place::Result(i) => format!("result{i}"),
             Place::Constant(i) => format!("constant{i}"),
-            Place::Arena(start) => format!("arena[{start}..{}]", start + self.buffers[buffer.index()].bytes),
+            Place::Arena(start) => {
+                format!("arena[{start}..{}]", start.saturating_add(self.buffers[buffer.index()].bytes))
+            }
             Place::Ids => "ids".to_owned(),
         }
     }

@@ -47,6 +47,16 @@ impl Kernel {
     pub fn axes_of(&self, index: &Index) -> Axes {
         index.terms.iter().fold(index.strided_axes(), |axes, (term, _)| axes | self.exprs[term.index()].axes)
     }
+
+    /// The axes along which an expression of this kind varies, given its operands in this kernel.
+    pub fn axes_of_expr(&self, kind: &ExprKind) -> Axes {
+        let inherited = kind.operands().iter().fold(Axes::default(), |axes, id| axes | self.exprs[id.index()].axes);
+        match kind {
+            ExprKind::Position(index) | ExprKind::Load(Access { index, .. }) => self.axes_of(index),
+            ExprKind::Reduce(..) => Axes(inherited.0 & !self.inner_axes().0),
+            _ => inherited,
+        }
+    }
 }
 
 /// A set of a kernel's axes.

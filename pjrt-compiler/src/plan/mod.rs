@@ -9,6 +9,7 @@ mod library;
 mod matmul;
 mod primitives;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use collective::{Collective, Pattern};
@@ -47,7 +48,10 @@ pub struct Plan {
     pub constants: Vec<Arc<AlignedVec<u8>>>,
     /// The size of the one block of temporary memory that a launch needs.
     pub arena_bytes: usize,
-    /// Indexed by [`BufferId`].
+    /// Only in the [checking mode](crate::Checks): the parts of the arena in ascending order, each of which holds one
+    /// temporary. A backend may give each an allocation of its own.
+    pub temporaries: Vec<Range<usize>>,
+    /// Indexed by [`BufferId`]. The results come first, in their order.
     pub buffers: Vec<Buffer>,
     /// To be run in order.
     pub steps: Vec<Step>,
@@ -120,6 +124,27 @@ pub struct Step {
     pub action: Action,
     /// In program order.
     pub origins: Vec<Arc<Origin>>,
+    /// The arrays that it updates in place. A kernel's loads still use their old names.
+    pub before: Vec<Handover>,
+    /// At the end of a list of steps: the values that were computed in the memory of its results.
+    pub after: Vec<Handover>,
+}
+
+impl Step {
+    /// A step that stands for no op of the program.
+    pub(crate) fn new(action: Action) -> Self {
+        Self { action, origins: Vec::new(), before: Vec::new(), after: Vec::new() }
+    }
+}
+
+/// One buffer takes over the memory and the contents of another, whose life ends.
+///
+/// It asks nothing of a backend. It tells the [verifier](crate::verify()) which buffers share memory on purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Handover {
+    pub from: BufferId,
+    pub to: BufferId,
 }
 
 /// An op of the source program.
@@ -173,6 +198,16 @@ impl Action {
             Self::Repeat { body, .. } => vec![body],
             Self::While { condition, body, .. } => vec![condition, body],
             Self::Case { branches, .. } => branches.iter().map(Vec::as_slice).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// As [`blocks`](Self::blocks), to be changed.
+    pub fn blocks_mut(&mut self) -> Vec<&mut Vec<Step>> {
+        match self {
+            Self::Repeat { body, .. } => vec![body],
+            Self::While { condition, body, .. } => vec![condition, body],
+            Self::Case { branches, .. } => branches.iter_mut().collect(),
             _ => Vec::new(),
         }
     }

@@ -13,4 +13,5 @@ mod regions;
 mod scatters;
 mod support;
 mod transforms;
+mod verifier;
 mod windows;

@@ -13,6 +13,7 @@ pub(crate) enum Effect {
     Send { channel: Channel, shape: Shape, from: Place },
     Recv { channel: Channel, shape: Shape, to: Place },
     Seed { to: Place },
+    Fail { message: Arc<str> },
     Call { site: Arc<CallSite>, inputs: Vec<Place>, outputs: Vec<Place> },
 }
 
@@ -24,6 +25,7 @@ impl Renderer<'_> {
             EffectKind::Send { channel, shape } => Effect::Send { channel, shape, from: inputs[0] },
             EffectKind::Recv { channel, shape } => Effect::Recv { channel, shape, to: outputs[0] },
             EffectKind::Seed => Effect::Seed { to: outputs[0] },
+            EffectKind::Fail(message) => Effect::Fail { message },
             EffectKind::Call { site, .. } => Effect::Call { site, inputs, outputs },
             EffectKind::Collective(step) => {
                 let name = step.name;

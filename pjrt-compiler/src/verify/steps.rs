@@ -1,0 +1,255 @@
+//! The rules of each kind of step, and the memory that it uses. A new kind of step gets one function here.
+
+use super::fault::{Checked, fault, require};
+use super::footprint::{Axis, Footprint, Mode, Start, Use};
+use super::kernel;
+use super::types::{check_function, is_index};
+use crate::plan::{
+    Action, Array, BufferId, Description, Effect, EffectKind, Epilogue, EpilogueInput, LibraryCall, Order, Pattern,
+    Plan, Product, Scalar, Scan, Scatter,
+};
+
+const SEED_BYTES: usize = 16;
+
+/// Checks the form, the types and the ranges of an action, and lists what it uses, leaving out the steps inside it.
+pub fn uses<'p>(plan: &'p Plan, action: &'p Action) -> Checked<Vec<Use<'p>>> {
+    let mut uses = Uses { plan, list: Vec::new() };
+    match action {
+        Action::Kernel(kernel) => return kernel::uses(plan, kernel),
+        Action::Product(product) => uses.matmul(product)?,
+        Action::Scan(scan) => uses.scan(scan)?,
+        Action::Scatter(scatter) => uses.scatter(scatter)?,
+        Action::Order(order) => uses.argsort(order)?,
+        Action::Library(call) => uses.library(call)?,
+        Action::Effect(effect) => uses.effect(effect)?,
+        &Action::Copy { from, to, bytes } => {
+            uses.bytes(Mode::Read, from, bytes)?;
+            uses.bytes(Mode::Write, to, bytes)?;
+        }
+        Action::Repeat { count, .. } => require!(*count > 0, Form, "it never runs"),
+        &Action::While { flag, .. } => uses.dense(Mode::Read, flag, Scalar::Pred, &[])?,
+        Action::Case { selector, branches } => {
+            require!(!branches.is_empty(), Form, "it has no branch");
+            uses.dense(Mode::Read, *selector, Scalar::I32, &[])?;
+        }
+    }
+    Ok(uses.list)
+}
+
+struct Uses<'p> {
+    plan: &'p Plan,
+    list: Vec<Use<'p>>,
+}
+
+impl Uses<'_> {
+    fn add(&mut self, mode: Mode, buffer: BufferId, footprint: Footprint) {
+        self.list.push(Use { buffer, mode, footprint, index: None });
+    }
+
+    /// A row-major array that is not empty.
+    fn dense(&mut self, mode: Mode, buffer: BufferId, scalar: Scalar, dims: &[usize]) -> Checked {
+        require!(!dims.contains(&0), Form, "its array in {} is empty", self.plan.name_of(buffer));
+        self.add(mode, buffer, Footprint::dense(self.plan, buffer, scalar.bytes(), dims)?);
+        Ok(())
+    }
+
+    /// The first bytes of a buffer, or none.
+    fn bytes(&mut self, mode: Mode, buffer: BufferId, bytes: usize) -> Checked {
+        if bytes == 0 { Ok(()) } else { self.dense(mode, buffer, Scalar::U8, &[bytes]) }
+    }
+
+    fn strided(&mut self, mode: Mode, array: Array, start: Start, axes: impl IntoIterator<Item = Axis>) -> Checked {
+        let footprint = Footprint::strided(self.plan, array.buffer, array.scalar.bytes(), start, axes)?;
+        require!(
+            mode == Mode::Read || footprint.is_distinct,
+            Aliasing,
+            "it writes an element of {} more than once",
+            self.plan.name_of(array.buffer)
+        );
+        self.add(mode, array.buffer, footprint);
+        Ok(())
+    }
+
+    fn matmul(&mut self, product: &Product) -> Checked {
+        let Product { lhs, rhs, out, batch, m, n, k, .. } = product;
+        let Some(sum) = sum_type(lhs.scalar, rhs.scalar) else {
+            return Err(fault!(Types, "it cannot multiply {} by {}", lhs.scalar, rhs.scalar));
+        };
+        let keeps_to_its_axes = n.iter().all(|axis| axis.lhs == 0)
+            && m.iter().all(|axis| axis.rhs == 0)
+            && k.iter().all(|axis| axis.out == 0);
+        require!(keeps_to_its_axes, Form, "an array has a stride along an axis that it lacks");
+        let is_spread = [batch, m, n].into_iter().flatten().all(|axis| axis.extent == 1 || axis.out != 0);
+        require!(is_spread, Aliasing, "it writes an element of {} more than once", self.plan.name_of(out.buffer));
+
+        let all_axes = || [batch, m, n, k].into_iter().flatten();
+        for (side, &operand) in [lhs, rhs].into_iter().enumerate() {
+            let mut start = Start::At(product.offsets[side] as i128);
+            if let Some(moved_by) = product.starts[side] {
+                self.dense(Mode::Read, moved_by, Scalar::I64, &[])?;
+                start = Start::Dynamic;
+            }
+            let axes = all_axes().map(|axis| Axis { extent: axis.extent, stride: [axis.lhs, axis.rhs][side] });
+            self.strided(Mode::Read, operand, start, axes)?;
+        }
+        let mode = self.epilogue(product, sum)?;
+        self.strided(mode, *out, Start::At(0), all_axes().map(|axis| Axis { extent: axis.extent, stride: axis.out }))
+    }
+
+    /// Returns how the matmul uses its `out`.
+    fn epilogue(&mut self, product: &Product, sum: Scalar) -> Checked<Mode> {
+        let out = product.out;
+        let Some(Epilogue { function, inputs }) = &product.epilogue else {
+            require!(out.scalar == sum, Types, "it stores sums of {sum} as {}", out.scalar);
+            return Ok(Mode::Write);
+        };
+        let parameters: Vec<Scalar> = [sum].into_iter().chain(inputs.iter().map(|input| input.array.scalar)).collect();
+        check_function(function, &parameters, &[out.scalar])?;
+        let mut mode = Mode::Write;
+        for EpilogueInput { array, offset, strides } in inputs {
+            require!(
+                strides.len() == product.result_axes().count(),
+                Form,
+                "an input does not have one stride per axis"
+            );
+            if *array == out && *offset == 0 && product.result_axes().map(|axis| &axis.out).eq(strides) {
+                mode = Mode::Update;
+            } else {
+                let axes =
+                    product.result_axes().zip(strides).map(|(axis, &stride)| Axis { extent: axis.extent, stride });
+                self.strided(Mode::Read, *array, Start::At(*offset as i128), axes)?;
+            }
+        }
+        Ok(mode)
+    }
+
+    fn scan(&mut self, scan: &Scan) -> Checked {
+        let state: Vec<Scalar> = scan.inputs.iter().map(|input| input.scalar).collect();
+        let lists_match = scan.initial.len() == state.len() && scan.outputs.len() == state.len();
+        require!(lists_match, Form, "it does not have one first state and one output per input");
+        check_function(&scan.combine, &state.repeat(2), &state)?;
+        let [outer, length, inner] = scan.extents;
+        let kept = if scan.only_last { 1 } else { length };
+        for (part, input) in scan.inputs.iter().enumerate() {
+            self.dense(Mode::Read, input.buffer, input.scalar, &scan.extents)?;
+            self.dense(Mode::Read, scan.initial[part], input.scalar, &[])?;
+            self.dense(Mode::Write, scan.outputs[part], input.scalar, &[outer, kept, inner])?;
+        }
+        Ok(())
+    }
+
+    fn scatter(&mut self, scatter: &Scatter) -> Checked {
+        let scalars: Vec<Scalar> = scatter.targets.iter().map(|target| target.scalar).collect();
+        require!(scatter.updates.len() == scalars.len(), Form, "it does not have one update per target");
+        require!(is_index(scatter.starts.scalar), Types, "its starts are {}", scatter.starts.scalar);
+        check_function(&scatter.combine, &scalars.repeat(2), &scalars)?;
+        self.dense(Mode::Read, scatter.starts.buffer, scatter.starts.scalar, &[scatter.count])?;
+
+        let window = || scatter.window.iter().map(|&(extent, stride)| Axis { extent, stride: stride as i64 });
+        let update_dims: Vec<usize> = [scatter.count].into_iter().chain(window().map(|axis| axis.extent)).collect();
+        let mode = if scatter.combine.is_assignment() { Mode::Write } else { Mode::Update };
+        for (&target, &update) in scatter.targets.iter().zip(&scatter.updates) {
+            self.dense(Mode::Read, update, target.scalar, &update_dims)?;
+            Footprint::dense(self.plan, target.buffer, target.scalar.bytes(), &[scatter.target_elements])?;
+            self.strided(mode, target, Start::Dynamic, window())?;
+            self.list.last_mut().expect("it was just added").footprint.copies = scatter.count;
+        }
+        Ok(())
+    }
+
+    fn argsort(&mut self, order: &Order) -> Checked {
+        let fits = order.keep <= order.length && i32::try_from(order.length).is_ok();
+        require!(fits, Range, "it keeps {} positions of {}", order.keep, order.length);
+        let keys: Vec<Scalar> = order.keys.iter().map(|key| key.scalar).collect();
+        match &order.comparator {
+            Some(comparator) => {
+                let pairs: Vec<Scalar> = keys.iter().flat_map(|&key| [key; 2]).collect();
+                check_function(comparator, &pairs, &[Scalar::Pred])?;
+            }
+            None => require!(matches!(keys[..], [Scalar::U32 | Scalar::U64]), Types, "{keys:?} need a comparator"),
+        }
+        for key in &order.keys {
+            self.dense(Mode::Read, key.buffer, key.scalar, &[order.rows, order.length])?;
+        }
+        self.dense(Mode::Write, order.positions, Scalar::I32, &[order.rows, order.keep])
+    }
+
+    fn library(&mut self, call: &LibraryCall) -> Checked {
+        let Description { inputs, outputs, .. } = call.op.describe();
+        for (mode, buffers, arrays) in [(Mode::Read, &call.inputs, inputs), (Mode::Write, &call.outputs, outputs)] {
+            require!(buffers.len() == arrays.len(), Form, "it has {} buffers for {arrays:?}", buffers.len());
+            for (&buffer, array) in buffers.iter().zip(arrays) {
+                self.bytes(mode, buffer, array.bytes())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn effect(&mut self, effect: &Effect) -> Checked {
+        let Sizes { inputs, outputs } = effect_sizes(&effect.kind)?;
+        let lists_match = inputs.len() == effect.inputs.len() && outputs.len() == effect.outputs.len();
+        require!(lists_match, Form, "it needs {} inputs and {} outputs", inputs.len(), outputs.len());
+        let mut is_updated = vec![false; inputs.len()];
+        let mut modes = vec![Mode::Write; outputs.len()];
+        for &(input, output) in effect.kind.in_place() {
+            require!(input < inputs.len() && output < outputs.len(), Form, "it updates an array that it lacks");
+            let is_shared = effect.inputs[input] == effect.outputs[output] && inputs[input] == outputs[output];
+            require!(is_shared || outputs[output] == 0, Aliasing, "input {input} is not output {output}");
+            is_updated[input] = true;
+            modes[output] = Mode::Update;
+        }
+        for (input, &buffer) in effect.inputs.iter().enumerate() {
+            if !is_updated[input] {
+                self.bytes(Mode::Read, buffer, inputs[input])?;
+            }
+        }
+        for (output, &buffer) in effect.outputs.iter().enumerate() {
+            self.bytes(modes[output], buffer, outputs[output])?;
+        }
+        Ok(())
+    }
+}
+
+/// See [`OperandTypes`](crate::OperandTypes).
+fn sum_type(lhs: Scalar, rhs: Scalar) -> Option<Scalar> {
+    let is_low_precision = |scalar| matches!(scalar, Scalar::BF16 | Scalar::F16 | Scalar::I8 | Scalar::U8);
+    match (lhs, rhs) {
+        (Scalar::U32, Scalar::U32) => Some(Scalar::F32),
+        _ if lhs == rhs => lhs.is_float().then_some(lhs.wide()),
+        (Scalar::F32, other) | (other, Scalar::F32) => is_low_precision(other).then_some(Scalar::F32),
+        _ => None,
+    }
+}
+
+/// In bytes.
+struct Sizes {
+    inputs: Vec<usize>,
+    outputs: Vec<usize>,
+}
+
+fn effect_sizes(kind: &EffectKind) -> Checked<Sizes> {
+    Ok(match kind {
+        EffectKind::Send { shape, .. } => Sizes { inputs: vec![shape.device_bytes()], outputs: Vec::new() },
+        EffectKind::Recv { shape, .. } => Sizes { inputs: Vec::new(), outputs: vec![shape.device_bytes()] },
+        EffectKind::Seed => Sizes { inputs: Vec::new(), outputs: vec![SEED_BYTES] },
+        EffectKind::Fail(_) => Sizes { inputs: Vec::new(), outputs: Vec::new() },
+        EffectKind::Call { site, .. } => Sizes {
+            inputs: site.inputs.iter().map(|shape| shape.device_bytes()).collect(),
+            outputs: site.outputs.iter().map(|shape| shape.device_bytes()).collect(),
+        },
+        EffectKind::Collective(collective) => {
+            let members = collective.groups.first().map_or(0, Vec::len);
+            let is_of_pairs = !matches!(collective.pattern, Pattern::Gather | Pattern::Transpose);
+            let is_even = collective.groups.iter().all(|group| group.len() == if is_of_pairs { 2 } else { members });
+            require!(is_even && (is_of_pairs || members > 0), Form, "its groups are empty or differ in size");
+            let inputs = match collective.pattern {
+                Pattern::Gather | Pattern::Pairs | Pattern::Send => vec![collective.bytes],
+                Pattern::Transpose => vec![collective.bytes.saturating_mul(members)],
+                Pattern::Recv => Vec::new(),
+            };
+            let outputs =
+                if collective.pattern == Pattern::Send { Vec::new() } else { vec![collective.output_bytes()] };
+            Sizes { inputs, outputs }
+        }
+    })
+}
