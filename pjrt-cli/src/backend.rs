@@ -19,11 +19,10 @@ impl Backend {
         self.to_possible_value().map_or_else(String::new, |value| value.get_name().to_owned())
     }
 
-    fn open(self) -> Result<Arc<dyn Client>> {
-        let options = ClientOptions::new();
+    fn open(self, options: &ClientOptions) -> Result<Arc<dyn Client>> {
         let client = match self {
-            Self::Cpu => pjrt_cpu::client(&options),
-            Self::Cuda => pjrt_cuda::client(&options),
+            Self::Cpu => pjrt_cpu::client(options),
+            Self::Cuda => pjrt_cuda::client(options),
         };
         client.map_err(unavailable)
     }
@@ -62,9 +61,14 @@ pub(crate) struct BackendOptions {
 impl BackendOptions {
     /// A new client of the chosen backend.
     pub fn open(&self) -> Result<Arc<dyn Client>> {
+        self.open_with(&ClientOptions::new())
+    }
+
+    /// Likewise, with options for our own backends. A plugin does not get them, since it may not know them.
+    pub fn open_with(&self, options: &ClientOptions) -> Result<Arc<dyn Client>> {
         match self.plugin()? {
             Some(plugin) => plugin.client(&ClientOptions::new()).map_err(unavailable),
-            None => self.backend.unwrap_or(Backend::Cpu).open(),
+            None => self.backend.unwrap_or(Backend::Cpu).open(options),
         }
     }
 
@@ -97,7 +101,7 @@ impl BackendOptions {
             return vec![(library.display().to_string(), self.open())];
         }
         let backends = if self.backend.is_some() { self.backend.as_slice() } else { Backend::value_variants() };
-        backends.iter().map(|backend| (backend.name(), backend.open())).collect()
+        backends.iter().map(|backend| (backend.name(), backend.open(&ClientOptions::new()))).collect()
     }
 
     /// Options that place a program on the chosen device.

@@ -92,3 +92,23 @@ impl Compiled {
         outputs.done.wait().map(|()| outputs.buffers)
     }
 }
+
+/// Adds a file, or the programs in a folder. Links to folders are not followed, so a cycle cannot trap the search.
+pub(crate) fn find_programs(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    let unreadable = |error| unreadable(path, error);
+    if !path.metadata().map_err(unreadable)?.is_dir() {
+        files.push(path.to_owned());
+        return Ok(());
+    }
+    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut entries: Vec<PathBuf> = entries.map_err(unreadable)?;
+    entries.sort();
+    for entry in entries {
+        if entry.is_dir() && !entry.is_symlink() {
+            find_programs(&entry, files)?;
+        } else if entry.extension().is_some_and(|extension| extension == "mlir" || extension == "mlirbc") {
+            files.push(entry);
+        }
+    }
+    Ok(())
+}

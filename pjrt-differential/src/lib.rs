@@ -28,6 +28,7 @@ use pjrt_stablehlo::evaluate;
 use pjrt_stablehlo::ir::{Literal, Module};
 
 use crate::agreement::Agreement;
+use crate::generate::Size;
 
 /// A valid program with its arguments.
 #[derive(Clone, Debug)]
@@ -41,7 +42,13 @@ pub struct Trial {
 impl Trial {
     /// The program that this release makes of a seed, on any machine.
     pub fn generate(seed: u64) -> Self {
-        generate::trial(seed)
+        generate::trial(seed, Size::Ordinary)
+    }
+
+    /// Likewise, but with arrays of 4,096 to over 131,072 elements, in the patterns that compilers rewrite: stencils,
+    /// scans and their gradients, and matmuls with what follows them. Such a trial takes far longer to check.
+    pub fn generate_large(seed: u64) -> Self {
+        generate::trial(seed, Size::Large)
     }
 
     /// The program. Its entry function is `main`.

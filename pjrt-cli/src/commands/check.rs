@@ -70,7 +70,7 @@ struct Runner<'a> {
 impl Check {
     pub fn run(&self, context: &Context) -> Result<Status> {
         let mut files = Vec::new();
-        self.paths.iter().try_for_each(|path| find_programs(path, &mut files))?;
+        self.paths.iter().try_for_each(|path| program::find_programs(path, &mut files))?;
         let client = context.backend.open()?;
         let runner = Runner {
             backend: &context.backend,
@@ -111,26 +111,6 @@ fn summarize(verdicts: &[Verdict], context: &Context) -> Result<Status> {
     ];
     let status = by_priority.into_iter().find(|&(outcome, _)| count(outcome) > 0).map(|(_, status)| status);
     status.ok_or_else(|| Error::invalid_argument("found no self-checking program"))
-}
-
-/// Links to folders are not followed, so a cycle cannot trap the search.
-fn find_programs(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
-    let unreadable = |error| program::unreadable(path, error);
-    if !path.metadata().map_err(unreadable)?.is_dir() {
-        files.push(path.to_owned());
-        return Ok(());
-    }
-    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut entries: Vec<PathBuf> = entries.map_err(unreadable)?;
-    entries.sort();
-    for entry in entries {
-        if entry.is_dir() && !entry.is_symlink() {
-            find_programs(&entry, files)?;
-        } else if entry.extension().is_some_and(|extension| extension == "mlir" || extension == "mlirbc") {
-            files.push(entry);
-        }
-    }
-    Ok(())
 }
 
 impl Runner<'_> {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use pjrt_core::{Error, ErrorCode, Result};
+use pjrt_core::{ClientOptions, Error, ErrorCode, Result};
 use pjrt_differential::Trial;
 use serde_json::json;
 
@@ -17,6 +17,9 @@ pub(crate) struct Fuzz {
     /// The seed of the first program; each later one takes the next
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Make programs of 4,096 to over 131,072 elements: stencils, scans, gradients and matmuls
+    #[arg(long)]
+    large: bool,
     /// Stop after this many failures
     #[arg(long, default_value_t = 10, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     max_failures: u64,
@@ -30,14 +33,14 @@ pub(crate) struct Fuzz {
 
 impl Fuzz {
     pub fn run(&self, context: &Context) -> Result<Status> {
-        let client = context.backend.open()?;
+        let client = context.backend.open_with(&ClientOptions::new().with("verify", true))?;
         let options = context.backend.compile_options(&*client)?;
         let (bar, mut passed, mut failures) = (output::progress(self.count, self.verbose), 0, Vec::new());
         for seed in (0..self.count).map(|index| self.seed.wrapping_add(index)) {
             if self.verbose {
                 output::note(format_args!("seed {seed}"));
             }
-            let trial = Trial::generate(seed);
+            let trial = if self.large { Trial::generate_large(seed) } else { Trial::generate(seed) };
             bar.inc(1);
             let Err(error) = trial.check(&*client, &options) else {
                 passed += 1;

@@ -8,6 +8,7 @@ mod explain;
 mod fuzz;
 mod print;
 mod run;
+mod verify;
 
 use pjrt_core::Result;
 
@@ -22,6 +23,7 @@ pub(crate) enum Command {
     Print(print::Print),
     Check(check::Check),
     Fuzz(fuzz::Fuzz),
+    Verify(verify::Verify),
     Conformance(conformance::Conformance),
 }
 
@@ -35,6 +37,7 @@ impl Command {
             Self::Print(command) => command.run(context),
             Self::Check(command) => command.run(context),
             Self::Fuzz(command) => command.run(context),
+            Self::Verify(command) => command.run(context),
             Self::Conformance(command) => command.run(context),
         }
     }

@@ -1,4 +1,4 @@
-//! `pjrt check` and `pjrt fuzz`.
+//! `pjrt check`, `pjrt fuzz` and `pjrt verify`.
 
 use crate::{ADD, Folder};
 
@@ -52,6 +52,14 @@ fn the_worst_outcome_decides_the_status() {
 #[test]
 fn fuzzing_counts_its_programs() {
     assert_eq!(Folder::new().pjrt("fuzz --count 5 --seed 40").succeeds(), "5 passed, 0 failed\n");
+}
+
+#[test]
+fn verifying_counts_a_plan_per_program_and_backend() {
+    let folder = Folder::new().with("all/add.mlir", ADD).with("all/doubles.mlir", doubling("[2, 4]"));
+    assert_eq!(folder.pjrt("verify all --random 3 --large 1").succeeds(), "12 plans verified, 0 failed, 0 refused\n");
+    let folder = folder.with("bad.mlir", "func.func @main(");
+    folder.pjrt("verify bad.mlir").fails(2, &["refused     bad.mlir:1", "found no program that compiles"]);
 }
 
 /// Too little memory stands in for a faulty backend.

@@ -4,6 +4,7 @@ mod control;
 mod data;
 mod elementwise;
 mod indexing;
+mod large;
 mod linear;
 mod movement;
 mod operands;
@@ -58,11 +59,24 @@ struct Generator<'b> {
 /// Gives nothing if the values at hand do not suit it.
 type Step<'b> = fn(&Generator<'b>) -> Option<Vec<Value<'b>>>;
 
-pub(crate) fn trial(seed: u64) -> Trial {
-    let (builder, random) = (Builder::new(format!("seed_{seed}")), Random::new(seed));
+#[derive(Clone, Copy)]
+pub(crate) enum Size {
+    /// Any ops, on arrays that are mostly small.
+    Ordinary,
+    /// See [`large`].
+    Large,
+}
+
+pub(crate) fn trial(seed: u64, size: Size) -> Trial {
+    let builder = Builder::new(format!("seed_{seed}"));
+    let random = Random::new(seed);
+    let budgets: &[(usize, usize)] = match size {
+        Size::Ordinary => &[(30, 24), (50, 300), (18, 3000), (2, 70_000)],
+        Size::Large => &[(60, 4200), (28, 18_000), (12, 132_000)],
+    };
     let generator = Generator {
         builder: &builder,
-        budget: random.weighted(&[(30, 24), (50, 300), (18, 3000), (2, 70_000)]),
+        budget: random.weighted(budgets),
         palette: (0..random.between(1, 3)).map(|_| data::element(&random)).collect(),
         random,
         pool: RefCell::default(),
@@ -70,7 +84,10 @@ pub(crate) fn trial(seed: u64) -> Trial {
         agreements: RefCell::default(),
         depth: Cell::new(0),
     };
-    generator.steps(generator.random.between(1, if generator.budget > 3000 { 5 } else { 12 }));
+    match size {
+        Size::Ordinary => generator.steps(generator.random.between(1, if generator.budget > 3000 { 5 } else { 12 })),
+        Size::Large => generator.large_steps(),
+    }
     let results = generator.results();
     generator.donate_some(&results);
     let module = builder.finish(&results).expect("generated programs are valid");
@@ -119,7 +136,12 @@ impl<'b> Generator<'b> {
             (2, Self::branches),
             (2, Self::wrapper),
         ];
-        let attempts = std::iter::repeat_with(|| self.random.weighted(&steps)(self));
+        self.steps_from(&steps, count);
+    }
+
+    /// Takes `count` of these steps, each of which has a weight.
+    fn steps_from(&self, steps: &[(usize, Step<'b>)], count: usize) {
+        let attempts = std::iter::repeat_with(|| self.random.weighted(steps)(self));
         for values in attempts.flatten().take(count) {
             self.pool.borrow_mut().extend(values.into_iter().map(|value| (value, false)));
         }

@@ -10,9 +10,13 @@ mod mutants;
 mod sharded;
 mod subject;
 mod table;
+mod verifier;
+
+use std::ops::Range;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use pjrt_core::CompileOptions;
+use pjrt_differential::Trial as Program;
 
 use crate::subject::{Runner, Subject};
 
@@ -46,15 +50,26 @@ fn main() -> std::process::ExitCode {
             (_, true) => (1, 100_000),
         };
         tests.extend(corpus::tests(subject, stride));
-        tests.push(subject.test("random_programs", move |runner| random_programs(runner, index * count, count)));
+        let seeds = index * count..(index + 1) * count;
+        tests.push(subject.test("random_programs", move |runner| random_programs(runner, Program::generate, seeds)));
     }
+    // The evaluator is slow on large programs, so each subject gets few, and other ones.
+    let scale = if is_long { 50 } else { 1 };
+    let mut first = 0;
+    for (subject, count) in [(Subject::CpuChecking, 100), (Subject::Cpu("portable"), 20), (Subject::CudaChecking, 4)] {
+        let seeds = first..first + count * scale;
+        first = seeds.end;
+        let run = move |runner: &Runner| random_programs(runner, Program::generate_large, seeds);
+        tests.push(subject.test("large_random_programs", run));
+    }
+    tests.push(Trial::test("verifier::accepts_cuda_plans", move || verifier::accepts_cuda_plans(scale)));
     libtest_mimic::run(&Arguments::from_args(), tests).exit_code()
 }
 
-fn random_programs(runner: &Runner, first: u64, count: u64) -> Result<Completion, Failed> {
+fn random_programs(runner: &Runner, generate: fn(u64) -> Program, seeds: Range<u64>) -> Result<Completion, Failed> {
     let (client, options) = (runner.0.as_deref().expect("a backend"), CompileOptions::default());
-    for seed in first..first + count {
-        let trial = pjrt_differential::Trial::generate(seed);
+    for seed in seeds {
+        let trial = generate(seed);
         let shrunk = || trial.shrink(client, &options).module().to_string();
         trial.check(client, &options).map_err(|error| format!("seed {seed}: {error}\n{}", shrunk()))?;
     }

@@ -18,8 +18,11 @@ pub enum Subject {
     /// With the instruction set of this name.
     Cpu(&'static str),
     CpuUnfused,
+    /// In the checking mode.
+    CpuChecking,
     /// A GPU, or the stand-in under `cargo xtask with-stand-in`.
     Cuda,
+    CudaChecking,
 }
 
 /// `None` stands for the reference evaluator.
@@ -27,7 +30,7 @@ pub struct Runner(pub Option<Arc<dyn Client>>);
 
 impl Subject {
     pub fn backends() -> impl Iterator<Item = Self> {
-        Isa::NAMES.map(Self::Cpu).into_iter().chain([Self::CpuUnfused, Self::Cuda])
+        Isa::NAMES.map(Self::Cpu).into_iter().chain([Self::CpuUnfused, Self::Cuda, Self::CpuChecking])
     }
 
     /// A test that is skipped, with the reason, on a machine that cannot run this subject.
@@ -36,10 +39,12 @@ impl Subject {
             Self::Evaluator => "evaluator".to_owned(),
             Self::Cpu(isa) => format!("cpu::{isa}"),
             Self::CpuUnfused => "cpu::unfused".to_owned(),
+            Self::CpuChecking => "cpu::checking".to_owned(),
             Self::Cuda => "cuda".to_owned(),
+            Self::CudaChecking => "cuda::checking".to_owned(),
         };
         Trial::ignorable_test(format!("{prefix}::{name}"), move || {
-            let options = ClientOptions::new().with("cpu_devices", 8);
+            let options = ClientOptions::new().with("cpu_devices", 8).with("verify", true);
             let client = match self {
                 Self::Evaluator => return body(&Runner(None)),
                 Self::Cpu(isa) => match isa.parse::<Isa>() {
@@ -47,7 +52,9 @@ impl Subject {
                     Err(reason) => return Ok(Completion::ignored_with(reason)),
                 },
                 Self::CpuUnfused => pjrt_cpu::client(&options.with("fusion", false)),
+                Self::CpuChecking => pjrt_cpu::client(&options.with("checking", true)),
                 Self::Cuda => pjrt_cuda::client(&options),
+                Self::CudaChecking => pjrt_cuda::client(&options.with("checking", true)),
             };
             match client {
                 Err(error) if error.code() == ErrorCode::Unavailable => Ok(Completion::ignored_with(error)),
