@@ -30,6 +30,15 @@ macro_rules! rewrites {
 }
 
 rewrites! {
+    // In `lower/rewrites`.
+    Argmax "argmax",
+    ChloComposite "chlo_composite",
+    ConvolutionPhases "convolution_phases",
+    DisjointWindows "disjoint_windows",
+    RunningWindow "running_window",
+    SingleWindowScatter "single_window_scatter",
+    SortKeys "sort_keys",
+    SparseWindows "sparse_windows",
     // In `graph/rewrites`.
     BranchInPlace "branch_in_place",
     CountedLoop "counted_loop",

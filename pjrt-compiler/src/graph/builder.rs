@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Compound, CompoundKind, Dims, IndexMap, Kind, Node, NodeId, Program};
 use crate::config::Config;
 use crate::plan::{Op, Origin, Scalar};
+use crate::rewrite::Rewrite;
 
 /// Holds the nodes of the graph being built and of all graphs around it, so simplification sees through scopes.
 pub struct Builder {
@@ -84,6 +85,10 @@ impl Value<'_> {
 impl Builder {
     pub fn new(config: Config) -> Self {
         Self { config, state: RefCell::default() }
+    }
+
+    pub fn allows(&self, rewrite: Rewrite) -> bool {
+        self.config.allows(rewrite)
     }
 
     /// Credits the nodes that follow to a new origin. Returns the previous one, for [`resume`](Self::resume).

@@ -22,7 +22,7 @@ impl Builder {
             examples.iter().enumerate().map(|(i, (scalar, dims))| self.parameter(i, *scalar, dims)).collect();
         let results = build(&parameters).map(|results| results.iter().map(|result| result.id).collect::<Vec<_>>());
         let state = &mut *self.state.borrow_mut();
-        let hoists = is_loop && start > 0 && self.config.allows(Rewrite::LoopInvariant);
+        let hoists = is_loop && start > 0 && self.allows(Rewrite::LoopInvariant);
         let extracted = results.map(|results| state.extract(start, examples.len(), &results, hoists));
         state.loop_start = outer_loop;
         extracted
@@ -55,14 +55,14 @@ impl Builder {
         })?;
         let condition = self.block(&carried, &mut operands, |values| Ok(vec![condition(values)?]))?;
         let must_test = self.state.borrow().program.has_ordered_nodes(&condition.graph);
-        let may_count = !must_test && self.config.allows(Rewrite::CountedLoop);
+        let may_count = !must_test && self.allows(Rewrite::CountedLoop);
         let count = if may_count { trip_count(&condition.graph, &body.graph, initial) } else { None };
         let trips = match count {
             Some(0) => return Ok(initial.to_vec()),
             Some(count) => Trips::Known(count),
             None => Trips::While(condition),
         };
-        if self.config.allows(Rewrite::IndexBounds) {
+        if self.allows(Rewrite::IndexBounds) {
             let known = match &trips {
                 &Trips::Known(count) => {
                     (0..initial.len()).map(|i| counter_bounds(&body.graph, initial, i, count)).collect()
@@ -74,7 +74,7 @@ impl Builder {
             }
         }
         if let Trips::Known(count) = trips
-            && self.config.allows(Rewrite::UninitialisedOutputs)
+            && self.allows(Rewrite::UninitialisedOutputs)
         {
             uninitialised_outputs::leave_blank(&body.graph, initial, count, &mut operands);
         }

@@ -3,8 +3,9 @@
 use pjrt_core::Result;
 use pjrt_stablehlo::ir::{self, OpKind, Region};
 
+use super::rewrites::chlo_composite;
 use super::tensor::{self, Tensor};
-use super::{Frame, composite, leaf_count};
+use super::{Frame, leaf_count};
 use crate::graph::Value;
 use crate::plan::Scalar;
 
@@ -13,9 +14,8 @@ impl<'g> Frame<'g> {
     pub(super) fn structural(&mut self, op: &ir::Op, operands: &[Tensor<'g>]) -> Option<Result<Vec<Tensor<'g>>>> {
         Some(match &op.kind {
             OpKind::Call { callee } => self.call(callee, operands),
-            OpKind::Composite { decomposition, .. } => {
-                composite::native(self.function, op, operands).map_or_else(|| self.call(decomposition, operands), Ok)
-            }
+            OpKind::Composite { decomposition, .. } => chlo_composite::native(self.function, op, operands)
+                .map_or_else(|| self.call(decomposition, operands), Ok),
             OpKind::While => self.while_loop(&op.regions[0], &op.regions[1], operands),
             OpKind::If => self.case(op, (!operands[0].re).convert(Scalar::I32)),
             OpKind::Case => self.case(op, operands[0].re),

@@ -1,98 +1,35 @@
-//! `convolution`: a product of the input's overlapping windows and the kernel.
-//!
-//! With a dilated input, as in the gradient of a strided convolution, most taps meet holes. The outputs that use the
-//! same taps form a *phase*, and each phase is a smaller product without holes.
+//! `convolution`: a matmul of the input's overlapping windows and the kernel.
 
 use pjrt_core::Shape;
-use pjrt_stablehlo::ir::{Convolution, WindowDimension};
+use pjrt_stablehlo::ir::Convolution;
 
 use super::product::{multiply, options};
+use super::rewrites::convolution_phases::{Phase, Phases};
+use super::rewrites::sparse_windows;
 use super::tensor::Tensor;
-use super::{sparse, window};
-use crate::graph::{Coordinate, Dims, IndexMap, Value, size_of};
+use super::window;
+use crate::graph::{Coordinate, Dims, IndexMap, Value};
 
 /// A convolution with no more than this many feature pairs in a group is a fused kernel.
 const THIN_GROUP: usize = 4;
-/// With more phases than this, holes are filled with zeros.
-const MOST_PHASES: usize = 64;
-
-/// `count` positions, `step` apart.
-#[derive(Clone, Copy)]
-struct Progression {
-    first: usize,
-    step: usize,
-    count: usize,
-}
-
-/// Along one spatial dimension, output `i` of `outputs` meets tap `j` of `taps` at `origin + i × stride + j × gap`.
-#[derive(Clone, Copy)]
-struct Phase {
-    outputs: Progression,
-    taps: Progression,
-    origin: i64,
-    stride: usize,
-    gap: usize,
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
-
-fn phase_count(window: WindowDimension, outputs: usize, holes: usize) -> usize {
-    outputs.min(holes / gcd(window.stride, holes))
-}
-
-/// The phases that have taps, with origins in the padded input, and how to pad it. `holes` is the window's base
-/// dilation, or 1 to leave that to the padding.
-fn phases(window: WindowDimension, outputs: usize, holes: usize) -> (Vec<Phase>, WindowDimension) {
-    // Rounding the padding up to whole elements keeps all origins inside it.
-    let [low, high] =
-        [window.padding_low, window.padding_high].map(|padding| -(-i128::from(padding)).div_euclid(holes as i128));
-    let spare = (low * holes as i128 - i128::from(window.padding_low)) as usize;
-    let every = |first: usize, distance: usize, end: usize| {
-        let step = holes / gcd(distance, holes);
-        Progression { first, step, count: (end - first).div_ceil(step) }
-    };
-    let phase = |output: usize| {
-        let position = |tap: usize| spare + output * window.stride + tap * window.window_dilation;
-        let tap = (0..window.size.min(holes)).find(|&tap| position(tap) % holes == 0)?;
-        Some(Phase {
-            outputs: every(output, window.stride, outputs),
-            taps: every(tap, window.window_dilation, window.size),
-            origin: (position(tap) / holes) as i64,
-            stride: window.stride / gcd(window.stride, holes),
-            gap: window.window_dilation / gcd(window.window_dilation, holes),
-        })
-    };
-    let phases = (0..phase_count(window, outputs, holes)).filter_map(phase).collect();
-    let base_dilation = window.base_dilation / holes;
-    (phases, WindowDimension { padding_low: low as i64, padding_high: high as i64, base_dilation, ..window })
-}
 
 pub fn convolution<'g>(input: Tensor<'g>, kernel: Tensor<'g>, numbers: &Convolution, result: &Shape) -> Tensor<'g> {
     let spatial = |d| numbers.input_spatial.iter().position(|&spatial| spatial == d);
     let windows = |i: usize| (numbers.window[i], result.dims()[numbers.output_spatial[i]]);
-    let gathered = sparse::dimensions(&input.dims(), |d| spatial(d).map(windows));
+    let gathered = sparse_windows::dimensions(input.re.graph, &input.dims(), |d| spatial(d).map(windows));
     let mut dense = numbers.clone();
-    gathered.iter().filter_map(|&d| spatial(d)).for_each(|i| dense.window[i] = sparse::gathered(dense.window[i]));
+    gathered
+        .iter()
+        .filter_map(|&d| spatial(d))
+        .for_each(|i| dense.window[i] = sparse_windows::gathered(dense.window[i]));
     let gather = |input: Value<'g>, zero| {
         let along = gathered.iter().filter_map(|&d| Some((d, windows(spatial(d)?))));
-        along.fold(input, |input, (d, windows)| sparse::gather(input, zero, d, windows))
+        along.fold(input, |input, (d, windows)| sparse_windows::gather(input, zero, d, windows))
     };
 
     let numbers = &dense;
-    let phase_counts = numbers.window.iter().zip(&numbers.output_spatial);
-    let phase_counts: Dims =
-        phase_counts.map(|(&window, &d)| phase_count(window, result.dims()[d], window.base_dilation).max(1)).collect();
-    let skips_holes = size_of(&phase_counts) <= MOST_PHASES && input.re.size() > 0;
-    let (mut combinations, mut paddings) = (vec![Vec::new()], Vec::new());
-    for (&window, &d) in numbers.window.iter().zip(&numbers.output_spatial) {
-        let (own, padding) = phases(window, result.dims()[d], if skips_holes { window.base_dilation } else { 1 });
-        let extend =
-            |earlier: &Vec<Phase>| own.iter().map(|&phase| [&earlier[..], &[phase]].concat()).collect::<Vec<_>>();
-        combinations = combinations.iter().flat_map(extend).collect();
-        paddings.push(padding);
-    }
+    let outputs: Dims = numbers.output_spatial.iter().map(|&d| result.dims()[d]).collect();
+    let Phases { combinations, paddings } = Phases::new(input.re, &numbers.window, &outputs);
     let padding = |d| spatial(d).map(|i| paddings[i]);
     multiply(input, kernel, result.element(), |input, kernel| {
         let (graph, scalar) = (input.graph, input.scalar());

@@ -1,14 +1,13 @@
 //! Rewrites StableHLO as the graph's few primitives, inlining calls and flattening tuples on the way.
 
+mod addressing;
 mod bits;
 mod collective;
-mod composite;
 mod control;
 mod convert;
 mod convolution;
 mod custom_call;
 mod elementwise;
-mod extremum;
 mod fft;
 mod indexing;
 mod inlining;
@@ -17,14 +16,15 @@ mod math;
 mod minifloat;
 mod movement;
 mod normalization;
+mod order;
 mod packing;
 mod product;
 mod random;
 mod reduction;
 mod registered;
+mod rewrites;
 mod serial;
 mod sort;
-mod sparse;
 mod tensor;
 mod transfer;
 mod window;

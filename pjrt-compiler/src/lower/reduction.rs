@@ -5,8 +5,9 @@ use pjrt_stablehlo::ir::{BinaryOp, OpKind, Region};
 
 use super::convert::{narrow, widen};
 use super::elementwise::primitive_binary;
+use super::rewrites::argmax;
 use super::tensor::{self, Tensor};
-use super::{Frame, extremum, serial};
+use super::{Frame, serial};
 use crate::graph::{Dims, Value, size_of};
 use crate::plan::{Function, Op};
 
@@ -59,8 +60,8 @@ impl<'g> Frame<'g> {
                 let parts = serial::fold(&parts, &first, dimensions, |parts| self.on_parts(region, parts))?;
                 return Ok(tensor::assemble_like(inputs, &parts));
             };
-            if let Some(op) = extremum::recognise(&combine, inputs)? {
-                return Ok(extremum::reduce(op, inputs, initial, dimensions));
+            if let Some(op) = argmax::recognise(&combine, inputs)? {
+                return Ok(argmax::reduce(op, inputs, initial, dimensions));
             }
             return Ok(tensor::assemble_like(inputs, &fold(&parts, &first, dimensions, combine)));
         };

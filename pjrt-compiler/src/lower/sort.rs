@@ -4,14 +4,11 @@ use pjrt_core::{ElementType, Error, Result};
 use pjrt_stablehlo::ir::Region;
 
 use super::elementwise::total_order_key;
+use super::order::{take, unsigned_key};
+use super::rewrites::sort_keys;
 use super::tensor::{self, Tensor};
 use super::{Frame, serial};
-use crate::graph::{Coordinate, IndexMap, Value};
-use crate::plan::{ExprId, ExprKind, Function, Op, Scalar};
-
-/// Which of the two elements under comparison an expression looks at.
-const FIRST: u8 = 1;
-const SECOND: u8 = 2;
+use crate::graph::Value;
 
 impl<'g> Frame<'g> {
     pub(super) fn sort(&mut self, region: &Region, inputs: &[Tensor<'g>], dimension: usize) -> Result<Vec<Tensor<'g>>> {
@@ -48,10 +45,8 @@ pub fn first<'g>(
     }
     check_length(length)?;
     let positions = match comparator {
-        Some(comparator) => match sort_keys(&comparator, &parts) {
-            Some(keys) => order_by(keys, keep),
-            None => Value::order(&parts, Some(comparator), keep),
-        },
+        Some(comparator) => sort_keys::argsort(&comparator, &parts, keep)
+            .unwrap_or_else(|| Value::order(&parts, Some(comparator), keep)),
         None => serial::order(&parts, compare)?.slice(parts[0].rank() - 1, 0, keep),
     };
     Ok(rows.iter().map(|row| row.map(|part| take(part, positions).move_last_to(dimension))).collect())
@@ -72,78 +67,4 @@ fn check_length(length: usize) -> Result<()> {
         Ok(_) => Ok(()),
         Err(_) => Err(Error::unimplemented(format!("ordering {length} elements is over the limit of {}", i32::MAX))),
     }
-}
-
-/// The elements at `positions` along the last dimension.
-pub fn take<'g>(rows: Value<'g>, positions: Value<'g>) -> Value<'g> {
-    let last = rows.rank() - 1;
-    if rows.is_iota(last) {
-        return positions.convert(rows.scalar());
-    }
-    let map: IndexMap = (0..last).map(Coordinate::axis).chain([Coordinate::default()]).collect();
-    rows.view_at(&positions.dims(), map, &[(last, positions)])
-}
-
-/// An unsigned integer in the same order as a wide value. The zeros are equal, and NaNs go to the ends.
-pub fn unsigned_key(value: Value<'_>) -> Value<'_> {
-    let scalar = value.scalar();
-    if scalar.is_float() {
-        let element = if scalar == Scalar::F32 { ElementType::F32 } else { ElementType::F64 };
-        unsigned_key(total_order_key(Tensor::real(element, value + 0.0)))
-    } else if scalar.is_signed() {
-        value.bits() ^ (1 << (scalar.bits() - 1))
-    } else if scalar == Scalar::Pred {
-        value.convert(Scalar::U32)
-    } else {
-        value
-    }
-}
-
-/// The keys to sort by, first to last, if the comparator is `key(a) < key(b)` or the reverse, perhaps followed by
-/// `or (key(a) == key(b) and …)` with more of the same.
-fn sort_keys<'g>(comparator: &Function, parts: &[Value<'g>]) -> Option<Vec<Value<'g>>> {
-    let mut sides: Vec<u8> = Vec::new();
-    for expr in &comparator.exprs {
-        sides.push(match expr.kind {
-            ExprKind::Parameter(index) => [FIRST, SECOND][index % 2],
-            ref kind => kind.operands().iter().fold(0, |side, operand| side | sides[operand.index()]),
-        });
-    }
-    let operands = |id: ExprId, wanted: Op| match &comparator.exprs[id.index()].kind {
-        ExprKind::Apply(op, operands) if *op == wanted => Some([operands[0], operands[1]]),
-        _ => None,
-    };
-    let (mut compared, mut rest) = (Vec::new(), comparator.results[0]);
-    while let Some([less, tie]) = operands(rest, Op::Or) {
-        let ([a, b], [equal, next]) = (operands(less, Op::Lt)?, operands(tie, Op::And)?);
-        operands(equal, Op::Eq).filter(|&pair| pair == [a, b] || pair == [b, a])?;
-        compared.extend([a, b]);
-        rest = next;
-    }
-    compared.extend(operands(rest, Op::Lt)?);
-
-    // Equal expressions are shared, so two sides are one function if they give one node for the same elements.
-    let both = Function { exprs: comparator.exprs.clone(), results: compared.clone() };
-    let values = Value::call(&both, &parts.iter().flat_map(|&part| [part; 2]).collect::<Vec<_>>());
-    let key = |(ids, pair): (&[ExprId], &[Value<'g>])| match [sides[ids[0].index()], sides[ids[1].index()]] {
-        [FIRST, SECOND] if pair[0].is(pair[1]) => Some(unsigned_key(pair[0])),
-        [SECOND, FIRST] if pair[0].is(pair[1]) => Some(!unsigned_key(pair[0])),
-        _ => None,
-    };
-    compared.chunks(2).zip(values.chunks(2)).map(key).collect()
-}
-
-/// A stable sort by each key in turn, from the last. Two narrow keys share a pass.
-fn order_by<'g>(mut keys: Vec<Value<'g>>, keep: usize) -> Value<'g> {
-    let (dims, last) = (keys[0].dims(), keys[0].rank() - 1);
-    let mut positions = None;
-    while let Some(mut key) = keys.pop() {
-        if let Some(earlier) = keys.pop_if(|earlier| [earlier.scalar(), key.scalar()] == [Scalar::U32; 2]) {
-            key = (earlier.convert(Scalar::U64) << 32) | key.convert(Scalar::U64);
-        }
-        let key = positions.map_or(key, |positions| take(key, positions));
-        let order = Value::order(&[key], None, if keys.is_empty() { keep } else { dims[last] });
-        positions = Some(positions.map_or(order, |positions| take(positions, order)));
-    }
-    positions.expect("a key")
 }

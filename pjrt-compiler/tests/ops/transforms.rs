@@ -71,3 +71,18 @@ fn batch_normalization() {
         Call { op: "stablehlo.batch_norm_grad", rest, arguments: &gradient, results: &results }.assert_near(4.0);
     }
 }
+
+#[test]
+fn the_tables_of_a_long_transform_stay_small() {
+    for (lines, length) in [(8, 1 << 20), (1, 1 << 28), (1, i32::MAX)] {
+        let of = format!("tensor<{lines}x{length}xcomplex<f32>>");
+        let text = format!(
+            "func.func @main(%x: {of}) -> {of} {{
+               %y = stablehlo.fft %x, type = FFT, length = [{length}] : ({of}) -> {of}
+               return %y : {of}
+             }}"
+        );
+        let bytes: usize = crate::support::plan(&text).unwrap().constants.iter().map(|table| table.len()).sum();
+        assert!(bytes < 2 << 20, "{bytes} bytes for a length of {length}");
+    }
+}

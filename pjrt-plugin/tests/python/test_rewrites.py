@@ -1,6 +1,4 @@
-"""Programs that the compiler rewrites for speed: their results, and that the rewrite takes place."""
-
-import re
+"""The results of JAX programs that the compiler rewrites. `pjrt-compiler/tests/rewrites` checks the plans."""
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +12,6 @@ on_cpu = pytest.mark.skipif(PLATFORM != "rust_cpu", reason="only the CPU backend
 
 def whole(*shape, dtype=np.int32):
     return np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)
-
-
-def steps(function, *arguments):
-    """The first line of each step of the plan, with its indentation."""
-    text = jax.jit(function).lower(*arguments).compile().as_text()
-    return re.findall(r"^.*?\b(?:kernel \[|product |copy \d|repeat \d).*$", text, re.MULTILINE)
-
-
-def in_loop(function, *arguments):
-    found = steps(function, *arguments)
-    return "\n".join(found[next(at for at, step in enumerate(found) if "repeat" in step) + 1 :])
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32])
@@ -58,14 +45,11 @@ def neighbours(grid):
     return sum(jnp.roll(grid, (i, j), (0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1)) % 5
 
 
-@on_cpu
-def test_rolls_share_one_copy(device, agree):
+def test_rolls_in_a_loop(agree):
     def run(grid):
         return lax.fori_loop(0, 3, lambda _, grid: neighbours(grid), grid)
 
     agree(lambda: jax.jit(run)(whole(80, 90)))
-    body = in_loop(run, whole(80, 90))
-    assert body.count("[80, 90]") == 2 and "copy" not in body, body
 
 
 def test_padding_around_a_large_array(agree):
@@ -73,12 +57,11 @@ def test_padding_around_a_large_array(agree):
     agree(lambda: jax.jit(lambda x: (y := lax.pad(x, np.int32(7), config), y[0], y[:, -2:] + 1))(whole(20, 30, 40)))
 
 
-def test_a_border_is_copied_without_its_array(device, agree):
+def test_a_row_is_copied_within_a_carried_grid(agree):
     def run(grid):
         return lax.fori_loop(0, 3, lambda _, grid: (grid := grid + 1).at[0].set(grid[-2]), grid)
 
     agree(lambda: jax.jit(run)(whole(80, 90)))
-    assert "copy" not in in_loop(run, whole(80, 90))
 
 
 @pytest.mark.parametrize("trips", [4, 7])
@@ -94,10 +77,9 @@ def test_carries_that_cannot_be_overwritten_take_turns(device, agree, trips):
 
     agree(lambda: jax.jit(run)(whole(70, 70), whole(70, 70) + 1))
     agree(lambda: jax.jit(shortest_paths)(whole(70, 70) + 9))
-    assert "copy 19600" not in in_loop(shortest_paths, whole(70, 70))
 
 
-def test_work_that_does_not_change_leaves_the_loop(device, agree):
+def test_invariant_work_in_nested_loops(agree):
     def run(w, h):
         def step(_, h):
             inner = lax.fori_loop(0, 2, lambda _, h: jnp.tanh(h @ (w @ w).T), h)
@@ -107,12 +89,6 @@ def test_work_that_does_not_change_leaves_the_loop(device, agree):
 
     arguments = whole(40, 40, dtype=np.float32) / 30, whole(9, 40, dtype=np.float32) / 9
     agree(lambda: jax.jit(run)(*arguments))
-    body = in_loop(run, *arguments)
-    assert "m=9" in body and "m=40" not in body, body
-
-
-def test_an_unread_counter_is_not_counted(device):
-    assert in_loop(lambda x: lax.fori_loop(0, 9, lambda _, x: x * 2, x), whole(500)).count("kernel") == 1
 
 
 def test_scalars_carried_through_nested_loops_and_branches(agree):
@@ -131,7 +107,7 @@ def test_scalars_carried_through_nested_loops_and_branches(agree):
     agree(lambda: jax.jit(run)(np.int32(5), whole(4)))
 
 
-def test_equal_pieces_are_written_together(device, agree):
+def test_stacks_of_equal_pieces(agree):
     def slope(s):
         return jnp.stack([s[:, 1] - s[:, 0], s[:, 0] * s[:, 2], s[:, 0] * s[:, 1]], -1)
 
@@ -139,7 +115,6 @@ def test_equal_pieces_are_written_together(device, agree):
         return lax.dynamic_update_slice(slope(s), s[:, :1], (0, 1)), jnp.concatenate([s * k for k in range(20)])
 
     agree(lambda: jax.jit(lambda s: (lax.fori_loop(0, 3, lambda _, s: slope(s), s), overwritten(s)))(whole(300, 3)))
-    assert len(steps(slope, whole(300, 3))) == 1
 
 
 def test_a_huge_outer_product_is_not_stored(device):
@@ -151,15 +126,14 @@ def test_a_huge_outer_product_is_not_stored(device):
     assert compiled.memory_analysis().temp_size_in_bytes < 1 << 20
 
 
-def test_a_function_of_repeated_rows_is_computed_once_for_each(device, agree):
+def test_a_function_of_repeated_rows(agree):
     arguments = whole(10, 7, dtype=np.float32), whole(500) % 10
     agree(lambda: jax.jit(lambda x, rows: jnp.tanh(x[rows]))(*arguments))
-    assert "kernel [70]" in steps(lambda x, rows: jnp.tanh(x[rows]), *arguments)[0]
 
 
 @pytest.mark.parametrize("rows", [1, 20])
 @pytest.mark.parametrize("reverse", [False, True])
-def test_a_scan_over_layers_multiplies_by_each_where_it_lies(device, agree, rows, reverse):
+def test_a_scan_over_layers(agree, rows, reverse):
     def run(weights, inputs):
         def layer(h, xs):
             return jnp.tanh(h @ xs[0].T + xs[1] @ xs[0]), h
@@ -168,21 +142,18 @@ def test_a_scan_over_layers_multiplies_by_each_where_it_lies(device, agree, rows
 
     arguments = whole(3, 150, 150, dtype=np.float32) / 200, whole(3, rows, 150, dtype=np.float32) / 9
     agree(lambda: jax.jit(run)(*arguments))
-    assert ("kernel [22500]" in in_loop(run, *arguments)) == (PLATFORM != "rust_cpu")
 
 
 @pytest.mark.parametrize("update", [lambda x, i: x.at[1:-1, 2:].add(1), lambda x, i: x.at[i, 1:-1].set(1)])
-def test_an_update_of_a_slice_is_no_scatter(device, agree, update):
+def test_an_update_of_a_slice(agree, update):
     agree(lambda: jax.jit(update)(whole(50, 60), 3))
-    assert "windows of" not in jax.jit(update).lower(whole(50, 60), 3).compile().as_text()
 
 
 @pytest.mark.parametrize("result_bytes", ["1", "4"])
 @pytest.mark.parametrize(
-    ("dtype", "depth", "through"),
-    [(np.int8, 1024, "f32"), (np.int8, 1100, "f64"), (np.uint8, 256, "f32"), (np.uint8, 300, "f64")],
+    ("dtype", "depth"), [(np.int8, 1024), (np.int8, 1100), (np.uint8, 256), (np.uint8, 300)]
 )
-def test_short_integers_are_multiplied_exactly_as_floats(device, dtype, depth, through, result_bytes):
+def test_short_integers_are_multiplied_exactly_as_floats(device, dtype, depth, result_bytes):
     limits, rng = np.iinfo(dtype), np.random.default_rng(0)
     a, b = (rng.integers(limits.min, limits.max, shape, dtype, endpoint=True) for shape in [(9, depth), (depth, 11)])
     a[0] = b[:, 0] = limits.min or limits.max
@@ -193,18 +164,16 @@ def test_short_integers_are_multiplied_exactly_as_floats(device, dtype, depth, t
         return lax.dot(a, b, preferred_element_type=result)
 
     np.testing.assert_array_equal(jax.jit(multiply)(a, b), (a.astype(np.int64) @ b).astype(result))
-    assert any(f"product {through}" in step for step in steps(multiply, a, b))
 
 
 @on_cpu
 def test_a_vector_times_a_narrow_matrix_never_widens_it_in_memory(device, agree):
     x, matrix = (whole(*shape).astype(jnp.bfloat16) for shape in [(1, 300), (300, 200)])
     agree(lambda: jax.jit(jnp.matmul)(x, matrix), tolerance=0)
-    assert steps(jnp.matmul, x, matrix)[-1].strip() == "kernel [200] reducing [300]"
     assert jax.jit(jnp.matmul).lower(x, matrix).compile().memory_analysis().temp_size_in_bytes < matrix.size
 
 
-def test_a_branch_in_a_loop_updates_its_array_in_place(device, agree):
+def test_a_branch_in_a_loop_updates_its_array(agree):
     def run(x):
         def inner(i, x):
             return lax.switch(x[i], [lambda x: x, lambda x: x.at[i + 1].add(3), lambda x: x.at[x[:2] + 9].add(1)], x)
@@ -212,7 +181,6 @@ def test_a_branch_in_a_loop_updates_its_array_in_place(device, agree):
         return lax.fori_loop(0, 999, lambda i, x: lax.cond(i % 3 > 0, inner, lambda _, x: x, i, x), x)
 
     agree(lambda: jax.jit(run)(whole(1000)))
-    assert "copy 4000" not in in_loop(run, whole(1000))
 
 
 @pytest.mark.parametrize("choice", range(4))
@@ -256,8 +224,7 @@ def test_an_index_that_its_counter_keeps_in_range_costs_nothing(device):
     assert operations(100) < 2.1 < operations(101)
 
 
-@on_cpu
-def test_a_product_reads_a_layer_of_a_carried_cache_where_it_lies(device, agree):
+def test_a_matmul_of_a_layer_of_a_carried_cache(agree):
     def run(x, cache):
         def step(i, state):
             x, cache = state
@@ -268,17 +235,14 @@ def test_a_product_reads_a_layer_of_a_carried_cache_where_it_lies(device, agree)
 
     arguments = whole(8, 90, dtype=np.float32), whole(3, 90, 90, dtype=np.float32)
     agree(lambda: jax.jit(run)(*arguments), tolerance=0)
-    assert not re.search(r"kernel \[8100\]|copy \d{5}", in_loop(run, *arguments))
 
 
-@on_cpu
-def test_rotating_points_is_one_kernel(device, agree):
+def test_rotating_points(agree):
     arguments = whole(999, 3, dtype=np.float32), whole(3, 3, dtype=np.float32)
     agree(lambda: jax.jit(jnp.matmul)(*arguments), tolerance=0)
-    assert [step.split()[0] for step in steps(jnp.matmul, *arguments)] == ["kernel"]
 
 
-def test_reading_around_a_branch_copies_no_carried_array(device, agree):
+def test_reading_around_a_branch(agree):
     def step(i, state):
         x, total = state
         total, before = lax.cond(total > 0, lambda: total - x[i + 1], lambda: total + x[i + 2]), x[i]
@@ -289,12 +253,6 @@ def test_reading_around_a_branch_copies_no_carried_array(device, agree):
         return lax.fori_loop(0, 990, step, (x, 0))
 
     agree(lambda: jax.jit(run)(whole(1000)))
-    assert "copy 4000" not in in_loop(run, whole(1000))
-
-
-def test_an_argument_is_copied_only_by_the_branch_that_gives_it_back(device):
-    found = steps(lambda p, x: lax.cond(p, lambda: x * 2, lambda: x), True, whole(1000))
-    assert [step.startswith("    ") for step in found if "copy 4000" in step] == [True]
 
 
 TERMS = {
@@ -332,13 +290,6 @@ def test_a_total_of_sparse_terms_has_the_bits_of_the_whole_sums(device, term, dt
         expected = run(PLACES, rows)
     for ours, theirs in zip(jax.jit(run)(PLACES, rows), expected, strict=True):
         assert np.asarray(ours).tobytes() == np.asarray(theirs).tobytes()
-
-
-@on_cpu
-@pytest.mark.parametrize("term", ["rows", "one row", "clamped block"])
-def test_a_sparse_term_is_added_without_a_pass_over_its_total(device, term):
-    body = in_loop(running_total(TERMS[term]), PLACES, whole(40, 4, 6, dtype=np.float32))
-    assert not re.search(r"\[3000\]|\[500, 6\]|copy 12000", body), body
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int8, np.uint8])
@@ -383,15 +334,12 @@ def test_conversions_that_change_a_matrix_are_made(agree, through):
     agree(lambda: jax.jit(run)(whole(3, 400, dtype=np.float32), whole(400, 400).astype(np.int8)))
 
 
-@on_cpu
-def test_a_gradient_in_a_loop_is_added_to_its_total_by_its_product(device, agree):
+def test_the_gradient_of_a_recurrent_network(agree):
     def loss(w, xs):
         return lax.scan(lambda h, x: (jnp.tanh(h @ w + x), None), xs[0], xs)[0].sum()
 
     arguments = whole(70, 70, dtype=np.float32) / 99, whole(5, 9, 70, dtype=np.float32) / 9
     agree(lambda: jax.jit(jax.grad(loss))(*arguments))
-    found = "\n".join(steps(jax.grad(loss), *arguments))
-    assert "m=70 n=70 k=9, then add" in found and "copy 19600" not in found, found
 
 
 def test_a_total_that_is_read_again_is_not_added_to_in_place(agree):
@@ -405,12 +353,11 @@ def test_a_total_that_is_read_again_is_not_added_to_in_place(agree):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_the_outputs_of_a_scan_are_not_cleared_first(device, agree, reverse):
+def test_the_outputs_of_a_scan(agree, reverse):
     def run(xs):
         return lax.scan(lambda total, x: (total + x, total), xs[0], xs, reverse=reverse)
 
     agree(lambda: jax.jit(run)(whole(30, 50)))
-    assert not any("[1500]" in step for step in steps(run, whole(30, 50)))
 
 
 @pytest.mark.parametrize(
@@ -438,11 +385,3 @@ def test_the_ends_of_a_real_spectrum_are_real(device, line):
     assert ends.real.tolist() == [line.sum(), line[::2].sum() - line[1::2].sum()]
     # A negative zero would turn the angle from pi to -pi.
     assert ends.imag.tobytes() == bytes(8)
-
-
-@on_cpu
-@pytest.mark.parametrize("shape", [(8, 2**20), (2**28,), (2**31 - 1,)])
-def test_the_tables_of_a_long_transform_stay_small(device, shape):
-    with jax.default_device(device):
-        text = jax.jit(jnp.fft.fft).lower(jax.ShapeDtypeStruct(shape, np.complex64)).compile().as_text()
-    assert int(re.search(r"constants: (\d+) bytes", text)[1]) < 2 << 20

@@ -17,7 +17,7 @@ use crate::rewrite::Rewrite;
 /// `select(condition, corrected, plain)`, if it is one of the two idioms.
 pub fn apply<'g>(condition: Value<'g>, corrected: Value<'g>, plain: Value<'g>) -> Option<Value<'g>> {
     let may_match = plain.scalar().is_signed() && condition.kind() == Kind::Apply(Op::And);
-    if !may_match || !plain.graph.config.allows(Rewrite::FloorDivision) {
+    if !may_match || !plain.graph.allows(Rewrite::FloorDivision) {
         return None;
     }
     let Kind::Apply(correction @ (Op::Add | Op::Sub)) = corrected.kind() else { return None };

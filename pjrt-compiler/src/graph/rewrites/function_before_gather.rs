@@ -22,7 +22,7 @@ impl Value<'_> {
     pub(in crate::graph) fn with_function_before_gather(self, op: Op) -> Option<Self> {
         let is_gather = matches!(self.kind(), Kind::View(map) if !map.is_static());
         let pays = op.cost() >= COSTLY && is_gather && self.operand(0).size() <= self.size() / LEAST_REPEATS;
-        if !pays || !self.graph.config.allows(Rewrite::FunctionBeforeGather) {
+        if !pays || !self.graph.allows(Rewrite::FunctionBeforeGather) {
             return None;
         }
         let mut operands = self.operands();

@@ -25,7 +25,7 @@ impl<'g> Value<'g> {
     /// The concatenation of `self` and `wrapped`, if it only rotates an array a little.
     pub(in crate::graph) fn as_halo_view(self, wrapped: Self, dimension: usize) -> Option<Self> {
         let graph = self.graph;
-        if !graph.config.allows(Rewrite::Halo) {
+        if !graph.allows(Rewrite::Halo) {
             return None;
         }
         // The two pieces must be neighbouring slices of one array, in the opposite order.

@@ -33,7 +33,7 @@ impl<'g> Value<'g> {
         query: &MatmulQuery,
         matmul: impl FnOnce(Self, Self) -> Self,
     ) -> Option<Self> {
-        if !self.graph.config.allows(Rewrite::IntegerMatmul) || query.m.min(query.n) <= FEW_USES {
+        if !self.graph.allows(Rewrite::IntegerMatmul) || query.m.min(query.n) <= FEW_USES {
             return None;
         }
         let lhs = self.narrow_integers()?;

@@ -15,7 +15,7 @@ use crate::rewrite::Rewrite;
 impl Builder {
     /// Whether `op` is to be a step, and not be expanded.
     pub fn has_library_step(&self, op: &LibraryOp) -> bool {
-        self.config.allows(Rewrite::LibraryStep) && self.config.target.takes_library_op(op)
+        self.allows(Rewrite::LibraryStep) && self.config.target.takes_library_op(op)
     }
 
     /// The outputs of an op that [has a step](Self::has_library_step). The inputs are those that it describes, in any

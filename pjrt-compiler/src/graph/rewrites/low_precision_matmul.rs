@@ -24,7 +24,7 @@ impl Value<'_> {
         types: OperandTypes,
         last_summed: usize,
     ) -> Option<[Self; 2]> {
-        if !self.graph.config.allows(Rewrite::LowPrecisionMatmul) {
+        if !self.graph.allows(Rewrite::LowPrecisionMatmul) {
             return None;
         }
         match types {
@@ -41,7 +41,7 @@ impl Value<'_> {
 
     /// If this only rearranges a matmul of two 16-bit operands: the same, with the matmul rounding to their type.
     pub fn narrow_product(self) -> Option<Self> {
-        if !self.graph.config.allows(Rewrite::MatmulEpilogue) {
+        if !self.graph.allows(Rewrite::MatmulEpilogue) {
             return None;
         }
         let operands = match self.kind() {

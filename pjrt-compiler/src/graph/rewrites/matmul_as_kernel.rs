@@ -14,7 +14,7 @@ use crate::target::{MatmulForm, MatmulQuery, OperandTypes};
 impl Builder {
     /// `suits_a_kernel` is what lowering knows from the layout of the operands.
     pub(in crate::graph) fn matmul_form(&self, query: &MatmulQuery, suits_a_kernel: bool) -> MatmulForm {
-        let is_allowed = self.config.allows(Rewrite::MatmulAsKernel);
+        let is_allowed = self.allows(Rewrite::MatmulAsKernel);
         match self.config.target.matmul_form(query) {
             _ if is_allowed && suits_a_kernel => MatmulForm::Kernel,
             MatmulForm::Kernel if !is_allowed => {

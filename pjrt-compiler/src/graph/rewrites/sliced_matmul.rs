@@ -23,7 +23,7 @@ pub(in crate::graph) struct MovedSlice<'g> {
 impl<'g> Value<'g> {
     /// `None` unless this views a slice, with one run-time start, of an array that is in memory anyway.
     pub(in crate::graph) fn as_moved_slice(self) -> Option<MovedSlice<'g>> {
-        if !self.graph.config.allows(Rewrite::SlicedMatmul) {
+        if !self.graph.allows(Rewrite::SlicedMatmul) {
             return None;
         }
         let (slice, outer) = self.under_static_view();

@@ -32,7 +32,7 @@ impl Value<'_> {
 
     /// The dimension to cut, and into how many parts.
     fn split(self, kept: usize) -> Option<(usize, usize)> {
-        if !self.graph.config.allows(Rewrite::SplitReduction) {
+        if !self.graph.allows(Rewrite::SplitReduction) {
             return None;
         }
         let dims = self.dims();

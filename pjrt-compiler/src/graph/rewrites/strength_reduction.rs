@@ -23,7 +23,7 @@ const SIGN_AND_EXPONENT_BITS: u32 = 12;
 
 /// `op(value, constant)`, where the constant has these `bits`.
 pub fn with_constant(op: Op, value: Value<'_>, bits: u64) -> Option<Value<'_>> {
-    if !value.graph.config.allows(Rewrite::StrengthReduction) {
+    if !value.graph.allows(Rewrite::StrengthReduction) {
         return None;
     }
     let scalar = value.scalar();
@@ -47,7 +47,7 @@ pub fn with_constant(op: Op, value: Value<'_>, bits: u64) -> Option<Value<'_>> {
 /// `value` converted to the integer type `narrow`, if its operands need not have been wrapped to that type.
 pub fn wrapped_once(value: Value<'_>, narrow: Scalar) -> Option<Value<'_>> {
     let Kind::Apply(op @ (Op::Add | Op::Sub | Op::Mul)) = value.kind() else { return None };
-    if narrow.is_float() || narrow.wide() != value.scalar() || !value.graph.config.allows(Rewrite::StrengthReduction) {
+    if narrow.is_float() || narrow.wide() != value.scalar() || !value.graph.allows(Rewrite::StrengthReduction) {
         return None;
     }
     let operands = [value.operand(0), value.operand(1)];

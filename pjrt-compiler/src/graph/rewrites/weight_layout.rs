@@ -15,7 +15,7 @@ impl Value<'_> {
     pub(in crate::graph) fn with_weight_layout(self, minor: &[usize]) -> Self {
         let is_contiguous = minor.last().is_none_or(|&d| self.layout().1.stride(d) == 1);
         let gains = self.is_loop_invariant() && !is_contiguous && !self.repeats_elements();
-        if !gains || !self.graph.config.allows(Rewrite::WeightLayout) {
+        if !gains || !self.graph.allows(Rewrite::WeightLayout) {
             return self;
         }
         let order: Dims = (0..self.rank()).filter(|d| !minor.contains(d)).chain(minor.iter().copied()).collect();

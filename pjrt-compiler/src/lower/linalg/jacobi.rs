@@ -8,7 +8,7 @@ use pjrt_core::Result;
 use super::matrix::{magnitude, over_matrix};
 use super::panels::{assemble, repeat};
 use crate::graph::{Coordinate, IndexMap, Value};
-use crate::lower::sort::unsigned_key;
+use crate::lower::order::unsigned_key;
 use crate::lower::tensor::{self, Tensor};
 use crate::plan::{Op, Scalar};
 

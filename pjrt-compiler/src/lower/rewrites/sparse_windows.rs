@@ -1,14 +1,22 @@
-//! Windows that lie so far apart in a padded or dilated array that most of it would never be read.
+//! Windows that would skip most of a padded or dilated array gather just the elements that they meet.
 //!
-//! Such an array may be of any size, so only the elements that the windows meet are gathered.
+//! ```text
+//! before   p = pad(x);  windows of p, far apart
+//! after    g[w, j] = position(w, j) is an element of x ? x[position] : fill;  windows of g, end to end
+//! ```
+//!
+//! The padded array may be of any size, and is never built. The gather stays in bounds because a position that is padding
+//! or a hole reads element 0, and then takes the fill instead.
 
 use pjrt_stablehlo::ir::WindowDimension;
 
-use crate::graph::{Coordinate, Dims, IndexMap, Value, size_of};
+use crate::graph::{Builder, Coordinate, Dims, IndexMap, Value, size_of};
 use crate::plan::{Op, Scalar};
+use crate::rewrite::Rewrite;
 
 /// A smaller padded array is quicker to write out than to gather from.
 const LEAST_PADDED_ELEMENTS: usize = 1 << 16;
+/// How many times as long as the gathered dimension the padded one must be.
 const LEAST_SAVING: usize = 4;
 
 /// Windows along one dimension, and their number.
@@ -20,14 +28,17 @@ pub fn padded_extent(extent: usize, window: &WindowDimension) -> usize {
 }
 
 /// The dimensions of an array of `dims` that are worth gathering.
-pub fn dimensions(dims: &[usize], windows: impl Fn(usize) -> Option<Windows>) -> Dims {
+pub fn dimensions(graph: &Builder, dims: &[usize], windows: impl Fn(usize) -> Option<Windows>) -> Dims {
     let padded: Dims =
         (0..dims.len()).map(|d| windows(d).map_or(dims[d], |(window, _)| padded_extent(dims[d], &window))).collect();
     let is_sparse = |&d: &usize| {
         windows(d)
             .is_some_and(|(window, count)| padded[d] / LEAST_SAVING > count.saturating_mul(window.size).max(dims[d]))
     };
-    (0..dims.len()).filter(|_| size_of(&padded) >= LEAST_PADDED_ELEMENTS).filter(is_sparse).collect()
+    if size_of(&padded) < LEAST_PADDED_ELEMENTS || !graph.allows(Rewrite::SparseWindows) {
+        return Dims::new();
+    }
+    (0..dims.len()).filter(is_sparse).collect()
 }
 
 /// The same windows in what [`gather`] gives, where they lie end to end.
@@ -46,7 +57,8 @@ pub fn gather<'g>(array: Value<'g>, fill: Value<'g>, d: usize, (window, count): 
     let along = |axis| array.graph.iota(Scalar::I64, &[count, window.size], axis);
     // Only a position past the array's end can overflow, and it then wraps to one before its start.
     let position = along(0) * window.stride as i64 + along(1) * window.window_dilation as i64 - window.padding_low;
-    let (index, rest) = (position / window.base_dilation as i64, position.binary(Op::Rem, window.base_dilation as i64));
+    let index = position / window.base_dilation as i64;
+    let rest = position.binary(Op::Rem, window.base_dilation as i64);
     let is_element = position.ge(0) & rest.eq(0) & index.lt(extent as i64);
     let spread = |value: Value<'g>| value.reshape(&[dims[d]]).broadcast(&dims, &[d]);
     let mut map = IndexMap::identity(dims.len());

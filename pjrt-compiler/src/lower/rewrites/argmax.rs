@@ -1,13 +1,22 @@
-//! Arg-max and arg-min as two plain reductions: of the values, and of the indices at which the best one is found.
+//! Arg-max and arg-min become two plain reductions, which run on vectors and fuse.
+//!
+//! ```text
+//! before   value, index = fold over i of (x[i], i), by a function that keeps the better pair
+//! after    value = reduce max x[i];  index = reduce min (x[i] is value ? i : none)
+//! ```
+//!
+//! The function must be exactly the one in which NaN wins, and then the lower index. It picks the first position of the
+//! best value, and so does the second reduction. `max` gives NaN if any element is NaN, and then the NaNs are the matches.
 
 use pjrt_core::{ElementType, Result};
 use pjrt_stablehlo::ir::{BinaryOp, Direction};
 
-use super::convert::wide;
-use super::elementwise::{compare, primitive_binary};
-use super::tensor::{self, Tensor};
 use crate::graph::Value;
+use crate::lower::convert::wide;
+use crate::lower::elementwise::{compare, primitive_binary};
+use crate::lower::tensor::{self, Tensor};
 use crate::plan::{Function, Op};
+use crate::rewrite::Rewrite;
 
 fn holds<'g>(direction: Direction, x: Tensor<'g>, y: Tensor<'g>) -> Value<'g> {
     compare(direction, false, x, y).re
@@ -16,10 +25,11 @@ fn holds<'g>(direction: Direction, x: Tensor<'g>, y: Tensor<'g>) -> Value<'g> {
 /// `Maximum` or `Minimum`, if `combine` keeps that of two values with its index: NaN wins, and then the lower index.
 pub fn recognise(combine: &Function, inputs: &[Tensor]) -> Result<Option<BinaryOp>> {
     let &[values @ Tensor { im: None, .. }, indices] = inputs else { return Ok(None) };
-    if !indices.element.is_integer() {
+    if !indices.element.is_integer() || !values.re.graph.allows(Rewrite::Argmax) {
         return Ok(None);
     }
-    let (elements, mut found) = ([values.element, indices.element].repeat(2), None);
+    let elements = [values.element, indices.element].repeat(2);
+    let mut found = None;
     values.re.graph.function(elements.iter().map(|&element| tensor::storage(element)), |parts| {
         let [x, i, y, j] = [0, 1, 2, 3].map(|k| Tensor::real(elements[k], parts[k]));
         // Equal expressions are shared, so building the idiom gives the very nodes that the function does.
@@ -44,7 +54,8 @@ pub fn reduce<'g>(
     dimensions: &[usize],
 ) -> Vec<Tensor<'g>> {
     let [values, indices] = [0, 1].map(|i| inputs[i].map(|part| part.move_to_end(dimensions)));
-    let (dims, kept) = (values.dims(), values.re.rank() - dimensions.len());
+    let dims = values.dims();
+    let kept = dims.len() - dimensions.len();
     let op = primitive_binary(op, values.element).expect("real values have extremes");
     let best = values.wide().reduce(op, kept).binary(op, initial[0].wide());
     let none = Op::Min.identity(wide(indices.element)).expect("an op that reduces") as i64;

@@ -1,0 +1,10 @@
+//! The rewrites that lowering applies, each in place of its op's general form. `crate::rewrite` has their names.
+
+pub mod argmax;
+pub mod chlo_composite;
+pub mod convolution_phases;
+pub mod disjoint_windows;
+mod running_window;
+pub mod single_window_scatter;
+pub mod sort_keys;
+pub mod sparse_windows;

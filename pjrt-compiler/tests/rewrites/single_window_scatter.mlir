@@ -1,0 +1,10 @@
+// One row, which may be out of range.
+// applies: cpu cuda
+func.func @main(%arg0: tensor<20x6xi32>, %arg1: tensor<1x1xi32>, %arg2: tensor<1x6xi32>) -> (tensor<20x6xi32>) {
+  %0 = "stablehlo.scatter"(%arg0, %arg1, %arg2) <{indices_are_sorted = false, scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1], inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>, unique_indices = false}> ({
+  ^bb0(%arg3: tensor<i32>, %arg4: tensor<i32>):
+    %1 = stablehlo.add %arg3, %arg4 : tensor<i32>
+    stablehlo.return %1 : tensor<i32>
+  }) : (tensor<20x6xi32>, tensor<1x1xi32>, tensor<1x6xi32>) -> tensor<20x6xi32>
+  return %0 : tensor<20x6xi32>
+}
