@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from conftest import PLATFORM
 
 ROOT = Path(__file__).parents[3]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "LD_LIBRARY_PATH": ""}
@@ -87,6 +88,20 @@ def test_colocated_python_runs(new_process, platforms, platform):
         print(colocated_python.colocated_python(lambda x: x + 1)(jax.device_put(np.arange(3), host)))
     """
     assert new_process(script, JAX_PLATFORMS=platforms).stdout == "[1 2 3]\n"
+
+
+def test_colocated_python_finds_one_cpu_beside_the_default_platform(new_process):
+    """To unpickle a mesh while a GPU is the default, JAX searches every backend for devices of kind `cpu`."""
+    pytest.importorskip("cloudpickle")
+    script = """
+        import jax, numpy as np
+        from jax.experimental import colocated_python
+        mesh = jax.sharding.Mesh(colocated_python.colocated_cpu_devices(jax.devices()[:1]), "x")
+        host = jax.NamedSharding(mesh, jax.P())
+        move = colocated_python.colocated_python(lambda x: jax.device_put(x + 1, host))
+        print(move(jax.device_put(np.arange(3), host)))
+    """
+    assert new_process(script, JAX_PLATFORMS="", JAX_PLATFORM_NAME=PLATFORM).stdout == "[1 2 3]\n"
 
 
 def test_a_pass_over_hlo_is_refused_for_us_and_runs_for_xla(new_process):

@@ -18,18 +18,18 @@ _PRIORITY = -100
 _ON_DEMAND = Feature("a start on demand")
 _QUIET_START = Feature("a quiet start")
 
-# The platforms whose start on demand has been tried. JAX's `_backend_lock` guards it.
-_demanded: set[str] = set()
+# The platforms whose factory has declined, and that nobody has named since. It changes under JAX's `_backend_lock`.
+_declined: set[str] = set()
 
 
 def register() -> None:
     for platform in PLATFORMS:
-        factory = functools.partial(_create_if_asked, platform)
+        factory = functools.partial(_create_if_listed, platform)
         register_backend_factory(platform, factory, priority=_PRIORITY, fail_quietly=True)
     try:
         _watch_platform_names()
     except Exception:
-        # This program may never use us. If it does, the error of `_create_if_asked` tells it what to set.
+        # This program may never use us. If it does, the error of `_create_if_listed` tells it what to set.
         pass
     listed = [platform for platform in PLATFORMS if _is_listed(platform)]
     for platform in listed:
@@ -72,8 +72,9 @@ def _register_plugin(platform: str) -> None:
         registration.fail_quietly = True
 
 
-def _create_if_asked(platform: str) -> Any:
-    if platform not in _demanded and not _is_listed(platform):
+def _create_if_listed(platform: str) -> Any:
+    if not _is_listed(platform):
+        _declined.add(platform)
         raise RuntimeError(f"it has not been asked for; set JAX_PLATFORMS={platform},cpu")
     _enable_features()
     return _create(platform)
@@ -105,23 +106,23 @@ def _watch_platform_names() -> None:
             platform = None
         if platform in PLATFORMS:
             _enable_features()
-            with _ON_DEMAND:
-                _start(platform)
+            if platform in _declined:
+                with _ON_DEMAND:
+                    _start(platform)
         return canonicalize(*args, **kwargs)
 
     xla_bridge.canonicalize_platform = starting_ours
 
 
 def _start(platform: str) -> None:
-    """Starts a platform whose factory has declined. One that `JAX_PLATFORMS` leaves out stays out."""
+    """Adds a platform to the backends that JAX has started."""
     from jax._src import xla_bridge
 
     started = backends()
-    if platform in started:
-        return
     with xla_bridge._backend_lock:
         errors = xla_bridge._backend_errors
-        if platform in _demanded or platform not in errors:
+        # Another thread may have come first, or JAX may have been restarted with a `JAX_PLATFORMS` that lacks it.
+        if platform not in _declined or platform not in errors:
             return
         try:
             started[platform] = _create(platform)
@@ -129,4 +130,4 @@ def _start(platform: str) -> None:
         except Exception as error:
             # JAX raises this to whoever wants the backend. Lowering needs none.
             errors[platform] = str(error)
-        _demanded.add(platform)
+        _declined.remove(platform)
