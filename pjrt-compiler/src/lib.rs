@@ -7,8 +7,10 @@
 mod checking;
 mod config;
 mod emit;
+mod footprint;
 mod fuse;
 mod graph;
+mod layouts;
 mod lower;
 mod memory;
 pub mod plan;
@@ -20,9 +22,8 @@ mod verify;
 
 pub use checking::Checks;
 pub use config::Config;
-use lower::Allowance;
 use pjrt_core::{CompileOptions, Error, Program, Result};
-use pjrt_stablehlo::ir::{Grid, Module};
+use pjrt_stablehlo::ir::{Grid, Module, Rules};
 use plan::{Place, Plan};
 pub use rewrite::Rewrite;
 use shard::{Partitioned, partition};
@@ -36,28 +37,25 @@ pub fn compile_program(program: Program<'_>, options: &CompileOptions, config: &
         let (format, known) = (program.format, Program::MLIR);
         return Err(Error::invalid_argument(format!("unknown program format `{format}`: expected `{known}`")));
     }
-    compile(&pjrt_stablehlo::read(program.code, program.source_name)?, options, config)
+    let rules = if program.is_from_first_release { Rules::FirstRelease } else { Rules::Current };
+    compile(&pjrt_stablehlo::read_by_rules(program.code, program.source_name, rules)?, options, config)
 }
 
 /// Compiles a module that has been verified.
 pub fn compile(module: &Module, options: &CompileOptions, config: &Config) -> Result<Plan> {
     let grid = signature::grid(module, options)?;
-    let allowance = Allowance::of(module);
-    if grid.partitions > 1 {
-        allowance.check_before_partitioning(module)?;
-    }
     let Some(Partitioned { module: each, parameters, results }) = partition(module, grid)? else {
-        return compile_for_each(module, grid, config, allowance);
+        return compile_for_each(module, grid, config);
     };
-    let plan = compile_for_each(&each, grid, config, allowance.after_partitioning(module))?;
+    let plan = compile_for_each(&each, grid, config)?;
     Ok(Plan { shardings: [parameters, results], ..plan })
 }
 
 /// Compiles what each device runs.
-fn compile_for_each(module: &Module, grid: Grid, config: &Config, allowance: Allowance) -> Result<Plan> {
+fn compile_for_each(module: &Module, grid: Grid, config: &Config) -> Result<Plan> {
     let entry = module.entry().ok_or_else(|| Error::invalid_argument("the program has no function `@main`"))?;
     let signature = Signature::of(module, entry)?;
-    let program = lower::lower(module, entry, grid, config, allowance)?;
+    let program = lower::lower(module, entry, grid, config)?;
 
     let mut emitter = emit::Emitter::new(&program, config);
     let results = signature.results.iter().enumerate();
@@ -69,6 +67,7 @@ fn compile_for_each(module: &Module, grid: Grid, config: &Config, allowance: All
     signature.aliases.iter().for_each(|&(parameter, result)| parameters[parameter] = results[result]);
     let (steps, _) = emitter.graph(&program.graph, &parameters, &results);
     let (buffers, arena_bytes) = memory::lay_out(emitter.buffers, &steps, config.target.costs().alignment)?;
+    footprint::check(&steps)?;
 
     let Signature { name, parameters, results, result_memory_kinds, aliases, replicas, partitions } = signature;
     let constants = emitter.constants;

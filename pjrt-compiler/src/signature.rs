@@ -1,8 +1,10 @@
 //! What the entry function and its attributes say of a launch.
 
 use pjrt_core::{CompileOptions, Error, Result, Shape};
-use pjrt_stablehlo::ir::{Attribute, Attributes, Function, Grid, Module, ValueId};
+use pjrt_stablehlo::ir::{Attribute, Attributes, Function, Grid, Module, Rules, ValueId};
 use rustc_hash::FxHashMap;
+
+use crate::layouts;
 
 /// See [`Plan`](crate::plan::Plan) for the fields.
 pub struct Signature {
@@ -20,6 +22,9 @@ type Leaf<'m> = (&'m Shape, Option<&'m Attributes>);
 
 impl Signature {
     pub fn of(module: &Module, entry: &Function) -> Result<Self> {
+        if module.rules == Rules::Current {
+            layouts::check(module, entry).map_err(|error| error.context(&entry.location))?;
+        }
         let parameters = leaves(entry, &entry.body.parameters, &entry.parameter_attributes);
         let results = leaves(entry, &entry.body.results, &entry.result_attributes);
         let shapes = |leaves: &[Leaf]| leaves.iter().map(|leaf| leaf.0.clone()).collect();

@@ -14,6 +14,9 @@ pub struct Program<'a> {
     pub format: &'a str,
     /// What diagnostics call it, such as its file name.
     pub source_name: Option<&'a str>,
+    /// Whether it comes from an executable that release 0.1.0 serialised. That must still load, even if the program has
+    /// something that was then ignored and is now refused.
+    pub is_from_first_release: bool,
 }
 
 impl<'a> Program<'a> {
@@ -22,7 +25,7 @@ impl<'a> Program<'a> {
 
     /// A program in any format.
     pub fn new(code: &'a (impl AsRef<[u8]> + ?Sized), format: &'a str) -> Self {
-        Self { code: code.as_ref(), format, source_name: None }
+        Self { code: code.as_ref(), format, source_name: None, is_from_first_release: false }
     }
 
     /// A StableHLO program, as text or as bytecode.

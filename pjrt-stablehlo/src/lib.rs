@@ -11,10 +11,11 @@ pub mod number;
 mod print;
 mod read;
 pub mod sharding;
+pub mod size;
 mod verify;
 
 pub use evaluate::{compare, evaluate};
 #[doc(hidden)]
 pub use read::outline;
-pub use read::{BYTECODE_VERSIONS, read, split};
+pub use read::{BYTECODE_VERSIONS, read, read_by_rules, split};
 pub use verify::{op_of_composite, verify};

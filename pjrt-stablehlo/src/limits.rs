@@ -1,4 +1,4 @@
-//! The sizes beyond which a program is refused.
+//! The sizes beyond which a part of a program is refused. [`size`](crate::size) limits the program as a whole.
 
 use pjrt_core::{Error, Result};
 
@@ -8,23 +8,16 @@ use crate::ir::Type;
 pub(crate) const MAX_PROGRAM_BYTES: usize = 2 << 30;
 /// A constant that repeats one element can claim any size in a few bytes.
 pub(crate) const MAX_CONSTANT_BYTES: u64 = 256 << 30;
-/// Counted as if every call were inlined.
-pub(crate) const MAX_OPS: usize = 5_000_000;
-/// An op with more operands or results than this counts as several.
-pub(crate) const ARRAYS_PER_OP: usize = 4;
 /// Of regions and calls together, of tuples, and of attributes.
 pub(crate) const MAX_NESTING: usize = 200;
 /// A function's body is not nested in anything, and the innermost op may still have attributes and types.
 pub(crate) const MAX_SYNTAX_DEPTH: usize = MAX_NESTING + 4;
 /// Tuples share their parts, so a short program could otherwise spell an exponentially large one.
 const MAX_TUPLE_PARTS: usize = 100_000;
+const MAX_PARTS_OF_ALL_TUPLES: usize = 5_000_000;
 
 pub(crate) fn too_deep() -> Error {
     Error::invalid_argument(format!("the nesting is over the limit of {MAX_NESTING} levels"))
-}
-
-pub(crate) fn too_many_ops() -> Error {
-    Error::invalid_argument(format!("the program is over the limit of {MAX_OPS} ops after inlining"))
 }
 
 /// A tuple type, if it is within the limits.
@@ -43,7 +36,10 @@ impl TupleParts {
             let mut count = 0;
             count_parts(parts, 1, &mut count)?;
             self.0 += count;
-            ensure!(self.0 <= MAX_OPS, "the program's tuples are over the limit of {MAX_OPS} parts in all");
+            ensure!(
+                self.0 <= MAX_PARTS_OF_ALL_TUPLES,
+                "the program's tuples are over the limit of {MAX_PARTS_OF_ALL_TUPLES} parts in all"
+            );
         }
         Ok(())
     }

@@ -38,7 +38,7 @@ impl<'g> Frame<'g> {
     }
 
     pub(super) fn call(&self, name: &str, arguments: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
-        self.functions.inline(name, self.graph, |callee| {
+        self.functions.inline(name, |callee| {
             Frame::new(self.graph, self.functions, self.grid, callee).region(&callee.body, arguments)
         })
     }

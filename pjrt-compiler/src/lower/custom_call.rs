@@ -4,9 +4,9 @@ use pjrt_core::{ElementType, Error, Result, Shape};
 use pjrt_stablehlo::ir::{Attribute, CustomCall};
 
 use super::tensor::{self, Tensor};
-use super::{Frame, linalg, random, sort};
+use super::{Frame, linalg, random, registered, sort};
 
-pub fn expect(holds: bool, what: &str) -> Result<()> {
+fn expect(holds: bool, what: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid_argument(format!("expected {what}"))) }
 }
 
@@ -33,7 +33,10 @@ impl<'g> Frame<'g> {
             "ProductOfElementaryHouseholderReflectors" => reflector_product(operands, shapes, results),
             "Eigh" => eigh(call, operands, shapes, results),
             "ApproxTopK" => self.top_k_by(call, operands, shapes, results),
-            _ => self.registered_call(op, call, operands),
+            _ => {
+                let call = registered::Call { function: self.function, op, call, rules: self.functions.rules };
+                call.lower(self.graph, operands)
+            }
         }
         .map_err(|error| error.context(&call.target))
     }

@@ -1,118 +1,92 @@
-//! The functions of a module, and the limit on what inlining them again and again may add.
-//!
-//! The verifier's limit on ops cannot serve: one op may become thousands of nodes, so a few lines within it could
-//! still take gigabytes. This limit grows with the program as written, which a real model never outgrows by much.
+//! The functions of a module, and the size that the program reaches as they are inlined and lowered.
 
 use std::cell::Cell;
 
 use pjrt_core::{Error, Result};
-use pjrt_stablehlo::ir::{Function, Module, Op, OpKind, Region};
+use pjrt_stablehlo::ir::{Function, Module, Op, OpKind, Region, Rules};
+use pjrt_stablehlo::op_of_composite;
+use pjrt_stablehlo::size::SizeCheck;
 use rustc_hash::FxHashMap;
 
 use crate::graph::Builder;
 
-/// These count as [`Builder::work`] does.
-const LEAST_ALLOWANCE: usize = 300_000;
-const ALLOWANCE_PER_OP: usize = 4_000;
-const MOST_ALLOWANCE: usize = 20_000_000;
-
-/// How much the calls of a function after its first may add to the graph.
-#[derive(Clone, Copy)]
-pub struct Allowance {
-    work: usize,
-    /// Whether the calls were inlined beforehand, so that everything counts.
-    covers_all: bool,
-}
-
-impl Allowance {
-    pub fn of(module: &Module) -> Self {
-        fn ops(region: &Region) -> usize {
-            region.ops.iter().map(|op| 1 + op.regions.iter().map(ops).sum::<usize>()).sum()
-        }
-        let written: usize = module.functions.iter().map(|function| ops(&function.body)).sum();
-        let work = written.saturating_mul(ALLOWANCE_PER_OP).saturating_add(LEAST_ALLOWANCE);
-        Self { work: work.min(MOST_ALLOWANCE), covers_all: false }
-    }
-
-    /// For what the partitioner makes of `module`.
-    pub fn after_partitioning(self, module: &Module) -> Self {
-        Self { covers_all: module.functions.len() > 1, ..self }
-    }
-
-    /// The partitioner inlines every call before anything is lowered, so its share is counted beforehand.
-    pub fn check_before_partitioning(self, module: &Module) -> Result<()> {
-        let bodies =
-            module.functions.iter().map(|function| (function.name.as_str(), (&function.body, Cell::new(None))));
-        module.entry().map_or(Ok(()), |entry| self.least_work(&entry.body, &bodies.collect()).map(drop))
-    }
-
-    fn least_work(self, region: &Region, bodies: &FxHashMap<&str, (&Region, Cell<Option<usize>>)>) -> Result<usize> {
-        region.ops.iter().try_fold(0, |mut work, op| {
-            if let OpKind::Call { callee } | OpKind::Composite { decomposition: callee, .. } = &op.kind
-                && let Some((body, known)) = bodies.get(callee.as_str())
-            {
-                let inlined = known.get().map_or_else(|| self.least_work(body, bodies), Ok)?;
-                known.set(Some(inlined));
-                work += inlined;
-            }
-            for inner in &op.regions {
-                work += self.least_work(inner, bodies)?;
-            }
-            // The op and one node.
-            work += 2;
-            if work > self.work { Err(self.exceeded(op)) } else { Ok(work) }
-        })
-    }
-
-    fn exceeded(self, op: &Op) -> Error {
-        let (place, limit) = (&op.location, self.work);
-        Error::invalid_argument(format!(
-            "{place}: inlining is over the limit of {limit} ops and primitives for a program of this size; \
-             use a loop instead of repeated calls"
-        ))
-    }
-}
+/// What fusion and memory planning may take for each op and each primitive, if every op becomes a kernel of its own.
+const BYTES_PER_PRIMITIVE: usize = 1024;
 
 pub struct Functions<'m> {
-    /// Each with whether it has been inlined.
-    by_name: FxHashMap<&'m str, (&'m Function, Cell<bool>)>,
-    allowance: Allowance,
-    left: Cell<usize>,
-    /// Within a repeated call, the graph's work at which nothing is left.
-    ceiling: Cell<Option<usize>>,
+    pub rules: Rules,
+    by_name: FxHashMap<&'m str, Callee<'m>>,
+    size: SizeCheck,
+    /// How many times the work on the function being lowered counts: once for each of its calls during the first of
+    /// them, and then not at all. So calls that multiply are refused before they are inlined.
+    weight: Cell<usize>,
+    /// The graph's work at the last check.
+    checked_work: Cell<usize>,
+    /// The work if each call costs as much as the first call of its function.
+    expected_work: Cell<usize>,
+}
+
+struct Callee<'m> {
+    function: &'m Function,
+    /// How often it is to be inlined, until that is done for the first time.
+    uncounted_calls: Cell<usize>,
 }
 
 impl<'m> Functions<'m> {
-    pub fn new(module: &'m Module, allowance: Allowance) -> Self {
-        let by_name = module.functions.iter().map(|function| (function.name.as_str(), (function, Cell::new(false))));
-        let ceiling = Cell::new(allowance.covers_all.then_some(allowance.work));
-        Self { by_name: by_name.collect(), allowance, left: Cell::new(allowance.work), ceiling }
+    pub fn new(module: &'m Module, entry: &Function) -> Self {
+        let callee =
+            |function: &'m Function| (function.name.as_str(), Callee { function, uncounted_calls: Cell::new(0) });
+        let functions = Self {
+            rules: module.rules,
+            by_name: module.functions.iter().map(callee).collect(),
+            size: SizeCheck::of_primitives(module.rules, BYTES_PER_PRIMITIVE),
+            weight: Cell::new(1),
+            checked_work: Cell::new(0),
+            expected_work: Cell::new(0),
+        };
+        functions.count_calls(entry, &entry.body);
+        functions
+    }
+
+    /// Visits each op as often as it will be inlined, which the verifier has limited.
+    fn count_calls(&self, function: &Function, region: &Region) {
+        for op in &region.ops {
+            let name = match &op.kind {
+                OpKind::Call { callee } => Some(callee),
+                OpKind::Composite { decomposition, .. } if op_of_composite(function, op).is_none() => {
+                    Some(decomposition)
+                }
+                _ => None,
+            };
+            if let Some(callee) = name.and_then(|name| self.by_name.get(name.as_str())) {
+                callee.uncounted_calls.set(callee.uncounted_calls.get() + 1);
+                self.count_calls(callee.function, &callee.function.body);
+            }
+            for inner in &op.regions {
+                self.count_calls(function, inner);
+            }
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&'m Function> {
-        self.by_name.get(name).map(|entry| entry.0)
+        self.by_name.get(name).map(|callee| callee.function)
     }
 
-    /// Has `lower` add the function to `graph`, and charges for that unless it is the first time.
-    pub fn inline<T>(&self, name: &str, graph: &Builder, lower: impl FnOnce(&'m Function) -> Result<T>) -> Result<T> {
-        let (function, is_inlined) =
+    /// Has `lower` add the function to the graph.
+    pub fn inline<T>(&self, name: &str, lower: impl FnOnce(&'m Function) -> Result<T>) -> Result<T> {
+        let callee =
             self.by_name.get(name).ok_or_else(|| Error::invalid_argument(format!("@{name} is not defined")))?;
-        if !is_inlined.replace(true) || self.ceiling.get().is_some() {
-            return lower(function);
-        }
-        let ceiling = graph.work() + self.left.get();
-        self.ceiling.set(Some(ceiling));
-        let lowered = lower(function);
-        self.ceiling.set(None);
-        self.left.set(ceiling.saturating_sub(graph.work()));
+        let outer_weight = self.weight.replace(callee.uncounted_calls.take());
+        let lowered = lower(callee.function);
+        self.weight.set(outer_weight);
         lowered
     }
 
-    /// Fails if `op`, which has just been lowered, has used up the allowance.
+    /// Fails if the program is too large now that `op` has been lowered.
     pub fn check(&self, graph: &Builder, op: &Op) -> Result<()> {
-        match self.ceiling.get() {
-            Some(ceiling) if graph.work() > ceiling => Err(self.allowance.exceeded(op)),
-            _ => Ok(()),
-        }
+        let work = graph.work();
+        let added = work - self.checked_work.replace(work);
+        self.expected_work.set(self.expected_work.get().saturating_add(added.saturating_mul(self.weight.get())));
+        self.size.check(work.max(self.expected_work.get())).map_err(|error| error.context(&op.location))
     }
 }

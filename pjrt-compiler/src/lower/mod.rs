@@ -29,7 +29,6 @@ mod tensor;
 mod transfer;
 mod window;
 
-pub use inlining::Allowance;
 use inlining::Functions;
 use normalization::Batch;
 use pjrt_core::{Error, Result, Shape};
@@ -41,15 +40,9 @@ use crate::config::Config;
 use crate::graph::{Builder, Program, Value};
 use crate::plan::Origin;
 
-pub fn lower(
-    module: &Module,
-    entry: &ir::Function,
-    grid: Grid,
-    config: &Config,
-    allowance: Allowance,
-) -> Result<Program> {
+pub fn lower(module: &Module, entry: &ir::Function, grid: Grid, config: &Config) -> Result<Program> {
     let graph = Builder::new(config.clone());
-    let functions = Functions::new(module, allowance);
+    let functions = Functions::new(module, entry);
     graph.begin(Origin { name: "func.func".to_owned(), location: entry.location.clone() });
     let shapes = entry.body.parameters.iter().flat_map(|&parameter| entry.type_of(parameter).leaves());
     let arguments: Vec<Tensor> = shapes.enumerate().map(|(i, shape)| packing::parameter(&graph, i, shape)).collect();

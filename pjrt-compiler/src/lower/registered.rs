@@ -4,134 +4,155 @@ use std::sync::Arc;
 
 use pjrt_core::backend::CallSite;
 use pjrt_core::{Error, Result, Shape};
-use pjrt_stablehlo::ir::{self, Attribute, CustomCall, Type};
+use pjrt_stablehlo::ir::{self, Attribute, CustomCall, Rules, Type, ValueId};
 
-use super::custom_call::expect;
+use super::packing;
 use super::tensor::Tensor;
-use super::{Frame, leaf_count, packing};
+use crate::graph::Builder;
+use crate::layouts::{is_row_major, is_untiled};
 use crate::plan::EffectKind;
 
-impl<'g> Frame<'g> {
-    pub(super) fn registered_call(
-        &self,
-        op: &ir::Op,
-        call: &CustomCall,
-        operands: &[Tensor<'g>],
-    ) -> Result<Vec<Tensor<'g>>> {
-        let (inputs, outputs) = (self.shapes(&op.operands), self.shapes(&op.results));
-        if !call.called_computations.is_empty() {
-            return Err(Error::unimplemented("this target is not supported with `called_computations`"));
-        }
+/// A custom call in its function.
+pub struct Call<'a> {
+    pub function: &'a ir::Function,
+    pub op: &'a ir::Op,
+    pub call: &'a CustomCall,
+    pub rules: Rules,
+}
+
+impl Call<'_> {
+    pub fn lower<'g>(&self, graph: &'g Builder, operands: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
+        let Self { op, call, .. } = *self;
+        self.refuse_what_the_function_cannot_see()?;
         let mut site = CallSite::default();
-        (site.target, site.location) = (call.target.clone(), op.location.to_string());
-        site.inputs = inputs.iter().copied().cloned().collect();
-        site.outputs = outputs.iter().copied().cloned().collect();
+        site.target.clone_from(&call.target);
+        site.location = op.location.to_string();
+        site.inputs = self.shapes(&op.operands);
+        site.outputs = self.shapes(&op.results);
         for name in ["backend_config", "mhlo.backend_config"] {
             match call.attributes.get(name) {
                 Some(Attribute::String(bytes)) => site.config.clone_from(bytes),
-                Some(Attribute::Dictionary(entries)) => flatten("", entries, &mut site.attributes)?,
+                Some(Attribute::Dictionary(entries)) => self.flatten("", entries, &mut site.attributes)?,
                 _ => {}
             }
         }
-        ["operand_layouts", "result_layouts"].into_iter().try_for_each(|name| check_layouts(call, name))?;
-        let in_place = self.aliases(op, call, &inputs, &outputs)?;
+        let in_place = self.aliases(&site.inputs, &site.outputs)?;
+        let outputs = site.outputs.clone();
         let kind = EffectKind::Call { site: Arc::new(site), has_side_effect: call.has_side_effect, in_place };
         let operands: Vec<_> = operands.iter().copied().map(packing::result).collect();
-        let results = self.graph.effect(kind, &operands, outputs.iter().copied().map(packing::stored).collect());
+        let results = graph.effect(kind, &operands, outputs.iter().map(packing::stored).collect());
         Ok(outputs.iter().zip(results).map(|(shape, stored)| packing::unpack(shape, stored)).collect())
     }
 
+    fn shapes(&self, values: &[ValueId]) -> Vec<Shape> {
+        values.iter().flat_map(|&value| self.function.type_of(value).leaves()).cloned().collect()
+    }
+
+    /// A registered function gets row-major arrays and the `backend_config`, and nothing else.
+    fn refuse_what_the_function_cannot_see(&self) -> Result<()> {
+        if !self.call.called_computations.is_empty() {
+            return Err(unsupported_with("`called_computations`"));
+        }
+        for (name, value) in &self.call.attributes.0 {
+            let is_honoured = match name.as_str() {
+                "operand_layouts" | "result_layouts" if !is_row_major(value) => {
+                    return Err(unsupported_with(&format!("`{name}` that are not row-major")));
+                }
+                "operand_layouts" | "result_layouts" | "output_operand_aliases" | "backend_config" => true,
+                // The first is a calling convention of XLA's, and the others repeat the result's type.
+                "api_version" | "xla_shape" | "result_layout" => true,
+                "result_tilings" => is_untiled(value),
+                "mhlo.literal" => false,
+                _ => name.contains('.') || name.starts_with('_'),
+            };
+            if !is_honoured && self.rules == Rules::Current {
+                return Err(unsupported_with(&format!("the attribute `{name}`")));
+            }
+        }
+        Ok(())
+    }
+
     /// `output_operand_aliases`, as pairs of positions among the flattened operands and results.
-    fn aliases(
-        &self,
-        op: &ir::Op,
-        call: &CustomCall,
-        inputs: &[&Shape],
-        outputs: &[&Shape],
-    ) -> Result<Vec<(usize, usize)>> {
-        let Some(Attribute::Array(aliases)) = call.attributes.get("output_operand_aliases") else {
+    fn aliases(&self, inputs: &[Shape], outputs: &[Shape]) -> Result<Vec<(usize, usize)>> {
+        let Some(Attribute::Array(aliases)) = self.call.attributes.get("output_operand_aliases") else {
             return Ok(Vec::new());
         };
-        let whole = |values: &[_]| Type::Tuple(values.iter().map(|&v| self.function.type_of(v).clone()).collect());
-        let operands = whole(&op.operands);
-        let results =
-            if let [only] = op.results[..] { self.function.type_of(only).clone() } else { whole(&op.results) };
-        let pair = |alias: &Attribute| {
-            let Attribute::Record { fields, .. } = alias else { return None };
-            let path = |name| match fields.get(name) {
-                Some(Attribute::Array(indices)) => &indices[..],
-                _ => &[],
-            };
-            let operand = std::iter::once(fields.get("operand_index")?).chain(path("operand_tuple_indices"));
-            Some((leaf_at(&operands, operand)?, leaf_at(&results, path("output_tuple_indices").iter())?))
+        let tuple = |values: &[_]| Type::Tuple(values.iter().map(|&v| self.function.type_of(v).clone()).collect());
+        let operands = tuple(&self.op.operands);
+        let results = match self.op.results[..] {
+            [only] => self.function.type_of(only).clone(),
+            _ => tuple(&self.op.results),
         };
-        let (mut pairs, mut is_taken) = (Vec::new(), [vec![false; inputs.len()], vec![false; outputs.len()]]);
+        let mut pairs = Vec::new();
+        let mut is_input_taken = vec![false; inputs.len()];
+        let mut is_output_taken = vec![false; outputs.len()];
         for alias in aliases {
-            let mut take = |side: usize, at: usize| !std::mem::replace(&mut is_taken[side][at], true);
-            let pair = pair(alias).filter(|&(from, to)| inputs[from] == outputs[to] && take(0, from) && take(1, to));
-            expect(pair.is_some(), "each of `output_operand_aliases` to pair one operand with one result of its type")?;
-            pairs.extend(pair);
+            let is_free = |&(from, to): &(usize, usize)| {
+                inputs[from] == outputs[to] && !is_input_taken[from] && !is_output_taken[to]
+            };
+            let Some((from, to)) = alias_pair(alias, &operands, &results).filter(is_free) else {
+                return Err(Error::invalid_argument(
+                    "expected each of `output_operand_aliases` to pair one operand with one result of its type",
+                ));
+            };
+            is_input_taken[from] = true;
+            is_output_taken[to] = true;
+            pairs.push((from, to));
         }
         Ok(pairs)
     }
-}
 
-/// The position among the leaves of `whole` of the array that these tuple indices lead to.
-fn leaf_at<'a>(mut whole: &Type, path: impl Iterator<Item = &'a Attribute>) -> Option<usize> {
-    let mut position = 0;
-    for index in path {
-        let (Type::Tuple(parts), &Attribute::Integer(index)) = (whole, index) else { return None };
-        let index = usize::try_from(index).ok()?;
-        whole = parts.get(index)?;
-        position += parts[..index].iter().map(leaf_count).sum::<usize>();
-    }
-    whole.shape().map(|_| position)
-}
-
-fn integers(attribute: &Attribute) -> Option<Vec<i64>> {
-    match attribute {
-        Attribute::Array(items) => {
-            items.iter().map(|item| if let &Attribute::Integer(value) = item { Some(value) } else { None }).collect()
+    /// The entries of an inner dictionary are named `outer.inner`.
+    fn flatten(
+        &self,
+        prefix: &str,
+        entries: &ir::Attributes,
+        flat: &mut Vec<(String, pjrt_core::Attribute)>,
+    ) -> Result<()> {
+        for (name, value) in &entries.0 {
+            let name = format!("{prefix}{name}");
+            let refusal = || unsupported_with(&format!("a value like that of `{name}`"));
+            let value = match value {
+                _ if self.rules == Rules::Current && would_arrive_changed(value) => return Err(refusal()),
+                Attribute::Unit => pjrt_core::Attribute::Bool(true),
+                &Attribute::Bool(value) => pjrt_core::Attribute::Bool(value),
+                &Attribute::Integer(value) => pjrt_core::Attribute::Int(value),
+                &Attribute::Float(value) => pjrt_core::Attribute::Float(value as f32),
+                Attribute::String(bytes) => pjrt_core::Attribute::String(String::from_utf8_lossy(bytes).into_owned()),
+                Attribute::Dictionary(inner) => {
+                    self.flatten(&format!("{name}."), inner, flat)?;
+                    continue;
+                }
+                other => pjrt_core::Attribute::IntList(other.as_integers().ok_or_else(refusal)?),
+            };
+            flat.push((name, value));
         }
-        Attribute::Dense(literal) if literal.shape().rank() == 1 && literal.shape().element().is_integer() => {
-            let (shape, bytes) = (literal.shape(), literal.stored_bytes());
-            let scalar = super::tensor::storage(shape.element());
-            let value = |bytes: &[u8]| scalar.integer(bytes.iter().rev().fold(0, |bits, &b| bits << 8 | u64::from(b)));
-            let count = Some(shape.element_count()).filter(|&count| count <= bytes.len().max(Shape::MAX_RANK))?;
-            Some(bytes.chunks(scalar.bytes()).cycle().take(count).map(|bytes| value(bytes) as i64).collect())
-        }
-        _ => None,
+        Ok(())
     }
 }
 
-fn check_layouts(call: &CustomCall, name: &str) -> Result<()> {
-    let Some(Attribute::Array(layouts)) = call.attributes.get(name) else { return Ok(()) };
-    let is_row_major = |order: Vec<i64>| order.iter().copied().eq((0..order.len() as i64).rev());
-    if layouts.iter().all(|layout| integers(layout).is_some_and(is_row_major)) {
-        return Ok(());
+/// A registered function gets floats as `f32`, and strings as UTF-8.
+fn would_arrive_changed(value: &Attribute) -> bool {
+    match value {
+        &Attribute::Float(value) => f64::from(value as f32) != value && !value.is_nan(),
+        Attribute::String(bytes) => str::from_utf8(bytes).is_err(),
+        _ => false,
     }
-    Err(Error::unimplemented(format!("this target is not supported with `{name}` that are not row-major")))
 }
 
-/// The entries of an inner dictionary are named `outer.inner`.
-fn flatten(prefix: &str, entries: &ir::Attributes, flat: &mut Vec<(String, pjrt_core::Attribute)>) -> Result<()> {
-    for (name, value) in &entries.0 {
-        let name = format!("{prefix}{name}");
-        let value = match value {
-            Attribute::Unit => pjrt_core::Attribute::Bool(true),
-            &Attribute::Bool(value) => pjrt_core::Attribute::Bool(value),
-            &Attribute::Integer(value) => pjrt_core::Attribute::Int(value),
-            &Attribute::Float(value) => pjrt_core::Attribute::Float(value as f32),
-            Attribute::String(bytes) => pjrt_core::Attribute::String(String::from_utf8_lossy(bytes).into_owned()),
-            Attribute::Dictionary(inner) => {
-                flatten(&format!("{name}."), inner, flat)?;
-                continue;
-            }
-            other => pjrt_core::Attribute::IntList(integers(other).ok_or_else(|| {
-                Error::unimplemented(format!("this target is not supported with a value like that of `{name}`"))
-            })?),
-        };
-        flat.push((name, value));
-    }
-    Ok(())
+/// The positions among the leaves of `operands` and of `results` that an `#stablehlo.output_operand_alias` names.
+fn alias_pair(alias: &Attribute, operands: &Type, results: &Type) -> Option<(usize, usize)> {
+    let Attribute::Record { fields, .. } = alias else { return None };
+    let path = |name| fields.get(name).map_or(Some(Vec::new()), Attribute::as_integers);
+    let position = |whole: &Type, path: Vec<i64>| {
+        let path: Option<Vec<usize>> = path.into_iter().map(|index| usize::try_from(index).ok()).collect();
+        whole.leaf_position(&path?)
+    };
+    let &Attribute::Integer(operand) = fields.get("operand_index")? else { return None };
+    let from = position(operands, [vec![operand], path("operand_tuple_indices")?].concat())?;
+    Some((from, position(results, path("output_tuple_indices")?)?))
+}
+
+fn unsupported_with(what: &str) -> Error {
+    Error::unimplemented(format!("this target is not supported with {what}"))
 }

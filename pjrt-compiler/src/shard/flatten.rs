@@ -4,6 +4,7 @@ use pjrt_core::{ElementType, Error, Result, Shape};
 use pjrt_stablehlo::ir::{Function, Literal, Module, Op, OpKind, Region, ValueId};
 use pjrt_stablehlo::op_of_composite;
 use pjrt_stablehlo::sharding::ManualComputation;
+use pjrt_stablehlo::size::SizeCheck;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::annotations::Annotations;
@@ -11,6 +12,9 @@ use super::flat::{Action, Block, Flat, Node};
 use super::flat_builder::FlatBuilder;
 use super::layout::other_axes;
 use super::rules;
+
+/// What propagation and the program of one partition may take for each op.
+const BYTES_PER_OP: usize = 2048;
 
 pub(super) fn flatten(module: &Module, entry: &Function, partitions: usize) -> Result<Flat> {
     let mut flattening = Flattening {
@@ -20,6 +24,8 @@ pub(super) fn flatten(module: &Module, entry: &Function, partitions: usize) -> R
         builder: FlatBuilder::default(),
         constants: FxHashMap::default(),
         per_partition: FxHashSet::default(),
+        op_count: 0,
+        size: SizeCheck::of_ops(module.rules, BYTES_PER_OP),
     };
     flattening.entry(entry)?;
     Ok(flattening.builder.flat)
@@ -33,6 +39,8 @@ struct Flattening<'m> {
     constants: FxHashMap<ValueId, &'m Literal>,
     /// The results of `OwnTile`. They differ between partitions, so every partition runs a side effect that takes one.
     per_partition: FxHashSet<ValueId>,
+    op_count: usize,
+    size: SizeCheck,
 }
 
 /// One inlined call: what each value of the function has become.
@@ -79,6 +87,8 @@ impl<'m> Flattening<'m> {
     fn inline(&mut self, frame: &mut Frame<'m>, region: &'m Region, arguments: &[ValueId]) -> Result<Vec<ValueId>> {
         frame.bind(&region.parameters, arguments);
         for op in &region.ops {
+            self.op_count += 1;
+            self.size.check(self.op_count).map_err(|error| error.context(&op.location))?;
             let operands = frame.get(&op.operands);
             let results = self.op(frame, op, operands)?;
             frame.bind(&op.results, &results);

@@ -24,7 +24,7 @@ mod split;
 mod writer;
 
 use pjrt_core::{Error, Result, Sharding};
-use pjrt_stablehlo::ir::{Function, Grid, Module, OpKind, Region};
+use pjrt_stablehlo::ir::{Function, Grid, Module, OpKind, Region, Rules};
 use pjrt_stablehlo::sharding::SHARDING;
 use pjrt_stablehlo::verify;
 
@@ -41,7 +41,9 @@ pub struct Partitioned {
 /// Partitions a verified module. `None` if it already is what each device runs: it has no shardings, or one partition.
 pub fn partition(module: &Module, grid: Grid) -> Result<Option<Partitioned>> {
     let Some(entry) = module.entry().filter(|_| grid.partitions > 1) else { return Ok(None) };
-    gspmd::refuse(module, entry)?;
+    if module.rules == Rules::Current {
+        gspmd::refuse(module, entry)?;
+    }
     if module.meshes().is_empty() && !module.functions.iter().any(is_annotated) {
         return Ok(None);
     }

@@ -1,5 +1,6 @@
 //! The ops that the compiler composes of others, run on the CPU backend.
 
+mod attributes;
 mod barriers;
 mod custom_calls;
 mod factorisations;

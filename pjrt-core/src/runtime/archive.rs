@@ -27,6 +27,9 @@ struct Header {
     program_format: String,
     source_name: Option<String>,
     options: CompileOptions,
+    /// Release 0.1.0 did not write this.
+    #[serde(default)]
+    has_checked_attributes: bool,
 }
 
 pub struct Source<'a> {
@@ -42,13 +45,18 @@ impl<'a> Source<'a> {
             program_format: program.format.to_owned(),
             source_name: program.source_name.map(str::to_owned),
             options: options.clone(),
+            has_checked_attributes: !program.is_from_first_release,
         };
         Self { header, code: Cow::Owned(program.code.to_vec()) }
     }
 
     pub fn program(&self) -> Program<'_> {
-        let Header { program_format, source_name, .. } = &self.header;
-        Program { code: &self.code, format: program_format, source_name: source_name.as_deref() }
+        Program {
+            code: &self.code,
+            format: &self.header.program_format,
+            source_name: self.header.source_name.as_deref(),
+            is_from_first_release: !self.header.has_checked_attributes,
+        }
     }
 
     pub fn options(&self) -> &CompileOptions {
@@ -57,7 +65,7 @@ impl<'a> Source<'a> {
 
     /// Leaves out the source's name, which only diagnostics use.
     pub fn fingerprint(&self) -> String {
-        let Header { platform, platform_version, program_format, options, source_name: _ } = &self.header;
+        let Header { platform, platform_version, program_format, options, .. } = &self.header;
         let mut hasher = Xxh3::new();
         hasher.update(&json(&(platform, platform_version, program_format, options)));
         hasher.update(&self.code);

@@ -6,6 +6,7 @@ const REPLICAS: usize = 2;
 const PARTITIONS: usize = 3;
 const DEVICES: usize = REPLICAS * PARTITIONS;
 const CHANNEL: &str = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 0>";
+const BETWEEN_DEVICES: &str = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>";
 
 /// `10 a + b`, which shows the order of its operands.
 const DIGITS: &str = "({ ^bb0(%a: tensor<i64>, %b: tensor<i64>):
@@ -143,7 +144,8 @@ fn the_asynchronous_and_the_oldest_forms_run() {
 
 #[test]
 fn a_ring_of_sends_does_not_wait_for_its_receives() {
-    let ring = format!("{{{CHANNEL}, source_target_pairs = dense<[[0, 1], [1, 2], [2, 0]]> : tensor<3x2xi64>}}");
+    let ring =
+        format!("{{{BETWEEN_DEVICES}, source_target_pairs = dense<[[0, 1], [1, 2], [2, 0]]> : tensor<3x2xi64>}}");
     let body = format!(
         "%start = stablehlo.create_token : !stablehlo.token
         %sent = \"stablehlo.send\"(%x, %start) {ring} : (X, !stablehlo.token) -> !stablehlo.token
@@ -155,7 +157,8 @@ fn a_ring_of_sends_does_not_wait_for_its_receives() {
 
 #[test]
 fn a_collective_on_the_same_channel_may_come_between_a_send_and_its_receive() {
-    let ring = format!("{{{CHANNEL}, source_target_pairs = dense<[[0, 1], [1, 2], [2, 0]]> : tensor<3x2xi64>}}");
+    let ring =
+        format!("{{{BETWEEN_DEVICES}, source_target_pairs = dense<[[0, 1], [1, 2], [2, 0]]> : tensor<3x2xi64>}}");
     let body = format!(
         "%start = stablehlo.create_token : !stablehlo.token
         %sent = \"stablehlo.send\"(%x, %start) {ring} : (X, !stablehlo.token) -> !stablehlo.token

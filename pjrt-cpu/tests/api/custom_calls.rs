@@ -165,6 +165,7 @@ fn malformed_calls_and_transfers_are_refused() {
              output_tuple_indices = [], operand_index = {index}, operand_tuple_indices = []>]}} : (!v, !t) -> !v"
         )
     };
+    let with = |attributes| format!("%y = stablehlo.custom_call @double(%x) {{{attributes}}} : (!v) -> !v");
     let layouts = "%m = stablehlo.reshape %x : (!v) -> tensor<2x2xf32>
         %y = stablehlo.custom_call @double(%m) {operand_layouts = [dense<[0, 1]> : tensor<2xindex>],
              result_layouts = [dense<0> : tensor<1xindex>]} : (tensor<2x2xf32>) -> !v";
@@ -176,6 +177,10 @@ fn malformed_calls_and_transfers_are_refused() {
         (&*alias(1), "alias"),
         (&alias(2), "alias"),
         (layouts, "row-major"),
+        (&with("has_side_efect = true"), "the attribute `has_side_efect`"),
+        (&with("result_tilings = [[dense<2> : tensor<1xindex>]]"), "the attribute `result_tilings`"),
+        (&with("mhlo.literal = dense<1> : tensor<i32>"), "the attribute `mhlo.literal`"),
+        (&with("api_version = 4 : i32, backend_config = {scale = 0.1 : f64}"), "`scale`"),
         (r#"%y = "stablehlo.infeed"(%t) : (!t) -> !v"#, "token"),
         (r#"%y, %u = "stablehlo.recv"(%t) {is_host_transfer = true} : (!t) -> (!v, !t)"#, "channel_handle"),
     ] {

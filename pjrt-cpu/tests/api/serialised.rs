@@ -37,6 +37,19 @@ fn the_executable_of_every_format_version_loads_and_runs() {
     }
 }
 
+/// Release 0.1.0 wrote this from `-sqrt(x)` of a 2x2xf64, and ignored four of its attributes: an unknown one, a column-major
+/// `mhlo.layout_mode`, a `result_accuracy` of 1e-30 and a `mhlo.input_output_alias`.
+#[test]
+fn an_executable_loads_as_it_was_whatever_its_release_ignored() {
+    let client = crate::client();
+    let loaded = client.deserialize_executable(include_bytes!("executables/ignored_attributes.pjrt"), None).unwrap();
+    let reloaded = client.deserialize_executable(&loaded.serialize().unwrap(), None).unwrap();
+    let x = client.upload(&[1f64, 4., 9., 16.], [2, 2]).unwrap();
+    for executable in [loaded, reloaded] {
+        assert_eq!(executable.run(&[&x]).unwrap()[0].to_vec::<f64>().wait().unwrap(), [-1., -2., -3., -4.]);
+    }
+}
+
 /// An option whose stored name changed would be dropped in silence.
 #[test]
 fn options_are_stored_under_the_names_of_the_first_format() {

@@ -104,7 +104,7 @@ def test_a_mesh_of_one_device_works(device):
 def test_a_layout_that_cannot_be_honoured_is_not_ignored(device):
     x = jnp.ones((2, 3))
     assert x.format.layout.major_to_minor == (0, 1)
-    with pytest.raises(AssertionError, match="layout"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match="mhlo.layout_mode"):
         jax.jit(jnp.sin, out_shardings=Format(Layout((1, 0)), x.sharding))(x)
 
 

@@ -1,6 +1,9 @@
 //! Attributes that the specification leaves open: those of modules, parameters, composites and custom calls.
 
+use pjrt_core::Shape;
+
 use super::Literal;
+use crate::read::dense;
 
 /// A value of any form.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +46,19 @@ pub enum Attribute {
 }
 
 impl Attribute {
+    /// The items of an array of integers, or of a `dense<…>` vector of them. A splat may have at most 64.
+    pub fn as_integers(&self) -> Option<Vec<i64>> {
+        match self {
+            Self::Array(items) => {
+                items.iter().map(|item| if let &Self::Integer(value) = item { Some(value) } else { None }).collect()
+            }
+            Self::Dense(literal) if literal.shape().rank() == 1 && literal.shape().element().is_integer() => {
+                dense::integers(literal, literal.stored_bytes().len().max(Shape::MAX_RANK))
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn integers(values: impl IntoIterator<Item = i64>) -> Self {
         Self::Array(values.into_iter().map(Self::Integer).collect())
     }

@@ -36,6 +36,20 @@ pub struct Module {
     pub functions: Vec<Function>,
     /// The name and the text of each `sdy.mesh`, if the program has shardings that can matter.
     pub(crate) meshes: Vec<(String, String)>,
+    /// Those by which it was read, and is to be compiled.
+    pub rules: Rules,
+}
+
+/// Which attributes of a program are checked and honoured, and how large it may be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rules {
+    /// Those of this release.
+    #[default]
+    Current,
+    /// Those of release 0.1.0, which ignored many attributes. The program in an executable that it serialised is read
+    /// by them, so that the executable still loads and takes the same arguments.
+    FirstRelease,
 }
 
 impl Module {
@@ -49,10 +63,11 @@ impl Module {
         Meshes::new(&self.meshes)
     }
 
-    /// A module with the same name, attributes and meshes, and these functions.
+    /// The same module with other functions.
     #[must_use]
     pub fn with_functions(&self, functions: Vec<Function>) -> Self {
-        Self { name: self.name.clone(), attributes: self.attributes.clone(), functions, meshes: self.meshes.clone() }
+        let Self { name, attributes, meshes, rules, .. } = self;
+        Self { name: name.clone(), attributes: attributes.clone(), functions, meshes: meshes.clone(), rules: *rules }
     }
 
     /// The function called `main`, or else the only public one.
@@ -187,6 +202,18 @@ impl Type {
             Self::Tensor(shape) => Some(shape),
             Self::Tuple(_) => None,
         }
+    }
+
+    /// The position among the [leaves](Self::leaves) of the array that these tuple indices lead to, if they lead to one.
+    pub fn leaf_position(&self, path: &[usize]) -> Option<usize> {
+        let mut part = self;
+        let mut position = 0;
+        for &index in path {
+            let Self::Tuple(parts) = part else { return None };
+            part = parts.get(index)?;
+            position += parts[..index].iter().map(|before| before.leaves().len()).sum::<usize>();
+        }
+        part.shape().map(|_| position)
     }
 
     /// The shapes of all arrays in it, with tuples flattened depth first.

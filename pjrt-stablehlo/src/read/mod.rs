@@ -18,7 +18,7 @@ use pjrt_core::Result;
 pub use text::Meshes;
 
 use crate::fault::{Located, ensure};
-use crate::ir::Module;
+use crate::ir::{Module, Rules};
 use crate::limits::MAX_PROGRAM_BYTES;
 use crate::verify::verify_located;
 
@@ -40,8 +40,13 @@ pub const BYTECODE_VERSIONS: RangeInclusive<[u32; 3]> = [0, 9, 0]..=[1, 25, 3];
 /// # Ok::<(), pjrt_core::Error>(())
 /// ```
 pub fn read(bytes: &[u8], source_name: Option<&str>) -> Result<Module> {
+    read_by_rules(bytes, source_name, Rules::Current)
+}
+
+/// As [`read`], for a program that may come from an older release's serialised executable.
+pub fn read_by_rules(bytes: &[u8], source_name: Option<&str>, rules: Rules) -> Result<Module> {
     ensure!(bytes.len() <= MAX_PROGRAM_BYTES, "a program of {} bytes is over the limit of 2 GiB", bytes.len());
-    let module = decode(bytes, source_name).and_then(lower::lower);
+    let module = decode(bytes, source_name, rules).and_then(lower::lower);
     module.and_then(|module| verify_located(&module).map(|()| module)).map_err(|fault| match bytecode::find(bytes) {
         Some(_) => fault.into_error(),
         None => fault.with_excerpt(without_byte_order_mark(bytes)),
@@ -64,10 +69,10 @@ pub fn split(file: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
     })
 }
 
-fn decode<'a>(bytes: &'a [u8], source_name: Option<&str>) -> Located<syntax::Program<'a>> {
+fn decode<'a>(bytes: &'a [u8], source_name: Option<&str>, rules: Rules) -> Located<syntax::Program<'a>> {
     match bytecode::find(bytes) {
-        Some(bytecode) => bytecode::parse(bytecode, source_name),
-        None => text::parse(without_byte_order_mark(bytes), source_name),
+        Some(bytecode) => bytecode::parse(bytecode, source_name, rules),
+        None => text::parse(without_byte_order_mark(bytes), source_name, rules),
     }
 }
 

@@ -6,14 +6,14 @@ use pjrt_core::Result;
 
 use super::syntax::{Program, Region};
 use super::{decode, lower};
-use crate::ir::{Commas, ValueId};
+use crate::ir::{Commas, Rules, ValueId};
 use crate::verify::verify_function;
 
 /// For each function, its text if it is valid and supported, or else the reason with its ops and their types.
 ///
 /// StableHLO's compatibility tests put every feature in one module, the unsupported ones too.
 pub fn outline(bytes: &[u8]) -> Result<Vec<Result<String, String>>> {
-    let mut program = decode(bytes, None).map_err(|fault| fault.into_error())?;
+    let mut program = decode(bytes, None, Rules::Current).map_err(|fault| fault.into_error())?;
     let defined = program.functions.iter().filter(|function| !function.body.ops.is_empty());
     let listings: Vec<String> =
         defined.map(|function| function.name.clone() + &list(&program, &function.body)).collect();

@@ -6,10 +6,12 @@ use pjrt_core::Result;
 
 use super::types::{TypeId, Types};
 use crate::fault::{ensure, invalid};
-use crate::ir::{Attribute, Attributes, Location, ValueId};
-use crate::limits::{self, MAX_OPS};
+use crate::ir::{Attribute, Attributes, Location, Rules, ValueId};
+use crate::size::{ARRAYS_PER_OP, SizeCheck};
 
-#[derive(Default)]
+/// What the lists of ops and values may take as they double, and then the list of the IR's ops.
+const BYTES_PER_OP: usize = 384;
+
 pub(super) struct Program<'a> {
     pub name: Option<String>,
     pub attributes: Attributes,
@@ -19,10 +21,26 @@ pub(super) struct Program<'a> {
     pub types: Types,
     /// The type of each value. Here a [`ValueId`] counts across all functions.
     pub values: Vec<TypeId>,
+    pub rules: Rules,
     op_count: usize,
+    size: SizeCheck,
 }
 
 impl Program<'_> {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            name: None,
+            attributes: Attributes::default(),
+            functions: Vec::new(),
+            meshes: Vec::new(),
+            types: Types::default(),
+            values: Vec::new(),
+            rules,
+            op_count: 0,
+            size: SizeCheck::of_ops(rules, BYTES_PER_OP),
+        }
+    }
+
     pub fn add_values(&mut self, types: &[TypeId]) -> Range<u32> {
         // Each value takes at least a byte of a program, whose size is limited.
         let first = self.values.len() as u32;
@@ -47,11 +65,8 @@ impl Program<'_> {
 
     /// Stops an oversized program before all of it is in memory.
     pub fn count_op(&mut self) -> Result<()> {
-        self.check_room_for(1).map(|()| self.op_count += 1)
-    }
-
-    pub fn check_room_for(&self, ops: usize) -> Result<()> {
-        if ops > MAX_OPS - self.op_count { Err(limits::too_many_ops()) } else { Ok(()) }
+        self.op_count += 1;
+        self.size.check(self.op_count.max(self.values.len() / ARRAYS_PER_OP))
     }
 }
 

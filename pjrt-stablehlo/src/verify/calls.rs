@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 
 use crate::fault::{Fault, Located, ensure, invalid};
 use crate::ir::{Commas, Function, Module, Op, OpKind, Region, Type, ValueId};
-use crate::limits::{self, ARRAYS_PER_OP, MAX_NESTING, MAX_OPS};
+use crate::limits::{self, MAX_NESTING};
+use crate::size::{ARRAYS_PER_OP, SizeCheck};
 
 /// The size and depth of a region with all its calls inlined. A call counts as an op and as a level.
 #[derive(Clone, Copy, Default)]
@@ -25,6 +26,7 @@ struct Graph<'a> {
     module: &'a Module,
     positions: FxHashMap<&'a str, usize>,
     progress: Vec<Progress>,
+    size: SizeCheck,
 }
 
 pub(super) fn check(module: &Module) -> Located<()> {
@@ -34,7 +36,9 @@ pub(super) fn check(module: &Module) -> Located<()> {
             return Err(Fault::new(invalid!("@{} is defined twice", function.name), &function.location));
         }
     }
-    let mut graph = Graph { module, positions, progress: vec![Progress::NotStarted; module.functions.len()] };
+    let progress = vec![Progress::NotStarted; module.functions.len()];
+    // Nothing is inlined here, so the ops that are counted take no memory.
+    let mut graph = Graph { module, positions, progress, size: SizeCheck::of_ops(module.rules, 0) };
     (0..module.functions.len()).try_for_each(|position| graph.function(position, 0).map(drop))
 }
 
@@ -67,9 +71,7 @@ impl Graph<'_> {
                 let callee = self.resolve(function, op, name).map_err(|error| fault(error.context(op.kind.name())))?;
                 total.include(self.function(callee, level + 1)?);
             }
-            if total.ops > MAX_OPS {
-                return Err(fault(limits::too_many_ops()));
-            }
+            self.size.check(total.ops).map_err(fault)?;
             if level + total.depth > MAX_NESTING {
                 return Err(fault(limits::too_deep()));
             }

@@ -4,14 +4,15 @@ use std::fmt::Write;
 use std::process::Command;
 
 use pjrt_core::ErrorCode;
-use pjrt_stablehlo::read;
+use pjrt_stablehlo::ir::Rules;
+use pjrt_stablehlo::{read, read_by_rules};
 
 use crate::{bytecode, printed, with_ops};
 
 crate::trials!(
     programs_past_the_limits_are_refused,
-    too_many_ops_are_refused_in_any_layout,
-    only_ops_are_counted,
+    too_many_ops_are_refused_however_they_come_about,
+    the_limit_counts_each_call_and_what_it_inlines,
     the_deepest_program_fits_a_small_stack,
     a_huge_splat_stays_small
 );
@@ -64,12 +65,12 @@ fn programs_past_the_limits_are_refused() {
         let wide = format!("!t = tuple<{}>\n", ["tensor<i8>"; 1000].join(", "))
             + &call_chain(15, 2).replace("@f15() {\nreturn", &wide);
         let cases = [
-            (wide, "limit of 5000000 ops"),
+            (wide, "limit of 1000000 ops"),
             (nested_regions(201), "limit of 200 levels"),
             (nested_regions(100_000), "limit of 200 levels"),
             (call_chain(201, 1), "limit of 200 levels"),
             (call_chain(100_000, 1), "limit of 200 levels"),
-            (call_chain(100, 2), "limit of 5000000 ops"),
+            (call_chain(100, 2), "limit of 1000000 ops"),
             (attribute("[".repeat(1_000_000)), "limit of 200 levels"),
             (attribute("{a = ".repeat(1_000_000)), "limit of 200 levels"),
             (attribute("#stablehlo.dot<a = ".repeat(100_000)), "limit of 200 levels"),
@@ -96,39 +97,31 @@ fn programs_past_the_limits_are_refused() {
     });
 }
 
-/// Parsing any of these would take more than the cap allows.
-fn too_many_ops_are_refused_in_any_layout() {
-    capped("too_many_ops_are_refused_in_any_layout", || {
-        let pretty = "func.func private @f() { call @g() : () -> () return } func.func @g() { return }";
-        let generic = r#""func.func"() ({ "func.call"() {callee = @g} : () -> () "func.return"() : () -> () })
-            {sym_name = "f", function_type = () -> ()} : () -> () func.func @g() { return }"#;
-        for (op, count, callee, place) in [
-            ("call @f():()->()\n", 5_000_001, pretty, "5000002:1: "),
-            ("call @f():()->() ", 5_000_001, pretty, "2:85000001: "),
-            ("\"func.call\"(){callee=@f}:()->()\n", 5_000_001, pretty, "5000002:1: "),
-            ("call @f():()->()\n", 2_600_000, pretty, "2400002:6: "),
-            ("func.call @\"f\"():()->()\n", 2_600_000, generic, "2400002:11: "),
-            ("stablehlo.composite \"a.b\" {decomposition=@f}:()->()\n", 2_600_000, pretty, "2400002:42: "),
-        ] {
-            let error = read((with_ops("", &op.repeat(count)) + callee).as_bytes(), None).map(drop).expect_err(op);
-            let expected = format!(":{place}the program is over the limit of 5000000 ops");
-            assert!(error.code() == ErrorCode::InvalidArgument && error.message().contains(&expected), "{error:?}");
-        }
+fn too_many_ops_are_refused_however_they_come_about() {
+    capped("too_many_ops_are_refused_however_they_come_about", || {
+        let written = with_ops("%x: tensor<f32>", &"stablehlo.abs %x:tensor<f32>\n".repeat(1_500_000));
+        // The reader rewrites each of these as more than a thousand ops.
+        let of = format!("tensor<{}f32>", "1x".repeat(64));
+        let pad = "stablehlo.dynamic_pad %x, %s, %n, %n, %n : (!x, tensor<f32>, !n, !n, !n) -> !x\n";
+        let rewritten = format!("!x = {of}\n!n = tensor<64xi32>\n")
+            + &with_ops("%x: !x, %s: tensor<f32>, %n: !n", &pad.repeat(2000));
+        let error = read(written.as_bytes(), None).map(drop).unwrap_err();
+        assert!(error.message().contains(":1000002:1: the program is over the limit of 1000000 ops"), "{error:?}");
+        // Its arrays have so many dimensions that memory runs short before the limit is reached.
+        let error = read(rewritten.as_bytes(), None).map(drop).unwrap_err();
+        assert!(
+            error.code() == ErrorCode::ResourceExhausted || error.message().contains("limit of 1000000"),
+            "{error:?}"
+        );
     });
 }
 
-/// Exactly at the limit, so one word that is taken for an op is too many.
-fn only_ops_are_counted() {
-    let op = r#"%func.call = stablehlo.custom_call @call() {stablehlo.a, chlo.b = "\" call @f", c = #stablehlo.c}
-        : () -> !stablehlo.token loc("stablehlo.add"("a.py":1:1)) // call @f() : () -> ()"#;
-    let callee = format!("func.func @f() {{\n{op}\n{}return\n}}\n", "call @g() : () -> ()\n".repeat(48));
+fn the_limit_counts_each_call_and_what_it_inlines() {
+    let callee = format!("func.func @f() {{\n{}return\n}}\n", "call @g() : () -> ()\n".repeat(999));
     let main = |calls| with_ops("", &"call @f() : () -> ()\n".repeat(calls)) + &callee + "func.func @g() { return }";
-    read(main(100_000).as_bytes(), None).unwrap();
-    assert!(read(main(100_001).as_bytes(), None).unwrap_err().message().contains("limit of 5000000 ops"));
-    let long = format!("func.func @main() {{{}{op}", " ".repeat(1 << 20));
-    for end in long.len() - op.len()..=long.len() {
-        assert_eq!(read(&long.as_bytes()[..end], None).unwrap_err().code(), ErrorCode::InvalidArgument);
-    }
+    read(main(1000).as_bytes(), None).unwrap();
+    assert!(read(main(1001).as_bytes(), None).unwrap_err().message().contains("limit of 1000000 ops"));
+    read_by_rules(main(5000).as_bytes(), None, Rules::FirstRelease).unwrap();
 }
 
 fn the_deepest_program_fits_a_small_stack() {

@@ -1,5 +1,6 @@
 //! Tests of the readers, the printer and the verifier.
 
+mod attributes;
 mod bytecode;
 mod diagnostics;
 mod fuzz;
@@ -85,11 +86,18 @@ fn with_ops(parameters: &str, ops: &str) -> String {
 }
 
 fn main() -> ExitCode {
-    let mut trials =
-        [syntax::trials, diagnostics::trials, rewrites::trials, bytecode::trials, limits::trials, fuzz::trials]
-            .into_iter()
-            .flat_map(|trials| trials())
-            .collect::<Vec<_>>();
+    let mut trials = [
+        syntax::trials,
+        attributes::trials,
+        diagnostics::trials,
+        rewrites::trials,
+        bytecode::trials,
+        limits::trials,
+        fuzz::trials,
+    ]
+    .into_iter()
+    .flat_map(|trials| trials())
+    .collect::<Vec<_>>();
     trials.extend(upstream::trials().into_iter().map(needing_test_data));
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

@@ -4,11 +4,7 @@ use pjrt_stablehlo::{evaluate, read};
 
 use crate::printed;
 
-crate::trials!(
-    rewritten_ops_give_the_right_values,
-    random_numbers_follow_their_distribution,
-    an_accuracy_from_bytecode_reads_back
-);
+crate::trials!(rewritten_ops_give_the_right_values, random_numbers_follow_their_distribution);
 
 fn rewritten_ops_give_the_right_values() {
     let program = include_str!("rewrites.mlir");
@@ -17,11 +13,6 @@ fn rewritten_ops_give_the_right_values() {
     for function in &module.functions {
         evaluate(&module, &function.name, &[]).unwrap();
     }
-}
-
-fn an_accuracy_from_bytecode_reads_back() {
-    let call = "stablehlo.custom_call @f() {accuracy = #stablehlo.result_accuracy} : () -> ()";
-    assert!(printed(crate::with_ops("", call)).unwrap().contains("accuracy = #stablehlo.result_accuracy"));
 }
 
 fn random_numbers_follow_their_distribution() {

@@ -106,7 +106,8 @@ impl<'a> Decoder<'a, '_> {
             Vhlo(10) => self.output_operand_alias(bytes)?,
             Vhlo(17) | Builtin(6) => text::attribute(&self.type_text(bytes)?),
             Vhlo(18) => Attribute::Opaque("#stablehlo.type_extensions".to_owned()),
-            Vhlo(19 | 20) => Attribute::Opaque("#stablehlo.result_accuracy".to_owned()),
+            Vhlo(19) => accuracy_mode(bytes)?,
+            Vhlo(20) => self.result_accuracy(bytes)?,
             Vhlo(code) => enumeration(code, bytes)?,
             Builtin(4) => Attribute::Symbol(self.name(bytes)?.to_owned()),
             Builtin(7) => Attribute::Unit,
@@ -180,6 +181,19 @@ impl<'a> Decoder<'a, '_> {
         Ok(Attribute::record("output_operand_alias", fields))
     }
 
+    fn result_accuracy(&mut self, bytes: &mut Bytes) -> Result<Attribute> {
+        self.budget.spend(4 * size_of::<Attribute>())?;
+        let mut fields = Attributes::default();
+        fields.push("atol", Attribute::Float(f64::from_bits(bytes.bits(64)?)));
+        fields.push("rtol", Attribute::Float(f64::from_bits(bytes.bits(64)?)));
+        fields.push("ulps", Attribute::Integer(bytes.signed()?));
+        let (Vhlo(19), mut mode) = self.tables.attributes[self.tables.attribute_index(bytes)?].open()? else {
+            return Err(bytes.corrupt("expected the mode of an accuracy"));
+        };
+        fields.push("mode", accuracy_mode(&mut mode)?);
+        Ok(Attribute::record("result_accuracy", fields))
+    }
+
     /// Replica groups that are given as axes of a mesh, and their parts, which are kept as their text.
     #[inline(never)]
     fn mesh_attribute(&mut self, code: u64, bytes: &mut Bytes) -> Result<Attribute> {
@@ -219,6 +233,12 @@ impl<'a> Decoder<'a, '_> {
 fn inside_brackets(part: &Attribute) -> &str {
     let Attribute::Opaque(text) = part else { return "" };
     text.split_once('<').and_then(|(_, rest)| rest.strip_suffix('>')).unwrap_or_default()
+}
+
+fn accuracy_mode(bytes: &mut Bytes) -> Result<Attribute> {
+    const MODES: [&str; 3] = ["DEFAULT", "HIGHEST", "TOLERANCE"];
+    let mode = MODES[bytes.index(MODES.len(), "mode of an accuracy")?];
+    Ok(Attribute::Opaque(format!("#stablehlo.result_accuracy_mode<{mode}>")))
 }
 
 fn enumeration(code: u64, bytes: &mut Bytes) -> Result<Attribute> {

@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 
 use super::syntax::{Budget, Program};
 use crate::fault::{Fault, Located};
-use crate::ir::{Literal, Location};
+use crate::ir::{Literal, Location, Rules};
 use crate::limits::{self, MAX_SYNTAX_DEPTH};
 use tables::Tables;
 
@@ -31,12 +31,12 @@ pub(super) fn find(file: &[u8]) -> Option<&[u8]> {
     [Some(file), exported::module(file)].into_iter().flatten().find(|bytes| bytes.starts_with(MAGIC))
 }
 
-pub(super) fn parse<'a>(bytecode: &'a [u8], source_name: Option<&str>) -> Located<Program<'a>> {
+pub(super) fn parse<'a>(bytecode: &'a [u8], source_name: Option<&str>, rules: Rules) -> Located<Program<'a>> {
     let whole_file = Location { file: source_name.map(Arc::from), line: 0, column: 0 };
     let tables = Tables::new(bytecode).map_err(|error| Fault::new(error, &whole_file))?;
     let mut decoder = Decoder {
         tables: &tables,
-        program: Program::default(),
+        program: Program::new(rules),
         depth: 0,
         budget: Budget::new(bytecode.len().saturating_mul(8).saturating_add(64 << 20)),
         types: vec![None; tables.types.len()],

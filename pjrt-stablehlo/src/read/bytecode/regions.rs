@@ -89,11 +89,16 @@ impl<'a> Decoder<'a, '_> {
             ("sdy", "sharding_constraint" | "reshard") => "sharding",
             ("sdy", "manual_computation") => "in_shardings manual_axes out_shardings",
             ("chlo", "top_k") => "k",
+            ("chlo", name) if name.starts_with("broadcast_") && name != "broadcast_compare" => {
+                let dimensions = self.tables.optional_attribute_index(&mut bytes)?;
+                attributes.extend(dimensions.map(|index| ("broadcast_dimensions", index)));
+                return Ok(());
+            }
             ("builtin", "module") => {
                 attributes.extend(self.tables.optional_attribute_index(&mut bytes)?.map(|index| ("sym_name", index)));
                 return Ok(());
             }
-            // These are shardings that say nothing, or belong to an op that cannot run anyway.
+            // These only guide Shardy's own passes, or the op is refused for want of them.
             _ => return Ok(()),
         };
         for name in names.split_ascii_whitespace() {
@@ -164,7 +169,6 @@ impl<'a> Decoder<'a, '_> {
             skip_use_lists(bytes, types.len())?;
         }
         let op_count = bytes.check_count(op_count)?;
-        self.program.check_room_for(op_count)?;
         Ok((self.define(&types, bytes)?, op_count))
     }
 

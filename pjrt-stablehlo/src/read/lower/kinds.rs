@@ -129,7 +129,7 @@ impl Lowering<'_> {
             "replica_id" => OpKind::ReplicaId,
             "partition_id" => OpKind::PartitionId,
             _ => match elementwise(op.dialect, op.name) {
-                Some(kind) => check_accuracy(fields).map(|()| kind)?,
+                Some(kind) => kind,
                 None => return self.communication(op),
             },
         }))
@@ -179,15 +179,6 @@ pub(super) fn elementwise(dialect: &str, op: &str) -> Option<OpKind> {
     let is_named = |name: &str| name.len() == length && name.ends_with(op) && name.starts_with(dialect);
     let binary = BinaryOp::ALL.iter().find(|binary| is_named(binary.name())).map(|&binary| OpKind::Binary(binary));
     binary.or_else(|| UnaryOp::ALL.iter().find(|unary| is_named(unary.name())).map(|&unary| OpKind::Unary(unary)))
-}
-
-/// Functions have one accuracy, so a request for another is checked and not kept.
-fn check_accuracy(fields: Fields) -> Result<()> {
-    let Some(Attribute::Record { fields, .. }) = fields.0.get("result_accuracy") else { return Ok(()) };
-    let bound = |name| Fields(fields).optional_float(name).map(Option::unwrap_or_default);
-    Fields(fields).size_or("ulps", 0)?;
-    ensure!(bound("atol")? >= 0.0 && bound("rtol")? >= 0.0, "the tolerances of `result_accuracy` cannot be negative");
-    Ok(())
 }
 
 /// `tolerance` and `max_ulps` are the defaults, which differ between the ops and the custom calls.

@@ -1,5 +1,8 @@
 //! From generic ops to the IR: the one step that both formats share.
 
+mod accuracy;
+mod aliases;
+mod checks;
 mod chlo;
 mod communication;
 mod dimensions;
@@ -7,6 +10,7 @@ mod dynamic;
 mod emit;
 mod fields;
 mod kinds;
+mod known_attributes;
 mod legacy;
 mod open_attributes;
 mod placement;
@@ -25,15 +29,24 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::types::{TypeId, Types};
 use super::{Meshes, syntax};
 use crate::fault::{Fault, Located, ensure, invalid};
-use crate::ir::{Attributes, Commas, Function, Literal, Location, Module, Op, Region, ValueId};
+use crate::ir::{Attributes, Commas, Function, Literal, Location, Module, Op, Region, Rules, ValueId};
 use crate::limits::TupleParts;
+use crate::size::{ARRAYS_PER_OP, SizeCheck};
 use open_attributes::{of_signature, without_shardings};
+
+/// What the lists of ops and types may take as they double.
+const BYTES_PER_OP: usize = 384;
 
 pub(super) fn lower(mut program: syntax::Program) -> Located<Module> {
     let is_sharded = shardy::is_sharded(&program);
     let functions = functions(&mut program, is_sharded).collect::<Located<_>>()?;
     let meshes = if is_sharded { program.meshes } else { Vec::new() };
-    Ok(Module { name: program.name, attributes: without_shardings(program.attributes), functions, meshes })
+    let attributes = without_shardings(program.attributes);
+    let mut module = Module { name: program.name, attributes, functions, meshes, rules: program.rules };
+    if module.rules == Rules::Current {
+        aliases::move_to_parameters(&mut module)?;
+    }
+    Ok(module)
 }
 
 /// Takes the functions that have bodies out of the program, and lowers them one by one.
@@ -55,6 +68,9 @@ pub(super) fn functions<'a>(
         ops: Vec::new(),
         known_values: None,
         tuple_parts: TupleParts::default(),
+        rules: program.rules,
+        op_count: 0,
+        size: SizeCheck::of_ops(program.rules, BYTES_PER_OP),
     };
     let defined = functions.into_iter().filter(|function| !function.body.ops.is_empty());
     defined.map(move |function| lowering.function(function))
@@ -77,6 +93,10 @@ struct Lowering<'a> {
     /// The values that could be the shape operand of an op, if the function has such an op.
     known_values: Option<FxHashMap<ValueId, Literal>>,
     tuple_parts: TupleParts,
+    rules: Rules,
+    /// The ops made so far. One that is rewritten may become thousands.
+    op_count: usize,
+    size: SizeCheck,
 }
 
 /// An op on its way into the IR, with its values and regions already there.
@@ -204,7 +224,12 @@ impl Lowering<'_> {
         let syntax::Op { dialect, name, operands, attributes, location, .. } = op;
         let results = self.define(op.results)?;
         let mut draft = Draft { dialect, name, attributes, operands, results, regions, location };
-        let kind = self.kind(&mut draft)?;
+        let values_before = self.function.types.len();
+        let mut kind = self.kind(&mut draft)?;
+        if self.rules == Rules::Current {
+            self.check_attributes(&kind, &draft)?;
+            kind = self.with_accuracy(kind, &mut draft)?;
+        }
         self.widen_operands(&kind, &mut draft)?;
         let Draft { operands, results, regions, location, .. } = draft;
         let op = Op { kind, operands, results, regions, location };
@@ -212,8 +237,10 @@ impl Lowering<'_> {
         if let (Some(known), Some(literal)) = (&mut self.known_values, literal) {
             known.insert(op.results[0], literal);
         }
+        // Each op that a rewriting has added gave one value.
+        self.op_count += op.results.len().div_ceil(ARRAYS_PER_OP).max(1) + (self.function.types.len() - values_before);
         self.ops.push(op);
-        Ok(())
+        self.size.check(self.op_count)
     }
 
     fn define(&mut self, values: Range<u32>) -> Result<Vec<ValueId>> {

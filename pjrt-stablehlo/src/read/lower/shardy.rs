@@ -4,7 +4,7 @@ use pjrt_core::Result;
 
 use super::fields::missing;
 use super::{Draft, Lowering};
-use crate::ir::{Attribute, Attributes, OpKind};
+use crate::ir::{Attribute, Attributes, OpKind, Rules};
 use crate::read::{Meshes, syntax};
 use crate::sharding::{ManualComputation, ShardingConstraint};
 
@@ -15,6 +15,9 @@ pub(super) fn is_sharded(program: &syntax::Program) -> bool {
         function.parameter_attributes.iter().chain(&function.result_attributes).any(spell_out_a_mesh)
             || region_spells_out_a_mesh(&function.body)
     };
+    if program.rules == Rules::FirstRelease {
+        return program.declares_partitions();
+    }
     program.declares_partitions()
         || !Meshes::new(&program.meshes).are_single_devices()
         || program.functions.iter().any(has_inline_mesh)

@@ -153,8 +153,6 @@ impl<'a> Parser<'a> {
             None if name == "#chlo.ragged_dot" => {
                 self.record_fields().map(|fields| Attribute::record("ragged_dot", fields))
             }
-            // Bytecode's accuracy is not decoded, and prints as this.
-            Some(".result_accuracy") if self.at.peek() != b'<' => Ok(Attribute::Opaque(name.to_owned())),
             Some(".conv") => self.convolution_attribute(),
             Some(
                 record @ (".dot"

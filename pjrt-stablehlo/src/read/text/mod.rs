@@ -1,7 +1,6 @@
 //! The parser of MLIR text, in the pretty and the generic form: one pass of recursive descent.
 
 mod attributes;
-mod census;
 mod constants;
 mod convolution;
 mod cursor;
@@ -12,7 +11,6 @@ mod pretty;
 mod pretty_regions;
 mod regions;
 mod shardy;
-mod tokens;
 mod types;
 
 use std::sync::Arc;
@@ -22,16 +20,15 @@ use rustc_hash::FxHashMap;
 use super::syntax::{Budget, Program};
 use super::types::TypeId;
 use crate::fault::{Fault, Located, invalid};
-use crate::ir::{Attribute, Location};
+use crate::ir::{Attribute, Location, Rules};
 use crate::limits::{self, MAX_SYNTAX_DEPTH};
 use cursor::Cursor;
 pub use shardy::Meshes;
 
-pub(super) fn parse<'a>(source: &'a [u8], source_name: Option<&str>) -> Located<Program<'a>> {
+pub(super) fn parse<'a>(source: &'a [u8], source_name: Option<&str>, rules: Rules) -> Located<Program<'a>> {
     let file = source_name.map(Arc::from);
     let parsed = as_text(source).and_then(|text| {
-        census::check(source)?;
-        let mut parser = Parser::new(text, file.clone());
+        let mut parser = Parser::new(text, file.clone(), rules);
         parser.file().map(|()| parser.program)
     });
     parsed.map_err(|mut fault| {
@@ -42,7 +39,7 @@ pub(super) fn parse<'a>(source: &'a [u8], source_name: Option<&str>) -> Located<
 
 /// The attribute that `text` spells, or else `text` as a string.
 pub(super) fn attribute(text: &str) -> Attribute {
-    let mut parser = Parser::new(text, None);
+    let mut parser = Parser::new(text, None, Rules::Current);
     let parsed = parser.attribute().ok().filter(|_| parser.at.at_end());
     parsed.unwrap_or_else(|| Attribute::String(text.into()))
 }
@@ -74,11 +71,11 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn new(text: &'a str, file: Option<Arc<str>>) -> Self {
+    fn new(text: &'a str, file: Option<Arc<str>>, rules: Rules) -> Self {
         Self {
             at: Cursor::new(text),
             file,
-            program: Program::default(),
+            program: Program::new(rules),
             depth: 0,
             names: names::Names::default(),
             spellings: FxHashMap::default(),

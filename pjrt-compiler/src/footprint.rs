@@ -1,0 +1,29 @@
+//! Checks that a backend could get the memory to turn a plan into code.
+
+use pjrt_core::Result;
+use pjrt_stablehlo::size::check_memory;
+
+use crate::plan::{Action, Step};
+
+/// These are upper bounds on what the CPU backend takes, found from the peak size of the address space under
+/// `pjrt explain` of long chains of tiny matmuls (many kernels) and of `bf16` functions (long kernels).
+const BYTES_PER_STEP: usize = 16 << 10;
+const BYTES_PER_EXPRESSION: usize = 512;
+/// A plan that needs less is no likelier to run out of memory than any other call.
+const LEAST_CHECKED_BYTES: usize = 16 << 20;
+
+pub fn check(steps: &[Step]) -> Result<()> {
+    let bytes = bytes_to_compile(steps);
+    if bytes < LEAST_CHECKED_BYTES { Ok(()) } else { check_memory(bytes) }
+}
+
+fn bytes_to_compile(steps: &[Step]) -> usize {
+    let mut bytes = steps.len() * BYTES_PER_STEP;
+    for step in steps {
+        if let Action::Kernel(kernel) = &step.action {
+            bytes += kernel.exprs.len() * BYTES_PER_EXPRESSION;
+        }
+        bytes += step.action.blocks().into_iter().map(bytes_to_compile).sum::<usize>();
+    }
+    bytes
+}
