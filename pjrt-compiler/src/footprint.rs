@@ -5,10 +5,10 @@ use pjrt_stablehlo::size::check_memory;
 
 use crate::plan::{Action, Step};
 
-/// These are upper bounds on what the CPU backend takes, found from the peak size of the address space under
-/// `pjrt explain` of long chains of tiny matmuls (many kernels) and of `bf16` functions (long kernels).
-const BYTES_PER_STEP: usize = 16 << 10;
-const BYTES_PER_EXPRESSION: usize = 512;
+/// These are upper bounds on what a backend takes. To measure them again, watch the size of the address space under
+/// `pjrt explain` of a long chain of small matmuls (many steps), and of one of `bf16` functions (long kernels).
+const BYTES_PER_STEP: usize = 4 << 10;
+const BYTES_PER_EXPRESSION: usize = 1 << 10;
 /// A plan that needs less is no likelier to run out of memory than any other call.
 const LEAST_CHECKED_BYTES: usize = 16 << 20;
 

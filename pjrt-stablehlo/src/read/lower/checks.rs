@@ -4,7 +4,7 @@ use pjrt_core::{Result, Shape};
 
 use super::fields::Fields;
 use super::{Draft, Lowering, known_attributes};
-use crate::fault::{ensure, invalid};
+use crate::fault::{Fault, ensure, invalid};
 use crate::ir::{Attribute, CollectiveKind, CustomCall, OpKind, ValueId, channel_type};
 
 /// The `api_version` of XLA's typed foreign function interface, which is the last.
@@ -12,7 +12,7 @@ const TYPED_FFI: i64 = 4;
 
 impl Lowering<'_> {
     /// `op` has become `kind`.
-    pub(super) fn check_attributes(&self, kind: &OpKind, op: &Draft) -> Result<()> {
+    pub(super) fn check_attributes(&mut self, kind: &OpKind, op: &Draft) -> Result<()> {
         let fields = Fields(&op.attributes);
         match kind {
             // Only the compiler knows these ops and their attributes, and it refuses what it does not know.
@@ -32,7 +32,11 @@ impl Lowering<'_> {
             }
             _ => {}
         }
-        known_attributes::check(op.dialect, op.name, &op.attributes)
+        if let Err(error) = known_attributes::check(op.dialect, op.name, &op.attributes) {
+            let error = error.context(format_args!("{}.{}", op.dialect, op.name));
+            self.unknown_attribute.get_or_insert(Fault::new(error, &op.location));
+        }
+        Ok(())
     }
 
     fn check_host_transfer(&self, op: &Draft) -> Result<()> {

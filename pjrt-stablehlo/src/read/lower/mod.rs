@@ -32,6 +32,7 @@ use crate::fault::{Fault, Located, ensure, invalid};
 use crate::ir::{Attributes, Commas, Function, Literal, Location, Module, Op, Region, Rules, ValueId};
 use crate::limits::TupleParts;
 use crate::size::{ARRAYS_PER_OP, SizeCheck};
+use crate::verify::verify_function;
 use open_attributes::{of_signature, without_shardings};
 
 /// What the lists of ops and types may take as they double.
@@ -69,6 +70,7 @@ pub(super) fn functions<'a>(
         known_values: None,
         tuple_parts: TupleParts::default(),
         rules: program.rules,
+        unknown_attribute: None,
         op_count: 0,
         size: SizeCheck::of_ops(program.rules, BYTES_PER_OP),
     };
@@ -94,6 +96,8 @@ struct Lowering<'a> {
     known_values: Option<FxHashMap<ValueId, Literal>>,
     tuple_parts: TupleParts,
     rules: Rules,
+    /// The first in this function. It is reported only if the function is otherwise valid.
+    unknown_attribute: Option<Box<Fault>>,
     /// The ops made so far. One that is rewritten may become thousands.
     op_count: usize,
     size: SizeCheck,
@@ -117,13 +121,14 @@ impl Lowering<'_> {
         let returned_at = body.ops.last().map_or(&location, |op| &op.location).clone();
         self.known_values = shapes::has_shape_operands(&body).then(FxHashMap::default);
         self.function.types.clear();
+        self.unknown_attribute = None;
         let body = self.region(body, &location)?;
         self.check_declared("the body's parameters", &body.parameters, &signature.parameters)
             .map_err(|error| Fault::new(error, &location))?;
         self.check_declared("the returned values", &body.results, &signature.results)
             .map_err(|error| Fault::new(error, &returned_at))?;
         let kept = |attributes| of_signature(attributes, self.is_sharded);
-        Ok(Function {
+        let function = Function {
             name,
             public,
             body,
@@ -131,7 +136,11 @@ impl Lowering<'_> {
             result_attributes: result_attributes.into_iter().map(kept).collect(),
             types: std::mem::take(&mut self.function.types),
             location,
-        })
+        };
+        match self.unknown_attribute.take() {
+            Some(fault) => verify_function(&function).and(Err(fault)),
+            None => Ok(function),
+        }
     }
 
     fn check_declared(&self, what: &str, values: &[ValueId], declared: &[TypeId]) -> Result<()> {
