@@ -108,6 +108,21 @@ def test_a_layout_that_cannot_be_honoured_is_not_ignored(device):
         jax.jit(jnp.sin, out_shardings=Format(Layout((1, 0)), x.sharding))(x)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.int4])
+def test_an_arrays_own_layout_may_be_asked_for(device, dtype):
+    x = jnp.ones((2, 3), dtype)
+    np.testing.assert_array_equal(jax.jit(jnp.negative, in_shardings=x.format, out_shardings=x.format)(x), -1)
+
+
+def test_a_tolerance_is_met_or_refused(device):
+    x = np.linspace(-20, 20, 4001, dtype=np.float32)
+    exact = 1 / (1 + np.exp(-x.astype(np.float64)))
+    result = np.asarray(jax.lax.logistic(x, accuracy=jax.lax.Tolerance(ulps=1)))
+    assert np.all(np.abs(result - exact) <= np.spacing(exact.astype(np.float32)))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="result_accuracy"):
+        jax.lax.logistic(x, accuracy=jax.lax.Tolerance(rtol=1e-12))
+
+
 @pytest.mark.parametrize(
     "dtype",
     [bool, np.int8, np.uint16, np.float16, np.complex64, ml_dtypes.bfloat16, ml_dtypes.int4, ml_dtypes.float8_e5m2],

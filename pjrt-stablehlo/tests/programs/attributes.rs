@@ -15,6 +15,7 @@ crate::trials!(
     invalid_custom_calls_are_refused,
     an_alias_of_the_module_moves_to_its_parameter,
     collectives_and_transfers_read_back,
+    a_chlo_op_in_bytecode_keeps_its_broadcast_dimensions,
 );
 
 /// `!m` is a matrix and `!t` a token.
@@ -182,4 +183,10 @@ fn collectives_and_transfers_read_back() {
     for part in ["dense<[[0, 2], [1, -1]]>", "handle = 7", "use_global_device_ids", "stablehlo.outfeed"] {
         assert!(text.contains(part), "{text}");
     }
+}
+
+/// jaxlib wrote the file from `chlo.broadcast_add` of a 2x2 matrix and a vector, with `broadcast_dimensions = [0]`.
+fn a_chlo_op_in_bytecode_keeps_its_broadcast_dimensions() {
+    let text = printed(include_bytes!("broadcast_add.bc")).unwrap();
+    assert!(text.contains("stablehlo.broadcast_in_dim %1, dims = [0]"), "{text}");
 }
