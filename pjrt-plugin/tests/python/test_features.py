@@ -116,11 +116,11 @@ def test_an_arrays_own_layout_may_be_asked_for(device, dtype):
 
 def test_a_tolerance_is_met_or_refused(device):
     x = np.linspace(-20, 20, 4001, dtype=np.float32)
-    exact = 1 / (1 + np.exp(-x.astype(np.float64)))
-    result = np.asarray(jax.lax.logistic(x, accuracy=jax.lax.Tolerance(ulps=1)))
-    assert np.all(np.abs(result - exact) <= np.spacing(exact.astype(np.float32)))
+    exact = np.tan(x.astype(np.float64))
+    result = np.asarray(jax.lax.tan(x, accuracy=jax.lax.Tolerance(ulps=1)))
+    assert np.all(np.abs(result - exact) <= np.spacing(np.abs(exact).astype(np.float32)))
     with pytest.raises(jax.errors.JaxRuntimeError, match="result_accuracy"):
-        jax.lax.logistic(x, accuracy=jax.lax.Tolerance(rtol=1e-12))
+        jax.lax.tan(x, accuracy=jax.lax.Tolerance(rtol=1e-12))
 
 
 @pytest.mark.parametrize(
