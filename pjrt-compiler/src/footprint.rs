@@ -9,12 +9,9 @@ use crate::plan::{Action, Step};
 /// `pjrt explain` of a long chain of small matmuls (many steps), and of one of `bf16` functions (long kernels).
 const BYTES_PER_STEP: usize = 4 << 10;
 const BYTES_PER_EXPRESSION: usize = 1 << 10;
-/// A plan that needs less is no likelier to run out of memory than any other call.
-const LEAST_CHECKED_BYTES: usize = 16 << 20;
 
 pub fn check(steps: &[Step]) -> Result<()> {
-    let bytes = bytes_to_compile(steps);
-    if bytes < LEAST_CHECKED_BYTES { Ok(()) } else { check_memory(bytes) }
+    check_memory(bytes_to_compile(steps))
 }
 
 fn bytes_to_compile(steps: &[Step]) -> usize {

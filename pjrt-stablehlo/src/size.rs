@@ -18,6 +18,8 @@ pub(crate) const ARRAYS_PER_OP: usize = 4;
 const PRIMITIVES_PER_OP: usize = 5;
 /// The memory is tried each time that the count has grown by this much, so never for a small program.
 const COUNTS_PER_TRIAL: usize = 4096;
+/// A smaller need is no likelier to exhaust the memory than any other call is.
+const LEAST_TRIED_BYTES: usize = 4 << 20;
 /// Covers what is allocated between two trials, and the allocator's own reserves.
 const SPARE_BYTES: usize = 64 << 20;
 
@@ -63,6 +65,9 @@ impl SizeCheck {
 
 /// Fails with RESOURCE_EXHAUSTED unless the process could allocate `bytes` more. Nothing is kept or touched.
 pub fn check_memory(bytes: usize) -> Result<()> {
+    if bytes < LEAST_TRIED_BYTES {
+        return Ok(());
+    }
     let bytes = bytes.saturating_add(SPARE_BYTES);
     let mut trial = Vec::<u8>::new();
     if trial.try_reserve_exact(bytes).is_err() {

@@ -4,6 +4,7 @@ use pjrt_core::{Error, Result};
 
 use super::MAGIC;
 use super::bytes::Bytes;
+use crate::size::check_memory;
 
 /// The versions of the container format that changed something.
 pub(super) mod since {
@@ -53,6 +54,9 @@ pub(super) struct Tables<'a> {
     dialects: Vec<&'a str>,
 }
 
+/// What a table may take for each entry as it doubles, with the decoder's caches. Each op may have entries for its location.
+const BYTES_PER_ENTRY: usize = 160;
+
 impl<'a> Tables<'a> {
     pub fn new(bytecode: &'a [u8]) -> Result<Self> {
         let mut file = Bytes::new(bytecode);
@@ -83,6 +87,7 @@ impl<'a> Tables<'a> {
     }
 
     fn read_strings(&mut self, mut section: Bytes<'a>) -> Result<()> {
+        check_memory(section.clone().count()?.saturating_mul(BYTES_PER_ENTRY))?;
         // The lengths come last first, and count a zero at the end.
         for length in section.list(Bytes::number)?.into_iter().rev() {
             let string = section.take(length)?.rest().split_last();
@@ -120,6 +125,7 @@ impl<'a> Tables<'a> {
 
     fn read_entries(&mut self, mut sizes: Bytes<'a>, mut contents: Bytes<'a>) -> Result<()> {
         let (attribute_count, type_count) = (sizes.count()?, sizes.count()?);
+        check_memory(sizes.rest().len().saturating_mul(BYTES_PER_ENTRY))?;
         while !sizes.is_empty() {
             let dialect = self.dialect(&mut sizes)?;
             for _ in 0..sizes.count()? {

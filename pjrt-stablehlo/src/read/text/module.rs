@@ -6,6 +6,7 @@ use crate::fault::{Fault, Located, invalid};
 use crate::ir::{Attributes, Location};
 use crate::read::syntax::{Function, Region, Signature, take_text};
 use crate::read::types::TypeId;
+use crate::size::check_memory;
 
 impl<'a> Parser<'a> {
     /// The functions stand either in one module or directly in the file.
@@ -34,6 +35,11 @@ impl<'a> Parser<'a> {
         } else {
             let value = self.at;
             self.attribute()?;
+            // Each op may have an alias for its location, and a full table moves into one of twice the size.
+            if self.attribute_aliases.len() == self.attribute_aliases.capacity() {
+                let bytes = 3 * self.attribute_aliases.len() * size_of_val(&(name, value));
+                check_memory(bytes).map_err(|error| start.fault(error))?;
+            }
             self.attribute_aliases.insert(name, value).is_none()
         };
         if is_new { Ok(()) } else { Err(start.fault(invalid!("{name} is defined twice"))) }
