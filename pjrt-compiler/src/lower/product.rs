@@ -1,40 +1,34 @@
 //! `dot_general`, and what it shares with `convolution`: both are a product of two views.
 
 use pjrt_core::{ElementType, Shape};
-use pjrt_stablehlo::ir::{DotGeneral, Precision};
+use pjrt_stablehlo::ir::{DotGeneral, Precision, accumulation_type};
 
-use super::convert::{narrow, wide, widen};
+use super::convert::{narrow, wide};
 use super::tensor::Tensor;
 use crate::graph::{Dims, ProductOptions, Value};
 
-/// Brings the operands to one type whose wide type is the result's.
-fn unify<'g>(lhs: Tensor<'g>, rhs: Tensor<'g>, result: ElementType) -> [Tensor<'g>; 2] {
-    let is_ready = lhs.element == rhs.element && lhs.re.scalar().is_float() && wide(lhs.element) == wide(result);
-    if is_ready && lhs.im.is_some() == result.is_complex() {
-        return [lhs, rhs];
-    }
-    [lhs, rhs].map(|operand| match result {
-        ElementType::F64 | ElementType::C64 | ElementType::C128 => operand.convert(result),
-        _ if result.is_float() => operand.convert(ElementType::F32),
-        _ => operand.convert(result).map(|part| widen(result, part)),
-    })
-}
-
-/// Applies a real product to the parts of two tensors.
+/// Applies a real product to the parts of two tensors of one type, and converts its sums to `result`.
 pub fn multiply<'g>(
     lhs: Tensor<'g>,
     rhs: Tensor<'g>,
     result: ElementType,
     product: impl Fn(Value<'g>, Value<'g>) -> Value<'g>,
 ) -> Tensor<'g> {
-    let [lhs, rhs] = unify(lhs, rhs, result);
-    if result.is_complex() {
-        lhs.bilinear(rhs, product)
-    } else {
-        let sum = product(lhs.re, rhs.re);
-        let written_narrow = if lhs.element == result { sum.narrow_product() } else { None };
-        Tensor::real(result, written_narrow.unwrap_or_else(|| narrow(result, sum)))
+    let working = accumulation_type(&[lhs.element], result);
+    if working.is_complex() {
+        return lhs.convert(working).bilinear(rhs.convert(working), product).convert(result);
     }
+    // A product widens 16-bit floats itself, and may do so as it reads them.
+    let is_ready = lhs.re.scalar().is_float() && wide(lhs.element) == wide(working);
+    let prepare = |operand: Tensor<'g>| if is_ready { operand.re } else { operand.convert(working).wide() };
+    let sum = product(prepare(lhs), prepare(rhs));
+    if is_ready
+        && lhs.element == result
+        && let Some(written_narrow) = sum.narrow_product()
+    {
+        return Tensor::real(result, written_narrow);
+    }
+    Tensor::real(working, narrow(working, sum)).convert(result)
 }
 
 pub fn options(precision: [Precision; 2], as_kernel: bool) -> ProductOptions {

@@ -1,7 +1,7 @@
 //! Inlines calls and manual computations, so that each value has one layout.
 
 use pjrt_core::{ElementType, Error, Result, Shape};
-use pjrt_stablehlo::ir::{Function, Literal, Module, Op, OpKind, Region, ValueId};
+use pjrt_stablehlo::ir::{Function, Literal, Module, Op, OpKind, Region, Type, ValueId, accumulation_type};
 use pjrt_stablehlo::op_of_composite;
 use pjrt_stablehlo::sharding::ManualComputation;
 use pjrt_stablehlo::size::SizeCheck;
@@ -114,8 +114,27 @@ impl<'m> Flattening<'m> {
             OpKind::CustomCall(call) if call.target == "OwnTile" => {
                 self.own_tile(frame.function, op, operands).map_err(located)
             }
+            OpKind::DotGeneral(_) | OpKind::Convolution(_) => self.product(frame, op, operands),
             kind => self.compute(frame, op, kind.clone(), operands),
         }
+    }
+
+    /// Partitions may each take a part of a sum. If the result's type is narrower than the operands', those parts are
+    /// added up before they are converted to it, since they may cancel.
+    fn product(&mut self, frame: &mut Frame<'m>, op: &'m Op, operands: Vec<ValueId>) -> Result<Vec<ValueId>> {
+        let shape = |value| frame.function.type_of(value).shape().expect("a verified product has tensors");
+        let operand = shape(op.operands[0]).element();
+        let result = shape(op.results[0]);
+        let working = accumulation_type(&[operand], result.element());
+        let is_wider_float = !result.element().is_integer() && result.element().real().bits() > operand.bits();
+        if result.element() == working || result.element() == operand || is_wider_float {
+            return self.compute(frame, op, op.kind.clone(), operands);
+        }
+        let wide = Type::Tensor(Shape::new(working, result.dims())?);
+        let slot = self.builder.slot(&wide, None);
+        let sum = self.builder.value_in(&wide, slot);
+        self.push(op, op.kind.clone(), operands, &[sum], Vec::new());
+        self.compute(frame, op, OpKind::Convert, vec![sum])
     }
 
     fn call(&mut self, name: &str, arguments: &[ValueId]) -> Result<Vec<ValueId>> {

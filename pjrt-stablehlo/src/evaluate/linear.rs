@@ -9,17 +9,18 @@ use super::array::{Array, Index, indices, origin, other_dimensions, pick, place,
 use super::complex::divide;
 use super::reduction::{tap_index, window_sizes};
 use super::scalar::Scalar;
-use crate::ir::{Convolution, DotGeneral, FftKind, Transposition};
+use crate::ir::{Convolution, DotGeneral, FftKind, Transposition, accumulation_type};
 
-/// A sum of products: in `f64` and rounded once, or in the result's type for integers and booleans.
-fn sum_of_products(element: ElementType, pairs: impl Iterator<Item = (Scalar, Scalar)>) -> Scalar {
-    if element.is_complex() {
-        Scalar::from_complex(element, pairs.map(|(x, y)| x.complex() * y.complex()).sum())
-    } else if element.is_float() {
-        Scalar::from_float(element, pairs.fold(0.0, |sum, (x, y)| sum + x.float() * y.float()))
+/// A sum of products, which is converted to `result` only at the end. Floats are summed in `f64`.
+fn sum_of_products(operand: ElementType, result: ElementType, pairs: impl Iterator<Item = (Scalar, Scalar)>) -> Scalar {
+    let working = accumulation_type(&[operand], result);
+    if working.is_complex() {
+        Scalar::from_complex(result, pairs.map(|(x, y)| x.complex() * y.complex()).sum())
+    } else if working.is_float() {
+        Scalar::from_float(result, pairs.fold(0.0, |sum, (x, y)| sum + x.float() * y.float()))
     } else {
-        let products = pairs.map(|(x, y)| x.convert(element).integer().wrapping_mul(y.convert(element).integer()));
-        Scalar::from_integer(element, products.fold(0, i128::wrapping_add))
+        let products = pairs.map(|(x, y)| x.integer().wrapping_mul(y.integer()));
+        Scalar::from_integer(working, products.fold(0, i128::wrapping_add)).convert(result)
     }
 }
 
@@ -39,7 +40,7 @@ pub(super) fn dot_general(lhs: &Array, rhs: &Array, dot: &DotGeneral, shape: &Sh
             place(&mut right, &dot.rhs_contracting, &inner);
             (lhs.get(&left), rhs.get(&right))
         });
-        sum_of_products(shape.element(), pairs)
+        sum_of_products(lhs.shape.element(), shape.element(), pairs)
     })
 }
 
@@ -65,7 +66,7 @@ pub(super) fn convolution(input: &Array, kernel: &Array, conv: &Convolution, sha
                 pairs.push((input.get(&left), kernel.get(&right)));
             }
         }
-        sum_of_products(shape.element(), pairs.into_iter())
+        sum_of_products(input.shape.element(), shape.element(), pairs.into_iter())
     })
 }
 

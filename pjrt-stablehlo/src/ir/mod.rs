@@ -8,6 +8,7 @@ mod collective;
 mod literal;
 mod name;
 mod op;
+mod product;
 mod transfer;
 
 use std::fmt;
@@ -19,6 +20,7 @@ pub use literal::Literal;
 pub(crate) use name::INTEGER_LISTS;
 pub use op::*;
 use pjrt_core::{ElementType, Shape};
+pub use product::accumulation_type;
 pub use transfer::HostTransfer;
 pub(crate) use transfer::channel_type;
 

@@ -128,7 +128,7 @@ fn precision_is_honoured() -> Outcome {
         ("precision = [DEFAULT, DEFAULT]".to_owned(), 1.0),
         (algorithm("f32", 1, 1), value),
         (algorithm("tf32", 1, 3), value),
-        (algorithm("bf16", 3, 1), value),
+        (algorithm("bf16", 3, 6), value),
         (algorithm("tf32", 1, 1), 1.0),
     ] {
         let program = format!(

@@ -4,7 +4,7 @@ use pjrt_core::{ElementType, Result, Shape};
 
 use super::fields::{Fields, case_of, non_negative};
 use crate::fault::{ensure, invalid};
-use crate::ir::{Attribute, Convolution, DotGeneral, IndexDimensions, Literal, OpKind, Precision, WindowDimension};
+use crate::ir::{Convolution, DotGeneral, IndexDimensions, Literal, OpKind, Precision, WindowDimension};
 use crate::read::dense;
 
 fn index_dimensions(record: Fields, names: [&str; 6]) -> Result<Box<IndexDimensions>> {
@@ -43,32 +43,8 @@ pub(super) fn precision(fields: Fields) -> Result<[Precision; 2]> {
     Ok(precision)
 }
 
-/// Whether the op has an algorithm that asks for more than one product of operands narrower than `f32`.
-fn has_precise_algorithm(fields: Fields) -> Result<bool> {
-    let algorithm = match fields.0.get("algorithm") {
-        Some(Attribute::Record { fields, .. }) => Fields(fields),
-        // VHLO puts its fields among the op's attributes, and makes them `none` if there is no algorithm.
-        _ if matches!(fields.0.get("lhs_component_count"), Some(Attribute::Integer(_))) => fields,
-        _ => return Ok(false),
-    };
-    let is_wide = |name| matches!(algorithm.0.get(name), Some(Attribute::Opaque(of)) if of == "f32" || of == "f64");
-    let mut is_precise = is_wide("lhs_precision_type") || is_wide("rhs_precision_type");
-    for name in ["lhs_component_count", "rhs_component_count", "num_primitive_operations"] {
-        let count = algorithm.size(name)?;
-        ensure!(count > 0, "`{name}` must be positive");
-        is_precise |= count > 1;
-    }
-    ensure!(precision(fields)? == [Precision::Default; 2], "with an algorithm, the precision must be DEFAULT");
-    Ok(is_precise)
-}
-
 pub(super) fn dot_general(fields: Fields) -> Result<OpKind> {
-    let is_precise = has_precise_algorithm(fields)?;
-    let mut dot = product(fields.record("dot_dimension_numbers", "dot", &DotGeneral::FIELDS)?, fields)?;
-    if is_precise {
-        dot.precision = [Precision::Highest; 2];
-    }
-    Ok(OpKind::DotGeneral(dot))
+    product(fields.record("dot_dimension_numbers", "dot", &DotGeneral::FIELDS)?, fields).map(OpKind::DotGeneral)
 }
 
 /// From the `record` of its dimension numbers and the op's other `fields`.

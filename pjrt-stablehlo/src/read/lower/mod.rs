@@ -3,6 +3,7 @@
 mod accuracy;
 mod aliases;
 mod checks;
+mod algorithm;
 mod chlo;
 mod communication;
 mod dimensions;
@@ -239,6 +240,8 @@ impl Lowering<'_> {
             self.check_attributes(&kind, &draft)?;
             kind = self.with_accuracy(kind, &mut draft)?;
         }
+        let kind = self.kind(&mut draft)?;
+        let kind = self.expand_algorithm(kind, &mut draft)?;
         self.widen_operands(&kind, &mut draft)?;
         let Draft { operands, results, regions, location, .. } = draft;
         let op = Op { kind, operands, results, regions, location };

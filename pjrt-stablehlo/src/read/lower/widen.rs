@@ -3,7 +3,7 @@
 use pjrt_core::{ElementType, Result};
 
 use super::{Draft, Lowering};
-use crate::ir::{OpKind, ValueId};
+use crate::ir::{OpKind, ValueId, accumulation_type};
 use crate::verify::is_promotable;
 
 impl Lowering<'_> {
@@ -43,11 +43,15 @@ impl Lowering<'_> {
     fn unify_factors(&mut self, op: &mut Draft, any_kinds: bool) -> Result<()> {
         let elements = [op.operands.first(), op.operands.get(1), op.results.first()].map(|value| self.element(value));
         let [Some(lhs), Some(rhs), Some(result)] = elements else { return Ok(()) };
+        // A 16-bit float holds every byte, and products of those are quicker than in `f32`.
+        let fits_result = |operand: ElementType| operand == result || !operand.is_float() && operand.bits() <= 8;
+        let is_half = matches!(result, ElementType::F16 | ElementType::BF16);
         let common = match (lhs, rhs) {
             _ if lhs == rhs => return Ok(()),
             (ElementType::F64, other) | (other, ElementType::F64) if other.is_float() => ElementType::F64,
             _ if lhs.is_float() && rhs.is_float() => ElementType::F32,
-            _ if any_kinds => result,
+            _ if any_kinds && is_half && fits_result(lhs) && fits_result(rhs) => result,
+            _ if any_kinds => accumulation_type(&[lhs, rhs], result),
             _ => return Ok(()),
         };
         (0..2).try_for_each(|index| self.convert_operand(op, index, common))
