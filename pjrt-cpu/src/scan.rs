@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use pjrt_compiler::plan::Scan;
 use pjrt_core::Result;
-use pjrt_simd::{Entry, Input, Map, Rows};
+use pjrt_simd::{Entry, Input, Map, Rows, Running};
 use smallvec::SmallVec;
 
 use crate::code;
@@ -15,6 +15,10 @@ use crate::memory::{Context, Location};
 
 /// With this many scans side by side in memory, a plain op advances them as vectors.
 const VECTOR_LANES: usize = 16;
+/// What an element then takes.
+const VECTOR_CYCLES: f64 = 0.3;
+/// A scan of floats up to this length rounds in the program's own order. A longer one keeps its error small instead.
+const LONGEST_IN_ORDER: usize = 64;
 
 pub struct Scanning {
     /// The inputs, the first states and the outputs.
@@ -32,22 +36,50 @@ enum Method {
         routine: Entry<Map>,
         element_bytes: usize,
     },
+    /// A long running sum or product of floats.
+    Accurate {
+        routine: Entry<Running>,
+        element_bytes: usize,
+    },
     /// Does one scan.
     Native(code::Entry),
 }
 
 pub fn compile(scan: &Scan, compiler: &mut Compiler) -> Result<Scanning> {
-    let ([outer, length, inner], scalar) = (scan.extents, scan.inputs[0].scalar);
-    let plain = scan.combine.as_reduction().filter(|_| inner >= VECTOR_LANES && !scan.only_last);
-    let (method, cycles) = match plain.and_then(|op| pjrt_simd::elementwise(compiler.settings.isa, op, scalar, scalar))
-    {
-        Some(routine) => (Method::Vector { routine: routine.map, element_bytes: scalar.bytes() }, 0.3),
-        None => (Method::Native(compiler.generator.scan(scan, &mut compiler.code)?), scan.combine.exprs.len() as f64),
+    let [outer, length, inner] = scan.extents;
+    let method = choose_method(scan, compiler)?;
+    let cycles = match method {
+        Method::Vector { .. } | Method::Accurate { .. } if inner >= VECTOR_LANES => VECTOR_CYCLES,
+        _ => scan.combine.exprs.len() as f64,
     };
     let buffers = scan.inputs.iter().map(|input| &input.buffer).chain(&scan.initial).chain(&scan.outputs);
     let (arrays, unit) = (buffers.map(|&buffer| compiler.location(buffer)).collect(), inner.min(4 * VECTOR_LANES));
     let tasks = compiler.tasks((outer * inner).div_ceil(unit), (outer * inner) as f64 * length as f64 * cycles);
     Ok(Scanning { arrays, extents: scan.extents, only_last: scan.only_last, method, unit, tasks })
+}
+
+fn choose_method(scan: &Scan, compiler: &mut Compiler) -> Result<Method> {
+    let [_, length, inner] = scan.extents;
+    let scalar = scan.inputs[0].scalar;
+    let element_bytes = scalar.bytes();
+    let isa = compiler.settings.isa;
+    let mut in_blocks = length > LONGEST_IN_ORDER && scan.combine.rounds();
+    if let Some(op) = scan.combine.as_reduction()
+        && !scan.only_last
+        && scan.state_scalars() == [scalar]
+    {
+        if in_blocks && let Some(routine) = pjrt_simd::running(isa, op, scalar) {
+            return Ok(Method::Accurate { routine, element_bytes });
+        }
+        // What is left to round is a product of `f64`. Its relative errors add up alike in any order.
+        in_blocks = false;
+        if inner >= VECTOR_LANES
+            && let Some(routine) = pjrt_simd::elementwise(isa, op, scalar, scalar)
+        {
+            return Ok(Method::Vector { routine: routine.map, element_bytes });
+        }
+    }
+    Ok(Method::Native(compiler.generator.scan(scan, in_blocks, &mut compiler.code)?))
 }
 
 impl Leaf for Scanning {
@@ -81,6 +113,15 @@ impl Scanning {
                             [first, if self.only_last { scans.start } else { first }, 0],
                         );
                         1
+                    }
+                    Method::Accurate { routine, element_bytes } => {
+                        let columns = scans.len().min(inner - scans.start % inner);
+                        let rows = |array: usize| Rows {
+                            start: arrays[array].wrapping_add(first * element_bytes),
+                            stride: (inner * element_bytes) as isize,
+                        };
+                        routine(&Running { out: rows(2), input: rows(0), initial: arrays[1], rows: length, columns });
+                        columns
                     }
                     Method::Vector { routine, element_bytes } => {
                         let (columns, stride) =

@@ -16,6 +16,7 @@ pub mod matrix;
 mod movement;
 mod number;
 mod reduce;
+mod scan;
 mod target;
 
 pub use elementwise::elementwise;
@@ -23,6 +24,7 @@ pub use isa::Isa;
 pub use map::{Elementwise, Input, Map};
 pub use movement::{Gather, Move, Ramp, copier, gatherer, ramp};
 pub use reduce::{Reducer, Reduction, reducer};
+pub use scan::{Running, running};
 
 /// A routine, and the arguments that it takes. It is safe to call if they describe valid memory.
 pub type Entry<Arguments> = unsafe fn(&Arguments);

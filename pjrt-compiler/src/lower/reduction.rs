@@ -9,7 +9,7 @@ use super::rewrites::argmax;
 use super::tensor::{self, Tensor};
 use super::{Frame, serial};
 use crate::graph::{Dims, Value, size_of};
-use crate::plan::{Function, Op};
+use crate::plan::{ExprKind, Function, Op, Scalar};
 
 /// A fold this short is written out, so that it fuses as an element-wise op.
 const UNROLLED_FOLD: usize = 16;
@@ -63,6 +63,7 @@ impl<'g> Frame<'g> {
             if let Some(op) = argmax::recognise(&combine, inputs)? {
                 return Ok(argmax::reduce(op, inputs, initial, dimensions));
             }
+            let combine = if length > UNROLLED_FOLD { with_wide_state(combine, &parts)? } else { combine };
             return Ok(tensor::assemble_like(inputs, &fold(&parts, &first, dimensions, combine)));
         };
         let reduce = |((input, &initial), op): ((&Tensor<'g>, &Tensor<'g>), Op)| {
@@ -80,6 +81,40 @@ impl<'g> Frame<'g> {
 /// longer one would lose too much that way, so it rounds once.
 pub fn rounds_each_step(inputs: &[Tensor], length: usize) -> bool {
     length <= UNROLLED_FOLD && inputs.iter().any(|input| input.element.is_float() && input.element.bits() < 32)
+}
+
+/// `combine` for a scan of `parts`, computed in `f32` wherever it had their 16-bit floats. The scan then rounds only
+/// what it stores, as a long sum does: a `bf16` state would stop growing after 256 like elements.
+pub fn with_wide_state(combine: Function, parts: &[Value]) -> Result<Function> {
+    let is_narrow = |scalar: Scalar| {
+        matches!(scalar, Scalar::F16 | Scalar::BF16) && parts.iter().any(|part| part.scalar() == scalar)
+    };
+    if !combine.rounds() || !parts.iter().any(|part| is_narrow(part.scalar())) || parts[0].size() == 0 {
+        return Ok(combine);
+    }
+    let widened = |scalar: Scalar| if is_narrow(scalar) { Scalar::F32 } else { scalar };
+    let graph = parts[0].graph;
+    graph.function(parts.iter().chain(parts).map(|part| widened(part.scalar())), |arguments| {
+        let mut values: Vec<Value> = Vec::with_capacity(combine.exprs.len());
+        for expr in &combine.exprs {
+            let value = match &expr.kind {
+                ExprKind::Parameter(index) => arguments[*index],
+                ExprKind::Constant(bits) => graph.splat(expr.scalar, *bits, &[]),
+                ExprKind::Apply(Op::Convert, operands) => values[operands[0].index()],
+                ExprKind::Apply(Op::Select, operands) => {
+                    values[operands[0].index()].select(values[operands[1].index()], values[operands[2].index()])
+                }
+                // Arithmetic has wide operands already. An op on the bits gets them back in their own type.
+                ExprKind::Apply(op, operands) => {
+                    let own = operands.iter().map(|id| values[id.index()].convert(combine.exprs[id.index()].scalar));
+                    Value::apply(*op, expr.scalar, &own.collect::<Vec<_>>())
+                }
+                _ => unreachable!("a function only applies ops"),
+            };
+            values.push(value.convert(widened(expr.scalar)));
+        }
+        Ok(combine.results.iter().map(|result| values[result.index()]).collect())
+    })
 }
 
 /// Per input, the op on its wide parts, if the region combines each input by itself with one that can reduce.

@@ -195,6 +195,22 @@ impl Function {
         (self.parameter(operands[0])? + self.parameter(operands[1])? == 1).then_some(*op)
     }
 
+    /// Whether a result comes from float arithmetic that rounds, other than through a comparison.
+    pub fn rounds(&self) -> bool {
+        let mut is_rounded = Vec::with_capacity(self.exprs.len());
+        for expr in &self.exprs {
+            is_rounded.push(match &expr.kind {
+                ExprKind::Apply(op, operands) if !op.is_comparison() => {
+                    let is_exact =
+                        matches!(op, Op::Select | Op::Max | Op::Min | Op::Neg | Op::Abs | Op::Convert | Op::Bitcast);
+                    expr.scalar.is_float() && !is_exact || operands.iter().any(|operand| is_rounded[operand.index()])
+                }
+                _ => false,
+            });
+        }
+        self.results.iter().any(|result| is_rounded[result.index()])
+    }
+
     /// Whether it just returns the second half of its parameters.
     pub fn is_assignment(&self) -> bool {
         self.results.iter().enumerate().all(|(i, &result)| self.parameter(result) == Some(self.results.len() + i))

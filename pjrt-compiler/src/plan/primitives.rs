@@ -14,10 +14,12 @@ pub struct Array {
 
 /// Runs `state = combine(state…, element…)` along the middle dimension of `[outer, length, inner]` arrays.
 ///
-/// `combine` may be taken as associative, but not as commutative.
+/// `combine` may be taken as associative, but not as commutative. If it [rounds](Function::rounds), a backend groups a
+/// long line so that the error grows slowly, and so that a running sum of non-negative numbers never decreases.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scan {
-    /// One per part of the state.
+    /// One per part of the state. One of `F16` or `BF16` may be widened to an `F32` state; its first state and its
+    /// output then have the narrow type too.
     pub inputs: Vec<Array>,
     /// The first state: one element per input.
     pub initial: Vec<BufferId>,
@@ -29,6 +31,13 @@ pub struct Scan {
     pub only_last: bool,
     /// From the state and an element to the next state.
     pub combine: Function,
+}
+
+impl Scan {
+    /// The type of each part of the state, which is what `combine` takes and gives.
+    pub fn state_scalars(&self) -> Vec<Scalar> {
+        self.combine.results.iter().map(|result| self.combine.exprs[result.index()].scalar).collect()
+    }
 }
 
 /// For each of `count` windows: `target = combine(target…, update…)`, in place. Windows may coincide, but they do

@@ -124,7 +124,13 @@ impl Uses<'_> {
     }
 
     fn scan(&mut self, scan: &Scan) -> Checked {
-        let state: Vec<Scalar> = scan.inputs.iter().map(|input| input.scalar).collect();
+        let mut state: Vec<Scalar> = scan.inputs.iter().map(|input| input.scalar).collect();
+        for (scalar, result) in state.iter_mut().zip(&scan.combine.results) {
+            let is_f32 = scan.combine.exprs.get(result.index()).is_some_and(|expr| expr.scalar == Scalar::F32);
+            if is_f32 && matches!(scalar, Scalar::F16 | Scalar::BF16) {
+                *scalar = Scalar::F32;
+            }
+        }
         let lists_match = scan.initial.len() == state.len() && scan.outputs.len() == state.len();
         require!(lists_match, Form, "it does not have one first state and one output per input");
         check_function(&scan.combine, &state.repeat(2), &state)?;

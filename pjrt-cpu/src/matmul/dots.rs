@@ -24,6 +24,8 @@ const CHUNK: usize = 64;
 /// How many columns ahead a short one is prefetched.
 const AHEAD: usize = 3;
 const SHORT_BYTES: usize = 1024;
+/// A lane adds up at least this many terms in one block of a long sum.
+const LEAST_BLOCK_TERMS: usize = 512;
 
 pub struct Dots<E> {
     operands: Operands<E>,
@@ -31,6 +33,8 @@ pub struct Dots<E> {
     /// The bytes of a column, if the processor would not prefetch them: it is short, and the next is far away.
     prefetched: usize,
     run_offsets: Vec<isize>,
+    /// A longer sum is taken in blocks of about this many terms, which keeps its rounding error small.
+    block: usize,
     /// The offsets of the rows in `lhs` and in the result.
     rows: [Vec<isize>; 2],
     /// Into how many ranges `n` is cut.
@@ -59,6 +63,7 @@ impl<E: Element> Dots<E> {
             run,
             prefetched: if is_scattered { run * kernels.rhs.size } else { 0 },
             run_offsets: (0..k.count).step_by(run).map(|first| k.offset(RHS, first)).collect(),
+            block: kernels.lanes * LEAST_BLOCK_TERMS.max((k.count / kernels.lanes).isqrt()),
             rows: [LHS, OUT].map(|array| m.all_offsets(array)),
             tasks: compiler.tasks(batch.count * parts, cycles),
             parts,
@@ -69,7 +74,7 @@ impl<E: Element> Dots<E> {
     /// # Safety
     /// The addresses are those of one matrix of the batch, and nothing else uses these columns of the result.
     unsafe fn columns(&self, vectors: &[*const E], rhs: *const E, out: *mut E, columns: Range<usize>) {
-        let Operands { kernels, n, accumulates, .. } = &self.operands;
+        let Operands { kernels, n, k, accumulates, .. } = &self.operands;
         let dot = kernels.rhs.dot.expect("the method has its routine");
         let (mut tables, mut sums) = ([[[0; CHUNK]; 2]; DOT_ROWS], [[E::default(); DOT_ROWS]; MOST_ROWS]);
         // Each of the rows in a call runs through its own part of the columns, which makes long streams.
@@ -96,7 +101,11 @@ impl<E: Element> Dots<E> {
                 let (run_offsets, run) = (&self.run_offsets[..], self.run);
                 // SAFETY: the offsets stay within the arrays, and `sums` has room for every vector.
                 unsafe {
-                    dot(&Dot { vectors, rows, run_offsets, run, out: sums.as_mut_ptr() });
+                    if k.count <= self.block {
+                        dot(&Dot { vectors, rows, run_offsets, run, out: sums.as_mut_ptr() });
+                    } else {
+                        self.sum_in_blocks(vectors, rows, &mut sums);
+                    }
                     for stream in (0..DOT_ROWS).filter(|&stream| at < counts[stream]) {
                         let column = out.offset(tables[stream][1][at]);
                         for (&row, sums) in self.rows[1].iter().zip(&sums) {
@@ -104,6 +113,37 @@ impl<E: Element> Dots<E> {
                             place.write(if *accumulates { sums[stream] + place.read() } else { sums[stream] });
                         }
                     }
+                }
+            }
+        }
+    }
+
+    /// Sets `sums` to the inner products of each vector with each row. A block is several runs, or a part of one.
+    ///
+    /// # Safety
+    /// The vectors and the rows have all the terms of the sum.
+    unsafe fn sum_in_blocks(&self, vectors: &[*const E], rows: [*const E; DOT_ROWS], sums: &mut [[E; DOT_ROWS]]) {
+        let dot = self.operands.kernels.rhs.dot.expect("the method has its routine");
+        let runs_per_block = (self.block / self.run).max(1);
+        let mut moved = [std::ptr::null(); MOST_ROWS];
+        let mut partial = [[E::default(); DOT_ROWS]; MOST_ROWS];
+        sums.fill([E::default(); DOT_ROWS]);
+        for (group, run_offsets) in self.run_offsets.chunks(runs_per_block).enumerate() {
+            for skipped in (0..self.run).step_by(self.block) {
+                for (moved, vector) in moved.iter_mut().zip(vectors) {
+                    *moved = vector.wrapping_add(group * runs_per_block * self.run + skipped);
+                }
+                let call = Dot {
+                    vectors: &moved[..vectors.len()],
+                    rows: rows.map(|row| self.operands.in_rhs(row, skipped as isize)),
+                    run_offsets,
+                    run: self.block.min(self.run - skipped),
+                    out: partial.as_mut_ptr(),
+                };
+                // SAFETY: the block lies within the sum, and `partial` has room for every vector.
+                unsafe { dot(&call) };
+                for (sum, &term) in sums.as_flattened_mut().iter_mut().zip(partial[..vectors.len()].as_flattened()) {
+                    *sum = *sum + term;
                 }
             }
         }

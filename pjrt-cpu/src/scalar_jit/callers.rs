@@ -2,7 +2,7 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstBuilder, Value, types};
-use pjrt_compiler::plan::{Array, Function, Scalar, Scan, Scatter};
+use pjrt_compiler::plan::{Array, Function, Scalar, Scatter};
 use pjrt_core::Result;
 
 use super::emitter::Emitter;
@@ -13,23 +13,23 @@ use crate::code::{CodeBuilder, Entry};
 const WRITTEN_OUT: usize = 48;
 
 /// The address of an element of each of several arrays, with its type.
-type Elements = Vec<(Value, Scalar)>;
+pub(super) type Elements = Vec<(Value, Scalar)>;
 
 impl Emitter<'_> {
     /// The starts of arrays like `arrays`, from entry `first` of the table on.
-    fn arrays(&mut self, first: usize, arrays: &[Array]) -> Elements {
+    pub(super) fn arrays(&mut self, first: usize, arrays: &[Array]) -> Elements {
         arrays.iter().enumerate().map(|(i, array)| (self.base(first + i), array.scalar)).collect()
     }
 
-    fn at(&mut self, elements: &Elements, index: Value, stride: usize) -> Elements {
+    pub(super) fn at(&mut self, elements: &Elements, index: Value, stride: usize) -> Elements {
         elements.iter().map(|&(base, scalar)| (self.advanced(base, index, stride * scalar.bytes()), scalar)).collect()
     }
 
-    fn load_all(&mut self, elements: &Elements) -> Vec<Value> {
+    pub(super) fn load_all(&mut self, elements: &Elements) -> Vec<Value> {
         elements.iter().map(|&(address, scalar)| self.load(scalar, (address, 0))).collect()
     }
 
-    fn store_all(&mut self, elements: &Elements, values: &[Value]) {
+    pub(super) fn store_all(&mut self, elements: &Elements, values: &[Value]) {
         elements.iter().zip(values).for_each(|(&(address, _), &value)| self.store(value, (address, 0)));
     }
 
@@ -67,31 +67,6 @@ impl Generator {
             let arguments: Vec<Value> = a.into_iter().zip(b).flat_map(<[_; 2]>::from).collect();
             let precedes = emitter.inline(comparator, &arguments)[0];
             Some(emitter.resize(precedes, types::I64, false))
-        })
-    }
-
-    /// Takes the inputs, first states and outputs, and the first element of one scan in the inputs and in the outputs.
-    pub fn scan(&mut self, scan: &Scan, code: &mut CodeBuilder) -> Result<Entry> {
-        let [_, length, inner] = scan.extents;
-        self.function(code, |emitter, [first_input, first_output, _]| {
-            let [inputs, initial, outputs] =
-                [0, 1, 2].map(|list| emitter.arrays(list * scan.inputs.len(), &scan.inputs));
-            let (inputs, outputs) = (emitter.at(&inputs, first_input, 1), emitter.at(&outputs, first_output, 1));
-            let (length, initial) = (emitter.word(length as i64), emitter.load_all(&initial));
-            let last = emitter.repeat(length, &initial, |emitter, index, state| {
-                let elements = emitter.at(&inputs, index, inner);
-                let arguments = [state, &emitter.load_all(&elements)].concat();
-                let next = emitter.inline(&scan.combine, &arguments);
-                if !scan.only_last {
-                    let elements = emitter.at(&outputs, index, inner);
-                    emitter.store_all(&elements, &next);
-                }
-                next
-            });
-            if scan.only_last {
-                emitter.store_all(&outputs, &last);
-            }
-            None
         })
     }
 

@@ -20,6 +20,7 @@ mod emitter;
 mod generator;
 mod registers;
 mod scalar;
+mod scan;
 mod steps;
 
 pub use generator::Generator;

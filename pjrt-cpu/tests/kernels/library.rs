@@ -26,8 +26,13 @@ pub fn sorts(rig: &Rig) {
 }
 
 pub fn scans(rig: &Rig) {
-    for (dims, element, op) in [([3, 40, 1], "f32", "add"), ([2, 12, 70], "f64", "maximum"), ([2, 9, 3], "i32", "add")]
-    {
+    for (dims, element, op) in [
+        ([3, 40, 1], "f32", "add"),
+        ([2, 12, 70], "f64", "maximum"),
+        ([2, 9, 3], "i32", "add"),
+        ([2, 66, 9], "f32", "add"),
+        ([1, 131, 2], "f64", "add"),
+    ] {
         let (array, length) = (shape(&dims, element), dims[1]);
         for padding in [[length - 1, 0], [0, length - 1]] {
             let body = format!(

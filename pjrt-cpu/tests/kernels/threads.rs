@@ -15,7 +15,20 @@ pub fn same_bits(rig: &Rig) {
         );
         program(&["450x700xf32"], result, &body)
     };
+    let running_sum = |element: &str| {
+        let array = format!("300x1100x{element}");
+        let body = format!(
+            "%z = stablehlo.constant dense<0.0> : tensor<{element}>
+             %r = \"stablehlo.reduce_window\"(%a, %z) <{{window_dimensions = array<i64: 300, 1>,
+               padding = dense<[[299, 0], [0, 0]]> : tensor<2x2xi64>}}> {}
+               : (tensor<{array}>, tensor<{element}>) -> tensor<{array}>",
+            region("add", element)
+        );
+        program(&[&array], &array, &body)
+    };
     let mut programs = vec![
+        running_sum("f32"),
+        running_sum("f64"),
         sum("[0]", "700xf32"),
         sum("[1]", "450xf32"),
         sum("[0, 1]", "f32"),

@@ -7,6 +7,8 @@ mod generator;
 mod loader;
 #[path = "../../../pjrt-stablehlo/tests/programs/mutants.rs"]
 mod mutants;
+mod products;
+mod rounding;
 mod sharded;
 mod subject;
 mod table;
@@ -42,6 +44,21 @@ fn main() -> std::process::ExitCode {
             .test("sharded_programs", move |runner| sharded::random_programs(runner, count..2 * count)),
     );
     tests.extend(corpus::tests(Subject::Evaluator, 1));
+    tests.push(Trial::test("products::other_algorithms_are_refused", products::other_algorithms_are_refused));
+    tests.push(Subject::CpuUnfused.test("products::partial_sums", products::partial_sums_are_not_narrowed));
+    for subject in Subject::backends().chain([Subject::Evaluator]) {
+        tests.push(subject.test("products::result_types", products::result_types));
+        tests.push(subject.test("products::algorithms", products::algorithms));
+    }
+    for subject in Subject::backends().filter(|&subject| subject != Subject::CpuUnfused) {
+        tests.push(subject.test("rounding::scans", rounding::scans));
+        tests.push(subject.test("rounding::running_sums_never_decrease", rounding::running_sums_never_decrease));
+        tests.push(subject.test("rounding::special_values", rounding::running_sums_keep_special_values));
+        // On CUDA the order of these sums is cuBLAS's.
+        if subject != Subject::Cuda {
+            tests.push(subject.test("rounding::long_inner_products", rounding::long_inner_products));
+        }
+    }
     for (index, subject) in (0..).zip(Subject::backends()) {
         let (stride, count) = match (subject, is_long) {
             (Subject::Cuda, false) => (47, 30),

@@ -15,7 +15,7 @@ use pjrt_stablehlo::ir::{Region, WindowDimension};
 use crate::graph::Value;
 use crate::lower::Frame;
 use crate::lower::convert::{narrow, wide, widen};
-use crate::lower::reduction::{monoids, rounds_each_step};
+use crate::lower::reduction::{monoids, rounds_each_step, with_wide_state};
 use crate::lower::tensor::{self, Tensor};
 use crate::plan::Op;
 use crate::rewrite::Rewrite;
@@ -60,6 +60,7 @@ impl<'g> Frame<'g> {
                 let (state, element) = arguments.split_at(parts.len());
                 Ok(Value::call(&combine, &if backwards { [element, state] } else { [state, element] }.concat()))
             })?;
+            let combine = with_wide_state(combine, &parts)?;
             return Ok(Some(tensor::assemble_like(inputs, &Value::scan(&parts, &first, dimension, false, combine))));
         };
         if !ops.iter().zip(initial).all(|(&op, &initial)| is_absorbed(op, initial)) {

@@ -3,9 +3,9 @@
 
 use pjrt_core::Result;
 
-use super::Levels;
+use super::states::States;
+use super::{Carries, Levels};
 use crate::render::fused::WARP;
-use crate::render::record::Columns;
 use crate::render::source::{Signature, emit};
 use crate::render::{Renderer, THREADS};
 
@@ -37,7 +37,7 @@ pub(super) enum Pass<'a> {
     /// The total of each tile alone.
     Totals,
     /// The scan's own outputs, from its initial state or from the element of these carries for the tile before.
-    Outputs(Option<&'a Columns<'a>>),
+    Outputs(Option<&'a Carries<'a>>),
 }
 
 impl Renderer<'_> {
@@ -46,7 +46,7 @@ impl Renderer<'_> {
         levels: &Levels,
         (length, tile): (usize, Tile),
         pass: Pass,
-        [inputs, outputs]: [&Columns; 2],
+        [inputs, outputs]: [&States; 2],
     ) -> Result<()> {
         let (Levels { combine, index, .. }, state) = (levels, &levels.state.name);
         let (Tile { threads, per_thread }, size, tiles) = (tile, tile.length(), length.div_ceil(tile.length()));
@@ -63,10 +63,8 @@ impl Renderer<'_> {
              const u32 end = begin + {per_thread} < present ? begin + {per_thread} : present;\n\
              {state} state, earlier;\n"
         );
-        if let Pass::Outputs(carries) = pass {
-            let start = levels.start(&mut signature, carries, "skipped == 0", "blockIdx.x - 1");
-            emit!(body, "if (threadIdx.x == 0) {{\n{start}\n{combine}(state, tile[0]);\ntile[0] = state;\n}}");
-        }
+        // Sklansky's scan of the threads' totals: the upper half of each group takes in the last total of the lower
+        // half. Sums of non-negative numbers stay in order that way.
         emit!(
             body,
             "__syncthreads();\n\
@@ -77,27 +75,50 @@ impl Renderer<'_> {
              }}\n\
              #pragma unroll 1\n\
              for (u32 gap = 1; gap * {per_thread} < present; gap *= 2) {{\n\
-             const bool takes = begin < end && threadIdx.x >= gap;\n\
+             const bool takes = begin < end && (threadIdx.x & gap) != 0;\n\
+             const u32 lower = (threadIdx.x & ~(gap - 1)) - 1;\n\
              __syncthreads();\n\
-             if (takes) earlier = totals[threadIdx.x - gap];\n\
-             __syncthreads();\n\
-             if (takes) {combine}(earlier, state), totals[threadIdx.x] = state = earlier;\n\
+             if (takes) {combine}(earlier = totals[lower], state), totals[threadIdx.x] = state = earlier;\n\
              }}"
         );
-        if matches!(pass, Pass::Totals) || levels.scan.only_last {
-            let store = outputs.store(&mut signature, "blockIdx.x", "state");
-            emit!(body, "if (begin < end && end == present) {{\n{store}\n}}");
-        } else {
-            let store = outputs.store(&mut signature, "at + t", "state");
-            emit!(
-                body,
-                "__syncthreads();\n\
-                 for (u32 t = threadIdx.x; t < present; t += {threads}) {{\n\
-                 state = t < {per_thread} ? tile[t] : totals[t / {per_thread} - 1];\n\
-                 if (t >= {per_thread}) {combine}(state, tile[t]);\n\
-                 {store}\n\
-                 }}"
-            );
+        match pass {
+            Pass::Totals => {
+                let store = outputs.store(&mut signature, "blockIdx.x", "state");
+                emit!(body, "if (begin < end && end == present) {{\n{store}\n}}");
+            }
+            Pass::Outputs(carries) if levels.scan.only_last => {
+                let start = levels.start(&mut signature, carries, "skipped == 0", "blockIdx.x - 1");
+                let store = outputs.store(&mut signature, "blockIdx.x", "state");
+                emit!(
+                    body,
+                    "if (begin < end && end == present) {{\n\
+                     const {state} local = state;\n\
+                     {start}\n{combine}(state, local);\n{store}\n\
+                     }}"
+                );
+            }
+            Pass::Outputs(carries) => {
+                let start = levels.start(&mut signature, carries, "skipped == 0", "blockIdx.x - 1");
+                let [limits, cap_in_line] = levels.cap_by_carries(&mut signature, carries, "blockIdx.x");
+                let owners_end = format!("(owner + 1) * {per_thread}");
+                let owners_total = format!("tile[({owners_end} < present ? {owners_end} : present) - 1]");
+                let cap_in_tile = levels.cap(&owners_total, "totals[owner]");
+                let store = outputs.store(&mut signature, "at + t", "state");
+                emit!(
+                    body,
+                    "{start}\n{limits}\
+                     earlier = state;\n\
+                     __syncthreads();\n\
+                     for (u32 t = threadIdx.x; t < present; t += {threads}) {{\n\
+                     const u32 owner = t / {per_thread};\n\
+                     {state} local = tile[t];\n\
+                     if (owner > 0) {{\n\
+                     state = totals[owner - 1];\n{combine}(state, local);\n{cap_in_tile}local = state;\n\
+                     }}\n\
+                     state = earlier;\n{combine}(state, local);\n{cap_in_line}{store}\n\
+                     }}"
+                );
+            }
         }
         self.launch(signature, &body, levels.scan.extents[0] * tiles, threads)
     }
