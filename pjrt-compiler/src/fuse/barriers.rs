@@ -18,7 +18,9 @@ pub fn deadlines(graph: &Graph, program: &Program) -> Vec<Option<NodeId>> {
         let bytes = match node.kind {
             Kind::Parameter(_) | Kind::Constant(_) | Kind::Splat(_) | Kind::Iota(_) | Kind::Ids => 0,
             Kind::Result(position) if program.is_barrier(&graph[node.operands[0]]) => {
-                held[graph[node.operands[0]].operands[position].index()].min(node.bytes())
+                let operand = graph[node.operands[0]].operands[position];
+                let is_computed = matches!(graph[operand].kind, Kind::Apply(_) | Kind::Reduce(_) | Kind::View(_));
+                if is_computed { node.bytes() } else { held[operand.index()] }
             }
             Kind::Apply(_) | Kind::Reduce(_) | Kind::View(_) | Kind::Reshape => {
                 let mut operands = node.operands.clone();
@@ -28,7 +30,8 @@ pub fn deadlines(graph: &Graph, program: &Program) -> Vec<Option<NodeId>> {
             _ => node.bytes(),
         };
         held.push(bytes);
-        if bytes > node.bytes() {
+        // Fusion may yet store what a reduction reads, though it could be computed from the arguments alone.
+        if bytes > node.bytes() || matches!(node.kind, Kind::Reduce(_)) {
             waiting.push(id);
         }
         if program.is_barrier(node) {

@@ -72,6 +72,30 @@ fn checkpoints_save_memory() {
     }
 }
 
+/// Every value here could be computed from the arguments by one kernel, but the barriers have them stored.
+#[test]
+fn a_sum_is_not_put_off_past_a_barrier() {
+    const LINKS: usize = 12;
+    let mut body = "%zero = stablehlo.constant dense<0.0> : tensor<f32>\n".to_owned();
+    let mut totals = "%total0 = stablehlo.constant dense<0.0> : !row\n".to_owned();
+    for link in 0..LINKS {
+        let next = link + 1;
+        writeln!(
+            body,
+            "%t{link} = stablehlo.tanh %h{link} : !x
+             %h{next} = stablehlo.optimization_barrier %t{link} : !x
+             %sum{link} = stablehlo.reduce(%h{next} init: %zero) applies stablehlo.add across dimensions = [0]
+               : (!x, tensor<f32>) -> !row"
+        )
+        .unwrap();
+        writeln!(totals, "%total{next} = stablehlo.add %total{link}, %sum{link} : !row").unwrap();
+    }
+    let body = format!("{body}{totals}%r = stablehlo.negate %total{LINKS} : !row");
+    let bytes = compile(1, "%h0: !x", "!row", &body).memory_stats().unwrap().temporary_bytes;
+    // Two arrays are alive at a time, and the small sums may split the gap that a dead one leaves.
+    assert!(bytes < 4 * ARRAY_BYTES, "{bytes} bytes");
+}
+
 #[test]
 fn operands_are_not_copied() {
     for operand in [
