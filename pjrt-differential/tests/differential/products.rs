@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use libtest_mimic::{Completion, Failed};
 use pjrt_core::ErrorCode;
-use pjrt_stablehlo::ir::Literal;
-use pjrt_stablehlo::read;
+use pjrt_stablehlo::ir::{Literal, Rules};
+use pjrt_stablehlo::{read, read_by_rules};
 
 use crate::subject::Runner;
 
@@ -197,6 +197,10 @@ pub fn other_algorithms_are_refused() -> Result<(), Failed> {
         );
         let error = read(text.as_bytes(), None).err().ok_or_else(|| format!("accepted{attribute}"))?;
         assert!(error.code() == code && error.message().contains(phrase), "{phrase}: {error}");
+        // Release 0.1.0 may have serialised it.
+        if code == Unimplemented {
+            read_by_rules(text.as_bytes(), None, Rules::FirstRelease)?;
+        }
     }
     Ok(())
 }

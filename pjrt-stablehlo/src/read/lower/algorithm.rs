@@ -8,7 +8,7 @@ use pjrt_core::{ElementType, Error, Result, Shape};
 use super::fields::{Fields, missing};
 use super::{Draft, Lowering};
 use crate::fault::{ensure, invalid};
-use crate::ir::{Attribute, OpKind, Precision, ValueId, accumulation_type};
+use crate::ir::{Attribute, OpKind, Precision, Rules, ValueId, accumulation_type};
 
 const FIELDS: [&str; 7] = [
     "lhs_precision_type",
@@ -126,7 +126,16 @@ impl Lowering<'_> {
     /// Gives the kind of the op that is left to make the result. Any other op than a `dot_general` stays as it is.
     pub(super) fn expand_algorithm(&mut self, kind: OpKind, op: &mut Draft) -> Result<OpKind> {
         let OpKind::DotGeneral(mut dot) = kind else { return Ok(kind) };
-        let Some(algorithm) = Algorithm::read(Fields(&op.attributes))? else { return Ok(OpKind::DotGeneral(dot)) };
+        let algorithm = match self.checked_algorithm(op) {
+            Ok(Some(algorithm)) => algorithm,
+            Ok(None) => return Ok(OpKind::DotGeneral(dot)),
+            // That release took any algorithm, and its executables must still load.
+            Err(_) if self.rules == Rules::FirstRelease => {
+                dot.precision = [Precision::Highest; 2];
+                return Ok(OpKind::DotGeneral(dot));
+            }
+            Err(error) => return Err(error),
+        };
         ensure!(dot.precision == [Precision::Default; 2], "with an algorithm, the precision must be DEFAULT");
         ensure!(op.operands.len() == 2, "expected 2 operands, but got {}", op.operands.len());
 
@@ -151,6 +160,17 @@ impl Lowering<'_> {
         }
         op.operands = vec![self.emit(op, OpKind::DotGeneral(dot), op.operands.clone(), sum)];
         Ok(OpKind::Convert)
+    }
+
+    /// The op's algorithm, if it has one, once it is known to suit the operands.
+    fn checked_algorithm(&self, op: &Draft) -> Result<Option<Algorithm>> {
+        let Some(algorithm) = Algorithm::read(Fields(&op.attributes))? else { return Ok(None) };
+        for (index, precision) in algorithm.precisions.into_iter().enumerate() {
+            let element = self.operand(op, index)?.element();
+            holding(element, precision)?;
+            holding(element, Format::Element(algorithm.accumulation))?;
+        }
+        Ok(Some(algorithm))
     }
 
     fn rounded_operand(&mut self, op: &Draft, index: usize, format: Format) -> Result<ValueId> {

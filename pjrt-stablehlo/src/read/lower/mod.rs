@@ -1,9 +1,9 @@
 //! From generic ops to the IR: the one step that both formats share.
 
 mod accuracy;
+mod algorithm;
 mod aliases;
 mod checks;
-mod algorithm;
 mod chlo;
 mod communication;
 mod dimensions;
@@ -240,7 +240,6 @@ impl Lowering<'_> {
             self.check_attributes(&kind, &draft)?;
             kind = self.with_accuracy(kind, &mut draft)?;
         }
-        let kind = self.kind(&mut draft)?;
         let kind = self.expand_algorithm(kind, &mut draft)?;
         self.widen_operands(&kind, &mut draft)?;
         let Draft { operands, results, regions, location, .. } = draft;
