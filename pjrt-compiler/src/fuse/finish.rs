@@ -3,10 +3,17 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Fused;
 use super::draft::{Definition, Draft, Slot};
 use crate::graph::{Coordinate, NodeId};
 use crate::plan::{Access, BufferId, Expr, ExprId, ExprKind, Index, Kernel, Store};
+
+/// A kernel whose buffers are still numbered as the nodes that they hold.
+pub struct Fused {
+    pub kernel: Kernel,
+    pub origins: Vec<u32>,
+    /// The array whose memory its root takes over, to update it.
+    pub updated: Option<NodeId>,
+}
 
 struct Finisher<'a> {
     draft: &'a Draft,

@@ -13,12 +13,12 @@ pub mod rewrites;
 
 use analysis::Analysis;
 use draft::{Definition, Draft, Slot};
+pub use finish::Fused;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::config::Config;
 use crate::graph::{Coordinate, Graph, IndexMap, Kind, NodeId, Program};
-use crate::plan::Kernel;
 use crate::target::Costs;
 
 /// Bounds the code that one node can give rise to.
@@ -29,14 +29,6 @@ const MAX_SLOTS: usize = 4096;
 const MAX_PIECES: usize = 8;
 /// Below this many elements an expression costs as much as if it had them.
 const MIN_EVALUATIONS: f32 = 64.0;
-
-/// A kernel whose buffers are still numbered as the nodes that they hold.
-pub struct Fused {
-    pub kernel: Kernel,
-    pub origins: Vec<u32>,
-    /// The array whose memory its root takes over, to update it.
-    pub updated: Option<NodeId>,
-}
 
 /// What to do at each node, in the order of the graph.
 pub struct Fusion {

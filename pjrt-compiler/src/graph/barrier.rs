@@ -5,7 +5,8 @@
 //! nodes. Work on them therefore stays apart from the same work on the operands, and comes later. `jax.checkpoint`
 //! relies on that to compute values again in the backward pass, instead of keeping them.
 
-use super::{Builder, CompoundKind, Kind, Node, Program, Value};
+use super::builder::{Builder, Value};
+use super::node::{CompoundKind, Kind, Node, Program};
 
 /// How many views, reshapes and earlier barriers are looked through.
 const SEARCH_DEPTH: usize = 8;

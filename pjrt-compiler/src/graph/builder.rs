@@ -6,7 +6,9 @@ use std::sync::Arc;
 use pjrt_core::AlignedVec;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Compound, CompoundKind, Dims, IndexMap, Kind, Node, NodeId, Program};
+use super::dims::Dims;
+use super::index::{Coordinate, IndexMap};
+use super::node::{Compound, CompoundKind, Kind, Node, NodeId, Program};
 use crate::config::Config;
 use crate::plan::{Op, Origin, Scalar};
 use crate::rewrite::Rewrite;
@@ -250,7 +252,7 @@ impl<'g> Value<'g> {
         match self.kind() {
             Kind::Iota(along) => along == dimension,
             Kind::View(map) => match self.operand(0).kind() {
-                Kind::Iota(along) => map.0[along] == super::Coordinate::axis(dimension),
+                Kind::Iota(along) => map.0[along] == Coordinate::axis(dimension),
                 _ => false,
             },
             _ => false,

@@ -2,9 +2,11 @@
 
 use pjrt_core::{Error, Result};
 
+use super::builder::{Builder, Value};
+use super::dims::{Dims, position_type};
+use super::node::{Block, CompoundKind, Graph, Kind, NodeId, Program, Trips};
 use super::rewrites::counted_loop::{counter_bounds, tested_bounds, trip_count};
 use super::rewrites::{index_bounds, uninitialised_outputs};
-use super::{Block, Builder, CompoundKind, Dims, Graph, Kind, NodeId, Program, Trips, Value};
 use crate::plan::{Axes, Expr, ExprId, ExprKind, Function, Scalar};
 use crate::rewrite::Rewrite;
 
@@ -88,7 +90,7 @@ impl Builder {
         initial: &[Value<'g>],
         body: impl FnOnce(Value<'g>, &[Value<'g>]) -> Result<Vec<Value<'g>>>,
     ) -> Result<Vec<Value<'g>>> {
-        let initial = [&[self.splat(super::position_type(count), 0, &[])], initial].concat();
+        let initial = [&[self.splat(position_type(count), 0, &[])], initial].concat();
         let step = |values: &[Value<'g>]| Ok([vec![values[0] + 1], body(values[0], &values[1..])?].concat());
         Ok(self.while_loop(&initial, |values| Ok(values[0].lt(count as i64)), step)?.split_off(1))
     }

@@ -3,7 +3,9 @@
 //! Tokens carry nothing. Instead each ordered node stays, and keeps its turn among the others, which satisfies any
 //! order that tokens can ask for. A loop or a branch with one inside is ordered too.
 
-use super::{Builder, CompoundKind, Dims, Graph, Kind, Node, Program, Trips, Value};
+use super::builder::{Builder, Value};
+use super::dims::Dims;
+use super::node::{CompoundKind, Graph, Kind, Node, Program, Trips};
 use crate::plan::{EffectKind, Scalar};
 
 impl Builder {

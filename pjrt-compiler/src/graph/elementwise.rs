@@ -4,7 +4,9 @@ use std::ops;
 
 use smallvec::SmallVec;
 
-use super::{Kind, Value, fold};
+use super::builder::Value;
+use super::fold;
+use super::node::Kind;
 use crate::plan::{ExprKind, Function, Op, Scalar};
 
 /// An operand: a value, or a number that takes the other operand's type and dimensions.

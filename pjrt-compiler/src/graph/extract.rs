@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::builder::State;
-use super::{Graph, Kind, Node, NodeId};
+use super::node::{Graph, Kind, Node, NodeId};
 
 struct Extraction<'a> {
     state: &'a State,

@@ -1,7 +1,8 @@
 //! Exact simplifications of element-wise nodes. Only splats are folded, so no constant is ever walked.
 
+use super::builder::Value;
+use super::node::Kind;
 use super::rewrites::{floor_division, strength_reduction};
-use super::{Kind, Value};
 use crate::plan::{Op, Scalar};
 
 /// How many ops are searched for the known elements that a value is made of.

@@ -2,6 +2,8 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::dims::size_of;
+
 pub type Strides = SmallVec<[i64; 4]>;
 
 /// The row-major strides of `dims`, in elements.
@@ -149,8 +151,8 @@ impl IndexMap {
     /// Whether reading `source` through this map gives its elements in order, as a reshape does.
     pub fn keeps_order(&self, source: &[usize], extents: &[usize]) -> bool {
         let linear = self.linear(source);
-        linear.covers_once(extents, super::size_of(source))
-            && super::size_of(source) == super::size_of(extents)
+        linear.covers_once(extents, size_of(source))
+            && size_of(source) == size_of(extents)
             && linear.axes.is_sorted_by(|a, b| a.1 > b.1)
     }
 }

@@ -5,215 +5,22 @@
 mod barrier;
 mod builder;
 mod control;
+mod dims;
 mod effect;
 mod elementwise;
 mod extract;
 mod fold;
 mod index;
 mod movement;
+mod node;
 mod print;
 mod product;
 mod reduction;
 pub mod rewrites;
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use builder::Halo;
 pub use builder::{Builder, Value};
+pub use dims::{Dims, position_type, size_of};
 pub use elementwise::Operand;
 pub use index::{Coordinate, IndexMap, dense_strides};
-use pjrt_core::AlignedVec;
+pub use node::{Block, Compound, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips};
 pub use product::ProductOptions;
-use smallvec::SmallVec;
-
-use crate::plan::{EffectKind, Function, LibraryOp, Op, Origin, Scalar};
-
-pub type Dims = SmallVec<[usize; 4]>;
-
-/// The number of elements. It saturates, since a broadcast that is never stored may be of any size.
-pub fn size_of(dims: &[usize]) -> usize {
-    dims.iter().fold(1, |size, &dim| size.saturating_mul(dim))
-}
-
-/// The type that can count `size` elements, with room to add two such counts.
-pub fn position_type(size: usize) -> Scalar {
-    if size < 1 << 30 { Scalar::I32 } else { Scalar::I64 }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct NodeId(pub u32);
-
-impl NodeId {
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Node {
-    pub kind: Kind,
-    pub operands: SmallVec<[NodeId; 3]>,
-    pub scalar: Scalar,
-    pub dims: Dims,
-}
-
-impl Node {
-    /// The same, with each operand replaced by its entry in `names`.
-    pub fn renamed(&self, names: &[NodeId]) -> Self {
-        Self { operands: self.operands.iter().map(|operand| names[operand.index()]).collect(), ..self.clone() }
-    }
-
-    pub fn size(&self) -> usize {
-        size_of(&self.dims)
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.size().saturating_mul(self.scalar.bytes())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    Parameter(usize),
-    /// The replica id and the partition id.
-    Ids,
-    /// One of [`Program::constants`].
-    Constant(usize),
-    /// These bits everywhere. Every empty array is a splat.
-    Splat(u64),
-    /// The position along a dimension.
-    Iota(usize),
-    /// Memory that updates are about to fill.
-    Uninit,
-    /// The operand in memory of its own.
-    Copy,
-    Apply(Op),
-    /// Reads operand 0 through a map. The other operands are the map's dynamic values, and have the view's dimensions.
-    View(IndexMap),
-    /// The same bytes with other dimensions, or another type.
-    Reshape,
-    /// Reduces the operand's trailing dimensions.
-    Reduce(Op),
-    /// Operand 0 with operand 1 written into it through a map. Dynamic values have operand 1's dimensions.
-    Update(IndexMap),
-    /// Sums the product of two operands of one rank over their trailing dimensions. An operand lacks the dimensions
-    /// in which its extent is 1.
-    Product {
-        full_precision: bool,
-        /// For each of the two that says so, a further operand is an `I64` number of elements to move it by.
-        is_moved: [bool; 2],
-    },
-    /// One of [`Program::compounds`]. It is used only through `Result`s.
-    Compound(usize),
-    Result(usize),
-}
-
-/// A primitive with a function or graphs inside, and any number of results.
-#[derive(Debug)]
-pub struct Compound {
-    pub kind: CompoundKind,
-    pub results: Vec<(Scalar, Dims)>,
-    /// See [`Program::is_ordered`].
-    is_ordered: bool,
-}
-
-impl Compound {
-    /// How many leading operands become the results of the same positions, in place.
-    pub fn updated_operands(&self) -> usize {
-        match self.kind {
-            CompoundKind::Scatter { .. } | CompoundKind::Loop { .. } => self.results.len(),
-            _ => 0,
-        }
-    }
-}
-
-#[derive(Debug)]
-pub enum CompoundKind {
-    /// Operands: the inputs, then the first state.
-    Scan { extents: [usize; 3], only_last: bool, combine: Function },
-    /// Operands: the targets, the starts, then the updates.
-    Scatter { window: Vec<(usize, usize)>, unique: bool, combine: Function },
-    /// Operands: the keys, to be ordered along their last dimension.
-    Order { comparator: Option<Function> },
-    /// Operands: the inputs.
-    Library(LibraryOp),
-    /// Operands: the carried values, then the blocks' captures.
-    Loop { trips: Trips, body: Block },
-    /// Operands: the selector, then the blocks' captures.
-    Case { branches: Vec<Block> },
-    /// Operands: the inputs.
-    Effect(EffectKind),
-    /// Operands: the values that it passes on. Each result is the operand of its position, in the same memory.
-    Barrier,
-}
-
-#[derive(Debug)]
-pub enum Trips {
-    Known(u64),
-    While(Block),
-}
-
-/// A nested graph, whose parameters are the carried values, if any, and then the values that it captures.
-#[derive(Debug)]
-pub struct Block {
-    pub graph: Graph,
-    /// The compound's operands that it captures.
-    pub captures: Range<usize>,
-}
-
-/// Nodes in the order in which they run, all of them live.
-#[derive(Debug, Default)]
-pub struct Graph {
-    pub nodes: Vec<Node>,
-    /// Per node, a position in [`Program::origins`].
-    pub origins: Vec<u32>,
-    pub results: Vec<NodeId>,
-}
-
-impl Graph {
-    pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
-        (0..self.nodes.len() as u32).map(NodeId)
-    }
-
-    pub fn push(&mut self, node: Node, origin: u32) -> NodeId {
-        self.nodes.push(node);
-        self.origins.push(origin);
-        NodeId(self.nodes.len() as u32 - 1)
-    }
-
-    /// How often each node is an operand or a result.
-    pub fn users(&self) -> Vec<u32> {
-        let mut users = vec![0; self.nodes.len()];
-        for id in self.nodes.iter().flat_map(|node| &node.operands).chain(&self.results) {
-            users[id.index()] += 1;
-        }
-        users
-    }
-
-    /// The array under any static view, and the view's position in it.
-    pub fn strided_source(&self, id: NodeId) -> (NodeId, Coordinate) {
-        let node = &self[id];
-        match &node.kind {
-            Kind::View(map) if map.is_static() => (node.operands[0], map.linear(&self[node.operands[0]].dims)),
-            _ => (id, IndexMap::identity(node.dims.len()).without_unit_axes(&node.dims).linear(&node.dims)),
-        }
-    }
-}
-
-impl std::ops::Index<NodeId> for Graph {
-    type Output = Node;
-
-    fn index(&self, id: NodeId) -> &Node {
-        &self.nodes[id.index()]
-    }
-}
-
-/// The entry graph, and the tables that its nodes and those of nested graphs refer to.
-#[derive(Debug, Default)]
-pub struct Program {
-    pub graph: Graph,
-    pub compounds: Vec<Compound>,
-    pub constants: Vec<Arc<AlignedVec<u8>>>,
-    pub origins: Vec<Arc<Origin>>,
-}

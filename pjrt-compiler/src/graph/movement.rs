@@ -1,6 +1,9 @@
 //! Data movement. All of it is a view, a reshape or an update.
 
-use super::{Coordinate, Dims, IndexMap, Kind, Value, size_of};
+use super::builder::Value;
+use super::dims::{Dims, size_of};
+use super::index::{Coordinate, IndexMap};
+use super::node::Kind;
 use crate::plan::{Op, Scalar};
 use crate::rewrite::Rewrite;
 use crate::target::MatmulLayout;

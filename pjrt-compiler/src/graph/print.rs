@@ -11,7 +11,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Block, CompoundKind, Coordinate, Graph, IndexMap, Kind, Node, NodeId, Program, Trips};
+use super::index::{Coordinate, IndexMap};
+use super::node::{Block, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips};
 use crate::plan::Scalar;
 
 impl Display for Program {

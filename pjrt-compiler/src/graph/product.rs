@@ -1,6 +1,9 @@
 //! Matmuls, in the form that the target asks for.
 
-use super::{Coordinate, Dims, IndexMap, Kind, Value, size_of};
+use super::builder::Value;
+use super::dims::{Dims, size_of};
+use super::index::{Coordinate, IndexMap};
+use super::node::Kind;
 use crate::plan::{Op, Scalar};
 use crate::target::{MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, OperandTypes};
 

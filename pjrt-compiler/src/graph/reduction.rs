@@ -1,6 +1,9 @@
 //! Nodes that combine many elements: reductions, scans, scatters and argsorts.
 
-use super::{CompoundKind, Coordinate, IndexMap, Kind, Value, dense_strides, size_of};
+use super::builder::Value;
+use super::dims::size_of;
+use super::index::{Coordinate, IndexMap, dense_strides};
+use super::node::{CompoundKind, Kind};
 use crate::plan::{Function, Op, Scalar};
 
 /// A reduction this short is written out, so that it fuses as an element-wise op.

@@ -3,9 +3,9 @@
 use pjrt_core::Result;
 use pjrt_stablehlo::ir::{self, OpKind, Region};
 
+use super::frame::{Frame, leaf_count};
 use super::rewrites::chlo_composite;
 use super::tensor::{self, Tensor};
-use super::{Frame, leaf_count};
 use crate::graph::Value;
 use crate::plan::Scalar;
 

@@ -3,8 +3,9 @@
 use pjrt_core::{ElementType, Error, Result, Shape};
 use pjrt_stablehlo::ir::{Attribute, CustomCall};
 
+use super::frame::Frame;
 use super::tensor::{self, Tensor};
-use super::{Frame, linalg, random, registered, sort};
+use super::{linalg, random, registered, sort};
 
 fn expect(holds: bool, what: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid_argument(format!("expected {what}"))) }

@@ -4,9 +4,10 @@ use pjrt_core::Result;
 use pjrt_stablehlo::ir::{IndexDimensions, Region};
 
 use super::addressing::{Addressing, clamp, clamp_start};
+use super::frame::Frame;
 use super::rewrites::single_window_scatter;
+use super::serial;
 use super::tensor::{self, Tensor};
-use super::{Frame, serial};
 use crate::graph::{Dims, IndexMap, Value, dense_strides, position_type};
 use crate::plan::Scalar;
 

@@ -7,8 +7,10 @@ mod control;
 mod convert;
 mod convolution;
 mod custom_call;
+mod dispatch;
 mod elementwise;
 mod fft;
+mod frame;
 mod indexing;
 mod inlining;
 mod linalg;
@@ -29,15 +31,14 @@ mod tensor;
 mod transfer;
 mod window;
 
+use frame::Frame;
 use inlining::Functions;
-use normalization::Batch;
-use pjrt_core::{Error, Result, Shape};
-use pjrt_stablehlo::ir::{self, Grid, Module, OpKind, Region, ValueId};
-use smallvec::SmallVec;
+use pjrt_core::Result;
+use pjrt_stablehlo::ir::{self, Grid, Module};
 use tensor::Tensor;
 
 use crate::config::Config;
-use crate::graph::{Builder, Program, Value};
+use crate::graph::{Builder, Program};
 use crate::plan::Origin;
 
 pub fn lower(module: &Module, entry: &ir::Function, grid: Grid, config: &Config) -> Result<Program> {
@@ -48,162 +49,4 @@ pub fn lower(module: &Module, entry: &ir::Function, grid: Grid, config: &Config)
     let arguments: Vec<Tensor> = shapes.enumerate().map(|(i, shape)| packing::parameter(&graph, i, shape)).collect();
     let results = Frame::new(&graph, &functions, grid, entry).region(&entry.body, &arguments)?;
     Ok(graph.finish(arguments.len(), &results.into_iter().map(packing::result).collect::<Vec<_>>()))
-}
-
-/// One inlined call of a function.
-struct Frame<'g> {
-    graph: &'g Builder,
-    functions: &'g Functions<'g>,
-    /// The devices that the program runs on.
-    grid: Grid,
-    function: &'g ir::Function,
-    /// The arrays of each value: one, or the leaves of a tuple.
-    values: Vec<SmallVec<[Tensor<'g>; 1]>>,
-}
-
-impl<'g> Frame<'g> {
-    fn new(graph: &'g Builder, functions: &'g Functions<'g>, grid: Grid, function: &'g ir::Function) -> Self {
-        Self { graph, functions, grid, function, values: vec![SmallVec::new(); function.types.len()] }
-    }
-
-    fn region(&mut self, region: &Region, arguments: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
-        self.bind(&region.parameters, arguments);
-        for op in &region.ops {
-            let outer = self.graph.begin(Origin { name: op.kind.name().to_owned(), location: op.location.clone() });
-            let operands = self.leaves(&op.operands);
-            let results = match self.structural(op, &operands) {
-                Some(results) => results?,
-                None => self
-                    .computation(op, &operands)
-                    .map_err(|error| error.context(format!("{}: {}", op.location, op.kind.name())))?,
-            };
-            self.functions.check(self.graph, op)?;
-            self.bind(&op.results, &results);
-            self.graph.resume(outer);
-        }
-        Ok(self.leaves(&region.results))
-    }
-
-    fn bind(&mut self, values: &[ValueId], mut tensors: &[Tensor<'g>]) {
-        for &value in values {
-            let own;
-            (own, tensors) = tensors.split_at(leaf_count(self.function.type_of(value)));
-            self.values[value.index()] = own.into();
-        }
-    }
-
-    fn leaves(&self, values: &[ValueId]) -> Vec<Tensor<'g>> {
-        values.iter().flat_map(|value| self.values[value.index()].iter().copied()).collect()
-    }
-
-    fn shapes(&self, values: &[ValueId]) -> Vec<&'g Shape> {
-        values.iter().flat_map(|&value| self.function.type_of(value).leaves()).collect()
-    }
-
-    /// Lowers an op that computes arrays from arrays.
-    fn computation(&mut self, op: &ir::Op, operands: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
-        let results = self.shapes(&op.results);
-        match &op.kind {
-            OpKind::Map => self.map(&op.regions[0], operands, results[0]),
-            OpKind::Reduce { dimensions } => self.reduce(&op.regions[0], operands, dimensions),
-            OpKind::ReduceWindow { window } => self.reduce_window(&op.regions[0], operands, window, results[0].dims()),
-            OpKind::SelectAndScatter { window } => self.select_and_scatter(&op.regions, operands, window),
-            OpKind::Scatter { dimensions, unique_indices, .. } => {
-                self.scatter(&op.regions[0], operands, dimensions, *unique_indices)
-            }
-            OpKind::Sort { dimension, .. } => self.sort(&op.regions[0], operands, *dimension),
-            OpKind::TopK => sort::top_k(operands[0], results[0].dims()[results[0].rank() - 1]),
-            &OpKind::Cholesky { lower } => linalg::cholesky(operands[0], lower, results[0]),
-            &OpKind::TriangularSolve { left_side, lower, unit_diagonal, transpose_a } => {
-                let system = linalg::System { left_side, lower, unit_diagonal, transpose_a };
-                linalg::triangular_solve(operands[0], operands[1], system, results[0])
-            }
-            &OpKind::BatchNormInference { epsilon, feature_index } => {
-                Ok(vec![Batch::new(operands[0], feature_index, epsilon).inference(wide_from(&operands[1..]))])
-            }
-            &OpKind::BatchNormTraining { epsilon, feature_index } => {
-                Ok(Batch::new(operands[0], feature_index, epsilon).training(wide_from(&operands[1..])))
-            }
-            &OpKind::BatchNormGrad { epsilon, feature_index } => {
-                Ok(Batch::new(operands[0], feature_index, epsilon).gradients(wide_from(&operands[1..])))
-            }
-            OpKind::RngBitGenerator { algorithm } => Ok(random::bit_generator(*algorithm, operands[0], results[1])),
-            OpKind::CustomCall(call) => self.custom_call(op, call, operands, &self.shapes(&op.operands), &results),
-            OpKind::HostTransfer(host) if host.is_send => {
-                Ok(vec![transfer::send(self.graph, host.channel, operands, &self.shapes(&op.operands))])
-            }
-            OpKind::HostTransfer(host) => Ok(transfer::recv(self.graph, host.channel, &results)),
-            OpKind::Collective(exchange) => {
-                let devices = collective::Devices { graph: self.graph, grid: self.grid };
-                let mut combine = |pair: &[Tensor<'g>], shape: &Shape| Ok(self.map(&op.regions[0], pair, shape)?[0]);
-                let is_sum = op.regions.first().and_then(Region::as_binary) == Some(ir::BinaryOp::Add);
-                devices.lower(exchange, operands, &results, collective::Reducer { is_sum, combine: &mut combine })
-            }
-            kind => match results[..] {
-                [result] => Ok(vec![single_result(self.graph, kind, operands, result)?]),
-                _ => Err(unsupported(kind)),
-            },
-        }
-    }
-}
-
-/// Lowers an op that has one result and no regions.
-fn single_result<'g>(graph: &'g Builder, kind: &OpKind, operands: &[Tensor<'g>], result: &Shape) -> Result<Tensor<'g>> {
-    let dims = result.dims();
-    Ok(match (kind, operands) {
-        (OpKind::Constant(literal), _) => packing::constant(graph, literal),
-        (OpKind::Iota { dimension }, _) => movement::iota(graph, result, *dimension),
-        (OpKind::ReplicaId, _) => Tensor::real(result.element(), graph.ids().pick(0, 0)),
-        (OpKind::PartitionId, _) => Tensor::real(result.element(), graph.ids().pick(0, 1)),
-        (OpKind::GetDimensionSize { dimension }, &[x]) => {
-            Tensor::zero(graph, result).map(|zero| zero.filled(x.dims()[*dimension] as u64))
-        }
-
-        (OpKind::Unary(op), &[x]) => elementwise::unary(*op, x)?,
-        (OpKind::Binary(op), &[x, y]) => elementwise::binary(*op, x, y)?,
-        (OpKind::Compare { direction, total_order }, &[x, y]) => elementwise::compare(*direction, *total_order, x, y),
-        (OpKind::Select, &[condition, yes, no]) => yes.zip(no, |yes, no| condition.re.select(yes, no)),
-        (OpKind::Clamp, &[low, x, high]) => elementwise::clamp(low, x, high)?,
-        (OpKind::Fma, &[x, y, z]) => elementwise::fma(x, y, z)?,
-        (OpKind::Convert, &[x]) => x.convert(result.element()),
-        (&OpKind::ReducePrecision { exponent_bits, mantissa_bits }, &[x]) => {
-            bits::reduce_precision(x, exponent_bits, mantissa_bits)
-        }
-        (OpKind::BitcastConvert, &[x]) => packing::bitcast(x, result)?,
-
-        (OpKind::BroadcastInDim { dimensions }, &[x]) => x.map(|part| part.broadcast(dims, dimensions)),
-        (OpKind::Reshape, &[x]) => x.map(|part| part.reshape(dims)),
-        (OpKind::Transpose { permutation }, &[x]) => x.map(|part| part.transpose(permutation)),
-        (OpKind::Reverse { dimensions }, &[x]) => x.map(|part| part.reverse(dimensions)),
-        (OpKind::Slice { start, strides, .. }, &[x]) => movement::slice(x, start, strides, dims),
-        (OpKind::Concatenate { dimension }, _) => movement::concatenate(operands, *dimension),
-        (OpKind::Pad { low, interior, .. }, &[x, fill]) => movement::pad(x, fill, low, interior, dims),
-        (OpKind::DynamicSlice, [x, starts @ ..]) => indexing::dynamic_slice(*x, starts, dims),
-        (OpKind::DynamicUpdateSlice, [x, piece, starts @ ..]) => indexing::dynamic_update_slice(*x, *piece, starts),
-        (OpKind::Gather { dimensions, slice_sizes, .. }, &[x, indices]) => {
-            indexing::gather(x, indices, dimensions, slice_sizes, dims)
-        }
-
-        (OpKind::DotGeneral(dot), &[lhs, rhs]) => product::dot_general(lhs, rhs, dot, result),
-        (OpKind::Convolution(convolution), &[input, kernel]) => {
-            convolution::convolution(input, kernel, convolution, result)
-        }
-        (OpKind::Fft { kind, lengths }, &[x]) => fft::fft(x, *kind, lengths, result)?,
-        _ => return Err(unsupported(kind)),
-    })
-}
-
-fn unsupported(kind: &OpKind) -> Error {
-    Error::unimplemented(match kind {
-        OpKind::Check(_) => "assertions run only under `pjrt check`",
-        _ => "this op is not supported",
-    })
-}
-
-fn wide_from<'g, const N: usize>(tensors: &[Tensor<'g>]) -> [Value<'g>; N] {
-    std::array::from_fn(|i| tensors[i].wide())
-}
-
-fn leaf_count(value_type: &ir::Type) -> usize {
-    if value_type.shape().is_some() { 1 } else { value_type.leaves().len() }
 }

@@ -5,9 +5,10 @@ use pjrt_stablehlo::ir::{BinaryOp, OpKind, Region};
 
 use super::convert::{narrow, widen};
 use super::elementwise::primitive_binary;
+use super::frame::Frame;
 use super::rewrites::argmax;
+use super::serial;
 use super::tensor::{self, Tensor};
-use super::{Frame, serial};
 use crate::graph::{Dims, Value, size_of};
 use crate::plan::{ExprKind, Function, Op, Scalar};
 

@@ -4,7 +4,7 @@
 use pjrt_core::Result;
 use pjrt_stablehlo::ir::{OpKind, Region};
 
-use super::Frame;
+use super::frame::Frame;
 use super::tensor::{self, Tensor};
 use crate::graph::{Coordinate, IndexMap, Value, position_type, size_of};
 use crate::plan::{Function, Op, Scalar};

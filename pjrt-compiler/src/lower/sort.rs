@@ -4,10 +4,11 @@ use pjrt_core::{ElementType, Error, Result};
 use pjrt_stablehlo::ir::Region;
 
 use super::elementwise::total_order_key;
+use super::frame::Frame;
 use super::order::{take, unsigned_key};
 use super::rewrites::sort_keys;
+use super::serial;
 use super::tensor::{self, Tensor};
-use super::{Frame, serial};
 use crate::graph::Value;
 
 impl<'g> Frame<'g> {

@@ -3,10 +3,11 @@
 use pjrt_core::Result;
 use pjrt_stablehlo::ir::{Region, WindowDimension};
 
+use super::frame::Frame;
 use super::reduction::fold;
 use super::rewrites::{disjoint_windows, sparse_windows};
+use super::serial;
 use super::tensor::{self, Tensor};
-use super::{Frame, serial};
 use crate::graph::{Coordinate, Dims, IndexMap, Value, position_type};
 
 /// `array` dilated and padded with `fill`. `window` gives each dimension's movement, and `None` leaves it alone.

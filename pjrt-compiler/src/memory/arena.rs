@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pjrt_core::{Error, Result};
 
-use super::Buffers;
+use super::buffers::Buffers;
 use crate::plan::{Action, Buffer, BufferId, Handover, Place, Step};
 
 /// Returns every buffer's place, and the size of the arena.

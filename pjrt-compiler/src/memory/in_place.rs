@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Buffers;
+use super::buffers::Buffers;
 use crate::plan::{Action, BufferId, Handover, Step};
 
 /// A step before its buffers are bound.

@@ -1,8 +1,13 @@
 //! Estimates of the work in a plan.
 
+use pjrt_scalar::Scalar;
 use rustc_hash::FxHashMap;
 
-use super::{Action, Axes, BufferId, ExprKind, Kernel, Plan, ProductAxis, Step};
+use super::buffer::BufferId;
+use super::kernel::{Axes, ExprKind, Kernel};
+use super::matmul::ProductAxis;
+use super::step::{Action, Step};
+use super::whole::Plan;
 
 /// What a loop is taken to run when only the data knows.
 const ASSUMED_TRIPS: f64 = 100.0;
@@ -49,7 +54,7 @@ impl Plan {
             Action::Product(product) => {
                 let [batch, m, n, k] =
                     [&product.batch, &product.m, &product.n, &product.k].map(|axes| ProductAxis::count(axes) as f64);
-                let terms = if product.lhs.scalar == super::Scalar::U32 { 2.0 * k } else { k };
+                let terms = if product.lhs.scalar == Scalar::U32 { 2.0 * k } else { k };
                 // An operand may be a slice of its buffer, or overlapping windows of it.
                 let bytes = [(product.lhs, m * k), (product.rhs, k * n), (product.out, m * n)].map(|(array, count)| {
                     (batch * count * array.scalar.bytes() as f64).min(self.buffers[array.buffer.index()].bytes as f64)

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use pjrt_core::backend::{CallSite, ProgramInfo};
 use pjrt_core::{Channel, Error, Result, Shape};
 
-use super::{Action, BufferId, Collective, Plan, Step};
+use super::buffer::BufferId;
+use super::collective::Collective;
 
 /// A step that the backend runs by calling out. Effects run in the order of the program's ops.
 #[derive(Clone, Debug)]
@@ -79,22 +80,5 @@ impl EffectKind {
             Self::Call { site, .. } => info.custom_calls.push(CallSite::clone(site)),
             Self::Collective(_) => info.communicates = true,
         }
-    }
-}
-
-impl Plan {
-    /// All effects, those in loops and branches too.
-    pub fn effects(&self) -> Vec<&Effect> {
-        fn gather<'p>(steps: &'p [Step], effects: &mut Vec<&'p Effect>) {
-            for step in steps {
-                match &step.action {
-                    Action::Effect(effect) => effects.push(effect),
-                    action => action.blocks().into_iter().for_each(|block| gather(block, effects)),
-                }
-            }
-        }
-        let mut effects = Vec::new();
-        gather(&self.steps, &mut effects);
-        effects
     }
 }

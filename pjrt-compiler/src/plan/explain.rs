@@ -2,7 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Action, BufferId, Epilogue, ExprKind, Place, Plan, ProductAxis, Step};
+use super::buffer::{BufferId, Place};
+use super::kernel::ExprKind;
+use super::matmul::{Epilogue, ProductAxis};
+use super::step::{Action, Step};
+use super::whole::Plan;
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

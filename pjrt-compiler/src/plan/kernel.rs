@@ -1,8 +1,9 @@
 //! The one form of fused kernel, and the scalar functions that sort, scan and scatter call.
 
+use pjrt_scalar::{Op, Scalar};
 use smallvec::SmallVec;
 
-use super::{BufferId, Op, Scalar};
+use super::buffer::BufferId;
 
 /// A loop nest over scalar expressions.
 ///

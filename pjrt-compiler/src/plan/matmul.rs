@@ -1,6 +1,7 @@
 //! The step for matmuls and convolutions.
 
-use super::{Array, BufferId, Function};
+use super::buffer::{Array, BufferId};
+use super::kernel::Function;
 
 /// `out[batch, m, n] = Σ lhs[batch, m, k] × rhs[batch, k, n]` over `k`, where each index may be several axes.
 ///

@@ -1,16 +1,8 @@
 //! Scans, scatters and argsorts, which every backend has. None of them is empty, and what they write shares no memory
 //! with what they read, other than the old values that a scatter updates.
 
-use super::{BufferId, Function, Scalar};
-
-/// A dense row-major array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Array {
-    /// Where it is.
-    pub buffer: BufferId,
-    /// The type of its elements.
-    pub scalar: Scalar,
-}
+use super::buffer::{Array, BufferId};
+use super::kernel::Function;
 
 /// Runs `state = combine(state…, element…)` along the middle dimension of `[outer, length, inner]` arrays.
 ///

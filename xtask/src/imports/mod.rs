@@ -14,7 +14,7 @@ use modules::{Imports, Modules};
 use crate::{Result, process};
 
 /// The folders of the crates that must have no circle.
-const CRATES: &[&str] = &["pjrt-cpu"];
+const CRATES: &[&str] = &["pjrt-compiler", "pjrt-cpu"];
 
 pub fn test() -> Result {
     CRATES.iter().try_for_each(|folder| check(folder))

@@ -224,18 +224,23 @@ impl Module {
                     colons += 1;
                     continue;
                 }
-                TokenTree::Ident(name) if colons == 2 && !path.is_empty() => {
-                    path.push(name.to_string());
-                    self.named.insert(path.clone());
-                }
-                TokenTree::Ident(name) => path = vec![name.to_string()],
+                TokenTree::Ident(name) if colons == 2 && !path.is_empty() => path.push(name.to_string()),
+                TokenTree::Ident(name) => self.add_path(std::mem::replace(&mut path, vec![name.to_string()])),
                 TokenTree::Group(group) => {
-                    path.clear();
+                    self.add_path(std::mem::take(&mut path));
                     self.add_tokens(group.stream());
                 }
-                _ => path.clear(),
+                _ => self.add_path(std::mem::take(&mut path)),
             }
             colons = 0;
+        }
+        self.add_path(path);
+    }
+
+    fn add_path(&mut self, path: Segments) {
+        // A lone name is local, or came by a `use`.
+        if path.len() > 1 {
+            self.named.insert(path);
         }
     }
 }
@@ -246,10 +251,7 @@ impl Visit<'_> for Module {
     }
 
     fn visit_path(&mut self, path: &syn::Path) {
-        // A lone name is local, or came by a `use`.
-        if path.segments.len() > 1 {
-            self.named.insert(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
-        }
+        self.add_path(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
         visit::visit_path(self, path);
     }
 

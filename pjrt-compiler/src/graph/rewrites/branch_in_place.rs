@@ -9,7 +9,7 @@
 //! memory, and copies first if the operand is read later or may not be written. So any advice is safe.
 
 use crate::config::Config;
-use crate::graph::{Block, CompoundKind, Graph, Kind, NodeId, Program};
+use crate::graph::node::{Block, CompoundKind, Graph, Kind, NodeId, Program};
 use crate::rewrite::Rewrite;
 
 /// A smaller result is as quick to copy.

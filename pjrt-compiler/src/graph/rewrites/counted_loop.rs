@@ -11,7 +11,8 @@
 //! The ranges of counters, which `index_bounds` and `uninitialised_outputs` rely on, are found here too.
 
 use super::index_bounds::{Bounds, fit, whole};
-use crate::graph::{Graph, Kind, NodeId, Value};
+use crate::graph::builder::Value;
+use crate::graph::node::{Graph, Kind, NodeId};
 use crate::plan::{Op, Scalar};
 
 /// An op on a carried value and a constant.

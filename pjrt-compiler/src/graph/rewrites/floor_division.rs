@@ -10,7 +10,8 @@
 //!
 //! Equal expressions are shared, so the match builds the idiom and checks that it gets the program's own nodes.
 
-use crate::graph::{Kind, Value};
+use crate::graph::builder::Value;
+use crate::graph::node::Kind;
 use crate::plan::Op;
 use crate::rewrite::Rewrite;
 

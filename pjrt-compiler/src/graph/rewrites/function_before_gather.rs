@@ -8,7 +8,8 @@
 //! The function is element-wise, so each result has the same bits. No op traps, so elements that the gather leaves out
 //! cost only time.
 
-use crate::graph::{Kind, Value};
+use crate::graph::builder::Value;
+use crate::graph::node::Kind;
 use crate::plan::Op;
 use crate::rewrite::Rewrite;
 

@@ -11,7 +11,10 @@
 //! no more than the halo's width. Along the others it keeps the window that its slices had. Every element of the copy
 //! is written, corners too, because each dimension's rim is copied from the rims that are already there.
 
-use crate::graph::{Dims, Halo, IndexMap, Kind, Value, size_of};
+use crate::graph::builder::{Halo, Value};
+use crate::graph::dims::{Dims, size_of};
+use crate::graph::index::IndexMap;
+use crate::graph::node::Kind;
 use crate::rewrite::Rewrite;
 
 /// The largest rotation that gets a halo.

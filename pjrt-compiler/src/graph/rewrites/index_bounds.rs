@@ -10,7 +10,7 @@
 //! type might have wrapped around, and is replaced by the whole type. An op is dropped only if it is certain to give one
 //! of its operands.
 
-use crate::graph::{Graph, Kind, Node, NodeId, Program};
+use crate::graph::node::{Graph, Kind, Node, NodeId, Program};
 use crate::plan::{Op, Scalar};
 
 /// The least and the greatest value of any element of an integer or `Pred` array.

@@ -8,7 +8,9 @@
 //! It is exact. The float type is chosen so that its mantissa holds every partial sum, whatever the order of the terms:
 //! the bits of both operands, plus those of the number of terms.
 
-use crate::graph::{IndexMap, Kind, Value};
+use crate::graph::builder::Value;
+use crate::graph::index::IndexMap;
+use crate::graph::node::Kind;
 use crate::plan::{Op, Scalar};
 use crate::rewrite::Rewrite;
 use crate::target::MatmulQuery;

@@ -8,7 +8,8 @@
 //! The target must say that it takes the op, with these very types and sizes. The step and the expansion compute the
 //! same function, each with its own rounding errors.
 
-use crate::graph::{Builder, CompoundKind, Value};
+use crate::graph::builder::{Builder, Value};
+use crate::graph::node::CompoundKind;
 use crate::plan::LibraryOp;
 use crate::rewrite::Rewrite;
 

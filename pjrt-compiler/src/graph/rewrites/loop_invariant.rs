@@ -9,8 +9,8 @@
 //! have no effects and never trap, and their indices are in range whether or not the loop runs, so they are safe to
 //! compute even if it does not.
 
-use crate::graph::builder::State;
-use crate::graph::{Kind, Node, NodeId, Value};
+use crate::graph::builder::{State, Value};
+use crate::graph::node::{Kind, Node, NodeId};
 use crate::plan::Op;
 
 /// What is moved out stays in memory for the whole loop.

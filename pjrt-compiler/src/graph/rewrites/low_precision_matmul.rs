@@ -8,7 +8,10 @@
 //! The target chooses among the [`OperandTypes`]. Only conversions that keep every value are skipped, and sums are still
 //! formed in `f32`, so results differ at most by the order of the terms.
 
-use crate::graph::{Coordinate, Dims, IndexMap, Kind, Value};
+use crate::graph::builder::Value;
+use crate::graph::dims::Dims;
+use crate::graph::index::{Coordinate, IndexMap};
+use crate::graph::node::Kind;
 use crate::plan::{Op, Scalar};
 use crate::rewrite::Rewrite;
 use crate::target::OperandTypes;

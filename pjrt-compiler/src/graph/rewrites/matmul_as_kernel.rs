@@ -7,7 +7,7 @@
 //!
 //! The target says which ones. The two forms sum the same terms in different orders, so the last bits may differ.
 
-use crate::graph::Builder;
+use crate::graph::builder::Builder;
 use crate::rewrite::Rewrite;
 use crate::target::{MatmulForm, MatmulQuery, OperandTypes};
 

@@ -8,7 +8,10 @@
 //! Every element is still written. One outside the box has a first dimension along which it is outside, and the two
 //! slabs of that dimension cover all such elements.
 
-use crate::graph::{Dims, IndexMap, Kind, Value, size_of};
+use crate::graph::builder::Value;
+use crate::graph::dims::{Dims, size_of};
+use crate::graph::index::IndexMap;
+use crate::graph::node::Kind;
 use crate::rewrite::Rewrite;
 
 impl Value<'_> {

@@ -8,7 +8,9 @@
 //! The step reads exactly the elements that the slice names. The slice's start has been clamped, or shown to be in
 //! range, so they are inside the array.
 
-use crate::graph::{IndexMap, Kind, Value};
+use crate::graph::builder::Value;
+use crate::graph::index::IndexMap;
+use crate::graph::node::Kind;
 use crate::plan::Scalar;
 use crate::rewrite::Rewrite;
 

@@ -9,7 +9,10 @@
 //! That is exact: adding 0 changes nothing but -0, and a total that starts at 0 never becomes -0. The scatter's own
 //! array is left uninitialised, and only the windows that are read back are cleared.
 
-use crate::graph::{Builder, CompoundKind, Coordinate, Dims, IndexMap, Kind, Value};
+use crate::graph::builder::{Builder, Value};
+use crate::graph::dims::Dims;
+use crate::graph::index::{Coordinate, IndexMap};
+use crate::graph::node::{CompoundKind, Kind};
 use crate::plan::{Function, Op};
 use crate::rewrite::Rewrite;
 

@@ -8,7 +8,10 @@
 //! The parts divide one dimension exactly, so each element counts once. StableHLO leaves the order of a reduction open,
 //! and a sum of floats changes only by rounding. The cuts depend on the shape alone, never on the number of threads.
 
-use crate::graph::{Coordinate, Dims, IndexMap, Kind, Value, size_of};
+use crate::graph::builder::Value;
+use crate::graph::dims::{Dims, size_of};
+use crate::graph::index::{Coordinate, IndexMap};
+use crate::graph::node::Kind;
 use crate::plan::Op;
 use crate::rewrite::Rewrite;
 use crate::target::ReductionQuery;

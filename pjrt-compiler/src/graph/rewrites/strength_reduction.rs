@@ -12,7 +12,8 @@
 
 use std::ops::Range;
 
-use crate::graph::{Kind, Value};
+use crate::graph::builder::Value;
+use crate::graph::node::Kind;
 use crate::plan::{Op, Scalar};
 use crate::rewrite::Rewrite;
 

@@ -10,7 +10,9 @@
 
 use super::counted_loop::counter;
 use super::index_bounds::fit;
-use crate::graph::{Coordinate, Graph, Kind, NodeId, Value};
+use crate::graph::builder::Value;
+use crate::graph::index::Coordinate;
+use crate::graph::node::{Graph, Kind, NodeId};
 use crate::plan::Op;
 
 /// Filling a smaller array takes no longer than starting to.

@@ -8,7 +8,7 @@
 //! The doubled body is the body followed by itself, on the first one's results, and is fused and planned like any other
 //! graph. An odd count runs the single body once more at the end.
 
-use crate::graph::{Graph, Kind, Node, NodeId};
+use crate::graph::node::{Graph, Kind, Node, NodeId};
 use crate::plan::{Action, Step};
 
 /// Smaller copies are not worth compiling the body again.

@@ -8,7 +8,7 @@
 //! A carried value is needed if it is read after the loop, or feeds an effect or another needed value. The others are
 //! passed through unchanged, which nobody can observe.
 
-use crate::graph::{Graph, Kind, Node, NodeId, Program};
+use crate::graph::node::{Graph, Kind, Node, NodeId, Program};
 
 /// The body without the work for such values, if there are any. `is_read_after` has an entry for each carried value.
 pub fn pruned(body: &Graph, program: &Program, is_read_after: &[bool]) -> Option<Graph> {

@@ -7,7 +7,9 @@
 //!
 //! The copy has the same elements, and `loop_invariant` moves it out of the loop.
 
-use crate::graph::{Dims, Kind, Value};
+use crate::graph::builder::Value;
+use crate::graph::dims::Dims;
+use crate::graph::node::Kind;
 use crate::rewrite::Rewrite;
 
 impl Value<'_> {

@@ -13,8 +13,8 @@ use pjrt_core::Result;
 use pjrt_stablehlo::ir::{Region, WindowDimension};
 
 use crate::graph::Value;
-use crate::lower::Frame;
 use crate::lower::convert::{narrow, wide, widen};
+use crate::lower::frame::Frame;
 use crate::lower::reduction::{monoids, rounds_each_step, with_wide_state};
 use crate::lower::tensor::{self, Tensor};
 use crate::plan::Op;

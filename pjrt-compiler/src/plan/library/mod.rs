@@ -10,7 +10,7 @@ mod fft;
 pub use description::{ArrayType, Description};
 pub use fft::{Fft, FftSides};
 
-use super::BufferId;
+use super::buffer::BufferId;
 
 /// An operation with all of its types and sizes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
