@@ -9,7 +9,7 @@ use crate::scalar_jit::Generator;
 use crate::settings::Settings;
 
 /// The most cycles in a task, some milliseconds. A launch that is to stop first ends the tasks that it has begun.
-const LONGEST_TASK: f64 = 1e7;
+pub const LONGEST_TASK: f64 = 1e7;
 
 pub struct Compiler<'a> {
     pub plan: &'a Plan,

@@ -123,6 +123,18 @@ mod tests {
     }
 
     #[test]
+    fn a_radix_sort_can_stop_between_its_passes() {
+        let keys: Vec<u32> = (0..5000).rev().collect();
+        let passes = std::cell::Cell::new(0);
+        let second_pass_stops = || match passes.replace(passes.get() + 1) {
+            0 => Ok(()),
+            _ => Err(pjrt_core::Error::internal("stop")),
+        };
+        assert_eq!(order(&keys, &mut [0; 5000], second_pass_stops).unwrap_err().message(), "stop");
+        assert_eq!(passes.get(), 2);
+    }
+
+    #[test]
     fn every_method_is_a_stable_sort() {
         for (length, mask) in
             [1, 9, 255, 700, 9000].into_iter().flat_map(|length| [(length, u64::MAX), (length, 0x7_0000_0300)])

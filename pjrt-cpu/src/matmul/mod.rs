@@ -40,6 +40,19 @@ const MAX_PARTS: usize = 16;
 /// The rows of interleaved matrices that go through the whole batch together.
 const INTERLEAVED_ROWS: usize = 16 * MAX_ROWS;
 
+// How a matmul is cut for threads, which never changes its bits. To tune these for another processor, compare
+// `pjrt bench --random` on square, tall and wide matmuls of 64 to 1024 a side, with one thread and with all.
+/// More blocks than threads even out their speeds.
+const BLOCKS_PER_THREAD: usize = 4;
+const MOST_TASKS_PER_THREAD: usize = 32;
+/// The fewest rows in a block, even if a thread is left idle.
+const FEWEST_ROWS: usize = 2 * MAX_ROWS;
+/// A block is tall, and so cut across its rows first, if it has twice as many rows as columns. A narrower block than
+/// this counts as this wide.
+const NARROW_COLUMNS: usize = 64;
+/// The fewest rows or columns that repay packing or reading the other operand again, once every thread has a block.
+const EFFICIENT_SIDE: usize = 96;
+
 /// The operand that the micro-kernel reads as its `rhs`, which is the only one that may be in low precision.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Streamed {
@@ -146,37 +159,40 @@ impl<E: Element> Multiplication<E> {
 
     /// Cuts `n` into blocks of at most about `widest`, and then `n` and `m` further until the threads have enough.
     fn divide(&mut self, compiler: &Compiler, widest: usize) {
-        let (threads, others) = (compiler.settings.threads, self.batch.count * self.parts[0]);
+        let threads = compiler.settings.threads;
         let cycles = [self.batch.count, self.m.count + MAX_ROWS, self.n.count, self.k.count].map(|count| count as f64);
         let cycles = cycles.iter().product::<f64>() / (2 * self.kernels.lanes) as f64;
-        let (panels, row_tiles) = (self.n.count.div_ceil(self.width()), self.m.count.div_ceil(MAX_ROWS));
-        let wanted = compiler
-            .wanted_tasks(cycles / 2.0)
-            .min(if self.method == Method::Direct && self.m.count <= SKINNY_ROWS { threads } else { 4 * threads });
-        let (mut m_parts, mut n_parts) = (1, self.n.count.div_ceil(widest).min(panels));
-        if self.is_interleaved {
-            m_parts = self.m.count.div_ceil(INTERLEAVED_ROWS);
-        }
-        // A cut across `m` packs `rhs` again, and one across `n` reads `lhs` again.
-        while others * m_parts * n_parts < wanted
-            || wanted > 1
-                && !(others * m_parts * n_parts).is_multiple_of(threads)
-                && others * m_parts * n_parts < 8 * threads
-        {
-            let (rows, columns) = (self.m.count / (m_parts + 1), self.n.count / (n_parts + 1));
-            let is_needed = others * m_parts * n_parts < threads;
-            if m_parts < row_tiles && rows >= 2 * columns.max(if is_needed { 12 } else { 64 }) {
+        let panels = self.n.count.div_ceil(self.width());
+        let row_tiles = self.m.count.div_ceil(MAX_ROWS);
+        let is_skinny = self.method == Method::Direct && self.m.count <= SKINNY_ROWS;
+        let wanted =
+            compiler.wanted_tasks(cycles / 2.0).min(if is_skinny { threads } else { BLOCKS_PER_THREAD * threads });
+
+        let mut m_parts = if self.is_interleaved { self.m.count.div_ceil(INTERLEAVED_ROWS) } else { 1 };
+        let mut n_parts = self.n.count.div_ceil(widest).min(panels);
+        let blocks = loop {
+            let blocks = self.batch.count * self.parts[0] * m_parts * n_parts;
+            let is_uneven = wanted > 1 && !blocks.is_multiple_of(threads) && blocks < 2 * BLOCKS_PER_THREAD * threads;
+            if blocks >= wanted && !is_uneven {
+                break blocks;
+            }
+            // A cut across `m` packs `rhs` again, and one across `n` reads `lhs` again.
+            let rows = self.m.count / (m_parts + 1);
+            let columns = self.n.count / (n_parts + 1);
+            let is_needed = blocks < threads;
+            if m_parts < row_tiles && rows >= 2 * columns.max(if is_needed { FEWEST_ROWS } else { NARROW_COLUMNS }) {
                 m_parts += 1;
-            } else if n_parts < panels && (is_needed || columns >= 96) {
+            } else if n_parts < panels && (is_needed || columns >= EFFICIENT_SIDE) {
                 n_parts += 1;
-            } else if m_parts < row_tiles && rows >= if is_needed { 12 } else { 96 } {
+            } else if m_parts < row_tiles && rows >= if is_needed { FEWEST_ROWS } else { EFFICIENT_SIDE } {
                 m_parts += 1;
             } else {
-                break;
+                break blocks;
             }
-        }
-        (self.parts[1], self.parts[2]) = (m_parts, n_parts);
-        self.tasks = if wanted > 1 { (others * m_parts * n_parts).min(32 * threads) } else { 1 };
+        };
+        self.parts[1] = m_parts;
+        self.parts[2] = n_parts;
+        self.tasks = if wanted > 1 { blocks.min(MOST_TASKS_PER_THREAD * threads) } else { 1 };
     }
 
     /// Blocks are numbered by batch, then `k`, `m` and `n`, but an interleaved batch comes last. Each part of `k` has its own copy of the result in `out`.

@@ -8,12 +8,12 @@ use pjrt_simd::formula::{Formula, Term, formula};
 use smallvec::{SmallVec, smallvec};
 
 use super::builder::{Builder, Vectors};
-use super::frame::{Share, share_at};
+use super::frame::{STOP_FLAG_AT, Share, share_at};
 use super::layout::Layout;
 use super::routine::{Routine, is_call};
 use super::rows::{self, Pass};
 use super::x86::{Control, Function, Trips, Value};
-use crate::compiler::Compiler;
+use crate::compiler::{Compiler, LONGEST_TASK};
 use crate::schedule;
 
 #[allow(clippy::vec_box)]
@@ -123,7 +123,13 @@ impl<'a> Builder<'a> {
             self.loops(end, body)?;
             self.leave_level();
             self.advance_streams(first_piece, axis, advance as i64);
-            trips.into_iter().for_each(|_| self.function.control(Control::End));
+            if trips.is_some() {
+                // A shared loop is cut into tasks, between which the caller looks at the flag.
+                if !is_shared && self.layout.cycles_of_loop(self.kernel, depth) > LONGEST_TASK {
+                    self.function.control(Control::ReturnIfSet(STOP_FLAG_AT));
+                }
+                self.function.control(Control::End);
+            }
         }
         // The loops around a shared one take a single turn, so nothing has to go back.
         if !is_shared {

@@ -65,6 +65,12 @@ impl Layout {
         if self.vector == Some(axis) { self.width } else { 1 }
     }
 
+    /// The estimate for all turns of the loop that has `depth` loops around it.
+    pub fn cycles_of_loop(&self, kernel: &Kernel, depth: usize) -> f64 {
+        let turns = |&axis: &usize| kernel.extents[axis].div_ceil(self.step(axis)) as f64;
+        self.cycles / self.order[..depth].iter().map(turns).product::<f64>()
+    }
+
     /// The number of loops around a value that varies along those axes.
     pub fn level(&self, axes: Axes) -> usize {
         self.order.iter().rposition(|&axis| axes.contains(axis)).map_or(0, |depth| depth + 1)

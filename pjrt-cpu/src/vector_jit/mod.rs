@@ -39,7 +39,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 pub use costs::best_layout;
-use frame::{SHARES_AT, STAGED_AT, Share};
+use frame::{SHARES_AT, STAGED_AT, STOP_FLAG_AT, Share};
 pub use layout::Layout;
 use pjrt_compiler::plan::Kernel;
 use pjrt_core::Result;
@@ -129,6 +129,7 @@ impl Nest {
             // SAFETY: the frame has room for its header and for the code's own use, and the turns exist.
             unsafe {
                 frame.add(STAGED_AT).cast::<usize>().write(staged);
+                frame.add(STOP_FLAG_AT).cast::<*mut bool>().write(context.launch.stop_flag().as_ptr());
                 for (index, &(whole, all)) in self.shared.iter().enumerate().rev() {
                     let first_turn = number % all;
                     let count = if taken.is_none() { *taken.insert(turns.len().min(all - first_turn)) } else { 1 };
@@ -141,6 +142,7 @@ impl Nest {
             }
             turns.start += taken.unwrap_or(1);
         }
-        Ok(())
+        // The code may have left a long loop because the flag was set, and the flag stays set.
+        context.check_stop()
     }
 }

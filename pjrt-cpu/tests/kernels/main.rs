@@ -43,6 +43,15 @@ const TESTS: &[Test] = &[
     ("same_bits_for_any_threads", threads::same_bits),
 ];
 
+/// A name, the option that is off, and the tests. With one engine off, those whose steps go to another are enough.
+const MODES: [(&str, Option<&str>, &[Test]); 5] = [
+    ("generated", None, TESTS),
+    ("precompiled", Some("cpu_jit"), TESTS),
+    ("without_tiles", Some("cpu_tiles"), &[("movement", tiles::movement), ("in_place", tiles::in_place)]),
+    ("without_scalar_jit", Some("cpu_scalar_jit"), &[("in_place", tiles::in_place)]),
+    ("without_vector_jit", Some("cpu_vector_jit"), &[("in_place", tiles::in_place)]),
+];
+
 fn main() {
     let mut trials = Vec::new();
     for isa in Isa::NAMES {
@@ -50,9 +59,12 @@ fn main() {
         if let Some(reason) = &absent {
             eprintln!("skipping {isa}: {reason}");
         }
-        for (jit, mode) in [(true, "generated"), (false, "precompiled")] {
-            for &(name, test) in TESTS {
-                let options = ClientOptions::new().with("cpu_isa", isa).with("cpu_jit", jit).with("cpu_threads", 3);
+        for (mode, switch, tests) in MODES {
+            for &(name, test) in tests {
+                let mut options = ClientOptions::new().with("cpu_isa", isa).with("cpu_threads", 3);
+                if let Some(switch) = switch {
+                    options = options.with(switch, false);
+                }
                 let run = move || {
                     test(&Rig::new(options));
                     Ok(())

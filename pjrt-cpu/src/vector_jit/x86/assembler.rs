@@ -177,6 +177,10 @@ impl Assembler {
         self.wide(&[0x0f, 0xaf], register, factor, &[]);
     }
 
+    pub fn load_byte(&mut self, register: u8, memory: Operand) {
+        self.wide(&[0x0f, 0xb6], register, memory, &[]);
+    }
+
     /// Into the second-level cache.
     pub fn prefetch(&mut self, memory: Operand) {
         self.wide(&[0x0f, 0x18], 2, memory, &[]);

@@ -120,6 +120,8 @@ pub enum Control {
     Loop(Cell, Trips),
     /// Counts the cell down, and runs all up to the matching `End` if that makes it zero.
     WhenDue(Cell),
+    /// Leaves the function if a byte is not zero. Its address is at this place in the frame.
+    ReturnIfSet(usize),
     End,
 }
 

@@ -14,6 +14,13 @@ struct Open {
     skip: Option<usize>,
 }
 
+/// The jumps whose targets are not known yet.
+#[derive(Default)]
+struct Jumps {
+    open: Vec<Open>,
+    to_return: Vec<usize>,
+}
+
 impl Function {
     /// Also returns the bytes of the frame.
     pub fn link(mut self, code: &mut CodeBuilder) -> (Entry, usize) {
@@ -31,13 +38,19 @@ impl Function {
             data.start.iter().for_each(|start| cells.start(&mut assembler, Cell(cell), start));
         }
 
-        let (mut open, spills) = (Vec::new(), self.frame_bytes.next_multiple_of(self.width.bytes()));
+        let mut jumps = Jumps::default();
+        let spills = self.frame_bytes.next_multiple_of(self.width.bytes());
         let mut encoder = Encoder::new(&mut assembler, &cells, &self, spills);
         for piece in &self.pieces {
             encoder.encode(&piece.instructions);
-            piece.controls.iter().for_each(|control| encode_control(encoder.assembler, &cells, control, &mut open));
+            for control in &piece.controls {
+                encode_control(encoder.assembler, &cells, control, &mut jumps);
+            }
         }
         let frame_bytes = encoder.frame_bytes;
+        for jump in jumps.to_return {
+            assembler.aim(jump, assembler.bytes.len());
+        }
         assembler.add(Operand::Register(RSP), padding);
         cells.borrowed.iter().rev().for_each(|&register| assembler.pop(register));
         assembler.clear_upper_halves();
@@ -46,7 +59,8 @@ impl Function {
     }
 }
 
-fn encode_control(assembler: &mut Assembler, cells: &Cells, control: &Control, open: &mut Vec<Open>) {
+fn encode_control(assembler: &mut Assembler, cells: &Cells, control: &Control, jumps: &mut Jumps) {
+    let Jumps { open, to_return } = jumps;
     match *control {
         Control::Add(cell, value) => assembler.add(cells.home(cell), value),
         Control::Set(cell, value) => assembler.set(cells.home(cell), value),
@@ -65,6 +79,12 @@ fn encode_control(assembler: &mut Assembler, cells: &Cells, control: &Control, o
             assembler.add(cells.home(counter), -1);
             open.push(Open { repeat: None, skip: Some(assembler.jump_if(Condition::NotZero)) });
         }
+        Control::ReturnIfSet(frame) => {
+            assembler.scalar(Scalar::Load, RAX, in_frame(frame));
+            assembler.load_byte(RAX, Operand::at(RAX, 0));
+            assembler.scalar(Scalar::Test, RAX, Operand::Register(RAX));
+            to_return.push(assembler.jump_if(Condition::NotZero));
+        }
         Control::End => {
             let Open { repeat, skip } = open.pop().expect("each end has its start");
             if let Some((counter, body)) = repeat {
@@ -72,7 +92,9 @@ fn encode_control(assembler: &mut Assembler, cells: &Cells, control: &Control, o
                 let again = assembler.jump_if(Condition::NotZero);
                 assembler.aim(again, body);
             }
-            skip.into_iter().for_each(|skip| assembler.aim(skip, assembler.bytes.len()));
+            if let Some(skip) = skip {
+                assembler.aim(skip, assembler.bytes.len());
+            }
         }
     }
 }

@@ -27,6 +27,8 @@ fn instructions_on_a_register_and_an_operand() {
             assert_eq!(scalar(Scalar::Test), format!("test {other} {own}"));
             assert_eq!(assembled(|code| code.multiply(register, operand)), format!("imul {own} {other}"));
             if !matches!(operand, Operand::Register(_)) {
+                let byte = operand_text(operand, 1);
+                assert_eq!(assembled(|code| code.load_byte(register, operand)), format!("movzx {own} {byte}"));
                 assert_eq!(scalar(Scalar::LoadSignedWord), format!("movsxd {own} {}", operand_text(operand, 4)));
             }
         }
