@@ -1,6 +1,8 @@
 //! Scans, scatters and argsorts, which every backend has. None of them is empty, and what they write shares no memory
 //! with what they read, other than the old values that a scatter updates.
 
+use pjrt_scalar::Scalar;
+
 use super::buffer::{Array, BufferId};
 use super::kernel::Function;
 
