@@ -26,7 +26,8 @@ pub unsafe trait Client: Send + Sync {
         self.platform().devices()
     }
 
-    /// Makes a buffer from host data. It blocks only to copy [borrowed](HostData::borrowed) data.
+    /// Makes a buffer from host data. It blocks only to copy data that is [borrowed](HostData::borrowed), or that is
+    /// [zero-copy](HostData::zero_copy) and cannot be aliased.
     ///
     /// `layout` is the layout on the device; one that the backend cannot honour gives UNIMPLEMENTED.
     fn buffer_from_host(
@@ -82,8 +83,8 @@ pub unsafe trait Client: Send + Sync {
         self.platform().default_assignment(replicas, partitions)
     }
 
-    /// Fails the outputs of the unfinished launches on `device` that have this
-    /// [`launch_id`](crate::ExecuteOptions::launch_id), at once. Reports whether there was one.
+    /// Stops the unfinished launches that use `device` and have this [`launch_id`](crate::ExecuteOptions::launch_id),
+    /// on all of their devices. Their results fail with `error` at once. Reports whether there was such a launch.
     fn poison_launch(&self, device: &Device, launch_id: u64, error: Error) -> Result<bool> {
         let _ = (device, launch_id, error);
         Err(Error::unimplemented("this client cannot poison a launch"))

@@ -256,6 +256,12 @@ pub(crate) struct Announcement {
     wakers: Vec<Waker>,
 }
 
+impl Announcement {
+    pub fn has_audience(&self) -> bool {
+        !self.callbacks.is_empty() || !self.wakers.is_empty()
+    }
+}
+
 impl Drop for Announcement {
     fn drop(&mut self) {
         self.wakers.drain(..).for_each(|waker| guard::contain(|| waker.wake()));

@@ -1,9 +1,11 @@
 //! A compiled program, loaded on its devices.
 
 use std::fmt;
+use std::time::Instant;
 
 use crate::{
-    Alias, Buffer, Device, DeviceAssignment, Error, Event, HostChannels, MemoryKind, Profile, Result, Shape, Sharding,
+    Alias, Buffer, CancelHandle, Device, DeviceAssignment, Error, Event, HostChannels, MemoryKind, Profile, Result,
+    Shape, Sharding,
 };
 
 /// A compiled program, loaded on its devices. Any number of threads may launch it at once.
@@ -27,9 +29,10 @@ pub trait LoadedExecutable: Send + Sync {
 
     /// Launches the program with one list of arguments per device, on all of the devices or on none.
     ///
-    /// An error means that nothing happened. After success the aliased arguments are deleted, and any failure shows
-    /// only as poison in the outputs. Short work whose inputs are ready runs before the call returns. Otherwise the
-    /// call blocks only if the caller is far ahead of a device that is making progress.
+    /// An error means that nothing happened, except that a [rendezvous](crate::Rendezvous) of the launch is cancelled
+    /// with it. After success the aliased arguments are deleted, and any failure shows only as poison in the outputs.
+    /// Short work whose inputs are ready may run before the call returns. Otherwise the call blocks only if the caller
+    /// is far ahead of a device that is making progress.
     fn execute(&self, arguments: &[&[&dyn Buffer]], options: &ExecuteOptions) -> Result<Vec<Outputs>>;
 
     /// Refuses later launches. Pending ones finish.
@@ -96,7 +99,8 @@ impl fmt::Debug for dyn LoadedExecutable + '_ {
 pub struct Outputs {
     /// One buffer per result.
     pub buffers: Vec<Box<dyn Buffer>>,
-    /// Resolves when the launch has ended on this device, even if it has no results.
+    /// Resolves when the launch has ended on this device, even if it has no results. The buffers of a launch that is
+    /// told to stop fail at once, and this fails when it has stopped.
     pub done: Event,
 }
 
@@ -111,7 +115,8 @@ impl Outputs {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ExecutionMode {
-    /// The caller's if the launch is expected to be short and has no transfers with the host, or else a worker.
+    /// The caller's if the launch is known to be short, whatever its data, and calls none of the user's code.
+    /// Otherwise a worker.
     #[default]
     Automatic,
     /// The caller's, which saves two thread switches if it would only wait for the result. It must not be
@@ -132,6 +137,10 @@ pub struct ExecuteOptions {
     pub non_donatable: Vec<usize>,
     /// A number by which [`Client::poison_launch`](crate::Client::poison_launch) can find this launch.
     pub launch_id: Option<u64>,
+    /// Stops the launch when it is cancelled.
+    pub cancel: Option<CancelHandle>,
+    /// Stops the launch with DEADLINE_EXCEEDED if it has not ended by then, whether it is running or still waiting.
+    pub deadline: Option<Instant>,
     /// Which thread runs the launch.
     pub mode: ExecutionMode,
     /// Collects the time of each kernel, by the time that the launch has ended.
@@ -157,6 +166,18 @@ impl ExecuteOptions {
     #[must_use]
     pub fn with_launch_id(self, launch_id: u64) -> Self {
         Self { launch_id: Some(launch_id), ..self }
+    }
+
+    /// Sets [`cancel`](Self::cancel).
+    #[must_use]
+    pub fn with_cancel(self, handle: &CancelHandle) -> Self {
+        Self { cancel: Some(handle.clone()), ..self }
+    }
+
+    /// Sets [`deadline`](Self::deadline).
+    #[must_use]
+    pub fn with_deadline(self, deadline: Instant) -> Self {
+        Self { deadline: Some(deadline), ..self }
     }
 
     /// Sets [`mode`](Self::mode).

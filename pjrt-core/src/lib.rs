@@ -26,6 +26,7 @@
 //! | Exchange arrays with a running program | [`HostChannels`], [`Rendezvous`] |
 //! | Have programs call your own code | [`CustomCall`] |
 //! | Wait, await or be called back | [`Event`] |
+//! | Stop a launch | [`CancelHandle`], [`ExecuteOptions::with_deadline`] |
 //! | Share memory with another library | [`DlpackTensor`], [`View`], [`ExternalReference`] |
 //! | Limit memory, or see where time goes | [`ClientOptions`], [`MemoryStats`], [`Profile`] |
 //! | Support new hardware | [`backend`] |
@@ -48,6 +49,7 @@
 
 pub mod backend;
 mod buffer;
+mod cancel;
 mod channel;
 mod client;
 mod custom_call;
@@ -70,10 +72,12 @@ mod sharding;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod timer;
 mod trace;
 mod typed;
 
 pub use buffer::Buffer;
+pub use cancel::{CancelHandle, StopGuard};
 pub use channel::{Arrival, Channel, CopyToDeviceStream, HostChannels, Rendezvous};
 pub use client::{Client, MemoryStats, TransferManager};
 pub use custom_call::{CustomCall, CustomCallFunction, DeviceArray};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pjrt_compiler::plan::Plan;
-use pjrt_core::backend::{CompiledProgram, Launch, ProgramInfo};
+use pjrt_core::backend::{CompiledProgram, Launch, ProgramInfo, RunTime};
 use pjrt_core::{CompileOptions, DevicePtr, Event, Program, Result};
 
 use crate::backend::Machine;
@@ -59,6 +59,10 @@ impl Executable {
         info.temporary_bytes = rendered.arena_bytes;
         info.generated_code_bytes = cubins.values().map(Vec::len).max().unwrap_or(0);
         info.may_block |= rendered.launches.is_none_or(|launches| launches > QUEUE_DEPTH);
+        if !info.may_block {
+            // Its loops and branches are inside kernels, so enqueueing it always takes the same time.
+            info.run_time = RunTime::Fixed;
+        }
         let loaded = machine.gpus.iter().map(|_| Lazy::new()).collect();
         Ok(Self { machine, info, plan, rendered, cubins, loaded })
     }

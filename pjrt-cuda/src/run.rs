@@ -41,7 +41,9 @@ impl<'a> Run<'a> {
         commands.iter().try_for_each(|command| self.command(stream, command))
     }
 
+    /// A launch that is to stop enqueues nothing more. What it has enqueued runs to its end.
     fn command(&self, stream: StreamRef, command: &Command) -> Result<()> {
+        self.launch.check_stop()?;
         match command {
             Command::Launch(launch) => self.kernel(stream, launch),
             Command::Gemm(gemm) => self.gemm(stream, gemm),
@@ -52,8 +54,10 @@ impl<'a> Run<'a> {
             Command::Work(work) => self.work(stream, work),
             Command::Group(group) if self.recorder.is_some() => self.commands(stream, &group.commands),
             Command::Group(group) => self.group(stream, group),
+            Command::Repeat { body, .. } if body.is_empty() => Ok(()),
             Command::Repeat { count, body } => (0..*count).try_for_each(|_| self.commands(stream, body)),
             Command::While { condition, flag, body } => loop {
+                self.launch.check_stop()?;
                 self.commands(stream, condition)?;
                 if self.read(stream, *flag)? == [0] {
                     return Ok(());

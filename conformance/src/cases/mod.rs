@@ -18,6 +18,7 @@ mod executables;
 mod execute;
 mod failures;
 mod host_arrays;
+mod host_reuse;
 mod host_semantics;
 mod layouts;
 mod lifetime;
@@ -26,6 +27,7 @@ mod multi_device;
 mod process;
 mod readiness;
 mod references;
+mod stopping;
 mod transfer_failures;
 mod transfer_manager;
 mod transfer_streams;
@@ -40,6 +42,7 @@ pub fn all() -> Vec<Case> {
     let modules = [
         host_semantics::cases,
         host_arrays::cases,
+        host_reuse::cases,
         readiness::cases,
         failures::cases,
         lifetime::cases,
@@ -54,6 +57,7 @@ pub fn all() -> Vec<Case> {
         execute::cases,
         multi_device::cases,
         collectives::cases,
+        stopping::cases,
         transfers::cases,
         transfer_failures::cases,
         transfer_streams::cases,

@@ -9,6 +9,7 @@ cases! {
     l10_exit_with_work_waiting: ours,
     l10_exit_with_work_running: ours,
     l10_forked_child_is_refused_and_frees_nothing: ours,
+    l10_forked_child_reads_what_was_finished: ours,
 }
 
 fn l10_exit_with_work_waiting(context: &Context) -> Verdict {
@@ -64,7 +65,8 @@ fn l10_forked_child_is_refused_and_frees_nothing(context: &Context) -> Verdict {
             ("a compilation", client.compile_mlir(programs::add()).map(drop)),
             ("a launch", add.run(&[input, input]).map(drop)),
             ("a copy", input.copy_to_memory(input.memory()).map(drop)),
-            ("a download", input.to_bytes().wait().map(drop)),
+            ("a download of pending work", output.to_bytes().wait().map(drop)),
+            ("a reference to pending work", output.external_reference().map(drop)),
             ("a transfer manager", client.gated().map(drop)),
             ("a wait for pending work", output.ready_event().wait()),
         ];
@@ -83,5 +85,40 @@ fn l10_forked_child_is_refused_and_frees_nothing(context: &Context) -> Verdict {
 
 #[cfg(not(unix))]
 fn l10_forked_child_is_refused_and_frees_nothing(_: &Context) -> Verdict {
+    Err(crate::Stop::skipped("needs `fork`"))
+}
+
+#[cfg(unix)]
+fn l10_forked_child_reads_what_was_finished(context: &Context) -> Verdict {
+    use pjrt_core::{ElementType, ErrorCode, HostData, Layout};
+
+    if context.handed_over().is_none() {
+        return context.continue_in_new_process(&[]);
+    }
+    let client = context.open()?;
+    let output = run1(&*client.compile_mlir(programs::add())?, &[&client.put(1)?, &client.put(2)?])?;
+    let matrix = client.upload(&[1, 2, 3, 4, 5, 6], [2, 3])?;
+    let packed = client.send(HostData::borrowed(&[1u8, 2, 3]), &shape_of(ElementType::U4, &[3]))?;
+    let failed = client.error_buffer(&poison("parent's"))?;
+    [&output, &matrix, &packed].into_iter().try_for_each(|buffer| ready(buffer))?;
+    in_forked_child((), |()| {
+        ready(&output)?;
+        if !client.is_cpu() {
+            return refused(try_read(&output)?, ErrorCode::FailedPrecondition, "a child's read of a device").map(drop);
+        }
+        holds(&output, &sum_of(1, 2))?;
+        holds_on_host(&output.external_reference()?, output.memory(), &sum_of(1, 2))?;
+        same(&try_read_raw(&matrix, 8, 4)??, bytes_of(&[3]), "a range of the matrix")?;
+        Reading::in_layout(&matrix, Some(&Layout::new([0, 1])?))?.gives(&[1, 4, 2, 5, 3, 6])?;
+        holds_low_bits(&packed, &[1, 2, 3])?;
+        poisoned(&failed, &poison("parent's"))?;
+        output.delete();
+        mentions(&rejected(try_read(&output)?, "a child's read of a deleted buffer")?, "deleted or donated")
+    })?;
+    holds(&output, &sum_of(1, 2))
+}
+
+#[cfg(not(unix))]
+fn l10_forked_child_reads_what_was_finished(_: &Context) -> Verdict {
     Err(crate::Stop::skipped("needs `fork`"))
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 use futures::channel::mpsc;
 use futures::executor::block_on;
 use futures::{SinkExt, StreamExt, stream};
-use pjrt_core::{Error, ErrorCode, HostArray, HostChannels, Rendezvous};
+use pjrt_core::{CancelHandle, Error, ErrorCode, HostArray, HostChannels, Rendezvous};
 
 use super::transfer_failures::fails_alone;
 use crate::kit::transfers::*;
 use crate::kit::*;
-use crate::{Context, Stop, Verdict};
+use crate::{Context, Stop, Verdict, settings};
 
 cases! {
     s7_program_runs_no_further_than_its_stream_and_sink: ours,
@@ -20,6 +20,9 @@ cases! {
     s7_cancelled_rendezvous_fails_both_sides: ours,
     s7_rendezvous_times_out_on_both_sides: ours,
     s7_failed_launch_cancels_its_rendezvous: ours,
+    s7_rejected_launch_cancels_its_rendezvous: ours,
+    s7_launch_that_ends_without_sending_ends_the_wait: ours,
+    s7_program_runs_no_further_than_a_full_rendezvous: ours,
 }
 
 fn at(rendezvous: &Rendezvous) -> HostChannels {
@@ -129,4 +132,66 @@ fn s7_failed_launch_cancels_its_rendezvous(context: &Context) -> Verdict {
     drop(launch(&*program, &[&late, &client.put(2)?], &served_by(at(&rendezvous)))?);
     gate.fail(&poison("argument's"))?;
     carries(rendezvous.recv("question").wait(), &poison("argument's"), "the wait for a launch that never ran")
+}
+
+fn s7_rejected_launch_cancels_its_rendezvous(context: &Context) -> Verdict {
+    let client = context.open()?;
+    let program = client.compile_mlir(exchange())?;
+    let check = |arguments: &[&dyn pjrt_core::Buffer], names: &[(u64, &str)], lists: usize| {
+        let rendezvous = Rendezvous::new().with_timeout(settings::patience());
+        let options = served_by(HostChannels::new().with_rendezvous(&rendezvous, names.iter().copied()));
+        let execute = async { program.execute(&vec![arguments; lists], &options) };
+        let (question, launched) = block_on(futures::future::join(rendezvous.recv("question"), execute));
+        carries(question, &rejected(launched, "a faulty launch")?, "the wait for a launch that was rejected")
+    };
+    let (first, second) = (client.put(1)?, client.put(2)?);
+    let both = [(OUT, "question"), (IN, "answer")];
+    check(&[&first], &both, 1)?;
+    check(&[&first, &first], &both, 1)?;
+    check(&[&first, &second], &both[..1], 1)?;
+    check(&[&first, &second], &both, 2)?;
+    program.delete();
+    check(&[&first, &second], &both, 1)
+}
+
+fn s7_launch_that_ends_without_sending_ends_the_wait(context: &Context) -> Verdict {
+    let client = context.open()?;
+    let silent = [running_total(0), programs::identity(&[tensor_type(&vector())])];
+    for program in silent {
+        let rendezvous = Rendezvous::new().with_timeout(settings::patience());
+        let outputs = launch(&*client.compile_mlir(program)?, &[&client.put(1)?], &served_by(at(&rendezvous)))?;
+        let unsent = Error::new(ErrorCode::OutOfRange, "without sending `question`");
+        carries(rendezvous.recv("question").wait(), &unsent, "the wait for an array that is never sent")?;
+        holds(&outputs.buffers[0], &values(1))?;
+    }
+    Ok(())
+}
+
+fn s7_program_runs_no_further_than_a_full_rendezvous(context: &Context) -> Verdict {
+    let client = context.open()?;
+    let program = client.compile_mlir(running_total(1000))?;
+    let start = |rendezvous: &Rendezvous, asked: &Calls, handle: &CancelHandle| -> Verdict<_> {
+        let asked = asked.clone();
+        let channels = at(rendezvous).on_recv(IN, move |stream| {
+            asked.record();
+            stream.fill(array_of(vec![0; LEN]))
+        });
+        Ok(launch(&*program, &[&client.put(1)?], &served_by(channels).with_cancel(handle))?)
+    };
+    let rendezvous = Rendezvous::new().with_capacity(1).with_timeout(settings::patience());
+    let asked = Calls::default();
+    let handle = CancelHandle::new();
+    let outputs = start(&rendezvous, &asked, &handle)?;
+    // One array is in the queue, and the program waits with the next.
+    for received in 0..3 {
+        eventually("filling the queue", || asked.count() >= received + 2)?;
+        client.churn()?;
+        equal(asked.count(), received + 2, "the number of iterations")?;
+        equal(rendezvous.recv("question").wait()?, array_of(values(1)), "an array from the queue")?;
+    }
+    handle.cancel_with(poison("stopping"));
+    all_poisoned(&outputs, &poison("stopping"))?;
+
+    let unread = Rendezvous::new().with_capacity(1).with_timeout(Duration::from_millis(10));
+    all_poisoned(&start(&unread, &asked, &CancelHandle::new())?, &Error::resource_exhausted("`question`"))
 }

@@ -16,7 +16,7 @@ pub struct Value {
     pub contents: Vec<i32>,
     /// It must have one of these errors, if there are any.
     pub causes: Vec<Error>,
-    /// Whether it comes from a launch that may be poisoned by its id.
+    /// Whether it comes from a launch that may be stopped.
     pub may_be_cancelled: bool,
     /// It cannot succeed before these gates have ended.
     pub needs: Gates,
@@ -59,7 +59,8 @@ impl Value {
         };
         let explains = |cause: &Error| cause.code() == error.code() && error.message().contains(cause.message());
         let is_explained = self.causes.iter().any(explains)
-            || (self.may_be_cancelled && explains(&poison("cancelling")))
+            || (self.may_be_cancelled
+                && (explains(&poison("cancelling")) || error.code() == ErrorCode::DeadlineExceeded))
             || (has_faults && could_be_injected(&error));
         ensure!(is_explained, "work failed with {error:?}, but its causes of poison are {:?}", self.causes);
         Ok(None)

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use pjrt_core::{
-    Buffer, Device, ErrorCode, Event, ExecuteOptions, ExecutionMode, HostBufferSemantics, LoadedExecutable,
-    MemorySpace, Promise, Result,
+    Buffer, ErrorCode, Event, ExecuteOptions, ExecutionMode, HostBufferSemantics, LoadedExecutable, MemorySpace,
+    Promise, Result,
 };
 
 use super::bench::Bench;
 use super::expectation::{Awaited, AwaitedKind, Debt, Gates, Value, could_be_injected};
-use super::scenario::{Choice, Ending, Execution, Operation, Routine};
+use super::scenario::{Choice, Ending, Execution, Operation, Routine, Stopper};
+use super::stoppable::Stoppable;
 use crate::Verdict;
 use crate::kit::*;
 use crate::probe::{Held, Probe};
@@ -54,11 +55,16 @@ pub struct Machine<'a> {
     slots: Vec<Slot>,
     awaited: Vec<Awaited>,
     debts: Vec<Debt>,
-    launch_ids: Vec<(Device, u64)>,
+    stoppable: Vec<Stoppable>,
 }
 
 fn index<T>(items: &[T], choice: Choice) -> Option<usize> {
     usize::from(choice).checked_rem(items.len())
+}
+
+/// Another runtime need not take a cancel handle or a deadline. The cases of group K say so.
+fn is_unsupported_stop<T>(launched: &Result<T>, options: &ExecuteOptions) -> bool {
+    options.may_stop() && launched.as_ref().is_err_and(|error| error.code() == ErrorCode::Unimplemented)
 }
 
 impl<'a> Machine<'a> {
@@ -77,7 +83,7 @@ impl<'a> Machine<'a> {
             gates: Vec::new(),
             awaited: Vec::new(),
             debts: Vec::new(),
-            launch_ids: Vec::new(),
+            stoppable: Vec::new(),
         }
     }
 
@@ -112,10 +118,10 @@ impl<'a> Machine<'a> {
             Operation::EndGate(choice) => return index(&self.gates, choice).map(|at| self.end_gate(at)),
             Operation::Copy { buffer, memory } => return self.pick(buffer).map(|at| self.copy(at, memory)),
             Operation::Execute(execution) => return self.execute(execution),
-            Operation::AllReduce { arguments, keeps_arguments, has_id } => {
-                return self.all_reduce(arguments, keeps_arguments, has_id);
+            Operation::AllReduce { arguments, keeps_arguments, stopper } => {
+                return self.all_reduce(arguments, keeps_arguments, stopper);
             }
-            Operation::PoisonLaunch(choice) => return self.poison_launch(choice),
+            Operation::StopLaunch(choice) => return self.stop_launch(choice),
             Operation::Reference(choice) => return self.pick(choice).map(|at| self.reference(at)),
             Operation::Download(choice) => return self.pick(choice).map(|at| self.download(at)),
             Operation::Watch(choice) => self.watch(choice)?,
@@ -308,19 +314,22 @@ impl<'a> Machine<'a> {
     }
 
     fn execute(&mut self, execution: Execution) -> Applied {
-        let Execution { routine, arguments: choices, keeps_first, mode, has_id, .. } = execution;
+        let Execution { routine, arguments: choices, keeps_first, mode, stopper, .. } = execution;
         let executable = self.executables[routine as usize].clone()?;
         let first = self.pick(choices[0])?;
         let device = self.slots[first].buffer.device();
         let second = self.pick_where(choices[1], |at| at != first && self.slots[at].buffer.device() == device)?;
         let kept = if keeps_first { &[0][..] } else { &[] };
         let mut options = ExecuteOptions::default().on_device(&device).with_mode(mode).with_non_donatable(kept);
-        options.launch_id = has_id.then_some(self.step as u64);
+        let stoppable = stopper.map(|stopper| Stoppable::new(stopper, &mut options, &device, self.step as u64));
         let donated = [routine.aliased()[0] && !keeps_first, routine.aliased()[1]];
 
         let answer = matches!(routine, Routine::Exchange).then(|| self.serve(execution, &mut options));
         let arguments = [first, second].map(|at| &self.slots[at]);
         let launched = launch(&*executable, &arguments.map(|slot| &*slot.buffer), &options);
+        if is_unsupported_stop(&launched, &options) {
+            return Some(Ok(()));
+        }
         let is_misused = arguments.iter().any(|slot| slot.is_deleted || slot.buffer.device() != device)
             || (first == second && donated.contains(&true));
         if is_misused {
@@ -330,8 +339,8 @@ impl<'a> Machine<'a> {
         Some(self.accepted(launched).map(|outputs| {
             let Some(outputs) = outputs else { return };
             let mut value = answer.iter().fold(left.after(&right), |value, answer| value.after(answer));
-            value.may_be_cancelled |= has_id;
-            self.launch_ids.extend(options.launch_id.map(|id| (device, id)));
+            value.may_be_cancelled |= stopper.is_some();
+            self.stoppable.extend(stoppable.map(|stoppable| stoppable.launched(std::slice::from_ref(&outputs))));
             for (at, _) in [first, second].into_iter().zip(donated).filter(|(_, is_donated)| *is_donated) {
                 self.slots[at].is_deleted = true;
                 value.may_need |= self.slots[at].readers;
@@ -347,26 +356,31 @@ impl<'a> Machine<'a> {
     }
 
     /// Whatever holds back or fails either device does so to both.
-    fn all_reduce(&mut self, choices: [Choice; 2], keeps_arguments: bool, has_id: bool) -> Applied {
+    fn all_reduce(&mut self, choices: [Choice; 2], keeps_arguments: bool, stopper: Option<Stopper>) -> Applied {
         let executable = self.collective.clone()?;
         let devices = executable.devices();
         let pick = |i: usize| self.pick_where(choices[i], |at| self.slots[at].buffer.device() == devices[i]);
         let picked = [pick(0)?, pick(1)?];
         let mut options = ExecuteOptions::default().with_non_donatable(if keeps_arguments { &[0][..] } else { &[] });
-        options.launch_id = has_id.then_some(self.step as u64);
+        let device = &devices[usize::from(choices[0]) % 2];
+        let stoppable = stopper.map(|stopper| Stoppable::new(stopper, &mut options, device, self.step as u64));
 
         let [left, right] = picked.map(|at| &self.slots[at]);
         let launched = executable.execute(&[&[&*left.buffer], &[&*right.buffer]], &options);
+        if is_unsupported_stop(&launched, &options) {
+            return None;
+        }
         if [left, right].iter().zip(devices).any(|(slot, own)| slot.is_deleted || slot.buffer.device() != *own) {
             return Some(self.refused(launched, "a launch on two devices with a deleted or misplaced argument"));
         }
         let contents = sum(&left.value.contents, &right.value.contents);
         let mut value = Value { contents, ..left.value.after(&right.value) };
-        value.may_be_cancelled |= has_id;
+        value.may_be_cancelled |= stopper.is_some();
         value.may_need |= if keeps_arguments { 0 } else { left.readers | right.readers };
         Some(self.accepted(launched).map(|outputs| {
-            for ((at, device), mut outputs) in picked.into_iter().zip(devices).zip(outputs.unwrap_or_default()) {
-                self.launch_ids.extend(options.launch_id.map(|id| (device.clone(), id)));
+            let Some(outputs) = outputs else { return };
+            self.stoppable.extend(stoppable.map(|stoppable| stoppable.launched(&outputs)));
+            for (at, mut outputs) in picked.into_iter().zip(outputs) {
                 self.slots[at].is_deleted = !keeps_arguments;
                 self.slots[at].readers |= value.may_need;
                 self.push(outputs.buffers.remove(0), value.clone());
@@ -375,12 +389,15 @@ impl<'a> Machine<'a> {
         }))
     }
 
-    /// The launch may have finished, so the model allows both outcomes.
-    fn poison_launch(&mut self, choice: Choice) -> Applied {
-        let (device, id) = self.launch_ids.remove(index(&self.launch_ids, choice)?);
-        match self.client.as_ref()?.poison_launch(&device, id, poison("cancelling")) {
+    /// The launch may have finished, so the model allows both outcomes. But it must end with its gates still closed.
+    fn stop_launch(&mut self, choice: Choice) -> Applied {
+        let launch = self.stoppable.remove(index(&self.stoppable, choice)?);
+        match launch.stop(self.client.as_deref())? {
             Err(error) if error.code() == ErrorCode::Unimplemented => None,
-            result => Some(result.map(drop).map_err(Into::into)),
+            Err(error) => Some(Err(error.into())),
+            // Work that the probe holds back is on the device, which has not ended it.
+            Ok(()) if self.held.is_some() => Some(Ok(())),
+            Ok(()) => Some(launch.done.iter().try_for_each(|done| outcome(done).map(drop))),
         }
     }
 

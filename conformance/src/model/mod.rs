@@ -7,6 +7,7 @@ mod bench;
 mod expectation;
 mod machine;
 mod scenario;
+mod stoppable;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::time::Duration;

@@ -25,8 +25,8 @@ pub enum Operation {
     EndGate(Choice),
     Copy { buffer: Choice, memory: Choice },
     Execute(Execution),
-    AllReduce { arguments: [Choice; 2], keeps_arguments: bool, has_id: bool },
-    PoisonLaunch(Choice),
+    AllReduce { arguments: [Choice; 2], keeps_arguments: bool, stopper: Option<Stopper> },
+    StopLaunch(Choice),
     Reference(Choice),
     Download(Choice),
     Watch(Choice),
@@ -48,13 +48,21 @@ pub struct Execution {
     pub arguments: [Choice; 2],
     /// Whether the first argument is listed as non-donatable.
     pub keeps_first: bool,
-    /// Whether the launch has an id, by which it can be poisoned.
-    pub has_id: bool,
+    pub stopper: Option<Stopper>,
     pub mode: ExecutionMode,
     /// How the host answers, if the routine asks it.
     pub answer: Ending,
     /// Whether that answer is a gate, which leaves the launch waiting in the middle of its program.
     pub answers_later: bool,
+}
+
+/// How a launch can be stopped.
+#[derive(Clone, Copy, Debug)]
+pub enum Stopper {
+    Id,
+    Handle,
+    /// So many microseconds after the call.
+    Deadline(u8),
 }
 
 /// How a gate ends.
@@ -147,6 +155,11 @@ fn operation() -> impl Strategy<Value = Operation> {
     use Operation::*;
     let (choice, flag, rarely) = (any::<Choice>, any::<bool>, || prop::bool::weighted(0.15));
     let ending = || prop_oneof![8 => Just(Ending::Succeeds), 1 => Just(Ending::Fails), 1 => Just(Ending::IsDropped)];
+    let stopper = || {
+        let any =
+            prop_oneof![2 => Just(Stopper::Id), 2 => Just(Stopper::Handle), 1 => choice().prop_map(Stopper::Deadline)];
+        prop::option::weighted(0.2, any)
+    };
     let routine = || select(&Routine::ALL[..]);
     let mode = select(&[ExecutionMode::Automatic, ExecutionMode::Synchronous, ExecutionMode::Asynchronous][..]);
     prop_oneof![
@@ -158,13 +171,13 @@ fn operation() -> impl Strategy<Value = Operation> {
         8 => (choice(), ending()).prop_map(|(buffer, ending)| ControlDependency { buffer, ending }),
         24 => choice().prop_map(EndGate),
         28 => (choice(), choice()).prop_map(|(buffer, memory)| Copy { buffer, memory }),
-        80 => (routine(), [choice(), choice()], [rarely(), rarely()], mode, ending(), flag())
-            .prop_map(|(routine, arguments, [keeps_first, has_id], mode, answer, answers_later)| {
-                Execute(Execution { routine, arguments, keeps_first, has_id, mode, answer, answers_later })
+        80 => (routine(), [choice(), choice()], (rarely(), stopper()), mode, ending(), flag())
+            .prop_map(|(routine, arguments, (keeps_first, stopper), mode, answer, answers_later)| {
+                Execute(Execution { routine, arguments, keeps_first, stopper, mode, answer, answers_later })
             }),
-        48 => ([choice(), choice()], flag(), rarely())
-            .prop_map(|(arguments, keeps_arguments, has_id)| AllReduce { arguments, keeps_arguments, has_id }),
-        8 => choice().prop_map(PoisonLaunch),
+        48 => ([choice(), choice()], flag(), stopper())
+            .prop_map(|(arguments, keeps_arguments, stopper)| AllReduce { arguments, keeps_arguments, stopper }),
+        12 => choice().prop_map(StopLaunch),
         16 => choice().prop_map(Reference),
         32 => choice().prop_map(Download),
         12 => choice().prop_map(Watch),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use pjrt_core::backend::HostLink;
-use pjrt_core::{Channel, CopyToDeviceStream, HostArray, HostChannels, Result, Shape};
+use pjrt_core::{Channel, CopyToDeviceStream, ExecuteOptions, HostArray, HostChannels, Result, Shape};
 
 use crate::defect::Defect::{self, *};
 
@@ -14,8 +14,16 @@ fn zeros(shape: &Shape) -> Result<HostArray> {
 }
 
 /// The catching cases launch on one device.
-pub fn wrap(given: &[HostChannels], defect: Defect) -> Result<HostChannels> {
-    let (link, mut channels) = (Arc::new(HostLink::new(given, 1)?), HostChannels::new());
+pub fn wrap(options: &ExecuteOptions, defect: Defect) -> Result<HostChannels> {
+    let link = Arc::new(HostLink::new(&options.channels, 1)?);
+    let mut channels = HostChannels::new();
+    // The runtime cannot wake a callback that waits in this layer's link.
+    let stopped = Arc::downgrade(&link);
+    let stop_guard = Arc::new(options.on_stop(move |cause| {
+        if let Some(link) = stopped.upgrade() {
+            link.stop(&cause);
+        }
+    })?);
     match defect {
         LeakedChannels => std::mem::forget(link.clone()),
         MissingCallbackIsIgnored => {
@@ -30,7 +38,9 @@ pub fn wrap(given: &[HostChannels], defect: Defect) -> Result<HostChannels> {
     }
     for channel in link.recv_channels(0) {
         let (link, ahead) = (link.clone(), Mutex::default());
+        let stop_guard = stop_guard.clone();
         channels = channels.on_recv(channel, move |stream| {
+            let _kept = &stop_guard;
             let array = recv(&link, defect, channel, stream.shape(), &ahead)?;
             stream.fill(array)
         });

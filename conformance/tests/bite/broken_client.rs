@@ -220,13 +220,15 @@ impl LoadedExecutable for BrokenExecutable {
         match defect {
             IgnoredDonation => options.non_donatable = aliases.iter().map(|alias| alias.parameter).collect(),
             IgnoredNonDonatable => options.non_donatable.clear(),
+            IgnoredCancelHandle => options.cancel = None,
+            IgnoredDeadline => options.deadline = None,
             ExecuteBlocks => arguments.iter().for_each(|argument| drop(argument.ready_event().wait())),
             // Replacing an argument that is donated or passed twice would be a second defect.
             PoisonLostInALaunch if aliases.is_empty() => stand_in = self.wrapping.stand_in_for(arguments[1]),
             _ => {}
         }
         if defect.needs_the_cpu() && options.channels.len() <= 1 {
-            options.channels = vec![crate::broken_channels::wrap(&options.channels, defect)?];
+            options.channels = vec![crate::broken_channels::wrap(&options, defect)?];
         }
         stand_in.iter().for_each(|stand_in| arguments[1] = stand_in);
         let launched = self.inner.execute(&[&arguments], &options);

@@ -69,6 +69,8 @@ defects! {
     IgnoredNonDonatable: d7_non_donatable_argument_stays_valid "should have stayed valid";
     RefusedLaunchConsumes: d5_bad_argument_consumes_no_donation "should have stayed valid";
     ExecuteBlocks: r3_unready_buffer_may_be_executed_copied_and_downloaded "hung";
+    IgnoredCancelHandle: k1_launch_that_is_too_late_never_runs "should give Cancelled";
+    IgnoredDeadline: k1_launch_that_is_too_late_never_runs "should give DeadlineExceeded";
     ConstantFingerprint: x4_fingerprint_follows_program_and_options "distinct fingerprints";
 
     // Between a launch and its channels.

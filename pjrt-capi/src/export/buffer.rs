@@ -1,24 +1,21 @@
 //! `PJRT_Buffer`.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
-use pjrt_core::{
-    Buffer, DestinationPromise, DevicePtr, Error, Event, ExternalReference, HostDestination, MemorySpace, Promise,
-    Result, Stream,
-};
+use pjrt_core::{Buffer, DestinationPromise, DevicePtr, Event, HostDestination, MemorySpace, Promise, Result, Stream};
 
 use super::client::ClientHandle;
 use super::entry::{CallerHandle, Serve, boxed, enter, getters, lent, opaque, read_layout, read_outcome};
 use super::loan::{Loan, Permit};
 use super::memory::MemoryHandle;
+use super::references::References;
 use super::{error, event};
 use crate::convert::{self, LayoutArrays, natural};
 use crate::sys::{self, Span};
 
 pub struct BufferHandle {
     pub buffer: Box<dyn Buffer>,
-    /// The C API counts references, where core has one value for each.
-    references: Mutex<Vec<ExternalReference>>,
+    references: References,
     layout: OnceLock<Box<LayoutArrays>>,
     owner: Arc<ClientHandle>,
 }
@@ -26,7 +23,12 @@ pub struct BufferHandle {
 opaque!(Buffer = BufferHandle);
 
 pub fn export(owner: &Arc<ClientHandle>, buffer: Box<dyn Buffer>) -> *mut sys::Buffer {
-    boxed(BufferHandle { buffer, references: Mutex::default(), layout: OnceLock::new(), owner: owner.clone() })
+    boxed(BufferHandle {
+        buffer,
+        references: References::new(owner.process),
+        layout: OnceLock::new(),
+        owner: owner.clone(),
+    })
 }
 
 impl BufferHandle {
@@ -34,14 +36,9 @@ impl BufferHandle {
         self.owner.memory(self.buffer.memory())
     }
 
-    fn references(&self) -> MutexGuard<'_, Vec<ExternalReference>> {
-        self.references.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// A reference keeps it known after the buffer is deleted.
     fn address(&self) -> Result<DevicePtr> {
-        let held = self.references().last().map(ExternalReference::address);
-        held.map_or_else(|| Ok(self.buffer.external_reference()?.address()), Ok)
+        self.references.address().map_or_else(|| Ok(self.buffer.external_reference()?.address()), Ok)
     }
 
     fn copy_to(&self, memory: &MemorySpace) -> Result<*mut sys::Buffer> {
@@ -190,16 +187,14 @@ impl Serve for sys::Buffer_IncreaseExternalReferenceCount {
     fn serve(&mut self) -> Result<()> {
         let handle = self.buffer.handle()?;
         let reference = handle.buffer.external_reference()?;
-        handle.references().push(reference);
+        handle.references.add(reference);
         Ok(())
     }
 }
 
 impl Serve for sys::Buffer_DecreaseExternalReferenceCount {
     fn serve(&mut self) -> Result<()> {
-        // It is dropped outside the lock, because that may run the caller's release callback.
-        let reference = self.buffer.handle()?.references().pop();
-        reference.map(drop).ok_or_else(|| Error::invalid_argument("the buffer has no external reference to release"))
+        self.buffer.handle()?.references.release()
     }
 }
 
@@ -208,7 +203,7 @@ impl Serve for sys::Rust_Buffer_ReleaseOwnership {
     fn serve(&mut self) -> Result<()> {
         let handle = self.buffer.handle()?;
         let reference = handle.buffer.release_ownership(self.wait != 0)?;
-        handle.references().push(reference);
+        handle.references.add(reference);
         Ok(())
     }
 }

@@ -15,6 +15,8 @@ use crate::sys::{self, Span};
 pub struct ClientHandle {
     pub client: Arc<dyn Client>,
     pub compiler: Compiler,
+    /// The id of the process that made it.
+    pub process: u32,
     devices: Vec<DeviceHandle>,
     memories: Vec<MemoryHandle>,
     device_list: Addresses<Vec<*mut sys::Device>>,
@@ -35,7 +37,8 @@ pub fn export(client: Arc<dyn Client>, settings: Option<&'static [&'static str]>
     let device_list = Addresses(devices.iter().map(lent).collect());
     let memory_list = Addresses(memories.iter().map(lent).collect());
     let compiler = Compiler { settings, is_cpu: platform.devices().iter().all(|device| device.description().is_cpu) };
-    boxed(Arc::new(ClientHandle { client, compiler, devices, memories, device_list, memory_list }))
+    let process = std::process::id();
+    boxed(Arc::new(ClientHandle { client, compiler, process, devices, memories, device_list, memory_list }))
 }
 
 /// Tries `id` as an index first, which it is on most platforms.

@@ -10,7 +10,7 @@ use crate::convert::Addresses;
 use crate::sys;
 
 pub struct EventHandle {
-    event: Event,
+    pub event: Event,
     /// Of an event that the caller created and has not set.
     promise: Mutex<Option<Promise>>,
 }

@@ -1,11 +1,11 @@
 //! `PJRT_LoadedExecutable_Execute`.
 
-use pjrt_core::{Buffer, Error, ExecuteOptions, Result};
+use pjrt_core::{Buffer, CancelHandle, Error, ExecuteOptions, Result};
 use smallvec::SmallVec;
 
 use super::entry::{CallerArray, CallerHandle, CallerStruct, Serve, boxed, check_output, opaque};
 use super::loan::Loan;
-use super::{buffer, channels, event};
+use super::{buffer, channels, event, last_launch};
 use crate::convert::{EXECUTION_MODES, natural, refuse_any};
 use crate::sys::{self, Span};
 
@@ -72,6 +72,10 @@ fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions, loans
     if launched.len() != devices || launched.iter().any(|outputs| outputs.buffers.len() != result_count) {
         return Err(Error::internal("the launch did not give each device the results that the executable declares"));
     }
+    if !loans.is_empty() {
+        let device = options.device.as_ref().or(handle.executable.devices().first());
+        last_launch::remember(&handle.owner.client, device, options.launch_id, &launched);
+    }
     let mut loans = loans.into_iter();
     for (device, (outputs, list)) in launched.into_iter().zip(output_lists).enumerate() {
         for (index, output) in outputs.buffers.into_iter().enumerate() {
@@ -97,14 +101,32 @@ impl Serve for sys::LoadedExecutable_Execute {
     }
 }
 
+fn execute_extended(args: &sys::Rust_LoadedExecutable_Execute, cancel: Option<CancelHandle>) -> Result<()> {
+    let standard = args.standard.load()?;
+    let (mut options, loans) = read_options(&standard)?;
+    options.launch_id = (args.has_launch_id != 0).then_some(args.launch_id);
+    let mode = EXECUTION_MODES.get(natural(args.mode, "mode")?);
+    options.mode = *mode.ok_or_else(|| Error::invalid_argument(format!("{} is not a mode", args.mode)))?;
+    options.cancel = cancel;
+    execute(&standard, &options, loans)
+}
+
 impl Serve for sys::Rust_LoadedExecutable_Execute {
     fn serve(&mut self) -> Result<()> {
-        let standard = self.standard.load()?;
-        let (mut options, loans) = read_options(&standard)?;
-        options.launch_id = (self.has_launch_id != 0).then_some(self.launch_id);
-        let mode = EXECUTION_MODES.get(natural(self.mode, "mode")?);
-        options.mode = *mode.ok_or_else(|| Error::invalid_argument(format!("{} is not a mode", self.mode)))?;
-        execute(&standard, &options, loans)
+        execute_extended(self, None)
+    }
+}
+
+impl Serve for sys::Rust_LoadedExecutable_ExecuteStoppable {
+    fn serve(&mut self) -> Result<()> {
+        let handle = CancelHandle::new();
+        let stopped = handle.clone();
+        self.stop.handle()?.event.on_ready(move |outcome| {
+            if let Err(cause) = outcome {
+                stopped.cancel_with(cause);
+            }
+        });
+        execute_extended(&self.extended.load()?, Some(handle))
     }
 }
 

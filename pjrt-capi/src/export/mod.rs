@@ -1,4 +1,4 @@
-//! Any client as a plugin. Only the macro's expansion and the conformance suite use the public items here.
+//! Any client as a plugin. Only our own plugin, the macro and the conformance suite use the public items here.
 //!
 //! Each function of the C API is an `impl Serve` for its argument struct, which `entry` calls once it has checked the
 //! struct's size. The pointers in that struct are whatever the header says they are, or null. This is the one
@@ -12,11 +12,13 @@ mod entry;
 mod error;
 mod event;
 mod executable;
+pub mod last_launch;
 mod launch;
 mod layouts;
 mod loan;
 mod memory;
 mod opaque_program;
+mod references;
 mod shardings;
 mod transfer;
 mod unsupported;

@@ -88,6 +88,10 @@ impl Callbacks {
         })))
     }
 
+    pub fn link(&self) -> Weak<HostLink> {
+        Arc::downgrade(&self.link)
+    }
+
     pub fn add_to(&self, options: &mut sys::ExecuteOptions) {
         (options.send_callbacks, options.num_send_ops) = (self.sends.starts.as_ptr(), self.sends.len);
         (options.recv_callbacks, options.num_recv_ops) = (self.recvs.starts.as_ptr(), self.recvs.len);
@@ -118,7 +122,7 @@ impl Named {
     pub fn add(&self, launch_id: u64, devices: Vec<Device>, callbacks: &Callbacks) {
         let mut named = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         named.retain(|(.., link)| link.strong_count() > 0);
-        named.push((launch_id, devices, Arc::downgrade(&callbacks.link)));
+        named.push((launch_id, devices, callbacks.link()));
     }
 
     pub fn stop(&self, launch_id: u64, device: &Device, cause: &Error) {

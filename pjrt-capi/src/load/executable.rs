@@ -11,6 +11,7 @@ use pjrt_core::{
 use super::buffer::PluginBuffer;
 use super::channels::Callbacks;
 use super::client::Connection;
+use super::stop::Stopper;
 use super::{attributes, copied, layout, optional, take_bytes, text};
 use crate::convert::{self, Addresses, EXECUTION_MODES, natural, signed};
 use crate::sys::{self, Span};
@@ -207,63 +208,13 @@ impl PluginExecutable {
         Ok(pointers)
     }
 
-    /// Uses our extension only for what the standard function cannot say.
-    fn launch(
+    /// If it fails, it leaves in `callbacks` any that it has made.
+    fn start(
         &self,
-        mut args: sys::LoadedExecutable_Execute,
-        non_donatable: &[i64],
-        callbacks: Option<&Callbacks>,
+        arguments: &[&[&dyn Buffer]],
         options: &ExecuteOptions,
-    ) -> Result<()> {
-        let plugin = self.raw.connection.plugin;
-        let launch_id = options.launch_id.map_or(Some(0), standard_launch_id);
-        let mut given = sys::ExecuteOptions {
-            launch_id: launch_id.unwrap_or(0),
-            non_donatable_input_indices: Span::of(non_donatable),
-            ..Default::default()
-        };
-        callbacks.inspect(|callbacks| callbacks.add_to(&mut given));
-        args.options = &raw mut given;
-        if !plugin.is_ours() || (launch_id.is_some() && options.mode == ExecutionMode::Automatic) {
-            // SAFETY: `execute` made the lists, with the lengths that the arguments state.
-            return unsafe { plugin.call(&mut args) };
-        }
-        let mode = EXECUTION_MODES.iter().position(|mode| *mode == options.mode).unwrap_or(0);
-        let extended = call!(
-            plugin,
-            Rust_LoadedExecutable_Execute {
-                standard: &raw mut args,
-                launch_id: options.launch_id.unwrap_or(0),
-                has_launch_id: options.launch_id.is_some().into(),
-                mode: signed(mode, "mode")?,
-            }
-        );
-        extended.map(drop)
-    }
-}
-
-impl LoadedExecutable for PluginExecutable {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn result_shapes(&self) -> &[Shape] {
-        &self.result_shapes
-    }
-
-    fn result_memory_kinds(&self) -> &[MemoryKind] {
-        &self.result_memory_kinds
-    }
-
-    fn devices(&self) -> &[Device] {
-        &self.devices
-    }
-
-    fn device_assignment(&self) -> Option<&DeviceAssignment> {
-        self.assignment.as_ref()
-    }
-
-    fn execute(&self, arguments: &[&[&dyn Buffer]], options: &ExecuteOptions) -> Result<Vec<Outputs>> {
+        callbacks: &mut Option<Arc<Callbacks>>,
+    ) -> Result<Vec<Outputs>> {
         // The header forbids any use of a deleted executable.
         if self.is_deleted() {
             return Err(Error::invalid_argument(format!("the executable `{}` is deleted", self.name)));
@@ -289,24 +240,99 @@ impl LoadedExecutable for PluginExecutable {
             ..Default::default()
         };
         let connection = &self.raw.connection;
-        let callbacks = Callbacks::new(connection.plugin, &options.channels, num_devices)?;
-        if let (Some(callbacks), Some(launch_id)) = (&callbacks, options.launch_id) {
+        *callbacks = Callbacks::new(connection.plugin, &options.channels, num_devices)?;
+        if let (Some(callbacks), Some(launch_id)) = (&*callbacks, options.launch_id) {
             let chosen = connection.topology.device(execute_device).map(|device| vec![device.clone()]);
             connection.named_launches.add(launch_id, chosen.unwrap_or_else(|_| self.devices.clone()), callbacks);
         }
-        self.launch(args, &non_donatable, callbacks.as_deref(), options)?;
+        let link = callbacks.as_deref().map(Callbacks::link).unwrap_or_default();
+        let stopper = Stopper::new(connection.plugin, options, link)?;
+        self.launch(args, &non_donatable, callbacks.as_deref(), stopper.as_ref(), options)?;
 
         // Every handle gets an owner before any failure is looked at.
         let done = |(event, callbacks): (_, Option<Arc<Callbacks>>)| match callbacks {
             Some(callbacks) => callbacks.until(connection, event),
             None => connection.event(event),
         };
-        let done: Vec<_> = events.into_iter().zip(std::iter::repeat_n(callbacks, num_devices)).map(done).collect();
+        let done: Vec<_> =
+            events.into_iter().zip(std::iter::repeat_n(callbacks.take(), num_devices)).map(done).collect();
+        if let Some(stopper) = stopper {
+            stopper.keep_until(&done);
+        }
         let buffers: Vec<_> = outputs.into_iter().map(|output| PluginBuffer::new(connection, output)).collect();
         let mut buffers = buffers.into_iter().map(|buffer| Ok(Box::new(buffer?) as Box<dyn Buffer>));
         done.into_iter()
             .map(|done| Ok(Outputs::new(buffers.by_ref().take(num_results).collect::<Result<_>>()?, done)))
             .collect()
+    }
+
+    /// Uses our extension only for what the standard function cannot say.
+    fn launch(
+        &self,
+        mut args: sys::LoadedExecutable_Execute,
+        non_donatable: &[i64],
+        callbacks: Option<&Callbacks>,
+        stopper: Option<&Stopper>,
+        options: &ExecuteOptions,
+    ) -> Result<()> {
+        let plugin = self.raw.connection.plugin;
+        let launch_id = options.launch_id.map_or(Some(0), standard_launch_id);
+        let mut given = sys::ExecuteOptions {
+            launch_id: launch_id.unwrap_or(0),
+            non_donatable_input_indices: Span::of(non_donatable),
+            ..Default::default()
+        };
+        callbacks.inspect(|callbacks| callbacks.add_to(&mut given));
+        args.options = &raw mut given;
+        if !plugin.is_ours() || (launch_id.is_some() && options.mode == ExecutionMode::Automatic && stopper.is_none()) {
+            // SAFETY: `execute` made the lists, with the lengths that the arguments state.
+            return unsafe { plugin.call(&mut args) };
+        }
+        let mode = EXECUTION_MODES.iter().position(|mode| *mode == options.mode).unwrap_or(0);
+        let mut extended = sys::Rust_LoadedExecutable_Execute {
+            standard: &raw mut args,
+            launch_id: options.launch_id.unwrap_or(0),
+            has_launch_id: options.launch_id.is_some().into(),
+            mode: signed(mode, "mode")?,
+            ..Default::default()
+        };
+        let Some(stop) = stopper.map(Stopper::event) else {
+            // SAFETY: as above.
+            return unsafe { plugin.call(&mut extended) };
+        };
+        call!(plugin, Rust_LoadedExecutable_ExecuteStoppable { extended: &raw mut extended, stop }).map(drop)
+    }
+}
+
+impl LoadedExecutable for PluginExecutable {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn result_shapes(&self) -> &[Shape] {
+        &self.result_shapes
+    }
+
+    fn result_memory_kinds(&self) -> &[MemoryKind] {
+        &self.result_memory_kinds
+    }
+
+    fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    fn device_assignment(&self) -> Option<&DeviceAssignment> {
+        self.assignment.as_ref()
+    }
+
+    fn execute(&self, arguments: &[&[&dyn Buffer]], options: &ExecuteOptions) -> Result<Vec<Outputs>> {
+        // A wait at a rendezvous must get the cause of a rejection before it finds the launch's callbacks gone.
+        let mut callbacks = None;
+        self.start(arguments, options, &mut callbacks).inspect_err(|cause| {
+            for channels in &options.channels {
+                channels.cancel_rendezvous(cause);
+            }
+        })
     }
 
     fn delete(&self) {

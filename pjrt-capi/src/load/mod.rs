@@ -20,6 +20,7 @@ mod event;
 mod executable;
 mod layout;
 mod platform;
+mod stop;
 mod transfer;
 
 use std::collections::BTreeMap;

@@ -100,4 +100,5 @@ functions! {
         error_code: i32,
         error_message & error_message_size: Span<u8>,
     }
+    Rust_LoadedExecutable_ExecuteStoppable { extended: *mut Rust_LoadedExecutable_Execute, stop: *mut Event }
 }

@@ -134,6 +134,7 @@ macro_rules! functions_of {
             Rust_Device_PoisonExecution Rust_Memory_Describe Rust_Memory_Stats Rust_Buffer_ReleaseOwnership
             Rust_Executable_Parameters Rust_Executable_Aliases Rust_Executable_PlanText Rust_LoadedExecutable_Execute
             Rust_Chunk_Shape Rust_CopyToDeviceStream_Shape Rust_CopyToDeviceStream_Fail
+            Rust_LoadedExecutable_ExecuteStoppable
         }
     };
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use pjrt_core::backend::ProgramInfo;
+use pjrt_core::backend::{ProgramInfo, RunTime};
 use pjrt_core::{Alias, AlignedVec, Cost, MemoryKind, Shape, Sharding};
 
 use super::buffer::{Buffer, BufferId, Place};
@@ -60,6 +60,7 @@ impl Plan {
         info.temporary_bytes = self.arena_bytes;
         let work = self.work_of_all(&self.steps);
         info.cost = Cost::new(work.operations as _, work.bytes as _);
+        info.run_time = run_time(&self.steps);
         [info.parameter_shardings, info.result_shardings] = self.shardings.clone();
         (info.replicas, info.partitions) = (self.replicas, self.partitions);
         self.effects().iter().for_each(|effect| effect.kind.declare(&mut info));
@@ -82,4 +83,17 @@ impl Plan {
         gather(&self.steps, &mut effects);
         effects
     }
+}
+
+/// How far the time of these steps depends on their data.
+fn run_time(steps: &[Step]) -> RunTime {
+    let of_step = |step: &Step| {
+        let own = match step.action {
+            Action::While { .. } => RunTime::Unknown,
+            Action::Case { .. } => RunTime::AtMostCost,
+            _ => RunTime::Fixed,
+        };
+        step.action.blocks().into_iter().map(run_time).fold(own, RunTime::max)
+    };
+    steps.iter().map(of_step).fold(RunTime::Fixed, RunTime::max)
 }

@@ -48,8 +48,8 @@ pub struct Exchange<'a> {
     pub sends: &'a [Message],
     /// What comes in.
     pub receives: &'a [Message],
-    /// Whether the sends must not wait for their receivers. Both ends must agree on it, and such messages are in order
-    /// only among themselves, since other exchanges may come between a send and its receive.
+    /// Whether the sends must not wait for their receivers, unless they are very far ahead. Both ends must agree on it.
+    /// Such messages are in order only among themselves, since other exchanges may come between a send and its receive.
     pub is_buffered: bool,
 }
 

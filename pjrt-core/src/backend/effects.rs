@@ -93,6 +93,7 @@ impl Launch {
         outputs: &[DevicePtr],
         stream: Option<Stream>,
     ) -> Result<()> {
+        self.check_stop()?;
         let functions = self.effects.functions.as_ref().ok_or_else(|| undeclared("custom calls"))?;
         let function = functions.by_name.get(&site.target).ok_or_else(|| undeclared("custom calls"))?;
         let is_on_host = functions.is_memory_on_host && stream.is_none();

@@ -164,8 +164,10 @@ pub struct ProgramInfo {
     pub temporary_bytes: usize,
     /// The size of the machine code, if known.
     pub generated_code_bytes: usize,
-    /// Decides whether the first launch runs on the calling thread; later ones go by the time that the last took.
+    /// Decides whether the first launch is taken to be short; later ones go by the time that the last took.
     pub cost: Cost,
+    /// How far the length of a launch depends on its data.
+    pub run_time: RunTime,
     /// The number of replicas that the program declares. With 1, the options may ask for any number.
     pub replicas: usize,
     /// The number of partitions that the program declares. With 1, the options may ask for any number.
@@ -198,6 +200,7 @@ impl ProgramInfo {
             temporary_bytes: 0,
             generated_code_bytes: 0,
             cost: Cost::default(),
+            run_time: RunTime::Unknown,
             replicas: 1,
             partitions: 1,
             may_block: false,
@@ -209,6 +212,24 @@ impl ProgramInfo {
             custom_calls: Vec::new(),
         }
     }
+
+    pub(crate) fn has_transfers(&self) -> bool {
+        !self.send_channels.is_empty() || !self.recv_channels.is_empty()
+    }
+}
+
+/// How far the length of a launch depends on its data, apart from the time that it spends in the user's code.
+///
+/// Core runs a launch on the calling thread only if it cannot turn out to be long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum RunTime {
+    /// Every launch does about the same work.
+    Fixed,
+    /// It has branches, and [`ProgramInfo::cost`] counts the most expensive.
+    AtMostCost,
+    /// It has a loop whose iterations depend on the data, or the backend does not say.
+    Unknown,
 }
 
 /// One run of a program on one device. An empty array, a token or an empty arena is at [`DevicePtr::EMPTY`].

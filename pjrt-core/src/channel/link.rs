@@ -30,6 +30,9 @@ impl HostLink {
                 return Err(Error::invalid_argument(format!("got host channels for {count} devices, not {devices}")));
             }
         };
+        for (rendezvous, name) in channels.iter().flat_map(HostChannels::rendezvous_names) {
+            rendezvous.join(name);
+        }
         Ok(Self { channels, waiter: Waiter::new() })
     }
 
@@ -96,14 +99,18 @@ impl HostLink {
     /// each rendezvous that it uses is cancelled.
     pub fn stop(&self, cause: &Error) {
         if self.waiter.stop(cause) {
-            let rendezvous = self.channels.iter().flat_map(|channels| &channels.0.rendezvous);
-            rendezvous.for_each(|rendezvous| rendezvous.cancel_with(cause.clone()));
+            for channels in &self.channels {
+                channels.cancel_rendezvous(cause);
+            }
         }
     }
 }
 
 impl Drop for HostLink {
     fn drop(&mut self) {
+        for (rendezvous, name) in self.channels.iter().flat_map(HostChannels::rendezvous_names) {
+            rendezvous.leave(name);
+        }
         guard::user_code(|| self.channels.clear());
     }
 }

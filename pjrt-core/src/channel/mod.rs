@@ -76,8 +76,8 @@ pub struct HostChannels(Arc<Handlers>);
 struct Handlers {
     sends: BTreeMap<Channel, Arc<SendHandler>>,
     recvs: BTreeMap<Channel, Arc<RecvHandler>>,
-    /// They are cancelled if a launch fails.
-    rendezvous: Vec<Rendezvous>,
+    /// Each with the names that a launch has there. They are cancelled if a launch fails or is rejected.
+    rendezvous: Vec<(Rendezvous, Vec<String>)>,
 }
 
 impl HostChannels {
@@ -156,21 +156,39 @@ impl HostChannels {
 
     /// Has the program send and receive at `rendezvous`, on each of these channels under the name beside it.
     ///
-    /// If the launch fails, it cancels the rendezvous with its cause.
+    /// If the launch fails or is rejected, it cancels the rendezvous with its cause.
     #[must_use]
     pub fn with_rendezvous(
         mut self,
         rendezvous: &Rendezvous,
         names: impl IntoIterator<Item = (impl Into<Channel>, impl Into<String>)>,
     ) -> Self {
-        Arc::make_mut(&mut self.0).rendezvous.push(rendezvous.clone());
-        names.into_iter().fold(self, |channels, (channel, name)| {
-            let (channel, receiver) = (channel.into(), Arc::new((rendezvous.clone(), name.into())));
+        let mut known = Vec::new();
+        for (channel, name) in names {
+            let channel = channel.into();
+            let name = name.into();
+            known.push(name.clone());
+            let receiver = Arc::new((rendezvous.clone(), name));
             let sender = receiver.clone();
-            channels
-                .with_send(channel, Arc::new(move |array, _| sender.0.send(&sender.1, array)))
-                .with_recv(channel, Arc::new(move |_, waiter| receiver.0.recv(&receiver.1).block_on(waiter)))
-        })
+            self = self
+                .with_send(channel, Arc::new(move |array, waiter| sender.0.send_from(&sender.1, array, waiter)))
+                .with_recv(channel, Arc::new(move |_, waiter| receiver.0.recv(&receiver.1).block_on(waiter)));
+        }
+        Arc::make_mut(&mut self.0).rendezvous.push((rendezvous.clone(), known));
+        self
+    }
+
+    /// For implementers of [`LoadedExecutable`](crate::LoadedExecutable): tells whoever waits at a rendezvous of these
+    /// channels that their launch has failed or was rejected.
+    pub fn cancel_rendezvous(&self, cause: &Error) {
+        for (rendezvous, _) in &self.0.rendezvous {
+            rendezvous.cancel_with(cause.clone());
+        }
+    }
+
+    /// Each name that a launch has at a rendezvous.
+    fn rendezvous_names(&self) -> impl Iterator<Item = (&Rendezvous, &String)> {
+        self.0.rendezvous.iter().flat_map(|(rendezvous, names)| names.iter().map(move |name| (rendezvous, name)))
     }
 
     fn with_send(mut self, channel: Channel, handler: Arc<SendHandler>) -> Self {

@@ -1,10 +1,12 @@
 //! Blocking a launch's thread on a poll, until that is ready or the launch is stopped.
 
+use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
+
+use crossbeam::channel::{self, Receiver, Sender, select};
 
 use crate::runtime::workers;
 use crate::{Error, Result, guard};
@@ -17,77 +19,71 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-#[derive(Default)]
-struct Signal {
-    wakes: AtomicUsize,
-    sleepers: Mutex<usize>,
-    woken: Condvar,
-}
+/// The waker of one wait.
+struct Bell(Sender<()>);
 
-impl Wake for Signal {
+impl Wake for Bell {
     fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.wakes.fetch_add(1, Ordering::SeqCst);
-        if *lock(&self.sleepers) > 0 {
-            self.woken.notify_all();
-        }
-    }
-}
-
-impl Signal {
-    fn sleep_after(&self, seen: usize, deadline: Option<Instant>) {
-        let (is_asleep, start) = (|| self.wakes.load(Ordering::SeqCst) == seen, Instant::now());
-        while is_asleep() && start.elapsed() < SPIN {
-            std::thread::yield_now();
-        }
-        let mut sleepers = lock(&self.sleepers);
-        *sleepers += 1;
-        sleepers = match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
-            None => self.woken.wait_while(sleepers, |_| is_asleep()).unwrap_or_else(PoisonError::into_inner),
-            Some(left) => {
-                self.woken.wait_timeout_while(sleepers, left, |_| is_asleep()).unwrap_or_else(PoisonError::into_inner).0
-            }
-        };
-        *sleepers -= 1;
+        // This fails if the bell has already been rung, or the wait is over.
+        let _ = self.0.try_send(());
     }
 }
 
 /// Blocks any number of threads, and can fail all of their waits for good.
 pub(super) struct Waiter {
-    signal: Arc<Signal>,
-    waker: Waker,
-    stopped: OnceLock<Error>,
+    cause: OnceLock<Error>,
+    /// Dropping this disconnects `stopped`, which wakes every thread.
+    running: Mutex<Option<Sender<Infallible>>>,
+    stopped: Receiver<Infallible>,
 }
 
 impl Waiter {
     pub fn new() -> Self {
-        let signal = Arc::<Signal>::default();
-        Self { waker: signal.clone().into(), signal, stopped: OnceLock::new() }
+        let (running, stopped) = channel::bounded(0);
+        Self { cause: OnceLock::new(), running: Mutex::new(Some(running)), stopped }
     }
 
     /// Tells whether this is the first cause.
     pub fn stop(&self, cause: &Error) -> bool {
-        let is_first = self.stopped.set(cause.clone()).is_ok();
-        self.waker.wake_by_ref();
+        let is_first = self.cause.set(cause.clone()).is_ok();
+        *lock(&self.running) = None;
         is_first
     }
 
     pub fn check(&self) -> Result<()> {
-        self.stopped.get().cloned().map_or(Ok(()), Err)
+        self.cause.get().cloned().map_or(Ok(()), Err)
     }
 
     /// Polls after each wake, and at `deadline`, after which `poll` must be ready.
     pub fn block_on<T>(&self, deadline: Option<Instant>, mut poll: impl FnMut(&mut Context) -> Poll<T>) -> Result<T> {
+        // Most polls are ready at once, and need no waker to be made.
+        self.check()?;
+        if let Poll::Ready(value) = poll(&mut Context::from_waker(Waker::noop())) {
+            return Ok(value);
+        }
+        let (bell, rung) = channel::bounded(1);
+        let waker = Waker::from(Arc::new(Bell(bell)));
         loop {
-            let seen = self.signal.wakes.load(Ordering::SeqCst);
             self.check()?;
-            if let Poll::Ready(value) = poll(&mut Context::from_waker(&self.waker)) {
+            if let Poll::Ready(value) = poll(&mut Context::from_waker(&waker)) {
                 return Ok(value);
             }
-            workers::blocking(|| self.signal.sleep_after(seen, deadline));
+            workers::blocking(|| self.sleep(&rung, deadline));
+        }
+    }
+
+    fn sleep(&self, rung: &Receiver<()>, deadline: Option<Instant>) {
+        let start = Instant::now();
+        while start.elapsed() < SPIN {
+            if rung.try_recv().is_ok() {
+                return;
+            }
+            std::thread::yield_now();
+        }
+        select! {
+            recv(rung) -> _ => {}
+            recv(self.stopped) -> _ => {}
+            recv(deadline.map_or_else(channel::never, channel::at)) -> _ => {}
         }
     }
 }
@@ -98,6 +94,9 @@ pub(super) struct Audience(Mutex<Vec<Waker>>);
 
 impl Audience {
     pub fn add(&self, waker: &Waker) {
+        if waker.will_wake(Waker::noop()) {
+            return;
+        }
         // Cloning and dropping a waker run an executor's code, so both happen outside the lock.
         let waker = waker.clone();
         let mut wakers = lock(&self.0);

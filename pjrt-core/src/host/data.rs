@@ -33,7 +33,7 @@ pub enum HostBufferSemantics {
 /// many as the array has, unless [`with_strides`](Self::with_strides) or [`starting_at`](Self::starting_at) picks them.
 ///
 /// The zero-copy kinds alias only on a CPU, and only dense row-major data of whole-byte elements that starts at a
-/// multiple of [`ALIGNMENT`](crate::ALIGNMENT). Otherwise they copy, and let go when the transfer ends.
+/// multiple of [`ALIGNMENT`](crate::ALIGNMENT). Otherwise they copy, and let go before the call returns.
 ///
 /// # Safe code cannot change or free a source too early
 /// A borrowed source may be changed once the call has returned, and an owner once it has come back:
@@ -319,6 +319,16 @@ impl<'a> HostData<'a> {
             Some(len) => Ok(len),
             None => Err(Error::invalid_argument("a chunk needs a length, and must start within it")),
         }
+    }
+
+    /// Whether it is memory that the caller keeps, and so could change.
+    pub(crate) fn is_raw(&self) -> bool {
+        self.release.owner.is_none()
+    }
+
+    /// Lets go of the source when the call returns, as if it were borrowed.
+    pub(crate) fn use_only_during_call(&mut self) {
+        self.semantics = HostBufferSemantics::ImmutableOnlyDuringCall;
     }
 
     /// Marks the call as successful: from now on, dropping this value runs `on_done`.

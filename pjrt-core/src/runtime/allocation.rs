@@ -17,7 +17,23 @@ enum Owner {
         bytes: usize,
     },
     /// Dropping `_release` tells the real owner that we are done.
-    Foreign { _release: Box<dyn Send + Sync>, is_writable: bool },
+    Foreign { _release: Box<dyn Send + Sync>, kind: Foreign },
+}
+
+/// What may become of memory that somebody else owns.
+pub enum Foreign {
+    Writable,
+    ReadOnly,
+    /// Read-only to us, but see [`host_sources`](super::host_sources).
+    HostSource {
+        has_been_read: AtomicBool,
+    },
+}
+
+impl Foreign {
+    pub fn host_source() -> Self {
+        Self::HostSource { has_been_read: AtomicBool::new(false) }
+    }
 }
 
 /// Owns memory. It is not `Clone`, and its `Drop` is the only way for memory to leave use.
@@ -72,8 +88,8 @@ impl Hold {
     }
 
     /// Memory that stays valid until `release` is dropped.
-    pub fn foreign(address: DevicePtr, is_writable: bool, release: impl Send + Sync + 'static) -> Self {
-        Self::new(address, Owner::Foreign { _release: Box::new(release), is_writable })
+    pub fn foreign(address: DevicePtr, kind: Foreign, release: impl Send + Sync + 'static) -> Self {
+        Self::new(address, Owner::Foreign { _release: Box::new(release), kind })
     }
 
     /// One more claim. The pool makes the first claim on an allocation that only a device still uses.
@@ -95,10 +111,18 @@ impl Hold {
         self.allocation.as_ref().is_some_and(|allocation| matches!(*allocation.owner, Owner::Foreign { .. }))
     }
 
+    /// Whether a launch has read it, if it is a [`Foreign::HostSource`].
+    pub fn host_source(&self) -> Option<&AtomicBool> {
+        match &*self.allocation.as_ref()?.owner {
+            Owner::Foreign { kind: Foreign::HostSource { has_been_read }, .. } => Some(has_been_read),
+            _ => None,
+        }
+    }
+
     /// Whether a launch may write over it. It stays so while the slot that has it is locked.
     pub fn may_be_overwritten(&self) -> bool {
         self.allocation.as_ref().is_some_and(|allocation| {
-            !matches!(*allocation.owner, Owner::Foreign { is_writable: false, .. })
+            !matches!(*allocation.owner, Owner::Foreign { kind: Foreign::ReadOnly | Foreign::HostSource { .. }, .. })
                 && allocation.external_references.load(Ordering::Acquire) == 0
         })
     }

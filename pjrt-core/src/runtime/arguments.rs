@@ -8,10 +8,12 @@ use super::allocation::Hold;
 use super::buffer::RuntimeBuffer;
 use super::copy::Duplicate;
 use super::executable::RuntimeExecutable;
+use super::host_sources::{HostSource, HostSources};
 use super::placement::Seat;
 use super::pool::Reuse;
 use super::slot::{self, Contents, Locked, Refusal, Transaction};
 use super::work::Work;
+use crate::sync::Ordering;
 use crate::{Buffer, DevicePtr, ElementType, Error, ExecuteOptions, Result, Shape};
 
 /// The result that is written over an argument.
@@ -44,8 +46,8 @@ impl Argument<'_> {
 /// What committing leaves to be done once the arguments are unlocked.
 #[derive(Default)]
 pub struct Aftermath {
-    /// The private copies, which their launches wait for, each with its size.
-    pub copies: Vec<(Box<Work>, Duplicate, usize)>,
+    /// The private copies, which their launches wait for.
+    pub copies: Vec<(Box<Work>, Duplicate)>,
     /// What handles that were donated through a copy had.
     pub given_up: Vec<Contents>,
 }
@@ -160,17 +162,25 @@ impl<'a> Arguments<'a> {
         position: usize,
         launch: &mut Work,
         results: &mut [Hold],
+        sources: &mut HostSources,
         aftermath: &mut Aftermath,
     ) -> DevicePtr {
         let (Argument { buffer, overwrite }, locked) = (&mut self.all[position], transaction.slot(position));
         let Some(Overwrite { result, memory, is_donated, private }) = overwrite.take() else {
-            return locked.lend_to(launch);
+            let address = locked.lend_to(launch);
+            if let Some(has_been_read) = locked.hold().host_source() {
+                let is_first_use = !has_been_read.swap(true, Ordering::Relaxed);
+                let index = position % self.executable.compiled.info.parameters.len();
+                let bytes = buffer.shape.device_bytes();
+                sources.add(index, HostSource { address, memory: buffer.memory, bytes, is_first_use });
+            }
+            return address;
         };
         results[result] = if let Some(private) = private {
             let (mut work, bytes) = (Work::new(&buffer.runtime), buffer.shape.device_bytes());
             let copy = Duplicate::new(&mut work, (buffer.memory, locked), (memory, private.clone()), bytes);
             launch.needs(work.event());
-            aftermath.copies.push((work, copy, bytes));
+            aftermath.copies.push((work, copy));
             aftermath.given_up.extend(is_donated.then(|| locked.take()));
             private
         } else {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::workers::Workers;
+use crate::Error;
+use crate::backend::stop::Stop;
 use crate::sync::Mutex;
-use crate::{Error, Event};
 
 /// Each queued launch has its results allocated, so a caller that never waits would fill the memory.
 const MOST_LAUNCHES: usize = 32;
@@ -23,8 +24,8 @@ struct Counts {
 #[derive(Default)]
 pub struct Backlog {
     counts: Arc<Counts>,
-    /// The device, the launch id and the event of the results.
-    named: Mutex<Vec<(usize, u64, Event)>>,
+    /// The launches that have an id.
+    named: Mutex<Vec<(u64, Arc<Stop>)>>,
 }
 
 /// Counts a launch as queued until dropped.
@@ -61,21 +62,21 @@ impl Backlog {
         }
     }
 
-    pub fn name(&self, device: usize, launch_id: u64, results: &Event) {
+    pub fn name(&self, launch_id: u64, stop: &Arc<Stop>) {
         let mut named = self.named.lock();
         if named.len() == named.capacity() {
-            named.retain(|(_, _, results)| !results.is_ready());
+            named.retain(|(_, stop)| !stop.is_settled());
             let unfinished = named.len();
             named.reserve(unfinished);
         }
-        named.push((device, launch_id, results.clone()));
+        named.push((launch_id, stop.clone()));
     }
 
-    /// Fails the results of the unfinished launches of that name, and tells whether there was one.
+    /// Stops the unfinished launches of that name, and tells whether there was one.
     pub fn poison(&self, device: usize, launch_id: u64, error: &Error) -> bool {
-        let found: Vec<_> =
-            self.named.lock().extract_if(.., |named| (named.0, named.1) == (device, launch_id)).collect();
-        let failed: Vec<_> = found.iter().filter_map(|(_, _, results)| results.settle(Err(error.clone()))).collect();
+        let is_meant = |(id, stop): &mut (u64, Arc<Stop>)| *id == launch_id && stop.devices().any(|own| own == device);
+        let found: Vec<_> = self.named.lock().extract_if(.., is_meant).collect();
+        let failed: Vec<_> = found.iter().flat_map(|(_, stop)| stop.request(error.clone())).collect();
         !failed.is_empty()
     }
 }

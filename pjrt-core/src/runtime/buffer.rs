@@ -36,7 +36,11 @@ impl RuntimeBuffer {
     }
 
     fn check_usable(&self) -> Result<()> {
-        self.runtime.process.check()?;
+        self.runtime.process.check().and_then(|()| self.check_readable())
+    }
+
+    /// A forked child may read what it has inherited.
+    fn check_readable(&self) -> Result<()> {
         if self.slot.is_deleted() { Err(slot::deleted()) } else { Ok(()) }
     }
 
@@ -61,7 +65,12 @@ impl RuntimeBuffer {
     }
 
     fn download_raw(&self, offset: usize, bytes: usize, destination: HostDestination) -> Result<Event> {
+        self.check_range(offset, bytes)?;
         destination.check(bytes)?;
+        if self.runtime.process.has_forked() {
+            // SAFETY: both have just been checked.
+            return unsafe { self.read_inherited(offset, bytes, destination) };
+        }
         let mut work = Work::new(&self.runtime);
         let (source, event) = self.read(&mut work, offset)?;
         work.submit(RawDownload { source, bytes, destination }, self.runtime.thread_for_copy(bytes));
@@ -109,12 +118,16 @@ unsafe impl Buffer for RuntimeBuffer {
     }
 
     fn copy_to_host(&self, destination: HostDestination, layout: Option<&Layout>) -> Result<Event> {
-        self.check_usable()?;
+        self.check_readable()?;
         let bytes = self.shape.host_bytes();
         let Some(conversion) = Conversion::needed(&self.shape, layout)? else {
             return self.download_raw(0, bytes, destination);
         };
         destination.check(bytes)?;
+        if self.runtime.process.has_forked() {
+            // SAFETY: the conversion is this array's, and the destination has just been checked.
+            return unsafe { self.convert_inherited(&conversion, destination) };
+        }
         let is_direct = self.runtime.is_host_accessible(self.memory);
         let mut work = if is_direct { Work::on_host(&self.runtime) } else { Work::new(&self.runtime) };
         let (source, event) = self.read(&mut work, 0)?;
@@ -124,8 +137,7 @@ unsafe impl Buffer for RuntimeBuffer {
     }
 
     fn copy_raw_to_host(&self, offset: usize, destination: HostDestination) -> Result<Event> {
-        self.check_usable()?;
-        self.check_range(offset, destination.size())?;
+        self.check_readable()?;
         self.download_raw(offset, destination.size(), destination)
     }
 
@@ -145,11 +157,15 @@ unsafe impl Buffer for RuntimeBuffer {
         let mut work = Work::new(&self.runtime);
         let copy = Duplicate::new(&mut work, (self.memory, &mut self.lock()?), (memory, hold.clone()), bytes);
         let ready = work.event().clone();
-        work.submit(copy, self.runtime.thread_for_copy(bytes));
+        let thread = copy.thread(&self.runtime);
+        work.submit(copy, thread);
         Ok(RuntimeBuffer::boxed(&self.runtime, &self.shape, memory, hold, ready))
     }
 
     fn external_reference(&self) -> Result<ExternalReference> {
+        if self.runtime.process.has_forked() {
+            return self.inherited_reference();
+        }
         let locked = self.lock_memory()?;
         Ok(locked.hold().clone().into_external_reference(self.shape.device_bytes()))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Runtime;
-use super::allocation::Hold;
+use super::allocation::{Foreign, Hold};
 use super::archive::Source;
 use super::buffer::RuntimeBuffer;
 use super::executable::RuntimeExecutable;
@@ -39,12 +39,23 @@ unsafe impl Client for RuntimeClient {
         layout.map_or(Ok(()), |layout| check_device_layout(layout, shape))?;
         data.check(shape)?;
         let form = Form::of(&data, shape);
-        if form.can_alias(&data, runtime, memory) {
+        let is_zero_copy =
+            matches!(data.semantics(), HostBufferSemantics::ImmutableZeroCopy | HostBufferSemantics::MutableZeroCopy);
+        if is_zero_copy && form.can_alias(&data, runtime, memory) {
             data.accept();
             let source = data.into_static().expect("the zero-copy semantics outlive the call");
             let address = DevicePtr::new(source.as_ptr().cast_mut());
-            let hold = Hold::foreign(address, source.semantics() == HostBufferSemantics::MutableZeroCopy, source);
+            let kind = match source.semantics() {
+                HostBufferSemantics::MutableZeroCopy => Foreign::Writable,
+                _ if source.is_raw() => Foreign::host_source(),
+                _ => Foreign::ReadOnly,
+            };
+            let hold = Hold::foreign(address, kind, source);
             return Ok(RuntimeBuffer::boxed(runtime, shape, memory, hold, Event::done()));
+        }
+        if is_zero_copy {
+            // XLA:CPU copies such a source during the call, and JAX's users rely on that when they refill an array.
+            data.use_only_during_call();
         }
         let hold = runtime.allocate(memory, shape.device_bytes(), Reuse::Idle)?;
         let mut work = Work::on_host(runtime);
@@ -82,7 +93,8 @@ unsafe impl Client for RuntimeClient {
         let produced = view.stream().map(record).transpose()?;
         // SAFETY: the hold runs the callback when the memory's last user has ended.
         let on_release = OnRelease(Mutex::new(unsafe { view.take_on_release() }));
-        let hold = Hold::foreign(address, view.is_mutable(), on_release);
+        let kind = if view.is_mutable() { Foreign::Writable } else { Foreign::ReadOnly };
+        let hold = Hold::foreign(address, kind, on_release);
         let ready = produced.map_or(Event::done(), |produced| {
             let mut work = Work::new(runtime);
             work.keep(hold.clone());

@@ -1,8 +1,9 @@
 //! Copies between memory spaces, and the one call of [`Backend::copy`](crate::backend::Backend::copy).
 
+use super::Runtime;
 use super::allocation::Hold;
 use super::slot::Locked;
-use super::work::{Task, Work};
+use super::work::{Task, Thread, Work};
 use crate::backend::{Place, Transfer};
 use crate::trace::Label;
 use crate::{DevicePtr, Event, Result};
@@ -46,13 +47,25 @@ pub struct Duplicate {
     source: Place,
     destination: Place,
     bytes: usize,
+    reads_host_source: bool,
 }
 
 impl Duplicate {
     /// Each end comes with the id of its memory space, and has `bytes`.
     pub fn new(work: &mut Work, source: (usize, &mut Locked<'_>), destination: (usize, Hold), bytes: usize) -> Self {
+        let reads_host_source = source.1.hold().host_source().is_some();
         let source = Place::device(source.0, source.1.lend_to(work));
-        Self { source, destination: Place::device(destination.0, work.keep_to_write(destination.1)), bytes }
+        let destination = Place::device(destination.0, work.keep_to_write(destination.1));
+        Self { source, destination, bytes, reads_host_source }
+    }
+
+    /// Whether its source is [the caller's own array](super::host_sources), which may change after the call.
+    pub fn reads_host_source(&self) -> bool {
+        self.reads_host_source
+    }
+
+    pub fn thread(&self, runtime: &Runtime) -> Thread {
+        if self.reads_host_source { Thread::Caller } else { runtime.thread_for_copy(self.bytes) }
     }
 }
 

@@ -73,7 +73,7 @@ impl Conversion {
 
     /// # Safety
     /// The host may read the array's on-device bytes at `source`, and `destination` has room for its host bytes.
-    unsafe fn run(&self, source: *const u8, destination: &HostDestination) -> Result<()> {
+    pub unsafe fn run(&self, source: *const u8, destination: &HostDestination) -> Result<()> {
         let mut unpacked;
         let mut elements = source;
         if self.shape.element().is_sub_byte() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Runtime;
 use crate::backend::effects::Functions;
 use crate::backend::{HostLink, ProgramInfo};
-use crate::{CustomCallFunction, Error, ErrorCode, Event, ExecuteOptions, Result};
+use crate::{CustomCallFunction, Error, ErrorCode, ExecuteOptions, Result};
 
 impl Runtime {
     pub(super) fn register_custom_call(&self, name: &str, function: CustomCallFunction) -> Result<()> {
@@ -44,20 +44,22 @@ impl Runtime {
 
 /// The channels of a launch on so many devices, if its program uses any.
 pub fn link(info: &ProgramInfo, options: &ExecuteOptions, devices: usize) -> Result<Option<Arc<HostLink>>> {
-    if info.send_channels.is_empty() && info.recv_channels.is_empty() {
-        return Ok(None);
+    if info.has_transfers() {
+        return Ok(Some(Arc::new(HostLink::new(&options.channels, devices)?)));
     }
-    let link = HostLink::new(&options.channels, devices)?;
-    link.check(&info.send_channels, &info.recv_channels)?;
-    Ok(Some(Arc::new(link)))
+    Ok(None)
 }
 
-/// Wakes a launch that waits for the host if `event` fails.
-pub fn stop_on_failure(link: &Arc<HostLink>, event: &Event) {
-    let link = Arc::downgrade(link);
-    event.on_ready(move |outcome| {
-        if let (Err(cause), Some(link)) = (outcome, link.upgrade()) {
-            link.stop(&cause);
-        }
-    });
+/// Tells whoever waits at a rendezvous of a launch whose program has no transfers that nothing will come.
+pub fn leave_unused(options: &ExecuteOptions) {
+    for channels in &options.channels {
+        drop(HostLink::new(std::slice::from_ref(channels), 1));
+    }
+}
+
+/// Tells whoever waits at a rendezvous of the launch why it was rejected.
+pub fn reject(options: &ExecuteOptions, cause: &Error) {
+    for channels in &options.channels {
+        channels.cancel_rendezvous(cause);
+    }
 }

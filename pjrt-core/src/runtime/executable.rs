@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::archive::Source;
+use super::launch::Accepted;
 use super::placement::{self, Seat};
-use super::{Runtime, launch};
+use super::{Runtime, effects};
 use crate::backend::effects::Functions;
 use crate::backend::{CompiledProgram, ProgramInfo};
 use crate::fork::Inherited;
@@ -32,6 +33,8 @@ pub struct Compiled {
     pub is_aliased: Vec<bool>,
     pub memory_stats: CompiledMemoryStats,
     pub kernels: Arc<KernelNames>,
+    /// What the compiler's estimate of the work would take.
+    pub estimated_time: Duration,
     /// How long the backend took over the last two launches, in nanoseconds. One may have been preempted.
     recent_times: [AtomicU64; 2],
 }
@@ -65,6 +68,7 @@ impl Compiled {
             is_aliased,
             memory_stats,
             kernels: Arc::default(),
+            estimated_time: Duration::from_nanos(guess),
             recent_times,
         })
     }
@@ -134,8 +138,11 @@ impl RuntimeExecutable {
         })
     }
 
-    /// Where this launch runs.
+    /// Where this launch runs, if it may.
     fn choose_seats(&self, arguments: &[&[&dyn Buffer]], options: &ExecuteOptions) -> Result<&[Seat]> {
+        if self.is_deleted() {
+            return Err(Error::invalid_argument(format!("the executable `{}` has been deleted", self.name())));
+        }
         let platform = &self.runtime.platform;
         let device = match &options.device {
             Some(device) => platform.check_device(device).map(|()| device.id())?,
@@ -181,10 +188,16 @@ impl LoadedExecutable for RuntimeExecutable {
 
     fn execute(&self, arguments: &[&[&dyn Buffer]], options: &ExecuteOptions) -> Result<Vec<Outputs>> {
         self.runtime.process.check()?;
-        if self.is_deleted() {
-            return Err(Error::invalid_argument(format!("the executable `{}` has been deleted", self.name())));
+        let reject = |cause: &Error| effects::reject(options, cause);
+        let seats = self.choose_seats(arguments, options).inspect_err(reject)?;
+        let link = effects::link(&self.compiled.info, options, seats.len()).inspect_err(reject)?;
+        let accepted = Accepted::new(self, seats, arguments, options, link.as_ref()).inspect_err(reject)?;
+        match link {
+            // The devices have their own references, and must let go of the last one before they are done.
+            Some(link) => drop(link),
+            None => effects::leave_unused(options),
         }
-        launch::execute(self, self.choose_seats(arguments, options)?, arguments, options)
+        Ok(accepted.start(options))
     }
 
     fn delete(&self) {

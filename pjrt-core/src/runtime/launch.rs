@@ -1,98 +1,150 @@
 //! A call of `execute`: check, allocate, take the arguments, and only then start.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use smallvec::SmallVec;
 
 use super::allocation::Hold;
 use super::arguments::{Aftermath, Arguments};
-use super::backlog::Queued;
 use super::buffer::RuntimeBuffer;
-use super::executable::{Compiled, RuntimeExecutable};
+use super::executable::RuntimeExecutable;
+use super::host_sources::HostSources;
 use super::placement::Seat;
 use super::pool::Reuse;
+use super::run::Run;
+use super::schedule::{self, Schedule};
 use super::slot::Contents;
 use super::team::Member;
-use super::work::{Events, Task, Thread, Work};
-use super::{effects, workers};
+use super::work::{Events, Thread, Work};
 use crate::backend::effects::Effects;
-use crate::backend::{KernelRecorder, Launch};
-use crate::trace::Label;
-use crate::{Buffer, DevicePtr, Event, ExecuteOptions, ExecutionMode, Outputs, Result, guard};
+use crate::backend::stop::Stop;
+use crate::backend::{HostLink, KernelRecorder, Launch};
+use crate::{Buffer, DevicePtr, Event, ExecuteOptions, ExecutionMode, Outputs, Result};
 
-pub fn execute<'a>(
+/// A launch that has its memory and its arguments, and can no longer be rejected.
+pub struct Accepted<'a> {
     executable: &'a RuntimeExecutable,
-    seats: &'a [Seat],
-    lists: &[&[&'a dyn Buffer]],
-    options: &ExecuteOptions,
-) -> Result<Vec<Outputs>> {
-    let RuntimeExecutable { runtime, compiled, .. } = executable;
-    let mut arguments = Arguments::check(executable, seats, lists, options)?;
-    let mut prepared = SmallVec::<[Prepared; 1]>::new();
-    // Each unfinished launch has a reference.
-    let is_behind_others = Arc::strong_count(compiled) > 1;
-    let link = effects::link(&compiled.info, options, seats.len())?;
-    for (position, seat) in seats.iter().enumerate() {
-        let effects =
-            Effects { link: link.clone().map(|link| (link, position)), functions: executable.functions.clone() };
-        prepared.push(Prepared::allocate(executable, seat, effects, is_behind_others)?);
-    }
-    let has_channels = link.map(drop).is_some();
+    devices: SmallVec<[Prepared<'a>; 1]>,
+    aftermath: Aftermath,
+}
 
-    let mut aftermath = Aftermath::default();
-    let mut transaction = arguments.reserve()?;
-    let count = compiled.info.parameters.len();
-    for (list, Prepared { work, results, run, .. }) in prepared.iter_mut().enumerate() {
-        let commit = |position| arguments.commit(&mut transaction, position, work, results, &mut aftermath);
-        run.launch.arguments = (list * count..(list + 1) * count).map(commit).collect();
-    }
-    drop(transaction);
-
-    let reaches_out = has_channels || !compiled.info.custom_calls.is_empty();
-    if compiled.info.communicates || reaches_out && seats.len() > 1 {
-        for (own, member) in prepared.iter_mut().zip(Member::team(seats)) {
-            // An input that is only sequenced could fail after the team had succeeded.
-            own.work.wait_for_completion();
-            own.run.launch.member = Some(member);
+impl<'a> Accepted<'a> {
+    /// An error means that nothing has changed.
+    pub fn new(
+        executable: &'a RuntimeExecutable,
+        seats: &'a [Seat],
+        lists: &[&[&'a dyn Buffer]],
+        options: &ExecuteOptions,
+        link: Option<&Arc<HostLink>>,
+    ) -> Result<Self> {
+        let RuntimeExecutable { compiled, .. } = executable;
+        let info = &compiled.info;
+        let mut arguments = Arguments::check(executable, seats, lists, options)?;
+        // Each unfinished launch has a reference.
+        let is_behind_others = Arc::strong_count(compiled) > 1;
+        if let Some(link) = link {
+            link.check(&info.send_channels, &info.recv_channels)?;
         }
+        let mut accepted = Self { executable, devices: SmallVec::new(), aftermath: Aftermath::default() };
+        for (position, seat) in seats.iter().enumerate() {
+            let link = link.map(|link| (link.clone(), position));
+            let effects = Effects { link, functions: executable.functions.clone() };
+            accepted.devices.push(Prepared::allocate(executable, seat, effects, is_behind_others)?);
+        }
+        if options.launch_id.is_some() || options.may_stop() || seats.len() > 1 {
+            accepted.make_stoppable(options, link)?;
+        }
+
+        let mut transaction = arguments.reserve()?;
+        let count = info.parameters.len();
+        for (list, Prepared { work, results, run, sources, .. }) in accepted.devices.iter_mut().enumerate() {
+            let aftermath = &mut accepted.aftermath;
+            let commit = |position| arguments.commit(&mut transaction, position, work, results, sources, aftermath);
+            run.launch.arguments = (list * count..(list + 1) * count).map(commit).collect();
+        }
+        drop(transaction);
+
+        let reaches_out = link.is_some() || !info.custom_calls.is_empty();
+        if info.communicates || (reaches_out && seats.len() > 1) {
+            for (own, member) in accepted.devices.iter_mut().zip(Member::team(seats)) {
+                // An input that is only sequenced could fail after the team had succeeded.
+                own.work.wait_for_completion();
+                member.fail_with(own.work.result());
+                own.run.launch.member = Some(member);
+            }
+        }
+        Ok(accepted)
     }
 
-    let thread_for = |automatic| match options.mode {
-        ExecutionMode::Automatic => automatic,
-        ExecutionMode::Synchronous => Thread::Caller,
-        ExecutionMode::Asynchronous => Thread::Worker,
-    };
-    for (work, copy, bytes) in aftermath.copies {
-        work.submit(copy, thread_for(runtime.thread_for_copy(bytes)));
-    }
-    let thread = match compiled.info.may_block || compiled.info.communicates {
-        true => Thread::Worker,
-        false if has_channels && seats.len() > 1 => Thread::Worker,
-        false if has_channels => thread_for(runtime.thread_for_transfers),
-        false => thread_for(runtime.thread_for(compiled.expected_time())),
-    };
-    let mut is_queued = false;
-    let mut outputs = Vec::with_capacity(seats.len());
-    for mut prepared in prepared {
-        if !prepared.work.starts_at_once(thread) {
-            let stats = &compiled.memory_stats;
-            prepared.run.queued = Some(runtime.backlog.enter(stats.output_bytes - stats.alias_bytes));
-            is_queued = true;
+    fn make_stoppable(&mut self, options: &ExecuteOptions, link: Option<&Arc<HostLink>>) -> Result<()> {
+        let results = self.devices.iter_mut().map(|own| (own.seat.device, own.work.make_cancellable().clone()));
+        let stop = Arc::new(Stop::new(results.collect(), link.map(Arc::downgrade).unwrap_or_default()));
+        let mut guard = None;
+        if options.may_stop() {
+            let runtime = Arc::downgrade(&self.executable.runtime);
+            let stop = stop.clone();
+            guard = Some(Arc::new(options.on_stop(move |cause| super::run::request_stop(&runtime, &stop, cause))?));
         }
-        outputs.push(prepared.submit(executable, options, thread));
+        for own in &mut self.devices {
+            own.run.launch.stop = Some(stop.clone());
+            own.run.stop_guard = guard.clone();
+        }
+        Ok(())
     }
-    drop(aftermath.given_up);
-    if is_queued {
-        runtime.backlog.keep_pace(&runtime.workers, seats.len());
+
+    pub fn start(self, options: &ExecuteOptions) -> Vec<Outputs> {
+        let Self { executable, devices, aftermath } = self;
+        let RuntimeExecutable { runtime, compiled, .. } = executable;
+        if let (Some(launch_id), Some(stop)) = (options.launch_id, &devices[0].run.launch.stop) {
+            runtime.backlog.name(launch_id, stop);
+        }
+        for (work, copy) in aftermath.copies {
+            let thread = match options.mode {
+                ExecutionMode::Asynchronous if !copy.reads_host_source() => Thread::Worker,
+                ExecutionMode::Synchronous => Thread::Caller,
+                _ => copy.thread(runtime),
+            };
+            work.submit(copy, thread);
+        }
+
+        let count = devices.len();
+        let schedule = Schedule::choose(executable, count, options.mode);
+        let is_awaited =
+            schedule == Schedule::Awaited && devices.iter().all(|own| own.work.starts_at_once(Thread::Caller));
+        if is_awaited {
+            runtime.workers.expect_more();
+        }
+        let mut is_queued = false;
+        let mut outputs = Vec::with_capacity(count);
+        for mut own in devices {
+            let thread = match schedule {
+                Schedule::Offloaded if own.sources.favour_inline(&compiled.info, compiled.expected_time()) => {
+                    Thread::Caller
+                }
+                _ => schedule.thread(),
+            };
+            if !own.work.starts_at_once(thread) {
+                own.prepare_to_wait(executable);
+                is_queued = true;
+            }
+            outputs.push(own.submit(executable, options, thread));
+        }
+        drop(aftermath.given_up);
+        if is_awaited {
+            schedule::wait_briefly(outputs.iter().map(|own| &own.done), runtime.inline_limit);
+        }
+        if is_queued {
+            runtime.backlog.keep_pace(&runtime.workers, count);
+        }
+        outputs
     }
-    Ok(outputs)
 }
 
 /// The launch on one device, with its memory. Dropping it undoes everything.
 struct Prepared<'a> {
     seat: &'a Seat,
     results: SmallVec<[Hold; 2]>,
+    sources: HostSources,
     run: Run,
     work: Box<Work>,
 }
@@ -137,105 +189,42 @@ impl<'a> Prepared<'a> {
         };
         // The first of several launches shows that an arena fits while that still costs no donation. The others take
         // theirs when they start, which is as a rule the same one.
-        let mut run = Run { launch, arena_to_take: Some(seat.arena_memory), queued: None, compiled: compiled.clone() };
+        let mut run = Run::new(launch, seat.arena_memory, compiled);
         if !is_behind_others {
             run.take_arena(&mut work)?;
         }
-        Ok(Self { seat, results, run, work })
+        Ok(Self { seat, results, sources: HostSources::default(), run, work })
+    }
+
+    /// For a launch that will start only after the call has returned.
+    fn prepare_to_wait(&mut self, executable: &RuntimeExecutable) {
+        if let Err(error) = self.sources.snapshot(&mut self.work, &mut self.run.launch.arguments) {
+            self.work.needs(&Event::failed(error));
+        }
+        let stats = &executable.compiled.memory_stats;
+        self.run.queued = Some(executable.runtime.backlog.enter(stats.output_bytes - stats.alias_bytes));
     }
 
     fn submit(self, executable: &RuntimeExecutable, options: &ExecuteOptions, thread: Thread) -> Outputs {
         let RuntimeExecutable { runtime, compiled, .. } = executable;
-        let Self { seat, results, mut run, mut work } = self;
-        let mut users = Events::new();
-        if let Some(launch_id) = options.launch_id {
-            runtime.backlog.name(seat.device, launch_id, work.make_cancellable());
-            // Poisoned results are ready while the launch may still be writing them.
-            users.push(work.event().clone());
-        }
-        let mut done = work.result().clone();
-        run.launch.member.iter().for_each(|member| member.fail_with(&done));
-        // The host may free what its callbacks use once the launch is done, so poison must not make it so too soon.
-        let ended = run.launch.effects.link.as_ref().filter(|_| options.launch_id.is_some()).map(|(link, _)| {
-            effects::stop_on_failure(link, &done);
-            work.event().clone()
-        });
+        let Self { seat, results, mut run, work, .. } = self;
+        let mut ready = work.result().clone();
+        let mut done = work.event().clone();
         run.launch.results = results.iter().map(Hold::address).collect();
         run.launch.recorder = KernelRecorder::new(&compiled.kernels, options.profile.as_ref(), runtime.trace.as_ref());
         work.submit(run, thread);
+        let mut users = Events::new();
         if done.has_succeeded() {
-            (done, users) = (Event::done(), Events::new());
+            ready = Event::done();
+            done = Event::done();
+        } else if !ready.is(&done) {
+            // The results of a stopped launch are ready while it may still be writing them.
+            users.push(done.clone());
         }
         let buffer = |((hold, shape), &memory)| {
-            RuntimeBuffer::boxed(runtime, shape, memory, Contents { hold, users: users.clone() }, done.clone())
+            RuntimeBuffer::boxed(runtime, shape, memory, Contents { hold, users: users.clone() }, ready.clone())
         };
         let buffers = results.into_iter().zip(&compiled.info.results).zip(&seat.result_memories).map(buffer).collect();
-        Outputs::new(buffers, ended.unwrap_or(done))
-    }
-}
-
-struct Run {
-    launch: Launch,
-    /// The memory space of the arena, until that is allocated.
-    arena_to_take: Option<usize>,
-    queued: Option<Queued>,
-    compiled: Arc<Compiled>,
-}
-
-impl Run {
-    fn hand_over(&mut self, work: &mut Work) -> Result<Event> {
-        self.take_arena(work)?;
-        self.launch.after = work.fences()?;
-        let Self { launch, compiled, .. } = self;
-        // SAFETY: the work keeps every address. It follows the producer of each argument, and every other user of
-        // what it writes; and the results' handles wait for its event.
-        let run = || unsafe { compiled.program.launch(launch) };
-        // A device that waits for a peer which is in a user's code must not keep that code from getting a worker.
-        let waits_for_user_code =
-            compiled.info.communicates && (launch.effects.link.is_some() || launch.effects.functions.is_some());
-        if compiled.info.may_block || waits_for_user_code {
-            return workers::blocking(run);
-        }
-        let started_at = Instant::now();
-        let started = run();
-        compiled.record_time(started_at.elapsed());
-        started
-    }
-
-    fn take_arena(&mut self, work: &mut Work) -> Result<()> {
-        if let (Some(memory), bytes @ 1..) = (self.arena_to_take.take(), self.compiled.info.temporary_bytes) {
-            let arena = work.runtime().allocate(memory, bytes, Reuse::BehindFences)?;
-            self.launch.arena = work.keep_to_write(arena);
-        }
-        Ok(())
-    }
-}
-
-impl Task for Run {
-    const NAME: &'static str = "a launch";
-
-    fn label(&self) -> Option<Label> {
-        Some(Label {
-            category: "launch",
-            name: self.compiled.info.name.clone(),
-            details: serde_json::json!({ "device": self.launch.device }),
-        })
-    }
-
-    fn start(&mut self, work: &mut Work) -> Result<Event> {
-        let _queued = self.queued.take();
-        let Some(member) = self.launch.member.clone() else { return self.hand_over(work) };
-        // The team's outcome counts as an input: this device does not start after it has failed, nor end before it.
-        work.needs(member.outcome());
-        let started = guard::catch(Self::NAME, || self.hand_over(work)).unwrap_or_else(Event::failed);
-        member.finish_with(&started);
-        Ok(started)
-    }
-
-    fn end(self, outcome: Result<()>) -> Result<()> {
-        if let (Err(cause), Some((link, _))) = (&outcome, &self.launch.effects.link) {
-            link.stop(cause);
-        }
-        outcome
+        Outputs::new(buffers, done)
     }
 }

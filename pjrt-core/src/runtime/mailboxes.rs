@@ -9,11 +9,16 @@ use crate::{DevicePtr, Error, ErrorCode, Result};
 
 /// A peer is as a rule microseconds behind, and giving way lets it run if it shares this core.
 const YIELDS_BEFORE_SLEEP: usize = 64;
+/// A device that has sent this much ahead of its receivers waits for them.
+const MOST_BUFFERED_BYTES: usize = 256 << 20;
+/// What a buffered letter takes besides its contents, so that tiny ones count too.
+const BYTES_PER_LETTER: usize = 128;
 
 pub struct Mailboxes {
     state: Mutex<State>,
     /// By rank.
     bells: Vec<Bell>,
+    most_buffered_bytes: usize,
 }
 
 struct State {
@@ -38,6 +43,10 @@ struct Member {
     lent: usize,
     /// Those of them that are being read now.
     being_read: usize,
+    /// What its buffered letters take until they are received.
+    buffered_bytes: usize,
+    /// Whether it waits for those to become fewer.
+    waits_for_room: bool,
 }
 
 #[derive(Default)]
@@ -64,8 +73,12 @@ impl Mailboxes {
     /// For these device ids, in the order of their ranks.
     pub fn new(devices: impl Iterator<Item = usize>) -> Self {
         let members: Vec<_> = devices.map(|device| Member { device, ..Member::default() }).collect();
-        let (count, bells) = (members.len(), members.iter().map(|_| Bell::default()).collect());
-        Self { state: Mutex::new(State { members, active: count, absent: count, failure: None }), bells }
+        let count = members.len();
+        Self {
+            bells: members.iter().map(|_| Bell::default()).collect(),
+            state: Mutex::new(State { members, active: count, absent: count, failure: None }),
+            most_buffered_bytes: MOST_BUFFERED_BYTES,
+        }
     }
 
     fn enter(&self, rank: usize) -> Locked<'_> {
@@ -97,7 +110,14 @@ impl Mailboxes {
                 None => format!("device {} has ended", member.device),
             };
             let standings = state.members.iter().map(describe).collect::<Vec<_>>().join(", ");
-            self.fail(state, disagreement(standings));
+            let cause = match state.members.iter().find(|member| member.waits_for_room) {
+                Some(full) => Error::resource_exhausted(format!(
+                    "device {} has reached the limit of {} bytes that are sent and not received: {standings}",
+                    full.device, self.most_buffered_bytes
+                )),
+                None => disagreement(standings),
+            };
+            self.fail(state, cause);
         }
     }
 
@@ -125,6 +145,20 @@ impl Mailboxes {
             sleep()
         }
         self.state.lock()
+    }
+
+    /// Waits while the device `rank` has too much buffered, unless `peer` has nothing from it on this channel and may
+    /// be waiting for just that.
+    fn wait_for_room<'a>(&'a self, mut state: Locked<'a>, rank: usize, peer: usize, of: &Exchange) -> Locked<'a> {
+        while state.failure.is_none()
+            && state.members[rank].buffered_bytes >= self.most_buffered_bytes
+            && state.members[peer].inbox.get(&(rank, of.channel, true)).is_some_and(|letters| !letters.is_empty())
+        {
+            state.members[rank].waits_for_room = true;
+            state = self.wait(state, rank, of.name);
+            state.members[rank].waits_for_room = false;
+        }
+        state
     }
 
     /// Waits for one message and copies it, unless the launch has failed.
@@ -165,7 +199,9 @@ impl Mailboxes {
         unsafe { std::ptr::copy_nonoverlapping(source, into.address.as_ptr(), into.bytes) };
         let mut state = self.state.lock();
         let sender = &mut state.members[into.peer];
-        (sender.being_read, sender.lent) = (sender.being_read - loans, sender.lent - loans);
+        sender.being_read -= loans;
+        sender.lent -= loans;
+        sender.buffered_bytes -= letter.buffered_bytes();
         if sender.lent == 0 || state.failure.is_some() {
             self.wake(&mut state, into.peer);
         }
@@ -188,7 +224,11 @@ unsafe impl Communicator for Mailboxes {
 
         let mut state = self.enter(rank);
         for (peer, letter) in letters {
+            if is_buffered {
+                state = self.wait_for_room(state, rank, peer, exchange);
+            }
             state.members[rank].lent += usize::from(!is_buffered);
+            state.members[rank].buffered_bytes += letter.buffered_bytes();
             state.members[peer].inbox.entry((rank, channel, is_buffered)).or_default().push_back(letter);
             self.wake(&mut state, peer);
         }
@@ -220,6 +260,13 @@ unsafe impl Communicator for Mailboxes {
 }
 
 impl Letter {
+    fn buffered_bytes(&self) -> usize {
+        match self.contents {
+            Contents::Lent(_) => 0,
+            Contents::Owned(_) => self.bytes + BYTES_PER_LETTER,
+        }
+    }
+
     /// # Safety
     /// The message's bytes are valid.
     unsafe fn new(name: &'static str, message: &Message, is_buffered: bool) -> Result<Self> {
@@ -238,4 +285,53 @@ impl Letter {
 
 fn disagreement(details: String) -> Error {
     Error::new(ErrorCode::FailedPrecondition, format!("the devices do not run the same collectives: {details}"))
+}
+
+#[cfg(all(test, not(feature = "loom")))]
+mod tests {
+    use super::*;
+    use crate::tests::fake::eventually;
+
+    const LETTERS_THAT_FIT: usize = 3;
+
+    fn mailboxes() -> Mailboxes {
+        Mailboxes { most_buffered_bytes: LETTERS_THAT_FIT * (BYTES_PER_LETTER + 1), ..Mailboxes::new(0..2) }
+    }
+
+    /// Rank 0 sends the byte, and rank 1 receives it.
+    fn pass(mailboxes: &Mailboxes, rank: usize, channel: u64, mut byte: u8) -> Result<u8> {
+        let message = [Message::new(1 - rank, DevicePtr::new(&raw mut byte), 1)];
+        let mut exchange = Exchange { is_buffered: true, ..Exchange::new("send", channel, &[], &[]) };
+        *if rank == 0 { &mut exchange.sends } else { &mut exchange.receives } = &message;
+        // SAFETY: the byte outlives the call, and each rank has one thread.
+        unsafe { mailboxes.exchange(rank, &exchange) }.map(|()| byte)
+    }
+
+    #[test]
+    fn a_sender_that_is_far_ahead_waits_for_its_receiver() {
+        let mailboxes = mailboxes();
+        std::thread::scope(|scope| {
+            let sender = scope.spawn(|| (0..100).try_for_each(|byte| pass(&mailboxes, 0, 0, byte).map(drop)));
+            eventually(|| mailboxes.state.lock().members[0].waits_for_room);
+            assert_eq!(mailboxes.state.lock().members[1].inbox[&(0, 0, true)].len(), LETTERS_THAT_FIT);
+            for byte in 0..100 {
+                assert_eq!(pass(&mailboxes, 1, 0, 0), Ok(byte));
+            }
+            assert_eq!(sender.join().unwrap(), Ok(()));
+        });
+        assert_eq!(mailboxes.state.lock().members[0].buffered_bytes, 0);
+    }
+
+    #[test]
+    fn sends_that_nobody_receives_fail_at_the_limit() {
+        let mailboxes = mailboxes();
+        mailboxes.leave(1);
+        for _ in 0..LETTERS_THAT_FIT {
+            pass(&mailboxes, 0, 0, 0).unwrap();
+        }
+        pass(&mailboxes, 0, 1, 0).expect("the first letter on another channel always fits");
+        let error = pass(&mailboxes, 0, 0, 0).unwrap_err();
+        assert_eq!(error.code(), ErrorCode::ResourceExhausted);
+        assert!(error.message().contains("sent and not received"), "{error}");
+    }
 }

@@ -6,6 +6,7 @@
 //! | `pool` | Freed memory is reused, within limits |
 //! | `slot` | A handle gives its memory up once; a launch takes all of its arguments or none |
 //! | `work` | Work starts when its data allows, and its failure is the poison of its event |
+//! | `schedule` | Only a launch that is sure to be short runs on the calling thread |
 //! | `team` | Devices that wait for each other or for the host succeed together or fail together |
 //! | `workers` | Code that blocks never keeps other work from running |
 //!
@@ -22,10 +23,14 @@ mod copy;
 mod download;
 mod effects;
 mod executable;
+mod host_sources;
+mod inherited;
 mod launch;
 mod mailboxes;
 mod placement;
 mod pool;
+mod run;
+mod schedule;
 mod slot;
 mod team;
 mod transfer_manager;
@@ -61,13 +66,17 @@ pub(crate) fn create_client(backend: Arc<dyn Backend>, options: &ClientOptions) 
     Ok(Arc::new(client::RuntimeClient(Arc::new(Runtime::new(backend, options)?))))
 }
 
+fn copy_time(bytes: usize) -> Duration {
+    Duration::from_nanos(bytes as u64 / COPIED_BYTES_PER_NANOSECOND)
+}
+
 /// What a client shares with its buffers, executables and pending work.
 pub(crate) struct Runtime {
     platform: Platform,
     process: Process,
     inline_limit: Duration,
-    /// Who starts a launch on one device that has transfers with the host.
-    thread_for_transfers: Thread,
+    /// Whether the calling thread may run a launch on one device that has transfers with the host.
+    inlines_transfers: bool,
     trace: Option<Arc<Trace>>,
     backlog: Inherited<Backlog>,
     custom_calls: Inherited<Mutex<Functions>>,
@@ -95,10 +104,7 @@ impl Runtime {
         Ok(Self {
             process: Process::current(),
             inline_limit: Duration::from_micros(options.get("inline_micros")?.unwrap_or(DEFAULT_INLINE_MICROS)),
-            thread_for_transfers: match options.get_flag("inline_transfers")? {
-                Some(true) => Thread::Caller,
-                _ => Thread::Worker,
-            },
+            inlines_transfers: options.get_flag("inline_transfers")?.unwrap_or(false),
             trace: options.get::<String>("trace")?.as_deref().map(Trace::open).transpose()?,
             backlog: Inherited::new(Backlog::default()),
             custom_calls: Inherited::new(Mutex::default()),
@@ -123,12 +129,13 @@ impl Runtime {
         self.memory(memory).description().host_accessible
     }
 
-    fn thread_for(&self, expected: Duration) -> Thread {
-        if expected < self.inline_limit { Thread::Caller } else { Thread::Worker }
+    /// Whether it is the process's ordinary memory, which uploads may alias and a forked child inherits.
+    fn is_cpu_memory(&self, memory: usize) -> bool {
+        self.is_host_accessible(memory) && self.memory(memory).device().description().is_cpu
     }
 
     fn thread_for_copy(&self, bytes: usize) -> Thread {
-        self.thread_for(Duration::from_nanos(bytes as u64 / COPIED_BYTES_PER_NANOSECOND))
+        if copy_time(bytes) < self.inline_limit { Thread::Caller } else { Thread::Worker }
     }
 
     /// Allocates, and reports exhaustion only when neither the pools nor running work have anything to give back.

@@ -28,12 +28,19 @@ impl From<Hold> for Contents {
 pub struct Slot {
     ready: Event,
     is_deleted: AtomicBool,
+    address: DevicePtr,
     contents: Mutex<Option<Contents>>,
 }
 
 impl Slot {
     pub fn new(contents: Contents, ready: Event) -> Self {
-        Self { ready, is_deleted: AtomicBool::new(false), contents: Mutex::new(Some(contents)) }
+        let address = contents.hold.address();
+        Self { ready, is_deleted: AtomicBool::new(false), address, contents: Mutex::new(Some(contents)) }
+    }
+
+    /// Where the contents are, until the handle is deleted.
+    pub fn address(&self) -> DevicePtr {
+        self.address
     }
 
     pub fn ready(&self) -> &Event {

@@ -7,7 +7,7 @@ use crate::backend::Place;
 use crate::backend::host_memory::zeroed_bytes;
 use crate::host::{Strided, packing};
 use crate::trace::Label;
-use crate::{ALIGNMENT, Event, HostBufferSemantics, HostData, Result, Shape};
+use crate::{ALIGNMENT, Event, HostData, Result, Shape};
 
 /// What an upload makes of its source.
 pub enum Form {
@@ -29,11 +29,9 @@ impl Form {
 
     /// Whether a buffer in `memory` can be the source itself.
     pub fn can_alias(&self, data: &HostData<'_>, runtime: &Runtime, memory: usize) -> bool {
-        use HostBufferSemantics::{ImmutableZeroCopy, MutableZeroCopy};
-        matches!((self, data.semantics()), (Self::Bytes(1..), ImmutableZeroCopy | MutableZeroCopy))
+        matches!(self, Self::Bytes(1..))
             && data.as_ptr().addr().is_multiple_of(ALIGNMENT)
-            && runtime.is_host_accessible(memory)
-            && runtime.memory(memory).device().description().is_cpu
+            && runtime.is_cpu_memory(memory)
     }
 
     fn host_bytes(&self) -> usize {

@@ -116,7 +116,8 @@ impl Work {
         self.promise.event()
     }
 
-    /// A second event with the same outcome, which anybody may fail early. The work then does not start.
+    /// A second event with the same outcome, which anybody may fail early. The work then stops waiting, and does
+    /// not start.
     pub fn make_cancellable(&mut self) -> &Event {
         self.cancellable.insert(Promise::new()).event()
     }
@@ -173,8 +174,10 @@ impl Work {
         if self.starts_at_once(thread) {
             return self.start(task);
         }
-        let (events, stage) = (self.predecessors().cloned().collect(), self.stage);
-        self.resume_after(events, stage, |work| work.start(task));
+        let events = self.predecessors().cloned().collect();
+        let stage = self.stage;
+        let cancellation = self.cancellable.as_ref().map(|promise| promise.event().clone());
+        self.runtime.clone().workers.run_after(events, stage, cancellation, Box::new(move || self.start(task)));
     }
 
     /// As [`submit`](Self::submit), once `gate` has succeeded. If it fails, so does the work, without further waiting.
@@ -189,10 +192,14 @@ impl Work {
     }
 
     fn resume_after(self: Box<Self>, events: Events, stage: Stage, step: impl FnOnce(Box<Self>) + Send + 'static) {
-        self.runtime.clone().workers.run_after(events, stage, Box::new(move || step(self)));
+        self.runtime.clone().workers.run_after(events, stage, None, Box::new(move || step(self)));
     }
 
     fn start(mut self: Box<Self>, mut task: impl Task) {
+        if let Some(Err(cause)) = self.cancellable.as_ref().and_then(|promise| promise.event().outcome()) {
+            // It has touched no memory, and nothing starts behind its failed results, so it need wait for nothing.
+            return self.finish(task, Err(cause));
+        }
         let started = match self.runtime.trace.clone() {
             None => self.hand_over(&mut task),
             Some(trace) => self.hand_over_traced(&mut task, &trace),
@@ -237,7 +244,8 @@ impl Work {
         self.holds.retain(|hold| hold.is_foreign());
         workers::wind_up();
         let mirrored = self.cancellable.as_ref().and_then(|promise| promise.event().settle(outcome.clone()));
-        let announcement = self.event().settle(outcome);
+        // A cancellation that came at the last moment counts for both events.
+        let announcement = self.event().settle(self.result().outcome().unwrap_or(outcome));
         self.holds.clear();
         drop((mirrored, announcement));
     }

@@ -1,33 +1,73 @@
 //! The threads that run a client's work. They start on demand, sleep when idle, and leave after a while.
 //!
 //! A limited number *run* at once. One that waits, or is in a user's code, does not count, so that another takes over.
+//! Nor does one whose job keeps other jobs waiting for very long: a launch that never ends must not block the client.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
+
+use crossbeam::utils::Backoff;
 
 use super::work::Events;
 use crate::event::{Listener, Stage};
 use crate::fork::Process;
-use crate::guard;
 use crate::sync::{self, AtomicUsize, Condvar, Mutex, MutexGuard, Ordering};
+use crate::{Event, guard};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(30);
+/// How long a thread spins for something that it expects soon, before it sleeps.
+pub const LONGEST_SPIN: Duration = Duration::from_micros(200);
+/// When no queued job has started for this long, the jobs that are running stop counting against the limit.
+const STALL: Duration = Duration::from_secs(1);
+/// Each further stall must last this many times as long until the queue has been empty, so that a batch of long
+/// launches does not run all at once.
+const STALL_GROWTH: u32 = 8;
+/// The most jobs that do not count, as a multiple of the limit.
+const MOST_OVERDUE_PER_WORKER: usize = 16;
 
 pub type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 struct State {
     jobs: VecDeque<Job>,
+    jobs_started: u64,
     jobs_ended: u64,
     /// Includes the threads that have been woken or spawned to run.
     running: usize,
+    /// Those of them that are in a job.
+    on_duty: usize,
+    /// Those of them that were in their job before the last stall, and so do not count against the limit.
+    overdue: usize,
+    stalls: u64,
+    stalls_since_empty: u32,
+    has_lookout: bool,
     sleeping: usize,
+    /// The sleepers that spin, and need no notification.
+    spinning: usize,
     /// Wake-ups that no sleeper has taken yet.
     summons: usize,
     watchers: usize,
     is_closed: bool,
+}
+
+impl State {
+    fn begin_duty(&mut self, queue: &Arc<Queue>) -> Duty {
+        self.on_duty += 1;
+        Duty { queue: queue.clone(), stalls_before: self.stalls, is_winding_up: false }
+    }
+
+    fn end_duty(&mut self, duty: &Duty) {
+        self.on_duty -= 1;
+        self.overdue -= usize::from(duty.stalls_before < self.stalls);
+    }
+
+    /// The running threads that count against the limit.
+    fn counted(&self) -> usize {
+        self.running - self.overdue
+    }
 }
 
 struct Queue {
@@ -36,11 +76,16 @@ struct Queue {
     state: Mutex<State>,
     summoned: Condvar,
     progressed: Condvar,
+    /// Whether the next worker to run out of jobs should spin. This and the next are hints, which order nothing.
+    expects_more: AtomicBool,
+    /// Changes with each summons, for the threads that spin.
+    calls: AtomicU64,
 }
 
 /// What a thread knows while it counts as running.
 struct Duty {
     queue: Arc<Queue>,
+    stalls_before: u64,
     /// Its job is as good as done, so it will take the next one sooner than a sleeper could.
     is_winding_up: bool,
 }
@@ -73,17 +118,20 @@ pub fn blocking<T>(call: impl FnOnce() -> T) -> T {
     impl Drop for Resume {
         fn drop(&mut self) {
             if !self.0.process.has_forked() {
-                self.0.state.lock().running += 1;
-                replace_duty(Some(Duty { queue: self.0.clone(), is_winding_up: false }));
+                let mut state = self.0.state.lock();
+                state.running += 1;
+                replace_duty(Some(state.begin_duty(&self.0)));
             }
         }
     }
 
-    let _resume = replace_duty(None).map(|Duty { queue, .. }| {
-        let mut state = queue.state.lock();
-        queue.stop_running(&mut state);
-        queue.summon(state);
-        Resume(queue)
+    // A callback that has forked leaves its child on a worker's stack, where the queue must not be locked.
+    let _resume = replace_duty(None).filter(|duty| !duty.queue.process.has_forked()).map(|duty| {
+        let mut state = duty.queue.state.lock();
+        state.end_duty(&duty);
+        duty.queue.stop_running(&mut state);
+        duty.queue.summon(state);
+        Resume(duty.queue)
     });
     call()
 }
@@ -101,14 +149,19 @@ impl Queue {
 
     /// Gets one more thread to run, if there is a job and room.
     fn summon(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
-        if state.jobs.is_empty() || state.running >= self.limit {
-            return;
+        if state.jobs.is_empty() || state.counted() >= self.limit {
+            return self.post_lookout(&mut state);
         }
         state.running += 1;
         if state.sleeping > state.summons {
             state.summons += 1;
+            self.calls.fetch_add(1, Ordering::Relaxed);
+            let needs_sleeper = state.summons > state.spinning;
             drop(state);
-            return self.summoned.notify_one();
+            if needs_sleeper {
+                self.summoned.notify_one();
+            }
+            return;
         }
         drop(state);
         let queue = self.clone();
@@ -120,6 +173,38 @@ impl Queue {
         }
     }
 
+    /// Has a thread watch the queue while jobs wait in it. Loom has no time, so its models have no such thread.
+    fn post_lookout(self: &Arc<Self>, state: &mut State) {
+        if !state.jobs.is_empty() && !state.has_lookout && !cfg!(all(test, feature = "loom")) {
+            let queue = self.clone();
+            state.has_lookout = sync::spawn("pjrt-lookout", move || queue.look_out()).is_ok();
+        }
+    }
+
+    fn look_out(self: Arc<Self>) {
+        let mut stalled_rounds = 0;
+        let mut state = self.state.lock();
+        while !state.jobs.is_empty() {
+            let started_before = state.jobs_started;
+            drop(state);
+            std::thread::sleep(STALL);
+            state = self.state.lock();
+            stalled_rounds = if state.jobs_started == started_before { stalled_rounds + 1 } else { 0 };
+            if stalled_rounds >= STALL_GROWTH.saturating_pow(state.stalls_since_empty)
+                && state.on_duty <= self.limit.saturating_mul(MOST_OVERDUE_PER_WORKER)
+            {
+                state.overdue = state.on_duty;
+                state.stalls += 1;
+                state.stalls_since_empty += 1;
+                for _ in 0..state.jobs.len().min(self.limit) {
+                    self.summon(state);
+                    state = self.state.lock();
+                }
+            }
+        }
+        state.has_lookout = false;
+    }
+
     fn stop_running(&self, state: &mut State) {
         state.running -= 1;
         if state.watchers > 0 {
@@ -128,20 +213,44 @@ impl Queue {
     }
 
     fn run_jobs<'a>(self: &'a Arc<Self>, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
-        while state.running <= self.limit
+        while state.counted() <= self.limit
             && let Some(job) = state.jobs.pop_front()
         {
+            state.jobs_started += 1;
+            if state.jobs.is_empty() {
+                state.stalls_since_empty = 0;
+            }
+            replace_duty(Some(state.begin_duty(self)));
             drop(state);
-            replace_duty(Some(Duty { queue: self.clone(), is_winding_up: false }));
             guard::contain(job);
-            replace_duty(None);
             state = self.state.lock();
+            if let Some(duty) = replace_duty(None) {
+                state.end_duty(&duty);
+            }
             state.jobs_ended += 1;
             if state.watchers > 0 {
                 self.progressed.notify_all();
             }
         }
         self.stop_running(&mut state);
+        self.post_lookout(&mut state);
+        state
+    }
+
+    /// Waits briefly for a summons without sleeping, since waking a thread takes longer than a short job does.
+    fn spin<'a>(&'a self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        state.sleeping += 1;
+        state.spinning += 1;
+        let calls_before = self.calls.load(Ordering::Relaxed);
+        drop(state);
+        let start = Instant::now();
+        let backoff = Backoff::new();
+        while self.calls.load(Ordering::Relaxed) == calls_before && start.elapsed() < LONGEST_SPIN {
+            backoff.snooze();
+        }
+        let mut state = self.state.lock();
+        state.sleeping -= 1;
+        state.spinning -= 1;
         state
     }
 
@@ -149,6 +258,9 @@ impl Queue {
         let mut state = self.state.lock();
         loop {
             state = self.run_jobs(state);
+            if state.summons == 0 && self.expects_more.swap(false, Ordering::Relaxed) {
+                state = self.spin(state);
+            }
             let asleep_since = Instant::now();
             while state.summons == 0 {
                 if state.is_closed || asleep_since.elapsed() >= IDLE_LIFETIME {
@@ -170,12 +282,29 @@ struct Countdown {
     queue: Arc<Queue>,
 }
 
+impl Countdown {
+    fn queue_job(&self) {
+        let job = self.job.lock().take();
+        if let Some(job) = job {
+            self.queue.push(job);
+        }
+    }
+}
+
 impl Listener for Countdown {
     fn notify(self: Arc<Self>) {
         if self.remaining.fetch_sub(1, Ordering::AcqRel) == 1 {
-            let job = self.job.lock().take();
-            job.into_iter().for_each(|job| self.queue.push(job));
+            self.queue_job();
         }
+    }
+}
+
+/// Queues a countdown's job at once.
+struct Shortcut(Arc<Countdown>);
+
+impl Listener for Shortcut {
+    fn notify(self: Arc<Self>) {
+        self.0.queue_job();
     }
 }
 
@@ -184,19 +313,40 @@ pub struct Workers(Arc<Queue>);
 
 impl Workers {
     pub fn new(limit: usize) -> Self {
-        let (summoned, progressed) = Default::default();
-        Self(Arc::new(Queue { limit, process: Process::current(), state: Mutex::default(), summoned, progressed }))
+        Self(Arc::new(Queue {
+            limit,
+            process: Process::current(),
+            state: Mutex::default(),
+            summoned: Condvar::default(),
+            progressed: Condvar::default(),
+            expects_more: AtomicBool::new(false),
+            calls: AtomicU64::new(0),
+        }))
     }
 
-    /// Runs `job` on a worker once all of `events` have reached `stage`.
-    pub fn run_after(&self, mut events: Events, stage: Stage, job: Job) {
+    /// Says that the next job is short and awaited, and that another such is likely to follow it soon.
+    pub fn expect_more(&self) {
+        self.0.expects_more.store(true, Ordering::Relaxed);
+    }
+
+    pub fn run(&self, job: Job) {
+        self.0.push(job);
+    }
+
+    /// Runs `job` on a worker once all of `events` have reached `stage`, or `cancellation` has resolved.
+    pub fn run_after(&self, mut events: Events, stage: Stage, cancellation: Option<Event>, job: Job) {
         events.retain(|event| !event.has_reached(stage));
         if events.is_empty() {
             return self.0.push(job);
         }
         let remaining = AtomicUsize::new(events.len());
         let countdown = Arc::new(Countdown { remaining, job: Mutex::new(Some(job)), queue: self.0.clone() });
-        events.iter().for_each(|event| event.listen(stage, countdown.clone()));
+        for event in &events {
+            event.listen(stage, countdown.clone());
+        }
+        if let Some(cancellation) = cancellation {
+            cancellation.listen(Stage::Complete, Arc::new(Shortcut(countdown)));
+        }
     }
 
     /// Waits until `is_enough`, given the number of jobs that have ended meanwhile, or until no worker is running.

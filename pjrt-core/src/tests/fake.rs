@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::backend::{Backend, CompiledProgram, Fence, Launch, ProgramInfo, Transfer, create_client};
+use crate::backend::{
+    Backend, CallSite, CompiledProgram, Fence, Launch, ProgramInfo, RunTime, Transfer, create_client,
+};
 use crate::sync::{AtomicUsize, Ordering};
 use crate::*;
 
@@ -21,6 +23,7 @@ struct Books {
     blocks: Vec<AlignedVec<u8>>,
     freed: BTreeSet<DevicePtr>,
     faults: Vec<String>,
+    endless_launches: usize,
     /// `None` while work is done at once. A fence is an index here, with its event.
     stream: Option<Vec<Option<Held>>>,
 }
@@ -44,6 +47,11 @@ impl Machine {
     pub fn live_allocations(&self) -> usize {
         let books = self.books();
         books.blocks.len() - books.freed.len()
+    }
+
+    /// Those that are running now.
+    pub fn endless_launches(&self) -> usize {
+        self.books().endless_launches
     }
 
     pub fn assert_no_fault(&self) {
@@ -133,17 +141,34 @@ unsafe impl Backend for Fake {
 
     fn compile(&self, program: Program<'_>, _: &CompileOptions) -> Result<Box<dyn CompiledProgram>> {
         let name = std::str::from_utf8(program.code).unwrap();
-        let &(_, parameters, aliased) = PROGRAMS.iter().find(|(known, ..)| *known == name).unwrap();
+        let &(_, parameters, aliased) = PROGRAMS.iter().find(|(known, ..)| *known == name).unwrap_or(&("", 1, false));
         let scalar = Shape::scalar(ElementType::S32);
         let mut info = ProgramInfo::new(name, vec![scalar.clone(); parameters], vec![scalar]);
         info.aliases.extend(aliased.then_some(Alias { parameter: 0, result: 0 }));
         info.temporary_bytes = if name == "spacious" { ARENA_BYTES } else { 0 };
+        info.run_time = RunTime::Fixed;
+        match name {
+            "looping" => info.run_time = RunTime::Unknown,
+            "branching" => {
+                info.run_time = RunTime::AtMostCost;
+                info.cost = Cost::new(1 << 40, 0);
+            }
+            "calling" => info.custom_calls.push(CallSite { target: "anything".into(), ..CallSite::default() }),
+            _ => {}
+        }
         Ok(Box::new(Sum(info, self.1.clone())))
     }
 }
 
 pub const ARENA_BYTES: usize = 4096;
 pub const SLOW: Duration = Duration::from_millis(2);
+
+/// Programs whose length depends on their one argument. They are compiled by the tests that use them.
+const DATA_DEPENDENT: [&str; 3] = ["looping", "branching", "calling"];
+/// With this argument they run until they are stopped.
+pub const ENDLESS: i32 = -1;
+/// With this one they fail, once another launch is running endlessly.
+pub const FAULTY: i32 = -2;
 
 /// Each gives one more than the sum of its arguments: its name, their number, and whether the first is donated.
 const PROGRAMS: [(&str, usize, bool); 5] =
@@ -161,6 +186,24 @@ unsafe impl CompiledProgram for Sum {
         let start = Instant::now();
         if self.0.name == "slow" {
             std::thread::sleep(SLOW);
+        }
+        if DATA_DEPENDENT.contains(&&*self.0.name) {
+            // SAFETY: the caller passes the address of a scalar, and these programs are not used with a stream.
+            match unsafe { launch.arguments[0].as_ptr().cast::<i32>().read() } {
+                ENDLESS => {
+                    self.1.books().endless_launches += 1;
+                    while launch.check_stop().is_ok() {
+                        std::thread::sleep(Duration::from_millis(1));
+                    }
+                    self.1.books().endless_launches -= 1;
+                    launch.check_stop()?;
+                }
+                FAULTY => {
+                    eventually(|| self.1.endless_launches() > 0);
+                    return Err(Error::internal("fault"));
+                }
+                _ => {}
+            }
         }
         if let Some(recorder) = &launch.recorder {
             recorder.record(0, start..Instant::now(), || KernelDescription::new("sum", &self.0.name, Cost::default()));
@@ -184,15 +227,26 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(settings: &[(&str, usize)]) -> Self {
-        Self::with_options(settings.iter().fold(ClientOptions::new(), |options, (key, value)| options.with(key, value)))
+        Self::with_devices(1, settings)
+    }
+
+    pub fn with_devices(count: usize, settings: &[(&str, usize)]) -> Self {
+        Self::build(count, settings.iter().fold(ClientOptions::new(), |options, (key, value)| options.with(key, value)))
     }
 
     pub fn with_options(settings: ClientOptions) -> Self {
-        let device = DeviceDescription { is_cpu: true, ..DeviceDescription::new(0, "fake") };
-        let plain = MemoryDescription::new(0, MemoryKind::DEVICE, 0);
-        let memory = MemoryDescription { host_accessible: true, dlpack_device: Some((1, 0)), ..plain };
+        Self::build(1, settings)
+    }
+
+    fn build(count: usize, settings: ClientOptions) -> Self {
+        let device = |id| DeviceDescription { is_cpu: true, ..DeviceDescription::new(id, "fake") };
+        let memory = |id| {
+            let plain = MemoryDescription::new(id, MemoryKind::DEVICE, id);
+            MemoryDescription { host_accessible: true, dlpack_device: Some((1, 0)), ..plain }
+        };
+        let platform = Platform::new("fake", "1", (0..count).map(device).collect(), (0..count).map(memory).collect());
         let machine = Arc::<Machine>::default();
-        let backend = Fake(Platform::new("fake", "1", vec![device], vec![memory]).unwrap(), machine.clone());
+        let backend = Fake(platform.unwrap(), machine.clone());
         let defaults =
             ClientOptions::new().without_environment().with("inline_micros", u32::MAX).with("worker_threads", 2);
         let options = settings.iter().fold(defaults, |options, (key, value)| options.with(key, value));

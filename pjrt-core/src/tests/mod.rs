@@ -4,7 +4,9 @@ pub(crate) mod fake;
 #[cfg(feature = "loom")]
 mod models;
 mod pool;
+mod rendezvous;
 mod scheduling;
+mod stopping;
 mod streams;
 mod stress;
 mod tracing;

@@ -215,3 +215,19 @@ fn a_launch_races_with_the_end_of_the_work_that_it_follows() {
         assert_eq!((unless_deleted(Ok(first)), unless_deleted(second)), (Some(2), Some(2)));
     });
 }
+
+#[test]
+fn a_stop_races_with_the_input_that_a_launch_waits_for() {
+    explore_client(|rig| {
+        let (promise, dependency) = Event::pending();
+        let input = rig.scalar(1).donate_with_control_dependency(dependency).unwrap();
+        let handle = crate::CancelHandle::new();
+        let output = rig.run_with("increment", &[&input], &ExecuteOptions::default().with_cancel(&handle)).unwrap();
+        promise.resolve(Ok(()));
+        handle.cancel();
+        match output.ready_event().wait() {
+            Ok(()) => assert_eq!(unless_deleted(Ok(output)), Some(2)),
+            Err(error) => assert_eq!(error.code(), crate::ErrorCode::Cancelled),
+        }
+    });
+}
