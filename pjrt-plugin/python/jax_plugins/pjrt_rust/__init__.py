@@ -5,6 +5,7 @@
 | `_start` | Starts a platform when a program asks for it |
 | `_features` | Switches on what JAX keeps for its own platforms |
 | `_patch` | Confines the failure of a patch to its feature |
+| `_waiting` | Lets Ctrl-C interrupt a call that waits for its callbacks |
 | `_callbacks`, `_transfers`, `_arguments` | Python callbacks: their patches, their ops, and a fast path |
 """
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from . import _arguments
+from . import _arguments, _waiting
 from ._patch import PLATFORMS, Feature, argument
 
 # The parameters of `emit_python_callback` that `_transfers.emit` needs, in their usual order.
@@ -116,7 +116,7 @@ def _wait_for_callbacks() -> None:
         call = call_of(args, kwargs)
         if not _calls_back(call):
             return None
-        wait = launch_of(args, kwargs).block_until_ready
+        wait = _waiting.interruptible(launch_of(args, kwargs).block_until_ready)
         # Once the launch has ended its tokens order nothing, and JAX makes a new one sooner than it passes one on.
         for effect in call.ordered_effects:
             dispatch.runtime_tokens.current_tokens.pop(effect, None)

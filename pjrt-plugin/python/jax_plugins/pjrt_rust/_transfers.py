@@ -36,7 +36,7 @@ def emit(
     if partitioned and result_avals:
         raise ValueError("a callback with `partitioned=True` cannot have results")
 
-    on_host = _checking_results(callback, result_avals)
+    on_host = _keeping_x64(_checking_results(callback, result_avals))
     sent_shapes = [_shape(aval) for aval in operand_avals]
     if not operands:
         # Only a send sets the callback off.
@@ -110,6 +110,19 @@ def _checking_results(callback: Callable[..., Any], avals: Sequence[Any]) -> Cal
             if has_data[i]:
                 results.append(result)
         return tuple(results)
+
+    return call
+
+
+def _keeping_x64(callback: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.enable_x64` is local to a thread, and a callback may run on a worker, which would round its arguments."""
+    is_enabled = jax.enable_x64.value
+
+    def call(*arrays: Any) -> Any:
+        if jax.enable_x64.value == is_enabled:
+            return callback(*arrays)
+        with jax.enable_x64(is_enabled):
+            return callback(*arrays)
 
     return call
 
