@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use pjrt_core::ElementType;
+use pjrt_compiler::Rewrite;
+use pjrt_core::{ClientOptions, CompileOptions, ElementType};
 use pjrt_differential::Trial;
 use pjrt_stablehlo::ir::{Literal, Region};
 
-use crate::Outcome;
+use crate::{LARGE_PROGRAMS, Outcome};
 
 pub fn a_seed_gives_one_program() -> Outcome {
     let [first, again, other] = [7, 7, 8].map(Trial::generate);
@@ -35,6 +36,30 @@ pub fn covers_the_language() -> Outcome {
     assert!(ops.len() >= 94, "only {} ops: {ops:?}", ops.len());
     assert_eq!(elements.len(), ElementType::ALL.len() - 1, "every type but the token");
     assert!(empty > 50 && donating > 500, "{empty} have an empty argument and {donating} donate");
+    Ok(())
+}
+
+/// A rewrite is reached if the CPU's plan of some large program differs without it.
+pub fn large_programs_reach_every_rewrite() -> Outcome {
+    let steps = |trial: &Trial, disabled: &str| {
+        let options = ClientOptions::new().with("disable_rewrites", disabled).with("cpu_isa", "portable");
+        let plan =
+            pjrt_compiler::compile(trial.module(), &CompileOptions::default(), &pjrt_cpu::compiler_config(&options)?);
+        plan.map(|plan| format!("{:?}", plan.steps))
+    };
+    let mut unreached = Rewrite::ALL.to_vec();
+    let mut largest = 0;
+    for trial in (0..LARGE_PROGRAMS).map(Trial::generate_large) {
+        largest = trial.arguments().iter().map(|argument| argument.shape().element_count()).fold(largest, usize::max);
+        let usual = steps(&trial, "")?;
+        for rewrite in std::mem::take(&mut unreached) {
+            if steps(&trial, rewrite.name())? == usual {
+                unreached.push(rewrite);
+            }
+        }
+    }
+    assert!(unreached.is_empty(), "no program reaches {unreached:?}");
+    assert!(largest > 131_072);
     Ok(())
 }
 

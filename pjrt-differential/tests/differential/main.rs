@@ -24,11 +24,15 @@ use crate::subject::{Runner, Subject};
 
 type Outcome = Result<(), Failed>;
 
+/// How many large programs run in the checking mode. They reach every rewrite.
+const LARGE_PROGRAMS: u64 = 150;
+
 fn main() -> std::process::ExitCode {
     let is_long = std::env::var_os("PJRT_LONG_TESTS").is_some();
     let mut tests = vec![
         Trial::test("generator::a_seed_gives_one_program", generator::a_seed_gives_one_program),
         Trial::test("generator::covers_the_language", generator::covers_the_language),
+        Trial::test("generator::large_programs_reach_every_rewrite", generator::large_programs_reach_every_rewrite),
         Trial::test("generator::notices_a_wrong_result", generator::notices_a_wrong_result),
         Trial::test("loader::mutants_are_loaded_or_refused", loader::mutants_are_loaded_or_refused),
         Subject::CpuUnfused.test("op_table", |runner| table::is_current(runner, 0)),
@@ -73,7 +77,9 @@ fn main() -> std::process::ExitCode {
     // The evaluator is slow on large programs, so each subject gets few, and other ones.
     let scale = if is_long { 50 } else { 1 };
     let mut first = 0;
-    for (subject, count) in [(Subject::CpuChecking, 100), (Subject::Cpu("portable"), 20), (Subject::CudaChecking, 4)] {
+    for (subject, count) in
+        [(Subject::CpuChecking, LARGE_PROGRAMS), (Subject::Cpu("portable"), 20), (Subject::CudaChecking, 4)]
+    {
         let seeds = first..first + count * scale;
         first = seeds.end;
         let run = move |runner: &Runner| random_programs(runner, Program::generate_large, seeds);

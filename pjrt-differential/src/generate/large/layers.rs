@@ -15,13 +15,14 @@ impl<'b> Generator<'b> {
         let depth = random.between(self.budget.isqrt() / 2, self.budget.isqrt());
         let columns = self.budget.div_ceil(depth);
         let rows = if self.budget > 50_000 { random.between(1, 6) } else { random.pick(&[1, 3, 8, 13, 33]) };
-        let (operands, sums) = random.pick(&[(F32, F32), (F32, F32), (F64, F64), (BF16, F32), (F16, F32)]);
+        let (operands, sums) = random.pick(&[(F32, F32), (F32, F32), (F64, F64), (BF16, F32), (F16, F32), (S8, S32)]);
 
         let x = self.small(operands, &[rows, depth]);
         let summed = random.between(0, 1);
         let mut dims = vec![columns];
         dims.insert(summed, depth);
         let weights = match random.between(0, 5) {
+            _ if operands == S8 => self.small(S8, &dims),
             0 => (self.small(S8, &dims) % 9).convert(operands),
             1 => self.small(BF16, &dims).convert(operands),
             _ => self.small(operands, &dims),
@@ -73,7 +74,7 @@ impl<'b> Generator<'b> {
         let scores = self.small(F32, &[rows, width]).dot(keys, &[(1, 1)], &[]);
         let mut results = vec![self.bounded(cache, SMALL), self.bounded(scores, SMALL * SMALL * width as f64)];
         if self.random.percent(30) {
-            // Its index comes from a reduction.
+            // Rows at indices that come from a reduction.
             let best = scores.max([1]).convert(S32) % (length as i32 + 2);
             results.push(self.value(best, Bits));
             results.push(self.bounded(keys.take(best, 0), SMALL));

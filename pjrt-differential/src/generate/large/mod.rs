@@ -6,6 +6,7 @@
 mod grids;
 mod layers;
 mod scans;
+mod tables;
 
 use pjrt_core::ElementType::{self, F32, F64, S32};
 use pjrt_stablehlo::builder::Tensor;
@@ -19,7 +20,7 @@ const SMALL: f64 = 8.0;
 impl<'b> Generator<'b> {
     /// One or two patterns, with a few ordinary steps around them.
     pub(super) fn large_steps(&self) {
-        let patterns: [(usize, Step<'b>); 9] = [
+        let patterns: [(usize, Step<'b>); 11] = [
             (4, Self::periodic_stencil),
             (3, Self::padded_stencil),
             (2, Self::leapfrog),
@@ -29,6 +30,8 @@ impl<'b> Generator<'b> {
             (1, Self::checkpoint),
             (6, Self::recurrence),
             (3, Self::lookup_gradient),
+            (1, Self::table_lookup),
+            (2, Self::guarded_update),
         ];
         for _ in 0..self.random.pick(&[1, 1, 2]) {
             self.steps(self.random.pick(&[0, 0, 1]));
