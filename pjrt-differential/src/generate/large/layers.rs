@@ -1,6 +1,6 @@
 //! Matmuls with the ops that follow them in a model.
 
-use pjrt_core::ElementType::{BF16, F16, F32, F64, S8, S32};
+use pjrt_core::ElementType::{self, BF16, F16, F32, F64, S8, S32};
 use pjrt_stablehlo::builder::Tensor;
 use pjrt_stablehlo::ir::DotGeneral;
 
@@ -27,6 +27,7 @@ impl<'b> Generator<'b> {
             1 => self.small(BF16, &dims).convert(operands),
             _ => self.small(operands, &dims),
         };
+        let residual = self.residual(sums, [rows, columns]);
         let mut y = match random.percent(80) {
             true => x.dot_general(weights, DotGeneral::new(&[(1, summed)], &[]), sums),
             false => weights.dot_general(x, DotGeneral::new(&[(summed, 1)], &[]), sums).transpose([1, 0]),
@@ -37,17 +38,12 @@ impl<'b> Generator<'b> {
         if random.percent(15) {
             results.push(self.bounded(y, bound));
         }
-        if random.percent(60) {
-            let along = random.pick(&[1, 1, 1, 0]);
-            y = y + self.small(sums, &[[rows, columns][along]]).broadcast_in_dim([rows, columns], [along]);
+        let has_only_residual = random.percent(30);
+        if !has_only_residual {
+            y = self.activated(y, sums, [rows, columns]);
         }
-        y = match random.between(0, 3) {
-            0 | 1 => y.maximum(0),
-            2 => y.clamp(-100, 100),
-            _ => y,
-        };
-        if random.percent(40) {
-            y = self.small(sums, &[rows, columns]) + y;
+        if has_only_residual || random.percent(30) {
+            y = residual + y;
         }
         results.push(match operands != sums && random.percent(50) {
             // A sum is rounded to another whole number, and a clamp keeps that within `f16`.
@@ -56,6 +52,28 @@ impl<'b> Generator<'b> {
             false => self.bounded(y, bound),
         });
         Some(results)
+    }
+
+    fn activated(&self, mut y: Tensor<'b>, element: ElementType, dims: [usize; 2]) -> Tensor<'b> {
+        if self.random.percent(70) {
+            let along = self.random.pick(&[1, 1, 1, 0]);
+            y = y + self.small(element, &[dims[along]]).broadcast_in_dim(dims, [along]);
+        }
+        match self.random.between(0, 3) {
+            0 | 1 => y.maximum(0),
+            2 => y.clamp(-100, 100),
+            _ => y,
+        }
+    }
+
+    /// An argument, or a temporary that a matmul could overwrite unless it is read in another order.
+    fn residual(&self, element: ElementType, [rows, columns]: [usize; 2]) -> Tensor<'b> {
+        let temporary = |dims: [usize; 2]| self.builder.optimization_barrier(&[-self.small(element, &dims)])[0];
+        match self.random.between(0, 3) {
+            0 => self.small(element, &[rows, columns]),
+            1 => temporary([rows, columns]),
+            _ => temporary([columns, rows]).transpose([1, 0]),
+        }
     }
 
     /// Writes a row into one layer of a cache, and multiplies by a layer of the new cache.

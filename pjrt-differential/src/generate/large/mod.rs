@@ -79,14 +79,11 @@ impl<'b> Generator<'b> {
         body: impl FnOnce(Tensor<'b>, &[Tensor<'b>]) -> Vec<Tensor<'b>>,
     ) -> Vec<Tensor<'b>> {
         let known = self.builder.scalar(count as i32);
-        let limit = match self.random.between(0, 9) {
-            0 => self.positions(&[], count),
-            _ => known,
-        };
+        let limit = self.random.percent(25).then(|| self.positions(&[], 2) + (count as i32 - 1));
         let initial = [&[self.builder.scalar(0)], initial].concat();
-        let condition = |values: &[Tensor<'b>]| match limit.id() == known.id() {
-            true => values[0].lt(known),
-            false => values[0].lt(limit) & values[0].lt(known),
+        let condition = |values: &[Tensor<'b>]| match limit {
+            Some(limit) => values[0].lt(limit) & values[0].lt(known),
+            None => values[0].lt(known),
         };
         let next = |values: &[Tensor<'b>]| [vec![values[0] + 1], body(values[0], &values[1..])].concat();
         self.builder.while_loop(&initial, condition, next).split_off(1)

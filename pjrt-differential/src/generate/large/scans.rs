@@ -11,14 +11,14 @@ impl<'b> Generator<'b> {
     /// The slice that an iteration takes of `length`. Some of these skip slices, or need their clamp at one end.
     fn slice_of(&self, counter: Tensor<'b>, length: usize) -> Tensor<'b> {
         let last = self.builder.scalar(length as i32 - 1);
-        let position = match self.random.between(0, 15) {
+        let position = match self.random.between(0, 17) {
             0..7 => counter,
             7..10 => last - counter,
-            10 => counter + 1,
-            11 => counter - 1,
-            12 => last - counter - 1,
-            13 => counter * 2,
-            14 => counter / 2,
+            10..13 => counter + 1,
+            13 => counter - 1,
+            14 => last - counter - 1,
+            15 => counter * 2,
+            16 => counter / 2,
             _ => (counter + 2) % (length as i32 + self.random.pick(&[0, 1])),
         };
         // JAX counts a negative index from the end.
