@@ -39,8 +39,9 @@ pub fn covers_the_language() -> Outcome {
     Ok(())
 }
 
-/// A rewrite is reached if the CPU's plan of some large program differs without it.
-pub fn large_programs_reach_every_rewrite() -> Outcome {
+/// A rewrite is reached if the CPU's plan of some program differs without it. One that needs no large array
+/// may be left to the ordinary programs.
+pub fn reaches_every_rewrite() -> Outcome {
     let steps = |trial: &Trial, disabled: &str| {
         let options = ClientOptions::new().with("disable_rewrites", disabled).with("cpu_isa", "portable");
         let plan =
@@ -49,7 +50,10 @@ pub fn large_programs_reach_every_rewrite() -> Outcome {
     };
     let mut unreached = Rewrite::ALL.to_vec();
     let mut largest = 0;
-    for trial in (0..LARGE_PROGRAMS).map(Trial::generate_large) {
+    for trial in (0..LARGE_PROGRAMS).map(Trial::generate_large).chain((0..2000).map(Trial::generate)) {
+        if unreached.is_empty() {
+            break;
+        }
         largest = trial.arguments().iter().map(|argument| argument.shape().element_count()).fold(largest, usize::max);
         let usual = steps(&trial, "")?;
         for rewrite in std::mem::take(&mut unreached) {

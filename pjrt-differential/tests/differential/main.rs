@@ -24,7 +24,7 @@ use crate::subject::{Runner, Subject};
 
 type Outcome = Result<(), Failed>;
 
-/// How many large programs run in the checking mode. They reach every rewrite.
+/// How many large programs run in the checking mode.
 const LARGE_PROGRAMS: u64 = 150;
 
 fn main() -> std::process::ExitCode {
@@ -32,7 +32,7 @@ fn main() -> std::process::ExitCode {
     let mut tests = vec![
         Trial::test("generator::a_seed_gives_one_program", generator::a_seed_gives_one_program),
         Trial::test("generator::covers_the_language", generator::covers_the_language),
-        Trial::test("generator::large_programs_reach_every_rewrite", generator::large_programs_reach_every_rewrite),
+        Trial::test("generator::reaches_every_rewrite", generator::reaches_every_rewrite),
         Trial::test("generator::notices_a_wrong_result", generator::notices_a_wrong_result),
         Trial::test("loader::mutants_are_loaded_or_refused", loader::mutants_are_loaded_or_refused),
         Subject::CpuUnfused.test("op_table", |runner| table::is_current(runner, 0)),

@@ -7,6 +7,7 @@ mod grids;
 mod layers;
 mod scans;
 mod tables;
+mod windows;
 
 use pjrt_core::ElementType::{self, F32, F64, S32};
 use pjrt_stablehlo::builder::Tensor;
@@ -20,7 +21,7 @@ const SMALL: f64 = 8.0;
 impl<'b> Generator<'b> {
     /// One or two patterns, with a few ordinary steps around them.
     pub(super) fn large_steps(&self) {
-        let patterns: [(usize, Step<'b>); 11] = [
+        let patterns: [(usize, Step<'b>); 13] = [
             (4, Self::periodic_stencil),
             (3, Self::padded_stencil),
             (2, Self::leapfrog),
@@ -32,6 +33,8 @@ impl<'b> Generator<'b> {
             (3, Self::lookup_gradient),
             (1, Self::table_lookup),
             (2, Self::guarded_update),
+            (2, Self::ranking),
+            (1, Self::distant_windows),
         ];
         for _ in 0..self.random.pick(&[1, 1, 2]) {
             self.steps(self.random.pick(&[0, 0, 1]));
