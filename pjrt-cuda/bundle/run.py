@@ -96,12 +96,14 @@ def op_checks(every: int, shards: int, scratch: Path) -> list[Check]:
 
 def correctness_checks(options: argparse.Namespace, scratch: Path) -> list[Check]:
     yardstick = script("command", "--check-only", "--pjrt", PJRT, *ON_CUDA)
+    large_programs = [PJRT, "fuzz", *ON_CUDA, "--large", "--count"]
     return [
         Check("conformance and state machine", [PJRT, "conformance", *ON_CUDA]),
         Check("yardstick", yardstick, {"JAX_PLATFORMS": "cpu"}, without_jax()),
         Check("backend tests", [TESTS]),
         *op_checks(options.every, max(options.jobs // 2, 1), scratch),
         Check("random programs", [PJRT, "fuzz", *ON_CUDA, "--count", str(max(400 // options.every, 1))]),
+        Check("checking mode", [*large_programs, str(max(40 // options.every, 2))], {"PJRT_CHECKING": "1"}),
         Check("kernels without graphs", [TESTS, "kernels::"], {"PJRT_CUDA_GRAPHS": "0"}),
     ]
 

@@ -15,7 +15,14 @@ impl<'b> Generator<'b> {
         let dims = [self.budget.min(20_000).div_ceil(width), width];
         let scores = self.small(F32, &dims) + 0;
         if self.random.percent(50) {
-            let best = scores.argmax(1);
+            // As JAX writes it.
+            let inputs = [scores, self.builder.iota(S32, dims, 1)];
+            let initial = [self.builder.scalar(f32::NEG_INFINITY), self.builder.scalar(0)];
+            let best = self.builder.reduce(&inputs, &initial, [1], |a, b| {
+                let wins = a[0].gt(b[0]) | a[0].ne(a[0]);
+                let keeps_index = wins | (a[0].eq(b[0]) & a[1].lt(b[1]));
+                vec![wins.select(a[0], b[0]), keeps_index.select(a[1], b[1])]
+            })[1];
             let rows = self.small(F32, &[width, 3]).take(best, 0);
             return Some(vec![self.value(best, Bits), self.bounded(rows, SMALL)]);
         }
