@@ -47,6 +47,8 @@ fn a_download_has_the_layout_that_was_asked_for() {
 fn a_copy_to_another_client_has_that_clients_layout() {
     let [source, destination] = clients();
     let matrix = source.upload(&VALUES, [2, 3]).unwrap();
+    // A download that kept the order would hide an upload that did.
+    assert_eq!(matrix.to_vec::<u8>().wait().unwrap(), VALUES);
     let copy = matrix.copy_to_client(&*destination, &destination.default_memory()).unwrap();
     assert_eq!(downloaded(&copy, None).unwrap(), BY_COLUMNS);
 
