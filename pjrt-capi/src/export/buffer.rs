@@ -65,22 +65,26 @@ getters! {
 }
 
 impl Serve for sys::Buffer_Destroy {
-    fn serve(&mut self) -> Result<()> {
-        self.buffer.destroy()
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle, which it gives up.
+        unsafe { self.buffer.destroy() }
     }
 }
 
 impl Serve for sys::Buffer_Delete {
-    fn serve(&mut self) -> Result<()> {
-        self.buffer.handle()?.buffer.delete();
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        unsafe { self.buffer.handle() }?.buffer.delete();
         Ok(())
     }
 }
 
 impl Serve for sys::Buffer_ToHostBuffer {
-    fn serve(&mut self) -> Result<()> {
-        let buffer = &self.src.handle()?.buffer;
-        let layout = read_layout(self.host_layout, buffer.shape())?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let buffer = &unsafe { self.src.handle() }?.buffer;
+        // SAFETY: the caller's layout.
+        let layout = unsafe { read_layout(self.host_layout, buffer.shape()) }?;
         if self.dst.is_null() {
             (self.dst_size, self.event) = (buffer.shape().host_bytes(), std::ptr::null_mut());
             return Ok(());
@@ -95,8 +99,9 @@ impl Serve for sys::Buffer_ToHostBuffer {
 }
 
 impl Serve for sys::Buffer_CopyRawToHost {
-    fn serve(&mut self) -> Result<()> {
-        let buffer = &self.buffer.handle()?.buffer;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let buffer = &unsafe { self.buffer.handle() }?.buffer;
         let (offset, size) = (natural(self.offset, "offset")?, natural(self.transfer_size, "transfer_size")?);
         let loan = Loan::new();
         // SAFETY: the caller keeps the destination until the loan ends.
@@ -108,7 +113,7 @@ impl Serve for sys::Buffer_CopyRawToHost {
 }
 
 /// Takes back the state of a callback that the caller calls once.
-fn take_callback_data<T>(data: *mut std::ffi::c_void) -> Result<T> {
+unsafe fn take_callback_data<T>(data: *mut std::ffi::c_void) -> Result<T> {
     if data.is_null() {
         return Err(super::entry::null("`callback_data`"));
     }
@@ -124,11 +129,13 @@ struct LaterDownload {
 }
 
 impl Serve for sys::Buffer_CopyRawToHostFuture {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         unsafe extern "C" fn give_destination(args: *mut sys::Buffer_CopyRawToHostFuture_Callback) {
             let give = |args: &mut sys::Buffer_CopyRawToHostFuture_Callback| {
-                let LaterDownload { promise, size, permit } = take_callback_data(args.callback_data)?;
-                let outcome = read_outcome(args.error_code, args.error_message).flatten();
+                // SAFETY: the caller's callback data, which we gave it.
+                let LaterDownload { promise, size, permit } = unsafe { take_callback_data(args.callback_data) }?;
+                // SAFETY: the caller's message.
+                let outcome = unsafe { read_outcome(args.error_code, args.error_message) }.flatten();
                 let claim = outcome.and_then(|()| permit.claim("download"));
                 // SAFETY: the caller keeps the destination until the loan ends.
                 promise.resolve(claim.map(|claim| unsafe { HostDestination::held_by(args.dst.cast(), size, claim) }));
@@ -137,7 +144,8 @@ impl Serve for sys::Buffer_CopyRawToHostFuture {
             // SAFETY: the caller's arguments. The callback has no way to return an error.
             unsafe { error::destroy(enter(args, give)) }
         }
-        let buffer = &self.buffer.handle()?.buffer;
+        // SAFETY: the caller's handle.
+        let buffer = &unsafe { self.buffer.handle() }?.buffer;
         let (offset, size) = (natural(self.offset, "offset")?, natural(self.transfer_size, "transfer_size")?);
         let (promise, destination) = HostDestination::later();
         let done = buffer.copy_raw_to_host_later(offset, size, destination)?;
@@ -150,17 +158,20 @@ impl Serve for sys::Buffer_CopyRawToHostFuture {
 }
 
 impl Serve for sys::Buffer_DonateWithControlDependency {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         unsafe extern "C" fn resolve_dependency(args: *mut sys::Buffer_DonateWithControlDependency_Callback) {
             let resolve = |args: &mut sys::Buffer_DonateWithControlDependency_Callback| {
-                let promise: Promise = take_callback_data(args.callback_data)?;
-                promise.resolve(read_outcome(args.error_code, args.error_message).flatten());
+                // SAFETY: the caller's callback data, which we gave it.
+                let promise: Promise = unsafe { take_callback_data(args.callback_data) }?;
+                // SAFETY: the caller's message.
+                promise.resolve(unsafe { read_outcome(args.error_code, args.error_message) }.flatten());
                 Ok(())
             };
             // SAFETY: the caller's arguments. The callback has no way to return an error.
             unsafe { error::destroy(enter(args, resolve)) }
         }
-        let handle = self.buffer.handle()?;
+        // SAFETY: the caller's handle.
+        let handle = unsafe { self.buffer.handle() }?;
         let (promise, dependency) = Event::pending();
         self.out_buffer = export(&handle.owner, handle.buffer.donate_with_control_dependency(dependency)?);
         self.callback_data = Box::into_raw(Box::new(promise)).cast();
@@ -170,22 +181,26 @@ impl Serve for sys::Buffer_DonateWithControlDependency {
 }
 
 impl Serve for sys::Buffer_CopyToDevice {
-    fn serve(&mut self) -> Result<()> {
-        self.dst_buffer = self.buffer.handle()?.copy_to(&self.dst_device.handle()?.device.default_memory())?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handles.
+        self.dst_buffer =
+            unsafe { self.buffer.handle() }?.copy_to(&unsafe { self.dst_device.handle() }?.device.default_memory())?;
         Ok(())
     }
 }
 
 impl Serve for sys::Buffer_CopyToMemory {
-    fn serve(&mut self) -> Result<()> {
-        self.dst_buffer = self.buffer.handle()?.copy_to(&self.dst_memory.handle()?.memory)?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handles.
+        self.dst_buffer = unsafe { self.buffer.handle() }?.copy_to(&unsafe { self.dst_memory.handle() }?.memory)?;
         Ok(())
     }
 }
 
 impl Serve for sys::Buffer_IncreaseExternalReferenceCount {
-    fn serve(&mut self) -> Result<()> {
-        let handle = self.buffer.handle()?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let handle = unsafe { self.buffer.handle() }?;
         let reference = handle.buffer.external_reference()?;
         handle.references.add(reference);
         Ok(())
@@ -193,15 +208,17 @@ impl Serve for sys::Buffer_IncreaseExternalReferenceCount {
 }
 
 impl Serve for sys::Buffer_DecreaseExternalReferenceCount {
-    fn serve(&mut self) -> Result<()> {
-        self.buffer.handle()?.references.release()
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        unsafe { self.buffer.handle() }?.references.release()
     }
 }
 
 /// The memory then counts as one external reference.
 impl Serve for sys::Rust_Buffer_ReleaseOwnership {
-    fn serve(&mut self) -> Result<()> {
-        let handle = self.buffer.handle()?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let handle = unsafe { self.buffer.handle() }?;
         let reference = handle.buffer.release_ownership(self.wait != 0)?;
         handle.references.add(reference);
         Ok(())
@@ -209,8 +226,9 @@ impl Serve for sys::Rust_Buffer_ReleaseOwnership {
 }
 
 impl Serve for sys::Wait_Until_Buffer_Ready_On_Stream {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         // SAFETY: the caller's stream, on the buffer's device.
-        self.buffer.handle()?.buffer.make_stream_wait(unsafe { Stream::from_raw(self.stream) })
+        // SAFETY: the caller's handle.
+        unsafe { self.buffer.handle() }?.buffer.make_stream_wait(unsafe { Stream::from_raw(self.stream) })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pjrt_core::{CopyToDeviceStream, Error, ErrorCode, Event, HostArray, HostChannels, Result, Shape};
 
-use super::entry::{CallerArray, CallerHandle, Serve, boxed, getters, null, opaque, read_error};
+use super::entry::{CallerHandle, Serve, boxed, getters, null, opaque, read_error};
 use super::loan::Permit;
 use super::{error, event};
 use crate::chunk::{self, OwnedChunk};
@@ -13,9 +13,15 @@ use crate::convert::{self, Addresses, signed};
 use crate::sys::{self, Span};
 
 /// The callbacks of one device. They fail once the launch has ended, when the caller may have freed their arguments.
-pub fn read(options: &sys::ExecuteOptions, device: usize, devices: usize, permit: &Permit) -> Result<HostChannels> {
+pub unsafe fn read(
+    options: &sys::ExecuteOptions,
+    device: usize,
+    devices: usize,
+    permit: &Permit,
+) -> Result<HostChannels> {
     let mut channels = HostChannels::new();
-    for info in list(options.send_callbacks, device, devices, options.num_send_ops, "send_callbacks")? {
+    // SAFETY: the caller's lists.
+    for info in unsafe { list(options.send_callbacks, device, devices, options.num_send_ops, "send_callbacks") }? {
         let callback = info.send_callback.ok_or_else(|| null("a send callback"))?;
         let Some(channel) = chunk::channel(info.channel_id) else { continue };
         let user_arg = Addresses(info.user_arg);
@@ -26,7 +32,8 @@ pub fn read(options: &sys::ExecuteOptions, device: usize, devices: usize, permit
             unsafe { send(callback, *user_arg, array) }
         });
     }
-    for info in list(options.recv_callbacks, device, devices, options.num_recv_ops, "recv_callbacks")? {
+    // SAFETY: the caller's lists.
+    for info in unsafe { list(options.recv_callbacks, device, devices, options.num_recv_ops, "recv_callbacks") }? {
         let callback = info.recv_callback.ok_or_else(|| null("a recv callback"))?;
         let Some(channel) = chunk::channel(info.channel_id) else { continue };
         let user_arg = Addresses(info.user_arg);
@@ -40,12 +47,20 @@ pub fn read(options: &sys::ExecuteOptions, device: usize, devices: usize, permit
     Ok(channels)
 }
 
-fn list<T: Copy>(lists: *const *const T, device: usize, devices: usize, len: usize, what: &str) -> Result<Vec<T>> {
+unsafe fn list<T: Copy>(
+    lists: *const *const T,
+    device: usize,
+    devices: usize,
+    len: usize,
+    what: &str,
+) -> Result<Vec<T>> {
     if len == 0 {
         return Ok(Vec::new());
     }
-    let start = Span { start: lists, len: devices }.read(what)?[device];
-    Ok(Span { start, len }.read(what)?.to_vec())
+    // SAFETY: the caller's array.
+    let start = unsafe { Span { start: lists, len: devices }.to_slice(what) }?[device];
+    // SAFETY: the caller's array.
+    Ok(unsafe { Span { start, len }.to_slice(what) }?.to_vec())
 }
 
 /// The whole array is one chunk.
@@ -55,7 +70,8 @@ fn list<T: Copy>(lists: *const *const T, device: usize, devices: usize, len: usi
 unsafe fn send(callback: sys::SendCallback, user_arg: *mut c_void, array: HostArray) -> Result<()> {
     unsafe extern "C" fn make_error(code: i32, message: *const u8, size: usize) -> *mut sys::Error {
         let outcome =
-            read_error(if code == 0 { ErrorCode::Unknown as i32 } else { code }, Span { start: message, len: size });
+            // SAFETY: the caller's message.
+            unsafe { read_error(if code == 0 { ErrorCode::Unknown as i32 } else { code }, Span { start: message, len: size }) };
         error::export(Err(outcome.unwrap_or_else(|unreadable| unreadable)))
     }
     let (mut chunk, mut make_error) = (chunk::give(array)?, make_error as sys::CallbackError);
@@ -110,32 +126,36 @@ getters! {
 }
 
 impl Serve for sys::CopyToDeviceStream_AddChunk {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         // SAFETY: the caller's chunk, or null. It gives it up, whatever becomes of the call.
         let chunk = unsafe { OwnedChunk::take(self.chunk) }?;
-        let added = self.stream.handle()?.add(chunk);
+        // SAFETY: the caller's handle.
+        let added = unsafe { self.stream.handle() }?.add(chunk);
         self.transfer_complete = event::export(added.map_or_else(Event::failed, |()| Event::done()));
         Ok(())
     }
 }
 
 impl Serve for sys::CopyToDeviceStream_Destroy {
-    fn serve(&mut self) -> Result<()> {
-        self.stream.destroy()
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle, which it gives up.
+        unsafe { self.stream.destroy() }
     }
 }
 
 impl Serve for sys::Rust_CopyToDeviceStream_Fail {
-    fn serve(&mut self) -> Result<()> {
-        let error = read_error(self.error_code, self.error_message)?;
-        let stream = self.stream.handle()?.stream().take();
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's message.
+        let error = unsafe { read_error(self.error_code, self.error_message) }?;
+        // SAFETY: the caller's handle.
+        let stream = unsafe { self.stream.handle() }?.stream().take();
         stream.into_iter().for_each(|stream| stream.fail(error.clone()));
         Ok(())
     }
 }
 
 impl Serve for sys::Rust_Chunk_Shape {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         // SAFETY: the caller's pointer is null, or a chunk that a send callback was given and has not deleted.
         let array = unsafe { self.chunk.as_ref().and_then(|chunk| chunk::given_array(chunk)) };
         self.shape = convert::shape_spec(array.ok_or_else(|| null("a PJRT_Chunk argument"))?.shape());

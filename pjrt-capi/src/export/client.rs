@@ -73,32 +73,36 @@ getters! {
 }
 
 impl Serve for sys::Client_Destroy {
-    fn serve(&mut self) -> Result<()> {
-        self.client.destroy()
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle, which it gives up.
+        unsafe { self.client.destroy() }
     }
 }
 
 impl Serve for sys::Client_LookupDevice {
-    fn serve(&mut self) -> Result<()> {
-        let owner = self.client.handle()?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let owner = unsafe { self.client.handle() }?;
         self.device = lent(owner.device(owner.client.platform().device(natural(self.id, "id")?)?)?);
         Ok(())
     }
 }
 
 impl Serve for sys::Client_LookupAddressableDevice {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         let id = natural(self.local_hardware_id, "local_hardware_id")?;
-        self.addressable_device = lent(self.client.handle()?.device_by_hardware_id(id)?);
+        // SAFETY: the caller's handle.
+        self.addressable_device = lent(unsafe { self.client.handle() }?.device_by_hardware_id(id)?);
         Ok(())
     }
 }
 
 impl Serve for sys::Client_DefaultDeviceAssignment {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         let replicas = natural(self.num_replicas, "num_replicas")?;
         let partitions = natural(self.num_partitions, "num_partitions")?;
-        let assignment = self.client.handle()?.client.default_device_assignment(replicas, partitions)?;
+        // SAFETY: the caller's handle.
+        let assignment = unsafe { self.client.handle() }?.client.default_device_assignment(replicas, partitions)?;
         let (ids, room) = (assignment.device_ids(), self.default_assignment_size);
         if room < ids.len() {
             let count = ids.len();
@@ -115,14 +119,16 @@ impl Serve for sys::Client_DefaultDeviceAssignment {
 
 /// A client of one process has no use for news of the others.
 impl Serve for sys::Client_UpdateGlobalProcessInfo {
-    fn serve(&mut self) -> Result<()> {
-        self.client.handle().map(drop)
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        unsafe { self.client.handle() }.map(drop)
     }
 }
 
 impl Serve for sys::Rust_Client_ReleasePooledMemory {
-    fn serve(&mut self) -> Result<()> {
-        self.client.handle()?.client.release_pooled_memory();
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        unsafe { self.client.handle() }?.client.release_pooled_memory();
         Ok(())
     }
 }

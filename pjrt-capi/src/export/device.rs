@@ -74,8 +74,9 @@ getters! {
 }
 
 impl Serve for sys::Device_MemoryStats {
-    fn serve(&mut self) -> Result<()> {
-        let handle = self.device.handle()?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let handle = unsafe { self.device.handle() }?;
         let stats = handle.client.memory_stats(&handle.device.default_memory())?;
         let bytes = |bytes: usize| i64::try_from(bytes).unwrap_or(i64::MAX);
         let known = |size: usize| (bytes(size), true.into());
@@ -99,21 +100,25 @@ impl Serve for sys::Device_MemoryStats {
     }
 }
 
-fn poison(args: &mut sys::Device_PoisonExecution, launch_id: u64) -> Result<()> {
-    let handle = args.device.handle()?;
-    let error = read_error(args.error_code, args.error_message)?;
+unsafe fn poison(args: &mut sys::Device_PoisonExecution, launch_id: u64) -> Result<()> {
+    // SAFETY: the caller's handle.
+    let handle = unsafe { args.device.handle() }?;
+    // SAFETY: the caller's message.
+    let error = unsafe { read_error(args.error_code, args.error_message) }?;
     args.poisoned = handle.client.poison_launch(&handle.device, launch_id, error)?.into();
     Ok(())
 }
 
 impl Serve for sys::Device_PoisonExecution {
-    fn serve(&mut self) -> Result<()> {
-        poison(self, self.launch_id.cast_unsigned().into())
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's arguments.
+        unsafe { poison(self, self.launch_id.cast_unsigned().into()) }
     }
 }
 
 impl Serve for sys::Rust_Device_PoisonExecution {
-    fn serve(&mut self) -> Result<()> {
-        self.standard.update(|standard| poison(standard, self.launch_id))
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's struct.
+        unsafe { self.standard.update(|standard| poison(standard, self.launch_id)) }
     }
 }

@@ -1,4 +1,7 @@
 //! The one door from C: checks an argument struct, contains panics, and reads what the struct points to.
+//!
+//! # Safety
+//! Each unsafe function here needs the pointers that it is given to be null, or valid as the header describes them.
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -14,7 +17,9 @@ pub trait Serve: Function {
     /// Whether the header gives it a result.
     const RETURNS_ERROR: bool = true;
 
-    fn serve(&mut self) -> Result<()> {
+    /// # Safety
+    /// The fields are valid as the header describes them, but any pointer may be null.
+    unsafe fn serve(&mut self) -> Result<()> {
         Err(Error::unimplemented(format!("{} is not supported", Signature::of::<Self>().function_name())))
     }
 }
@@ -22,7 +27,7 @@ pub trait Serve: Function {
 pub const fn slot<F: Serve>() -> sys::Slot {
     unsafe extern "C" fn function<F: Serve>(args: *mut c_void) -> *mut sys::Error {
         // SAFETY: this is in the slot for `F`.
-        let error = unsafe { enter(args.cast(), F::serve) };
+        let error = unsafe { enter(args.cast(), |args: &mut F| args.serve()) };
         if !F::RETURNS_ERROR {
             // SAFETY: it is new, and the caller would never see it.
             unsafe { error::destroy(error) };
@@ -39,7 +44,8 @@ pub const fn slot<F: Serve>() -> sys::Slot {
 /// `args` is null, or a struct that is valid as the header describes it.
 #[inline]
 pub unsafe fn enter<S: Struct>(args: *mut S, body: impl FnOnce(&mut S) -> Result<()>) -> *mut sys::Error {
-    let outcome = catch_unwind(AssertUnwindSafe(|| args.update(body)));
+    // SAFETY: the caller's struct.
+    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { args.update(body) }));
     error::export(outcome.unwrap_or_else(|payload| Err(panicked(S::NAME, payload))))
 }
 
@@ -71,15 +77,15 @@ fn usable_size(signature: Signature, struct_size: usize) -> Result<usize> {
 
 /// A caller's pointer to a struct that starts with its size. Fields that the caller lacks read as zero.
 pub trait CallerStruct<S> {
-    fn load(self) -> Result<S>;
+    unsafe fn load(self) -> Result<S>;
 
     /// Lets `body` write to the fields that the caller has.
-    fn update(self, body: impl FnOnce(&mut S) -> Result<()>) -> Result<()>;
+    unsafe fn update(self, body: impl FnOnce(&mut S) -> Result<()>) -> Result<()>;
 }
 
 /// How many bytes of the caller's struct may be touched.
 #[inline]
-fn size_of_given<S: Struct>(given: *const S) -> Result<usize> {
+unsafe fn size_of_given<S: Struct>(given: *const S) -> Result<usize> {
     if given.is_null() {
         return Err(null(S::NAME));
     }
@@ -90,17 +96,21 @@ fn size_of_given<S: Struct>(given: *const S) -> Result<usize> {
 
 impl<S: Struct> CallerStruct<S> for *mut S {
     #[inline]
-    fn load(self) -> Result<S> {
-        let (size, mut copy) = (size_of_given(self)?, S::default());
+    unsafe fn load(self) -> Result<S> {
+        // SAFETY: the caller's struct.
+        let size = unsafe { size_of_given(self) }?;
+        let mut copy = S::default();
         // SAFETY: both have `size` bytes, and any bytes are a valid `S`.
         unsafe { std::ptr::copy_nonoverlapping(self.cast::<u8>(), (&raw mut copy).cast(), size) };
         Ok(copy)
     }
 
     #[inline]
-    fn update(self, body: impl FnOnce(&mut S) -> Result<()>) -> Result<()> {
-        let size = size_of_given(self)?;
-        let mut copy = if size < S::SIZE { Some(self.load()?) } else { None };
+    unsafe fn update(self, body: impl FnOnce(&mut S) -> Result<()>) -> Result<()> {
+        // SAFETY: the caller's struct.
+        let size = unsafe { size_of_given(self) }?;
+        // SAFETY: the caller's struct.
+        let mut copy = if size < S::SIZE { Some(unsafe { self.load() }?) } else { None };
         // SAFETY: without a copy the caller's struct has every field, and it is ours during the call.
         let outcome = body(copy.as_mut().unwrap_or_else(|| unsafe { &mut *self }));
         if let Some(copy) = &copy {
@@ -113,11 +123,11 @@ impl<S: Struct> CallerStruct<S> for *mut S {
 
 /// A caller's array.
 pub trait CallerArray<T> {
-    fn read(&self, what: &str) -> Result<&[T]>;
+    unsafe fn read(&self, what: &str) -> Result<&[T]>;
 }
 
 impl<T> CallerArray<T> for Span<T> {
-    fn read(&self, what: &str) -> Result<&[T]> {
+    unsafe fn read(&self, what: &str) -> Result<&[T]> {
         // SAFETY: the caller's array, which outlives the argument struct that this borrows from.
         unsafe { self.to_slice(what) }
     }
@@ -128,18 +138,20 @@ pub fn check_output<T>(start: *mut T, len: usize, what: &str) -> Result<()> {
     if len > 0 && start.is_null() { Err(null(what)) } else { Ok(()) }
 }
 
-pub fn read_shape(element_type: i32, dims: Span<i64>) -> Result<Shape> {
-    convert::shape(element_type, dims.read("dims")?)
+pub unsafe fn read_shape(element_type: i32, dims: Span<i64>) -> Result<Shape> {
+    // SAFETY: the caller's array.
+    convert::shape(element_type, unsafe { dims.read("dims") }?)
 }
 
-pub fn read_layout(layout: *mut sys::Buffer_MemoryLayout, shape: &Shape) -> Result<Option<Layout>> {
+pub unsafe fn read_layout(layout: *mut sys::Buffer_MemoryLayout, shape: &Shape) -> Result<Option<Layout>> {
     // SAFETY: the caller's layout, or null.
     unsafe { layout.as_ref().map(|layout| convert::layout(layout, shape)).transpose() }
 }
 
 /// For functions that take a layout where core has none: refuses any but the default.
-pub fn require_default_layout(layout: *mut sys::Buffer_MemoryLayout, shape: &Shape) -> Result<()> {
-    match read_layout(layout, shape)? {
+pub unsafe fn require_default_layout(layout: *mut sys::Buffer_MemoryLayout, shape: &Shape) -> Result<()> {
+    // SAFETY: the caller's layout.
+    match unsafe { read_layout(layout, shape) }? {
         Some(layout) if !layout.is_row_major() || layout.minor_to_major().len() != shape.rank() => {
             layout.byte_strides(shape)?;
             Err(Error::unimplemented(format!("{shape} must be row-major here, but has {layout:?}")))
@@ -148,13 +160,15 @@ pub fn require_default_layout(layout: *mut sys::Buffer_MemoryLayout, shape: &Sha
     }
 }
 
-pub fn read_outcome(code: i32, message: Span<u8>) -> Result<Result<()>> {
-    Ok(convert::outcome(code, if code == 0 { &[] } else { message.read("error_message")? }))
+pub unsafe fn read_outcome(code: i32, message: Span<u8>) -> Result<Result<()>> {
+    // SAFETY: the caller's array.
+    Ok(convert::outcome(code, if code == 0 { &[] } else { unsafe { message.read("error_message") }? }))
 }
 
 /// Rejects the code of success.
-pub fn read_error(code: i32, message: Span<u8>) -> Result<Error> {
-    read_outcome(code, message)?.err().ok_or_else(|| Error::invalid_argument("`error_code` cannot be OK"))
+pub unsafe fn read_error(code: i32, message: Span<u8>) -> Result<Error> {
+    // SAFETY: the caller's message.
+    unsafe { read_outcome(code, message) }?.err().ok_or_else(|| Error::invalid_argument("`error_code` cannot be OK"))
 }
 
 /// A type of the header that stands for one of ours.
@@ -165,27 +179,28 @@ pub trait Opaque {
 
 /// A caller's pointer that we gave out earlier.
 pub trait CallerHandle<T: Opaque> {
-    fn handle(&self) -> Result<&T::Handle>;
+    unsafe fn handle(&self) -> Result<&T::Handle>;
 
-    fn optional_handle(&self) -> Option<&T::Handle>;
+    unsafe fn optional_handle(&self) -> Option<&T::Handle>;
 
     /// Frees what [`boxed`] made. Null is left alone.
-    fn destroy(self) -> Result<()>;
+    unsafe fn destroy(self) -> Result<()>;
 }
 
 impl<T: Opaque> CallerHandle<T> for *mut T {
     #[inline]
-    fn handle(&self) -> Result<&T::Handle> {
-        self.optional_handle().ok_or_else(|| null(T::NAME))
+    unsafe fn handle(&self) -> Result<&T::Handle> {
+        // SAFETY: the caller's handle.
+        unsafe { self.optional_handle() }.ok_or_else(|| null(T::NAME))
     }
 
     #[inline]
-    fn optional_handle(&self) -> Option<&T::Handle> {
+    unsafe fn optional_handle(&self) -> Option<&T::Handle> {
         // SAFETY: it is null or a handle of ours, which the caller does not destroy during the call.
         unsafe { self.cast::<T::Handle>().as_ref() }
     }
 
-    fn destroy(self) -> Result<()> {
+    unsafe fn destroy(self) -> Result<()> {
         if !self.is_null() {
             // SAFETY: it came from `boxed`, and the caller gives it up.
             drop(unsafe { Box::from_raw(self.cast::<T::Handle>()) });
@@ -229,8 +244,9 @@ macro_rules! getters {
     ($($function:ident { $($output:ident),+ } = |$input:ident $(as $name:pat_param)?| $value:expr;)*) => {$(
         impl $crate::export::entry::Serve for $crate::sys::$function {
             #[allow(unused_parens, unused_variables)]
-            fn serve(&mut self) -> pjrt_core::Result<()> {
-                let $input = $crate::export::entry::CallerHandle::handle(&self.$input)?;
+            unsafe fn serve(&mut self) -> pjrt_core::Result<()> {
+                // SAFETY: the caller's handle.
+                let $input = unsafe { $crate::export::entry::CallerHandle::handle(&self.$input) }?;
                 $(let $name = $input;)?
                 ($(self.$output),+) = $value;
                 Ok(())

@@ -76,7 +76,7 @@ fn check(error: *const sys::Error) -> Result<()> {
 impl Serve for sys::Error_Destroy {
     const RETURNS_ERROR: bool = false;
 
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         // SAFETY: the caller's error.
         unsafe { destroy(self.error) };
         Ok(())
@@ -86,7 +86,7 @@ impl Serve for sys::Error_Destroy {
 impl Serve for sys::Error_Message {
     const RETURNS_ERROR: bool = false;
 
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         // SAFETY: the caller's error.
         unsafe { message(self.error, &mut self.message.start, &mut self.message.len) };
         Ok(())
@@ -94,7 +94,7 @@ impl Serve for sys::Error_Message {
 }
 
 impl Serve for sys::Error_GetCode {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         check(self.error)?;
         // SAFETY: the caller's error.
         self.code = unsafe { code(self.error) };
@@ -103,7 +103,7 @@ impl Serve for sys::Error_GetCode {
 }
 
 impl Serve for sys::Error_ForEachPayload {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         check(self.error)
     }
 }

@@ -32,28 +32,32 @@ getters! {
 }
 
 impl Serve for sys::Event_Destroy {
-    fn serve(&mut self) -> Result<()> {
-        if self.event == lent(&SUCCEEDED) { Ok(()) } else { self.event.destroy() }
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle, which it gives up.
+        if self.event == lent(&SUCCEEDED) { Ok(()) } else { unsafe { self.event.destroy() } }
     }
 }
 
 impl Serve for sys::Event_Error {
-    fn serve(&mut self) -> Result<()> {
-        let outcome = self.event.handle()?.event.outcome();
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let outcome = unsafe { self.event.handle() }?.event.outcome();
         outcome.unwrap_or_else(|| Err(Error::failed_precondition("the event is not ready")))
     }
 }
 
 impl Serve for sys::Event_Await {
-    fn serve(&mut self) -> Result<()> {
-        self.event.handle()?.event.clone().wait()
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        unsafe { self.event.handle() }?.event.clone().wait()
     }
 }
 
 impl Serve for sys::Event_OnReady {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         // A clone, because the callback may destroy the handle.
-        let event = self.event.handle()?.event.clone();
+        // SAFETY: the caller's handle.
+        let event = unsafe { self.event.handle() }?.event.clone();
         let (callback, user_arg) = (self.callback.ok_or_else(|| null("`callback`"))?, Addresses(self.user_arg));
         // SAFETY: the caller's callback with its own argument, called once.
         let notify = move |outcome| unsafe { callback(error::export(outcome), *user_arg) };
@@ -66,7 +70,7 @@ impl Serve for sys::Event_OnReady {
 }
 
 impl Serve for sys::Event_Create {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         let (promise, event) = Event::pending();
         self.event = boxed(EventHandle { event, promise: Mutex::new(Some(promise)) });
         Ok(())
@@ -74,9 +78,11 @@ impl Serve for sys::Event_Create {
 }
 
 impl Serve for sys::Event_Set {
-    fn serve(&mut self) -> Result<()> {
-        let outcome = read_outcome(self.error_code, self.error_message)?;
-        let promise = self.event.handle()?.promise.lock().unwrap_or_else(PoisonError::into_inner).take();
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's message.
+        let outcome = unsafe { read_outcome(self.error_code, self.error_message) }?;
+        // SAFETY: the caller's handle.
+        let promise = unsafe { self.event.handle() }?.promise.lock().unwrap_or_else(PoisonError::into_inner).take();
         let refusal = || Error::invalid_argument("only an event from PJRT_Event_Create can be set, and only once");
         promise.ok_or_else(refusal)?.resolve(outcome);
         Ok(())

@@ -183,81 +183,101 @@ getters! {
         |executable as handle| Span::of(kept(&handle.plan_text, || handle.executable.plan_text())?);
 }
 
-fn compile(args: &mut sys::Client_Compile, source_name: Option<&str>) -> Result<()> {
-    let (owner, given) = (args.client.handle()?, args.program.cast_mut().load()?);
-    let request = Request::decode(args.compile_options.read("compile_options")?, owner.compiler)?;
-    let format = String::from_utf8_lossy(given.format.read("format")?);
-    let mut program = Program::new(given.code.read("code")?, &format);
+unsafe fn compile(args: &mut sys::Client_Compile, source_name: Option<&str>) -> Result<()> {
+    // SAFETY: the caller's handle.
+    let owner = unsafe { args.client.handle() }?;
+    // SAFETY: the caller's struct.
+    let given = unsafe { args.program.cast_mut().load() }?;
+    // SAFETY: the caller's array.
+    let request = Request::decode(unsafe { args.compile_options.read("compile_options") }?, owner.compiler)?;
+    // SAFETY: the caller's array.
+    let format = String::from_utf8_lossy(unsafe { given.format.read("format") }?);
+    // SAFETY: the caller's array.
+    let mut program = Program::new(unsafe { given.code.read("code") }?, &format);
     program.source_name = source_name;
     args.executable = export(owner, owner.client.compile(program, &request.options)?, Some(request))?;
     Ok(())
 }
 
 impl Serve for sys::Client_Compile {
-    fn serve(&mut self) -> Result<()> {
-        compile(self, None)
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's arguments.
+        unsafe { compile(self, None) }
     }
 }
 
 impl Serve for sys::Rust_Client_Compile {
-    fn serve(&mut self) -> Result<()> {
-        let name = String::from_utf8_lossy(self.source_name.read("source_name")?);
-        self.standard.update(|standard| compile(standard, Some(&name)))
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's array.
+        let name = String::from_utf8_lossy(unsafe { self.source_name.read("source_name") }?);
+        // SAFETY: the caller's struct.
+        unsafe { self.standard.update(|standard| compile(standard, Some(&name))) }
     }
 }
 
-fn load(owner: &Arc<ClientHandle>, bytes: &[u8], options: Span<u8>) -> Result<*mut sys::LoadedExecutable> {
-    let given = Some(options.read("the compile options")?).filter(|options| !options.is_empty());
+unsafe fn load(owner: &Arc<ClientHandle>, bytes: &[u8], options: Span<u8>) -> Result<*mut sys::LoadedExecutable> {
+    // SAFETY: the caller's array.
+    let given = Some(unsafe { options.read("the compile options") }?).filter(|options| !options.is_empty());
     let request = given.map(|bytes| Request::decode(bytes, owner.compiler)).transpose()?;
     let executable = owner.client.deserialize_executable(bytes, request.as_ref().map(|request| &request.options))?;
     export(owner, executable, request)
 }
 
 impl Serve for sys::Executable_DeserializeAndLoad {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         if !self.load_options.is_null() {
-            let given = self.load_options.load()?;
+            // SAFETY: the caller's struct.
+            let given = unsafe { self.load_options.load() }?;
             convert::refuse_any([
                 ("computation_origin", given.computation_origin.len > 0),
                 ("multi_slice_config", !given.multi_slice_config.is_null()),
             ])?;
         }
-        let bytes = self.serialized_executable.read("serialized_executable")?;
-        self.loaded_executable = load(self.client.handle()?, bytes, self.overridden_serialized_compile_options)?;
+        // SAFETY: the caller's array.
+        let bytes = unsafe { self.serialized_executable.read("serialized_executable") }?;
+        // SAFETY: the caller's arguments.
+        self.loaded_executable =
+            unsafe { load(self.client.handle()?, bytes, self.overridden_serialized_compile_options) }?;
         Ok(())
     }
 }
 
 impl Serve for sys::Client_Load {
-    fn serve(&mut self) -> Result<()> {
-        let bytes = self.executable.handle()?.executable.serialize()?;
-        self.loaded_executable = load(self.client.handle()?, &bytes, self.compile_options)?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let bytes = unsafe { self.executable.handle() }?.executable.serialize()?;
+        // SAFETY: the caller's arguments.
+        self.loaded_executable = unsafe { load(self.client.handle()?, &bytes, self.compile_options) }?;
         Ok(())
     }
 }
 
 impl Serve for sys::Executable_Destroy {
-    fn serve(&mut self) -> Result<()> {
-        self.executable.destroy()
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle, which it gives up.
+        unsafe { self.executable.destroy() }
     }
 }
 
 impl Serve for sys::LoadedExecutable_Destroy {
-    fn serve(&mut self) -> Result<()> {
-        self.executable.destroy()
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle, which it gives up.
+        unsafe { self.executable.destroy() }
     }
 }
 
 impl Serve for sys::LoadedExecutable_Delete {
-    fn serve(&mut self) -> Result<()> {
-        self.executable.handle()?.executable.delete();
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        unsafe { self.executable.handle() }?.executable.delete();
         Ok(())
     }
 }
 
 impl Serve for sys::Executable_GetCompiledMemoryStats {
-    fn serve(&mut self) -> Result<()> {
-        let stats = self.executable.handle()?.executable.memory_stats()?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let stats = unsafe { self.executable.handle() }?.executable.memory_stats()?;
         let total =
             (stats.argument_bytes + stats.output_bytes + stats.temporary_bytes).saturating_sub(stats.alias_bytes);
         self.generated_code_size_in_bytes = stats.generated_code_bytes as i64;
@@ -289,11 +309,12 @@ impl Serve for sys::Executable_GetCompiledMemoryStats {
 }
 
 impl Serve for sys::Executable_OptimizedProgram {
-    fn serve(&mut self) -> Result<()> {
-        let handle = self.executable.handle()?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let handle = unsafe { self.executable.handle() }?;
         let text =
             kept(&handle.program, || opaque_program::write(&*handle.executable, handle.owner.client.platform()))?;
-        self.program.update(|program| {
+        let write = |program: &mut sys::Program| {
             program.format = Span::of(Program::MLIR);
             if program.code.start.is_null() {
                 program.code.len = text.len();
@@ -307,6 +328,8 @@ impl Serve for sys::Executable_OptimizedProgram {
                 unsafe { std::ptr::copy_nonoverlapping(text.as_ptr(), program.code.start.cast_mut(), text.len()) };
             }
             Ok(())
-        })
+        };
+        // SAFETY: the caller's struct.
+        unsafe { self.program.update(write) }
     }
 }

@@ -10,25 +10,30 @@ use crate::convert::{EXECUTION_MODES, natural, refuse_any};
 use crate::sys::{self, Span};
 
 /// Also gives the loan of each device's callbacks, if there are any.
-fn read_options(args: &sys::LoadedExecutable_Execute) -> Result<(ExecuteOptions, Vec<Loan>)> {
-    let given = args.options.load()?;
+unsafe fn read_options(args: &sys::LoadedExecutable_Execute) -> Result<(ExecuteOptions, Vec<Loan>)> {
+    // SAFETY: the caller's struct.
+    let given = unsafe { args.options.load() }?;
     refuse_any([
         ("multi_slice_config", !given.multi_slice_config.is_null()),
         ("hlo_output_callbacks", given.hlo_output_callbacks.len > 0),
     ])?;
     let mut options = ExecuteOptions::default();
-    options.device = args.execute_device.optional_handle().map(|handle| handle.device.clone());
+    // SAFETY: the caller's handle.
+    options.device = unsafe { args.execute_device.optional_handle() }.map(|handle| handle.device.clone());
     options.launch_id = (given.launch_id != 0).then_some(given.launch_id.cast_unsigned().into());
-    for &index in given.non_donatable_input_indices.read("non_donatable_input_indices")? {
+    // SAFETY: the caller's array.
+    for &index in unsafe { given.non_donatable_input_indices.read("non_donatable_input_indices") }? {
         options.non_donatable.push(natural(index, "a non-donatable index")?);
     }
     let mut loans = Vec::new();
     if given.num_send_ops > 0 || given.num_recv_ops > 0 {
         // A larger count is rejected later, and must not be believed here.
-        let devices = args.num_devices.min(args.executable.handle()?.owner.client.devices().len());
+        // SAFETY: the caller's handle.
+        let devices = args.num_devices.min(unsafe { args.executable.handle() }?.owner.client.devices().len());
         for device in 0..devices {
             let loan = Loan::new();
-            options.channels.push(channels::read(&given, device, devices, &loan.permit())?);
+            // SAFETY: the caller's arguments.
+            options.channels.push(unsafe { channels::read(&given, device, devices, &loan.permit()) }?);
             loans.push(loan);
         }
     }
@@ -36,16 +41,26 @@ fn read_options(args: &sys::LoadedExecutable_Execute) -> Result<(ExecuteOptions,
 }
 
 /// One array of `len` elements per device. The outer array may be null if they are all empty.
-fn per_device<T>(lists: *const *const T, devices: usize, len: usize, what: &str) -> Result<SmallVec<[Span<T>; 1]>> {
+unsafe fn per_device<T>(
+    lists: *const *const T,
+    devices: usize,
+    len: usize,
+    what: &str,
+) -> Result<SmallVec<[Span<T>; 1]>> {
     if len == 0 {
         return Ok(SmallVec::from_elem(Span::EMPTY, devices));
     }
-    Ok(Span { start: lists, len: devices }.read(what)?.iter().map(|&start| Span { start, len }).collect())
+    // SAFETY: the caller's array.
+    Ok(unsafe { Span { start: lists, len: devices }.to_slice(what) }?
+        .iter()
+        .map(|&start| Span { start, len })
+        .collect())
 }
 
 /// Everything is checked before the launch, which cannot be taken back.
-fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions, loans: Vec<Loan>) -> Result<()> {
-    let handle = args.executable.handle()?;
+unsafe fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions, loans: Vec<Loan>) -> Result<()> {
+    // SAFETY: the caller's handle.
+    let handle = unsafe { args.executable.handle() }?;
     let (devices, most) = (args.num_devices, handle.owner.client.devices().len());
     if devices > most {
         return Err(Error::invalid_argument(format!(
@@ -54,14 +69,19 @@ fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions, loans
     }
     let result_count = handle.result_count();
     let output_lists =
-        per_device(args.output_lists.cast::<*const *mut sys::Buffer>(), devices, result_count, "output_lists")?;
+        // SAFETY: the caller's lists.
+        unsafe { per_device(args.output_lists.cast::<*const *mut sys::Buffer>(), devices, result_count, "output_lists") }?;
     output_lists.iter().try_for_each(|list| check_output(list.start.cast_mut(), list.len, "an output list"))?;
 
-    let given = per_device(args.argument_lists, devices, args.num_args, "argument_lists")?;
+    // SAFETY: the caller's lists.
+    let given = unsafe { per_device(args.argument_lists, devices, args.num_args, "argument_lists") }?;
     let mut arguments = SmallVec::<[&dyn Buffer; 16]>::new();
     for list in &given {
-        for (index, argument) in list.read("an argument list")?.iter().enumerate() {
-            let argument = argument.handle().map_err(|error| error.context(format_args!("argument {index}")))?;
+        // SAFETY: the caller's array.
+        for (index, argument) in unsafe { list.read("an argument list") }?.iter().enumerate() {
+            // SAFETY: the caller's handle.
+            let argument =
+                unsafe { argument.handle() }.map_err(|error| error.context(format_args!("argument {index}")))?;
             arguments.push(&*argument.buffer);
         }
     }
@@ -95,38 +115,45 @@ fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions, loans
 }
 
 impl Serve for sys::LoadedExecutable_Execute {
-    fn serve(&mut self) -> Result<()> {
-        let (options, loans) = read_options(self)?;
-        execute(self, &options, loans)
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's arguments.
+        let (options, loans) = unsafe { read_options(self) }?;
+        // SAFETY: the caller's arguments.
+        unsafe { execute(self, &options, loans) }
     }
 }
 
 fn execute_extended(args: &sys::Rust_LoadedExecutable_Execute, cancel: Option<CancelHandle>) -> Result<()> {
-    let standard = args.standard.load()?;
-    let (mut options, loans) = read_options(&standard)?;
+    // SAFETY: the caller's struct.
+    let standard = unsafe { args.standard.load() }?;
+    // SAFETY: the caller's arguments.
+    let (mut options, loans) = unsafe { read_options(&standard) }?;
     options.launch_id = (args.has_launch_id != 0).then_some(args.launch_id);
     let mode = EXECUTION_MODES.get(natural(args.mode, "mode")?);
     options.mode = *mode.ok_or_else(|| Error::invalid_argument(format!("{} is not a mode", args.mode)))?;
     options.cancel = cancel;
-    execute(&standard, &options, loans)
+    // SAFETY: the caller's arguments.
+    unsafe { execute(&standard, &options, loans) }
 }
 
 impl Serve for sys::Rust_LoadedExecutable_Execute {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         execute_extended(self, None)
     }
 }
 
 impl Serve for sys::Rust_LoadedExecutable_ExecuteStoppable {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         let handle = CancelHandle::new();
         let stopped = handle.clone();
-        self.stop.handle()?.event.on_ready(move |outcome| {
+        // SAFETY: the caller's handle.
+        unsafe { self.stop.handle() }?.event.on_ready(move |outcome| {
             if let Err(cause) = outcome {
                 stopped.cancel_with(cause);
             }
         });
-        execute_extended(&self.extended.load()?, Some(handle))
+        // SAFETY: the caller's struct.
+        execute_extended(&unsafe { self.extended.load() }?, Some(handle))
     }
 }
 
@@ -134,14 +161,15 @@ impl Serve for sys::Rust_LoadedExecutable_ExecuteStoppable {
 opaque!(ExecuteContext = ());
 
 impl Serve for sys::ExecuteContext_Create {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         self.context = boxed(());
         Ok(())
     }
 }
 
 impl Serve for sys::ExecuteContext_Destroy {
-    fn serve(&mut self) -> Result<()> {
-        self.context.destroy()
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle, which it gives up.
+        unsafe { self.context.destroy() }
     }
 }

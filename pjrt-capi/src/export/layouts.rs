@@ -56,15 +56,18 @@ getters! {
 }
 
 impl Serve for sys::Layouts_MemoryLayout_Destroy {
-    fn serve(&mut self) -> Result<()> {
-        self.layout.destroy()
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle, which it gives up.
+        unsafe { self.layout.destroy() }
     }
 }
 
 impl Serve for sys::Layouts_PJRT_Client_GetDefaultLayout {
-    fn serve(&mut self) -> Result<()> {
-        self.client.handle()?;
-        self.layout = boxed(default_text(&read_shape(self.r#type, self.dims)?));
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        unsafe { self.client.handle() }?;
+        // SAFETY: the caller's dimensions.
+        self.layout = boxed(default_text(&unsafe { read_shape(self.r#type, self.dims) }?));
         Ok(())
     }
 }

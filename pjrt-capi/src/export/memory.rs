@@ -49,7 +49,8 @@ static FUNCTIONS: Addresses<sys::Memory_FunctionTable> = Addresses(sys::Memory_F
 });
 
 unsafe extern "C" fn get_user_data(memory: *mut sys::Memory, key: *const c_void) -> *mut c_void {
-    let found = memory.optional_handle().and_then(|handle| {
+    // SAFETY: the caller's handle.
+    let found = unsafe { memory.optional_handle() }.and_then(|handle| {
         let entries = handle.user_data.read().unwrap_or_else(PoisonError::into_inner);
         entries.iter().find(|entry| *entry.key == key).map(|entry| *entry.data)
     });
@@ -62,7 +63,8 @@ unsafe extern "C" fn set_user_data(
     data: *mut c_void,
     destructor: Option<sys::Deleter>,
 ) {
-    let Some(handle) = memory.optional_handle() else { return };
+    // SAFETY: the caller's handle.
+    let Some(handle) = (unsafe { memory.optional_handle() }) else { return };
     let mut entries = handle.user_data.write().unwrap_or_else(PoisonError::into_inner);
     let replaced = entries.iter().position(|entry| *entry.key == key).map(|index| entries.swap_remove(index));
     entries.push(UserData { key: Addresses(key), data: Addresses(data), destructor });
@@ -105,8 +107,9 @@ getters! {
 }
 
 impl Serve for sys::Rust_Memory_Describe {
-    fn serve(&mut self) -> Result<()> {
-        let memory = &self.memory.handle()?.memory;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let memory = &unsafe { self.memory.handle() }?.memory;
         let description = memory.description();
         self.device_is_cpu = memory.device().description().is_cpu.into();
         self.is_host_accessible = description.host_accessible.into();
@@ -119,8 +122,9 @@ impl Serve for sys::Rust_Memory_Describe {
 }
 
 impl Serve for sys::Rust_Memory_Stats {
-    fn serve(&mut self) -> Result<()> {
-        let handle = self.memory.handle()?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let handle = unsafe { self.memory.handle() }?;
         let stats = handle.client.memory_stats(&handle.memory)?;
         self.bytes_in_use = stats.bytes_in_use;
         self.peak_bytes_in_use = stats.peak_bytes_in_use;

@@ -2,7 +2,8 @@
 //!
 //! Each function of the C API is an `impl Serve` for its argument struct, which `entry` calls once it has checked the
 //! struct's size. The pointers in that struct are whatever the header says they are, or null. This is the one
-//! assumption of the module, and `entry` has the few readers that rest on it.
+//! assumption of the module, and `entry` has the few readers that rest on it. Every unsafe function here that takes
+//! such a struct or pointer needs the same.
 
 mod buffer;
 mod channels;
@@ -193,7 +194,7 @@ impl Serve for sys::Client_Create {}
 impl Serve for sys::Plugin_Attributes {}
 
 impl Serve for sys::Plugin_Initialize {
-    fn serve(&mut self) -> Result<()> {
+    unsafe fn serve(&mut self) -> Result<()> {
         Ok(())
     }
 }

@@ -24,16 +24,25 @@ pub struct ManagerHandle {
 opaque!(AsyncHostToDeviceTransferManager = ManagerHandle);
 
 impl Serve for sys::Client_CreateBuffersForAsyncHostToDevice {
-    fn serve(&mut self) -> Result<()> {
-        let owner = self.client.handle()?.clone();
-        let specs = self.shape_specs.read("shape_specs")?.iter();
-        let shapes: Vec<_> = specs.map(|spec| read_shape(spec.element_type, spec.dims)).collect::<Result<_>>()?;
-        let layouts = self.device_layouts.read("device_layouts")?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let owner = unsafe { self.client.handle() }?.clone();
+        // SAFETY: the caller's array.
+        let specs = unsafe { self.shape_specs.read("shape_specs") }?.iter();
+        // SAFETY: the caller's dimensions.
+        let shapes: Vec<_> =
+            specs.map(|spec| unsafe { read_shape(spec.element_type, spec.dims) }).collect::<Result<_>>()?;
+        // SAFETY: the caller's array.
+        let layouts = unsafe { self.device_layouts.read("device_layouts") }?;
         if !layouts.is_empty() && layouts.len() != shapes.len() {
             return Err(Error::invalid_argument(format!("got {} layouts for {} shapes", layouts.len(), shapes.len())));
         }
-        layouts.iter().zip(&shapes).try_for_each(|(&layout, shape)| require_default_layout(layout, shape))?;
-        let manager = owner.client.create_transfer_manager(&shapes, &self.memory.handle()?.memory)?;
+        for (&layout, shape) in layouts.iter().zip(&shapes) {
+            // SAFETY: the caller's layout.
+            unsafe { require_default_layout(layout, shape) }?;
+        }
+        // SAFETY: the caller's handle.
+        let manager = owner.client.create_transfer_manager(&shapes, &unsafe { self.memory.handle() }?.memory)?;
         self.transfer_manager = boxed(ManagerHandle { manager, shapes, owner });
         Ok(())
     }
@@ -47,22 +56,25 @@ getters! {
 }
 
 impl Serve for sys::AsyncHostToDeviceTransferManager_Destroy {
-    fn serve(&mut self) -> Result<()> {
-        self.transfer_manager.destroy()
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle, which it gives up.
+        unsafe { self.transfer_manager.destroy() }
     }
 }
 
 impl Serve for sys::AsyncHostToDeviceTransferManager_BufferSize {
-    fn serve(&mut self) -> Result<()> {
-        let manager = &self.transfer_manager.handle()?.manager;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let manager = &unsafe { self.transfer_manager.handle() }?.manager;
         self.buffer_size = manager.buffer_size(natural(self.buffer_index, "buffer_index")?)?;
         Ok(())
     }
 }
 
 impl Serve for sys::AsyncHostToDeviceTransferManager_RetrieveBuffer {
-    fn serve(&mut self) -> Result<()> {
-        let handle = self.transfer_manager.handle()?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let handle = unsafe { self.transfer_manager.handle() }?;
         let retrieved = handle.manager.retrieve_buffer(natural(self.buffer_index, "buffer_index")?)?;
         self.buffer_out = buffer::export(&handle.owner, retrieved);
         Ok(())
@@ -70,8 +82,9 @@ impl Serve for sys::AsyncHostToDeviceTransferManager_RetrieveBuffer {
 }
 
 impl Serve for sys::AsyncHostToDeviceTransferManager_TransferData {
-    fn serve(&mut self) -> Result<()> {
-        let manager = &self.transfer_manager.handle()?.manager;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let manager = &unsafe { self.transfer_manager.handle() }?.manager;
         let index = natural(self.buffer_index, "buffer_index")?;
         let (offset, size) = (natural(self.offset, "offset")?, natural(self.transfer_size, "transfer_size")?);
         // SAFETY: the caller keeps the chunk until the event resolves.
@@ -84,14 +97,18 @@ impl Serve for sys::AsyncHostToDeviceTransferManager_TransferData {
 }
 
 impl Serve for sys::AsyncHostToDeviceTransferManager_TransferLiteral {
-    fn serve(&mut self) -> Result<()> {
-        let handle = self.transfer_manager.handle()?;
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let handle = unsafe { self.transfer_manager.handle() }?;
         let index = natural(self.buffer_index, "buffer_index")?;
-        let shape = read_shape(self.shape_element_type, self.shape_dims)?;
+        // SAFETY: the caller's dimensions.
+        let shape = unsafe { read_shape(self.shape_element_type, self.shape_dims) }?;
         if let Some(expected) = handle.shapes.get(index).filter(|expected| **expected != shape) {
             return Err(Error::invalid_argument(format!("buffer {index} is {expected}, but the literal is {shape}")));
         }
-        let strides = read_layout(self.shape_layout, &shape)?.map(|layout| layout.byte_strides(&shape)).transpose()?;
+        // SAFETY: the caller's layout.
+        let strides =
+            unsafe { read_layout(self.shape_layout, &shape) }?.map(|layout| layout.byte_strides(&shape)).transpose()?;
         // SAFETY: the caller keeps the literal until the event resolves.
         let data = unsafe { HostData::from_raw(self.data.cast(), None, ImmutableUntilTransferCompletes) };
         let data = data.with_strides(strides.unwrap_or_default());
@@ -102,15 +119,20 @@ impl Serve for sys::AsyncHostToDeviceTransferManager_TransferLiteral {
 }
 
 impl Serve for sys::AsyncHostToDeviceTransferManager_SetBufferError {
-    fn serve(&mut self) -> Result<()> {
-        let manager = &self.transfer_manager.handle()?.manager;
-        manager.set_error(natural(self.buffer_index, "buffer_index")?, read_error(self.error_code, self.error_message)?)
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let manager = &unsafe { self.transfer_manager.handle() }?.manager;
+        // SAFETY: the caller's message.
+        manager.set_error(natural(self.buffer_index, "buffer_index")?, unsafe {
+            read_error(self.error_code, self.error_message)
+        }?)
     }
 }
 
 /// Metadata is only a hint for profilers.
 impl Serve for sys::AsyncHostToDeviceTransferManager_AddMetadata {
-    fn serve(&mut self) -> Result<()> {
-        self.transfer_manager.handle().map(drop)
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        unsafe { self.transfer_manager.handle() }.map(drop)
     }
 }

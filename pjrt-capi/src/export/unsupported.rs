@@ -28,7 +28,7 @@ unsupported! {
 macro_rules! destroy_only_null {
     ($($function:ident.$object:ident)*) => {$(
         impl Serve for sys::$function {
-            fn serve(&mut self) -> Result<()> {
+            unsafe fn serve(&mut self) -> Result<()> {
                 if self.$object.is_null() {
                     return Ok(());
                 }

@@ -11,8 +11,9 @@ use crate::convert::Addresses;
 use crate::sys;
 
 /// `memory`, or else the default memory of `device`.
-fn place(device: *mut sys::Device, memory: *mut sys::Memory) -> Result<MemorySpace> {
-    match (memory.optional_handle(), device.optional_handle()) {
+unsafe fn place(device: *mut sys::Device, memory: *mut sys::Memory) -> Result<MemorySpace> {
+    // SAFETY: the caller's handles.
+    match (unsafe { memory.optional_handle() }, unsafe { device.optional_handle() }) {
         (Some(handle), _) => Ok(handle.memory.clone()),
         (None, Some(handle)) => Ok(handle.device.default_memory()),
         (None, None) => Err(Error::invalid_argument("`device` and `memory` are both null")),
@@ -38,11 +39,17 @@ pub fn lend_source<T>(data: HostData<'_>, upload: impl FnOnce(HostData<'_>) -> R
 }
 
 impl Serve for sys::Client_BufferFromHostBuffer {
-    fn serve(&mut self) -> Result<()> {
-        let owner = self.client.handle()?;
-        let shape = read_shape(self.r#type, self.dims)?;
-        let (memory, layout) = (place(self.device, self.memory)?, read_layout(self.device_layout, &shape)?);
-        let strides: Vec<_> = self.byte_strides.read("byte_strides")?.iter().map(|&stride| stride as isize).collect();
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let owner = unsafe { self.client.handle() }?;
+        // SAFETY: the caller's dimensions.
+        let shape = unsafe { read_shape(self.r#type, self.dims) }?;
+        // SAFETY: the caller's handles and layout.
+        let (memory, layout) =
+            (unsafe { place(self.device, self.memory) }?, unsafe { read_layout(self.device_layout, &shape) }?);
+        // SAFETY: the caller's array.
+        let strides: Vec<_> =
+            unsafe { self.byte_strides.read("byte_strides") }?.iter().map(|&stride| stride as isize).collect();
         // SAFETY: the caller keeps the addressed bytes for as long as its semantics say.
         let data = unsafe { HostData::from_raw(self.data.cast(), None, semantics(self.host_buffer_semantics)?) };
         let (made, released) = lend_source(data.with_strides(strides), |data| {
@@ -56,31 +63,45 @@ impl Serve for sys::Client_BufferFromHostBuffer {
 
 /// The contents are zeros, since the safe API may read them.
 impl Serve for sys::Client_CreateUninitializedBuffer {
-    fn serve(&mut self) -> Result<()> {
-        let owner = self.client.handle()?;
-        let shape = read_shape(self.shape_element_type, self.shape_dims)?;
-        require_default_layout(self.shape_layout, &shape)?;
-        self.buffer = buffer::export(owner, owner.client.zeros(&shape, &place(self.device, self.memory)?)?);
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let owner = unsafe { self.client.handle() }?;
+        // SAFETY: the caller's dimensions.
+        let shape = unsafe { read_shape(self.shape_element_type, self.shape_dims) }?;
+        // SAFETY: the caller's layout.
+        unsafe { require_default_layout(self.shape_layout, &shape) }?;
+        // SAFETY: the caller's handles.
+        self.buffer = buffer::export(owner, owner.client.zeros(&shape, &unsafe { place(self.device, self.memory) }?)?);
         Ok(())
     }
 }
 
 impl Serve for sys::Client_CreateErrorBuffer {
-    fn serve(&mut self) -> Result<()> {
-        let owner = self.client.handle()?;
-        let shape = read_shape(self.shape_element_type, self.shape_dims)?;
-        require_default_layout(self.shape_layout, &shape)?;
-        let (error, memory) = (read_error(self.error_code, self.error_message)?, &self.memory.handle()?.memory);
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's handle.
+        let owner = unsafe { self.client.handle() }?;
+        // SAFETY: the caller's dimensions.
+        let shape = unsafe { read_shape(self.shape_element_type, self.shape_dims) }?;
+        // SAFETY: the caller's layout.
+        unsafe { require_default_layout(self.shape_layout, &shape) }?;
+        // SAFETY: the caller's message and handle.
+        let (error, memory) =
+            (unsafe { read_error(self.error_code, self.error_message) }?, &unsafe { self.memory.handle() }?.memory);
         self.buffer = buffer::export(owner, owner.client.create_error_buffer(error, &shape, memory)?);
         Ok(())
     }
 }
 
-fn create_view(args: &mut sys::Client_CreateViewOfDeviceBuffer, is_mutable: bool) -> Result<()> {
-    let owner = args.client.handle()?;
-    let shape = read_shape(args.element_type, args.dims)?;
-    require_default_layout(args.layout, &shape)?;
-    let (address, memory) = (DevicePtr::new(args.device_buffer_ptr.cast()), place(args.device, args.memory)?);
+unsafe fn create_view(args: &mut sys::Client_CreateViewOfDeviceBuffer, is_mutable: bool) -> Result<()> {
+    // SAFETY: the caller's handle.
+    let owner = unsafe { args.client.handle() }?;
+    // SAFETY: the caller's dimensions.
+    let shape = unsafe { read_shape(args.element_type, args.dims) }?;
+    // SAFETY: the caller's layout.
+    unsafe { require_default_layout(args.layout, &shape) }?;
+    // SAFETY: the caller's handles.
+    let (address, memory) =
+        (DevicePtr::new(args.device_buffer_ptr.cast()), unsafe { place(args.device, args.memory) }?);
     let new_view = if is_mutable { View::mutable } else { View::read_only };
     // SAFETY: the caller keeps the memory until its callback runs.
     let mut view = unsafe { new_view(address, shape, memory) };
@@ -102,13 +123,15 @@ fn create_view(args: &mut sys::Client_CreateViewOfDeviceBuffer, is_mutable: bool
 }
 
 impl Serve for sys::Client_CreateViewOfDeviceBuffer {
-    fn serve(&mut self) -> Result<()> {
-        create_view(self, false)
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's arguments.
+        unsafe { create_view(self, false) }
     }
 }
 
 impl Serve for sys::Rust_Client_CreateMutableView {
-    fn serve(&mut self) -> Result<()> {
-        self.standard.update(|standard| create_view(standard, true))
+    unsafe fn serve(&mut self) -> Result<()> {
+        // SAFETY: the caller's struct.
+        unsafe { self.standard.update(|standard| create_view(standard, true)) }
     }
 }
