@@ -3,11 +3,13 @@
 mod callbacks;
 mod collectives;
 mod custom_calls;
+mod endless;
 mod engines;
 mod mistakes;
 mod profile;
 mod serialised;
 mod shardings;
+mod stopping;
 
 use std::sync::Arc;
 
