@@ -144,9 +144,9 @@ macro_rules! float {
             Op::Sin => function!(|a: $t| -> $t { math::sin(a) } alone { math::sin_alone(a) } unless math::is_huge_angle(a) => f64::from(a).sin() as $t),
             Op::Cos => function!(|a: $t| -> $t { math::cos(a) } alone { math::cos_alone(a) } unless math::is_huge_angle(a) => f64::from(a).cos() as $t),
             Op::Cbrt => function!(scalar |a: $t| -> $t { libm::cbrt(a.into()) as $t }),
-            Op::Erfc => function!(scalar |a: $t| -> $t { libm::erfc(a.into()) as $t }),
-            Op::Lgamma => function!(scalar |a: $t| -> $t { libm::lgamma(a.into()) as $t }),
-            Op::Atan2 => function!(scalar |a: $t, b: $t| -> $t { a.atan2(b) }),
+            Op::Erfc => function!(|a: $t| -> $t { math::erfc(a.into()) as $t }),
+            Op::Lgamma => function!(|a: $t| -> $t { math::lgamma(a.into()) as $t } unless math::is_special_gamma(a.into()) => libm::lgamma(a.into()) as $t),
+            Op::Atan2 => function!(|a: $t, b: $t| -> $t { math::atan2(a, b) } unless math::is_special_point(a, b) => a.atan2(b)),
             _ => $other,
         }))
     };
@@ -178,9 +178,9 @@ fn special_f32<T: Target>(op: Op) -> Option<Elementwise> {
 #[rustfmt::skip]
 fn special_f64<T: Target>(op: Op) -> Option<Elementwise> {
     Some(match op {
-        Op::Erf => function!(scalar |a: f64| -> f64 { libm::erf(a) }),
+        Op::Erf => function!(|a: f64| -> f64 { math::erf_f64(a) }),
         Op::Tan => function!(scalar |a: f64| -> f64 { a.tan() }),
-        Op::Pow => function!(scalar |a: f64, b: f64| -> f64 { a.powf(b) }),
+        Op::Pow => function!(|a: f64, b: f64| -> f64 { math::pow_f64(a, b) } unless math::is_special_power_f64(a, b) => a.powf(b)),
         _ => return None,
     })
 }

@@ -11,7 +11,7 @@ const MAX_ULPS: u64 = 3;
 
 type Reference = fn(f64, f64) -> f64;
 
-const FUNCTIONS: [(Op, Reference); 13] = [
+const FUNCTIONS: [(Op, Reference); 16] = [
     (Op::Exp, |x, _| libm::exp(x)),
     (Op::Exp2, |x, _| libm::exp2(x)),
     (Op::Expm1, |x, _| libm::expm1(x)),
@@ -25,6 +25,9 @@ const FUNCTIONS: [(Op, Reference); 13] = [
     (Op::Erf, |x, _| libm::erf(x)),
     (Op::Rsqrt, |x, _| 1.0 / libm::sqrt(x)),
     (Op::Pow, libm::pow),
+    (Op::Atan2, libm::atan2),
+    (Op::Erfc, |x, _| libm::erfc(x)),
+    (Op::Lgamma, |x, _| libm::lgamma(x)),
 ];
 
 /// Special values, any bit patterns, everyday magnitudes, and neighbours of multiples of π/2.
@@ -98,5 +101,22 @@ fn elementary_functions_are_within_three_ulps_with_the_same_bits_everywhere() {
                 }
             }
         }
+    }
+}
+
+#[test]
+fn powers_that_a_double_can_hold_are_exact() {
+    let pow = elementwise(Isa::available()[0], Op::Pow, Scalar::F64, Scalar::F64).unwrap().call;
+    let pow =
+        |base: f64, exponent: f64| f64::from_bits(call_scalar(pow, Scalar::F64, base.to_bits(), exponent.to_bits()));
+    for base in (-300i64..=3000).filter(|base| base.abs() > 1) {
+        let powers = (0..).map_while(|exponent| Some((exponent, base.checked_pow(exponent)?)));
+        for (exponent, power) in powers.take_while(|(_, power)| power.unsigned_abs() < 1 << f64::MANTISSA_DIGITS) {
+            assert_eq!(pow(base as f64, exponent.into()), power as f64, "{base} to the {exponent}");
+        }
+        assert_eq!(pow((base * base) as f64, 0.5), base.abs() as f64);
+    }
+    for exponent in -1074..1024 {
+        assert_eq!(pow(2.0, exponent.into()), libm::ldexp(1.0, exponent));
     }
 }

@@ -1,11 +1,11 @@
 //! The custom calls that JAX emits. The verifier knows nothing of them, so their signatures are checked here.
 
 use pjrt_core::{ElementType, Error, Result, Shape};
-use pjrt_stablehlo::ir::{Attribute, CustomCall};
+use pjrt_stablehlo::ir::{Attribute, CustomCall, UnaryOp};
 
 use super::frame::Frame;
 use super::tensor::{self, Tensor};
-use super::{linalg, random, registered, sort};
+use super::{elementwise, linalg, random, registered, sort};
 
 fn expect(holds: bool, what: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid_argument(format!("expected {what}"))) }
@@ -33,6 +33,8 @@ impl<'g> Frame<'g> {
             "Qr" => qr(operands, shapes, results),
             "ProductOfElementaryHouseholderReflectors" => reflector_product(operands, shapes, results),
             "Eigh" => eigh(call, operands, shapes, results),
+            "cpu_lgamma_ffi" | "cu_lgamma_ffi" => float_function(UnaryOp::Lgamma, operands, shapes, results),
+            "cpu_digamma_ffi" | "cu_digamma_ffi" => float_function(UnaryOp::Digamma, operands, shapes, results),
             "ApproxTopK" => self.top_k_by(call, operands, shapes, results),
             _ => {
                 let call = registered::Call { function: self.function, op, call, rules: self.functions.rules };
@@ -93,6 +95,17 @@ fn text<'a>(call: &'a CustomCall, name: &str) -> std::borrow::Cow<'a, str> {
         Some(Attribute::String(bytes)) => String::from_utf8_lossy(bytes),
         _ => "".into(),
     }
+}
+
+fn float_function<'g>(
+    op: UnaryOp,
+    operands: &[Tensor<'g>],
+    shapes: &[&Shape],
+    results: &[&Shape],
+) -> Result<Vec<Tensor<'g>>> {
+    let fits = shapes == results && matches!(shapes, [only] if only.element().is_float());
+    expect(fits, "one operand of floats, and a result of its type")?;
+    Ok(vec![elementwise::unary(op, operands[0])?])
 }
 
 /// Shapes are known when compiling, so an assertion about them is too.

@@ -4,7 +4,7 @@ use pjrt_core::ElementType::*;
 use pjrt_core::{ErrorCode, Shape};
 use pjrt_stablehlo::ir::Literal;
 
-use crate::support::{Call, array, from_bits, noise, numbers, run, shape};
+use crate::support::{Call, array, assert_near, from_bits, noise, numbers, run, shape};
 
 fn call(target: &str, attributes: &str, arguments: &[Literal], results: &[Shape]) -> String {
     let rest = &format!("{{call_target_name = \"{target}\"{attributes}}}");
@@ -16,6 +16,21 @@ fn annotations_change_nothing() {
     let arguments = [array(C64, &[2, 3], noise)];
     for target in ["LayoutConstraint", "Sharding", "annotate_device_placement"] {
         assert_eq!(run(&call(target, "", &arguments, &[shape(C64, &[2, 3])]), &arguments).unwrap(), arguments);
+    }
+}
+
+#[test]
+fn the_gamma_functions_of_jaxlib_are_known() {
+    let arguments = [array(F64, &[2], |i| [0.5, 4.0][i].into())];
+    let euler = 0.577_215_664_901_532_9;
+    for (target, expected) in [
+        ("cpu_lgamma_ffi", [std::f64::consts::PI.sqrt().ln(), 6f64.ln()]),
+        ("cpu_digamma_ffi", [-euler - 4f64.ln(), 11.0 / 6.0 - euler]),
+    ] {
+        let results = run(&call(target, "", &arguments, &[shape(F64, &[2])]), &arguments).unwrap();
+        assert_near(&numbers(&results[0]), &expected.map(Into::into), 4.0 * f64::EPSILON, target);
+        let mistyped = run(&call(target, "", &arguments, &[shape(F32, &[2])]), &arguments).unwrap_err();
+        assert_eq!(mistyped.code(), ErrorCode::InvalidArgument);
     }
 }
 

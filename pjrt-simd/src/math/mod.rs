@@ -2,16 +2,20 @@
 //!
 //! They use only exactly rounded operations, so every instruction set gives the same bits.
 
+mod error_function;
 mod exponential;
+mod gamma;
 mod logarithm;
 mod real;
 mod trigonometric;
 
+pub use error_function::{erf_f64, erfc};
 pub use exponential::{erf, exp, exp2, expm1, tanh};
-pub use logarithm::{is_special_power, log, log1p, log2, pow};
+pub use gamma::{is_special_gamma, lgamma};
+pub use logarithm::{is_special_power, is_special_power_f64, log, log1p, log2, pow, pow_f64};
 use real::Plain;
 pub use real::{Bits, Real};
-pub use trigonometric::{cos, cos_alone, is_huge_angle, sin, sin_alone, tan};
+pub use trigonometric::{atan2, cos, cos_alone, is_huge_angle, is_special_point, sin, sin_alone, tan};
 
 const INVERSE_FACTORIALS: [f64; 20] = {
     let (mut table, mut factorial, mut n) = ([1.0; 20], 1.0, 1);

@@ -1,6 +1,6 @@
-//! Sine, cosine and tangent of angles that are not huge.
+//! Sine, cosine and tangent of angles that are not huge, and the angle of a point.
 
-use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4};
 
 use super::{Bits, INVERSE_FACTORIALS, Plain, nearest, per_type, series};
 
@@ -63,4 +63,56 @@ pub fn cos<F: Plain>(x: F) -> F {
 #[inline(always)]
 pub fn tan(x: f32) -> f32 {
     (sin(f64::from(x)) / cos(f64::from(x))) as f32
+}
+
+/// Chebyshev fits of `(atan(t) / t - 1) / t²` in `t²`, for `|t| ≤ 1/2`.
+const ATAN_SINGLE: [f64; 6] = [
+    -0.33333332901484686,
+    0.1999987524978264,
+    -0.14279801095810957,
+    0.11006880681346318,
+    -0.08235505763636282,
+    0.04225685963021552,
+];
+const ATAN_DOUBLE: [f64; 13] = [
+    -0.3333333333333333,
+    0.19999999999999488,
+    -0.14285714285599188,
+    0.11111111100917376,
+    -0.09090908620322523,
+    0.07692294712540285,
+    -0.06666435677235948,
+    0.05879578429582425,
+    -0.05240099507994713,
+    0.04628024868570153,
+    -0.03806653672057366,
+    0.025006503566489507,
+    -0.009215792047089858,
+];
+
+/// Whether [`atan2`] cannot take this point: it is the origin or not finite, or the sum of its parts overflows.
+#[inline(always)]
+pub fn is_special_point<F: Plain>(y: F, x: F) -> bool {
+    let sum = y.size() + x.size();
+    !((sum > F::of(0.0)) & (sum < F::of(f64::INFINITY)))
+}
+
+/// The angle is a whole number of eighths of a turn, plus or minus a small one.
+#[inline(always)]
+pub fn atan2<F: Plain>(y: F, x: F) -> F {
+    let is_steep = y.size() > x.size();
+    let (short, long) = if is_steep { (x.size(), y.size()) } else { (y.size(), x.size()) };
+    // Near the diagonal the angle is measured from there, and the difference is exact.
+    let is_near_diagonal = short + short > long;
+    let t = if is_near_diagonal { short - long } else { short } / if is_near_diagonal { short + long } else { long };
+    let coefficients: &[f64] = if F::IS_DOUBLE { &ATAN_DOUBLE } else { &ATAN_SINGLE };
+    let small = (t * t * t).fma(series(t * t, coefficients, 0, 1, coefficients.len()), t);
+
+    let is_left = F::of(1.0).with_sign_of(x) < F::of(0.0);
+    let eighths = F::of(if is_near_diagonal { 1.0 } else { 0.0 });
+    let eighths = if is_steep { F::of(2.0) - eighths } else { eighths };
+    let eighths = if is_left { F::of(4.0) - eighths } else { eighths };
+    let small = if is_steep == is_left { small } else { -small };
+    let eighth_low = per_type(-2.185_569_5e-8, 3.061_616_997_868_383e-17);
+    eighths.fma(F::of(FRAC_PI_4), eighths.fma(eighth_low, small)).with_sign_of(y)
 }

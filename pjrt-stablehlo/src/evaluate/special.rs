@@ -10,7 +10,7 @@ const BERNOULLI: [f64; 8] =
 const ASYMPTOTIC: f64 = 25.0;
 
 pub(super) fn digamma(mut x: f64) -> f64 {
-    if x <= 0.0 {
+    if x < 0.0 {
         return if x == x.floor() { f64::NAN } else { digamma(1.0 - x) - PI / libm::tan(PI * (x - x.round())) };
     }
     let mut sum = 0.0;
@@ -35,23 +35,23 @@ pub(super) fn zeta(s: f64, q: f64) -> f64 {
     }
     if q < 0.0 {
         // The terms with a negative base are a difference of two such sums.
-        let fraction = q - q.floor();
-        return zeta(s, fraction) + libm::pow(-1.0, s) * (zeta(s, 1.0 - fraction) - zeta(s, 1.0 - q));
+        return zeta(s, q - q.floor()) + libm::pow(-1.0, s) * (zeta(s, q.ceil() - q) - zeta(s, 1.0 - q));
     }
     const TERMS: u8 = 64;
     let head: f64 = (0..TERMS).rev().map(|k| libm::pow(q + f64::from(k), -s)).sum();
     let end = q + f64::from(TERMS);
-    let last = libm::pow(end, -s);
-    if last == 0.0 {
+    let integral = libm::pow(end, 1.0 - s);
+    if integral == 0.0 {
         return head;
     }
-    let (mut tail, mut factor) = (end / (s - 1.0) + 0.5, s / (2.0 * end));
+    let mut tail = 1.0 / (s - 1.0) + 0.5 / end;
+    let mut factor = s / (2.0 * end * end);
     for (b, k) in BERNOULLI.iter().zip(1..) {
         tail += b * factor;
         let n = f64::from(2 * k);
         factor *= (s + n - 1.0) * (s + n) / ((n + 1.0) * (n + 2.0) * end * end);
     }
-    head + last * tail
+    head + integral * tail
 }
 
 pub(super) fn polygamma(n: f64, x: f64) -> f64 {

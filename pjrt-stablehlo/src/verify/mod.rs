@@ -121,6 +121,8 @@ pub fn op_of_composite(function: &Function, composite: &Op) -> Option<OpKind> {
     let (kind, known_attributes): (_, &[&str]) = match name.as_str() {
         "chlo.top_k" => (OpKind::TopK, &["k", "is_stable"]),
         "chlo.mulhi" => (OpKind::Binary(BinaryOp::MulHi), &[]),
+        "chlo.polygamma" => (OpKind::Binary(BinaryOp::Polygamma), &[]),
+        "chlo.zeta" => (OpKind::Binary(BinaryOp::Zeta), &[]),
         _ if name.starts_with("chlo.") => (OpKind::Unary(*UnaryOp::ALL.iter().find(|op| op.name() == name)?), &[]),
         _ => return None,
     };

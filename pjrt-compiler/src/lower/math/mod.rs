@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod complex;
+mod gamma;
 mod inverse;
 mod pair;
 mod precise;
@@ -29,7 +30,7 @@ pub fn real_unary(op: UnaryOp, x: Value<'_>) -> Option<Value<'_>> {
         UnaryOp::Atanh => real::atanh(x),
         UnaryOp::BesselI1e => special::bessel_i1e(precise()),
         UnaryOp::Cosh => real::cosh(x),
-        UnaryOp::Digamma => special::digamma(precise()),
+        UnaryOp::Digamma => gamma::digamma(precise()),
         UnaryOp::ErfInv => special::erf_inv(x),
         UnaryOp::Sinh => real::sinh(x),
         _ => return None,
@@ -39,8 +40,8 @@ pub fn real_unary(op: UnaryOp, x: Value<'_>) -> Option<Value<'_>> {
 /// The CHLO functions of two wide real floats.
 pub fn real_binary<'g>(op: BinaryOp, x: Value<'g>, y: Value<'g>) -> Option<Value<'g>> {
     let function = match op {
-        BinaryOp::Polygamma => special::polygamma,
-        BinaryOp::Zeta => special::zeta,
+        BinaryOp::Polygamma => gamma::polygamma,
+        BinaryOp::Zeta => gamma::zeta,
         _ => return None,
     };
     Some(function(x.convert(Scalar::F64), y.convert(Scalar::F64)))

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from . import _arguments, _callbacks
+from . import _arguments, _callbacks, _gamma
 from ._patch import PLATFORMS, Feature, argument
 
 
@@ -83,6 +83,8 @@ _PATCHES: dict[str, Callable[[Feature], None]] = {
     "the persistent compilation cache": _enable_compilation_cache,
     "eigh and svd": _enable_eigh,
     "LU and svd under shard_map": _enable_factorisations_in_shard_map,
+    "polygamma and zeta": _gamma.enable_polygamma,
+    "the fast lgamma and digamma": _gamma.enable_fast_gamma,
     "Python callbacks": _callbacks.enable,
     "jax.debug.callback": _callbacks.enable_debug_callback,
     "jax.debug.print": _callbacks.enable_debug_print,
