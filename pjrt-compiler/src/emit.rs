@@ -12,7 +12,7 @@ use crate::graph::rewrites::{branch_in_place, unroll_twice, unused_carries};
 use crate::graph::{Block, Compound, CompoundKind, Graph, Kind, NodeId, Program, Trips, dense_strides, size_of};
 use crate::memory::{self, Buffers, Pending};
 use crate::plan::{
-    Action, Array, BufferId, Effect, EffectKind, ExprKind, LibraryCall, Order, Place, Product, ProductAxis, Scan,
+    Action, Argsort, Array, BufferId, Effect, EffectKind, ExprKind, LibraryCall, Matmul, MatmulAxis, Place, Scan,
     Scatter, Step,
 };
 use crate::rewrite::Rewrite;
@@ -73,9 +73,7 @@ impl<'a> Emitter<'a> {
                 pending.push(self.kernel(&homes, id, fused));
             }
             match graph[id].kind {
-                Kind::Product { .. } => {
-                    pending.push(self.product(&homes, id, fusion.written_through.get(&id).copied()))
-                }
+                Kind::Matmul { .. } => pending.push(self.product(&homes, id, fusion.written_through.get(&id).copied())),
                 Kind::Compound(_) if self.program.is_barrier(&graph[id]) => {}
                 Kind::Compound(index) => pending.push(self.compound(&homes, id, &self.program.compounds[index])),
                 _ => {}
@@ -118,7 +116,7 @@ impl<'a> Emitter<'a> {
                     homes.compound_results.insert(id, results.collect());
                     None
                 }
-                Kind::Product { .. } | Kind::Update(_) | Kind::Copy => Some(self.buffers.add(node.bytes(), None)),
+                Kind::Matmul { .. } | Kind::Update(_) | Kind::Copy => Some(self.buffers.add(node.bytes(), None)),
                 _ if !fusion.stored[id.index()] => None,
                 _ if fusion.shares_operand[id.index()] || is_transposed_product => Some(homes.of(node.operands[0])),
                 Kind::Parameter(index) => Some(parameters[index]),
@@ -164,10 +162,10 @@ impl<'a> Emitter<'a> {
     fn product(&self, homes: &Homes, id: NodeId, transposed: Option<NodeId>) -> Pending {
         let (graph, node) = (homes.graph, &homes.graph[id]);
         let [(lhs, lhs_index), (rhs, rhs_index)] = [0, 1].map(|i| graph.strided_source(node.operands[i]));
-        let Kind::Product { full_precision, is_moved } = node.kind else { unreachable!("a product") };
+        let Kind::Matmul { full_precision, is_moved } = node.kind else { unreachable!("a matmul") };
         let mut starts = node.operands[2..].iter().map(|&start| homes.of(start));
         let sums = node.scalar.wide();
-        let mut product = Product {
+        let mut matmul = Matmul {
             starts: is_moved.map(|is_moved| if is_moved { starts.next() } else { None }),
             lhs: homes.array(lhs),
             rhs: homes.array(rhs),
@@ -189,23 +187,23 @@ impl<'a> Emitter<'a> {
         {
             let axes = match (in_lhs > 1, in_rhs > 1) {
                 (false, false) => continue,
-                _ if d >= node.dims.len() => &mut product.k,
-                (true, true) => &mut product.batch,
-                (true, false) => &mut product.m,
-                (false, true) => &mut product.n,
+                _ if d >= node.dims.len() => &mut matmul.k,
+                (true, true) => &mut matmul.batch,
+                (true, false) => &mut matmul.m,
+                (false, true) => &mut matmul.n,
             };
             let out = out_strides.get(d).copied().unwrap_or(0);
-            axes.push(ProductAxis {
+            axes.push(MatmulAxis {
                 extent: in_lhs.max(in_rhs),
                 lhs: lhs_index.stride(d),
                 rhs: rhs_index.stride(d),
                 out,
             });
         }
-        let reads = [product.lhs.buffer, product.rhs.buffer].into_iter().chain(product.starts.into_iter().flatten());
-        let (reads, writes) = (reads.collect(), vec![product.out.buffer]);
+        let reads = [matmul.lhs.buffer, matmul.rhs.buffer].into_iter().chain(matmul.starts.into_iter().flatten());
+        let (reads, writes) = (reads.collect(), vec![matmul.out.buffer]);
         Pending {
-            step: self.step(Action::Product(product), &[graph.origins[id.index()]]),
+            step: self.step(Action::Matmul(matmul), &[graph.origins[id.index()]]),
             reads,
             writes,
             ties: Vec::new(),
@@ -240,10 +238,10 @@ impl<'a> Emitter<'a> {
                 unique: *unique,
                 combine: combine.clone(),
             }),
-            CompoundKind::Order { comparator } => {
+            CompoundKind::Argsort { comparator } => {
                 let (&length, rows) = graph[ids[0]].dims.split_last().expect("a dimension to order");
                 let (keep, rows) = (compound.results[0].1[rows.len()], size_of(rows));
-                Action::Order(Order {
+                Action::Argsort(Argsort {
                     keys: arrays,
                     comparator: comparator.clone(),
                     positions: results[0],

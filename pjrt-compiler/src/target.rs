@@ -3,7 +3,7 @@
 //! A plan holds only what its target has agreed to. Each default answer asks for nothing special, so a backend that
 //! gives only its [`Costs`] gets fused kernels, plain matmuls and the portable expansion of every library op.
 
-use crate::plan::{LibraryOp, Product, Scalar};
+use crate::plan::{LibraryOp, Matmul, Scalar};
 use crate::rewrite::Rewrite;
 
 /// What a backend's steps can do, and what they cost.
@@ -29,7 +29,7 @@ pub trait Target: Send + Sync {
     }
 
     /// Whether its matmul step can run `matmul`, which has an [`Epilogue`](crate::plan::Epilogue).
-    fn takes_epilogue(&self, matmul: &Product) -> bool {
+    fn takes_epilogue(&self, matmul: &Matmul) -> bool {
         let _ = matmul;
         false
     }

@@ -135,7 +135,7 @@ fn a_matmul_of_a_slice_past_the_end_is_stopped() {
         let cache = x.dynamic_update_slice(first + 1, &[zero + 1, zero, zero]);
         first.reshape([32, 32]).matmul(cache.dynamic_slice(&[i, zero, zero], [1, 32, 32]).reshape([32, 32]))
     });
-    assert_stops(&module, &[4, 32, 32], |expr| bypass(expr, Op::Min), "product", &[3], &[4, 1 << 20]);
+    assert_stops(&module, &[4, 32, 32], |expr| bypass(expr, Op::Min), "matmul", &[3], &[4, 1 << 20]);
 }
 
 #[test]

@@ -57,10 +57,10 @@ impl Walk<'_, '_> {
         let compiler = &mut *self.compiler;
         let leaf: Box<dyn Leaf> = match action {
             Action::Kernel(kernel) => choice::kernel(kernel, compiler)?,
-            Action::Product(product) => matmul::compile(product, compiler)?,
+            Action::Matmul(matmul) => matmul::compile(matmul, compiler)?,
             Action::Scan(scan) => Box::new(scan::compile(scan, compiler)?),
             Action::Scatter(scatter) => Box::new(scatter::compile(scatter, compiler)?),
-            Action::Order(order) => Box::new(argsort::compile(order, compiler)?),
+            Action::Argsort(order) => Box::new(argsort::compile(order, compiler)?),
             Action::Library(call) => library::compile(call, compiler)?,
             &Action::Copy { from, to, bytes } => Box::new(copy::compile(from, to, bytes, compiler)),
             Action::Effect(source) => Box::new(effect::compile(source, compiler)),

@@ -1,6 +1,6 @@
 //! What the CPU tells the compiler about itself.
 
-use pjrt_compiler::plan::{LibraryOp, Product};
+use pjrt_compiler::plan::{LibraryOp, Matmul};
 use pjrt_compiler::{Costs, MatmulForm, MatmulLayout, MatmulQuery, ReductionQuery, Rewrite, Target};
 use pjrt_simd::Isa;
 
@@ -49,7 +49,7 @@ impl Target for Cpu {
         MatmulLayout::Strided { efficient_row: forms::EFFICIENT_ROW }
     }
 
-    fn takes_epilogue(&self, matmul: &Product) -> bool {
+    fn takes_epilogue(&self, matmul: &Matmul) -> bool {
         forms::accumulates(matmul)
     }
 

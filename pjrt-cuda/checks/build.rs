@@ -53,7 +53,7 @@ const EDITS: &[(&str, &str, &str)] = &[
     ("render/fused/columns.rs", "__syncthreads();", "/*no_barrier_in_columns*/__syncthreads();"),
     ("render/fused/transpose.rs", "__syncthreads();", "/*no_barrier_in_transpose*/__syncthreads();"),
     ("render/resident.rs", "{}__syncthreads();", "{}/*no_barrier_between_steps*/__syncthreads();"),
-    ("render/order/tiles.rs", "__syncthreads();", "/*no_barrier_in_sort*/__syncthreads();"),
+    ("render/argsort/tiles.rs", "__syncthreads();", "/*no_barrier_in_sort*/__syncthreads();"),
     (
         "render/scan/tiles.rs",
         r"__syncthreads();\n\

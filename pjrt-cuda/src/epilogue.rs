@@ -1,7 +1,7 @@
 //! The epilogues that cuBLAS and cuBLASLt have: `round(max(sum + bias, 0))`, in which each op may be absent.
 
 use pjrt_compiler::plan::{
-    BufferId, Epilogue, EpilogueInput, ExprId, ExprKind, Function, Op, Product, ProductAxis, Scalar,
+    BufferId, Epilogue, EpilogueInput, ExprId, ExprKind, Function, Matmul, MatmulAxis, Op, Scalar,
 };
 
 /// What cuBLASLt must do beyond a matmul. Rounding needs only the type of the result.
@@ -14,7 +14,7 @@ pub(crate) struct BiasAndRelu {
 
 impl BiasAndRelu {
     /// `None` if the matmul's epilogue is not one of these. Only an `f32` result takes a bias, and a batch neither.
-    pub fn of(matmul: &Product) -> Option<Self> {
+    pub fn of(matmul: &Matmul) -> Option<Self> {
         let Some(Epilogue { function, inputs }) = &matmul.epilogue else { return Some(Self::default()) };
         let is_rounded = matmul.out.scalar != Scalar::F32;
         let mut value = function.results[0];
@@ -55,9 +55,9 @@ impl BiasAndRelu {
 }
 
 /// Whether the input is a vector of its own, with one element for each column of the result.
-fn is_row(input: &EpilogueInput, matmul: &Product) -> bool {
+fn is_row(input: &EpilogueInput, matmul: &Matmul) -> bool {
     let Some((&along_row, across_rows)) = input.strides.split_last() else { return false };
-    ProductAxis::count(&matmul.n) > 1
+    MatmulAxis::count(&matmul.n) > 1
         && input.array.buffer != matmul.out.buffer
         && input.offset == 0
         && along_row == 1

@@ -58,7 +58,7 @@ pub(crate) struct Active {
     pub foreign: Worker,
     /// Frees and unloads, for which the driver may wait until the whole device is idle.
     janitor: Worker,
-    /// Also locked to launch a graph, whose products share the workspace and so must not fall inside another product.
+    /// Also locked to launch a graph, whose matmuls share the workspace and so must not fall inside another matmul.
     pub blas: Mutex<Option<Blas>>,
     /// Graphs are captured on a stream of their own, so that launches and waits go on meanwhile.
     pub capture_stream: Mutex<Option<Stream>>,

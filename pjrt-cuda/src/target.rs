@@ -1,6 +1,6 @@
 //! What a GPU tells the compiler about itself. None of these numbers has been measured on one.
 
-use pjrt_compiler::plan::Product;
+use pjrt_compiler::plan::Matmul;
 use pjrt_compiler::{Costs, MatmulForm, MatmulQuery, OperandTypes, Target};
 
 use crate::epilogue::BiasAndRelu;
@@ -32,7 +32,7 @@ impl Target for Cuda {
         MatmulForm::Step { operands: OperandTypes::Unchanged, wants_contiguous_rhs: false }
     }
 
-    fn takes_epilogue(&self, matmul: &Product) -> bool {
+    fn takes_epilogue(&self, matmul: &Matmul) -> bool {
         BiasAndRelu::of(matmul).is_some()
     }
 }

@@ -5,15 +5,15 @@ use std::ops::RangeInclusive;
 use smallvec::SmallVec;
 
 use crate::plan::{
-    Access, Action, Array, Axes, Buffer, BufferId, Effect, EffectKind, Expr, ExprId, ExprKind, Index, Kernel, Op,
-    Place, Plan, Product, Scalar, Scatter, Step, Store,
+    Access, Action, Array, Axes, Buffer, BufferId, Effect, EffectKind, Expr, ExprId, ExprKind, Index, Kernel, Matmul,
+    Op, Place, Plan, Scalar, Scatter, Step, Store,
 };
 
 /// The steps to run before `step`, which `name` describes. Their buffers are added to the plan, with no place yet.
 pub fn index_tests(plan: &mut Plan, step: &Step, name: impl Fn() -> String) -> Vec<Step> {
     let tests = match &step.action {
         Action::Kernel(kernel) => kernel_tests(plan, kernel),
-        Action::Product(product) => matmul_tests(plan, product),
+        Action::Matmul(matmul) => matmul_tests(plan, matmul),
         Action::Scatter(scatter) => vec![scatter_test(plan, scatter)],
         _ => Vec::new(),
     };
@@ -56,13 +56,13 @@ fn kernel_tests(plan: &Plan, kernel: &Kernel) -> Vec<Test> {
     tests
 }
 
-fn matmul_tests(plan: &Plan, product: &Product) -> Vec<Test> {
+fn matmul_tests(plan: &Plan, matmul: &Matmul) -> Vec<Test> {
     let mut tests = Vec::new();
-    for (side, operand) in [product.lhs, product.rhs].into_iter().enumerate() {
-        let Some(start) = product.starts[side] else { continue };
-        let mut lowest = product.offsets[side] as i64;
+    for (side, operand) in [matmul.lhs, matmul.rhs].into_iter().enumerate() {
+        let Some(start) = matmul.starts[side] else { continue };
+        let mut lowest = matmul.offsets[side] as i64;
         let mut highest = lowest;
-        for axis in [&product.batch, &product.m, &product.n, &product.k].into_iter().flatten() {
+        for axis in [&matmul.batch, &matmul.m, &matmul.n, &matmul.k].into_iter().flatten() {
             let reach = [axis.lhs, axis.rhs][side] * (axis.extent as i64 - 1);
             lowest += reach.min(0);
             highest += reach.max(0);

@@ -80,7 +80,7 @@ impl Analysis {
                 }
                 1
             }
-            Kind::Product { .. } => {
+            Kind::Matmul { .. } => {
                 node.operands[..2].iter().for_each(|&operand| self.need(graph.strided_source(operand).0, id));
                 node.operands[2..].iter().for_each(|&start| self.need(start, id));
                 0

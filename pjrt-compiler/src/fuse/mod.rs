@@ -38,7 +38,7 @@ pub struct Fusion {
     pub kernels: Vec<Option<Fused>>,
     /// For a stored node that only shares its operand's memory.
     pub shares_operand: Vec<bool>,
-    /// For a product that writes straight into its only user, a transposition.
+    /// For a matmul that writes straight into its only user, a transposition.
     pub written_through: FxHashMap<NodeId, NodeId>,
 }
 

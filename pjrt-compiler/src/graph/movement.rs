@@ -48,7 +48,7 @@ impl<'g> Value<'g> {
 
     fn is_narrowed_product(self) -> bool {
         let config = &self.graph.config;
-        matches!(self.operand(0).node().kind, Kind::Product { .. })
+        matches!(self.operand(0).node().kind, Kind::Matmul { .. })
             && config.target.matmul_layout() != MatmulLayout::Blas
             && config.allows(Rewrite::TransposedMatmul)
     }

@@ -68,7 +68,7 @@ pub enum Kind {
     Update(IndexMap),
     /// Sums the product of two operands of one rank over their trailing dimensions. An operand lacks the dimensions
     /// in which its extent is 1.
-    Product {
+    Matmul {
         full_precision: bool,
         /// For each of the two that says so, a further operand is an `I64` number of elements to move it by.
         is_moved: [bool; 2],
@@ -104,7 +104,7 @@ pub enum CompoundKind {
     /// Operands: the targets, the starts, then the updates.
     Scatter { window: Vec<(usize, usize)>, unique: bool, combine: Function },
     /// Operands: the keys, to be ordered along their last dimension.
-    Order { comparator: Option<Function> },
+    Argsort { comparator: Option<Function> },
     /// Operands: the inputs.
     Library(LibraryOp),
     /// Operands: the carried values, then the blocks' captures.

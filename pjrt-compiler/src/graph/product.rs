@@ -134,14 +134,14 @@ impl Value<'_> {
                 is_moved[side] = true;
             }
         }
-        let kind = Kind::Product { full_precision: options.full_precision, is_moved };
+        let kind = Kind::Matmul { full_precision: options.full_precision, is_moved };
         self.graph.add(kind, &operands, sums, &groups.dims[..groups.kept])
     }
 
     fn blas_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: ProductOptions) -> Self {
         let Groups { batch, m, n, k, .. } = groups;
         let operands = [self.as_matrices([batch, m, &[], k]), other.as_matrices([batch, &[], n, k])];
-        let kind = Kind::Product { full_precision: options.full_precision, is_moved: [false; 2] };
+        let kind = Kind::Matmul { full_precision: options.full_precision, is_moved: [false; 2] };
         let matrices = self.graph.add(kind, &operands, sums, &[batch, m, n].map(|group| groups.count(group)));
         let order: Dims = batch.iter().chain(m).chain(n).copied().collect();
         matrices.reshape(&groups.extents(&order)).broadcast(&groups.dims[..groups.kept], &order)

@@ -72,10 +72,10 @@ impl<'g> Value<'g> {
         starts.graph.compound(CompoundKind::Scatter { window, unique, combine }, &operands, results)
     }
 
-    /// The first `keep` positions that order the last dimension; see [`Order`](crate::plan::Order).
+    /// The first `keep` positions that order the last dimension; see [`Argsort`](crate::plan::Argsort).
     pub fn order(keys: &[Self], comparator: Option<Function>, keep: usize) -> Self {
         let mut dims = keys[0].dims();
         *dims.last_mut().expect("a dimension to order") = keep;
-        keys[0].graph.compound(CompoundKind::Order { comparator }, keys, vec![(Scalar::I32, dims)])[0]
+        keys[0].graph.compound(CompoundKind::Argsort { comparator }, keys, vec![(Scalar::I32, dims)])[0]
     }
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::buffer::BufferId;
 use super::kernel::{Axes, ExprKind, Kernel};
-use super::matmul::ProductAxis;
+use super::matmul::MatmulAxis;
 use super::step::{Action, Step};
 use super::whole::Plan;
 
@@ -51,12 +51,12 @@ impl Plan {
                     .max_by(|a, b| (a.operations + a.bytes).total_cmp(&(b.operations + b.bytes)))
                     .unwrap_or_default();
             }
-            Action::Product(product) => {
+            Action::Matmul(matmul) => {
                 let [batch, m, n, k] =
-                    [&product.batch, &product.m, &product.n, &product.k].map(|axes| ProductAxis::count(axes) as f64);
-                let terms = if product.lhs.scalar == Scalar::U32 { 2.0 * k } else { k };
+                    [&matmul.batch, &matmul.m, &matmul.n, &matmul.k].map(|axes| MatmulAxis::count(axes) as f64);
+                let terms = if matmul.lhs.scalar == Scalar::U32 { 2.0 * k } else { k };
                 // An operand may be a slice of its buffer, or overlapping windows of it.
-                let bytes = [(product.lhs, m * k), (product.rhs, k * n), (product.out, m * n)].map(|(array, count)| {
+                let bytes = [(matmul.lhs, m * k), (matmul.rhs, k * n), (matmul.out, m * n)].map(|(array, count)| {
                     (batch * count * array.scalar.bytes() as f64).min(self.buffers[array.buffer.index()].bytes as f64)
                 });
                 return Work { operations: 2.0 * batch * m * n * terms, bytes: bytes.iter().sum() };
@@ -65,7 +65,7 @@ impl Plan {
             Action::Scatter(scatter) => {
                 scatter.window.iter().fold(scatter.count as f64, |count, axis| count * axis.0 as f64)
             }
-            Action::Order(order) => order.rows as f64 * order.length as f64 * (order.length as f64).log2(),
+            Action::Argsort(order) => order.rows as f64 * order.length as f64 * (order.length as f64).log2(),
             Action::Library(call) => call.op.describe().operations,
             Action::Copy { .. } | Action::Effect(_) => 0.0,
         };

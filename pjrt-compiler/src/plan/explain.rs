@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::buffer::{BufferId, Place};
 use super::kernel::ExprKind;
-use super::matmul::{Epilogue, ProductAxis};
+use super::matmul::{Epilogue, MatmulAxis};
 use super::step::{Action, Step};
 use super::whole::Plan;
 
@@ -95,10 +95,10 @@ impl Plan {
 fn reads_and_writes(action: &Action) -> (Vec<BufferId>, Vec<BufferId>) {
     let writes = match action {
         Action::Kernel(kernel) => kernel.stores.iter().map(|store| store.access.buffer).collect(),
-        Action::Product(product) => vec![product.out.buffer],
+        Action::Matmul(matmul) => vec![matmul.out.buffer],
         Action::Scan(scan) => scan.outputs.clone(),
         Action::Scatter(scatter) => scatter.targets.iter().map(|target| target.buffer).collect(),
-        Action::Order(order) => vec![order.positions],
+        Action::Argsort(order) => vec![order.positions],
         Action::Library(call) => call.outputs.clone(),
         Action::Effect(effect) => effect.outputs.clone(),
         Action::Copy { to, .. } => vec![*to],
@@ -134,13 +134,13 @@ impl Action {
                 (outer, []) => format!("kernel {outer:?}"),
                 (outer, inner) => format!("kernel {outer:?} reducing {inner:?}"),
             },
-            Self::Product(product) => {
+            Self::Matmul(matmul) => {
                 let [batch, m, n, k] =
-                    [&product.batch, &product.m, &product.n, &product.k].map(|axes| ProductAxis::count(axes));
-                let (lhs, rhs) = (product.lhs.scalar, product.rhs.scalar);
+                    [&matmul.batch, &matmul.m, &matmul.n, &matmul.k].map(|axes| MatmulAxis::count(axes));
+                let (lhs, rhs) = (matmul.lhs.scalar, matmul.rhs.scalar);
                 let types = if lhs == rhs { lhs.to_string() } else { format!("{lhs}×{rhs}") };
-                let epilogue = product.epilogue.as_ref().map(epilogue_ops).unwrap_or_default();
-                format!("product {types} batch={batch} m={m} n={n} k={k}{epilogue}")
+                let epilogue = matmul.epilogue.as_ref().map(epilogue_ops).unwrap_or_default();
+                format!("matmul {types} batch={batch} m={m} n={n} k={k}{epilogue}")
             }
             Self::Scan(scan) => format!("{} {:?}", if scan.only_last { "fold" } else { "scan" }, scan.extents),
             Self::Scatter(scatter) => {
@@ -150,9 +150,9 @@ impl Action {
                     scatter.window.iter().map(|axis| axis.0).collect::<Vec<_>>()
                 )
             }
-            Self::Order(order) => {
+            Self::Argsort(order) => {
                 let by = if order.comparator.is_some() { "comparator" } else { "key" };
-                format!("order {} rows of {} by {by}, keeping {}", order.rows, order.length, order.keep)
+                format!("argsort {} rows of {} by {by}, keeping {}", order.rows, order.length, order.keep)
             }
             Self::Library(call) => call.op.describe().title,
             Self::Effect(effect) => effect.kind.title(),

@@ -9,7 +9,7 @@ use super::kernel::Function;
 /// [`MatmulLayout`](crate::MatmulLayout) limits the axes, and its [`OperandTypes`](crate::OperandTypes) the types.
 /// `out` shares no memory with the operands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Product {
+pub struct Matmul {
     /// The left operand.
     pub lhs: Array,
     /// The right operand.
@@ -23,20 +23,20 @@ pub struct Product {
     /// An `I64` to add to each offset, if any.
     pub starts: [Option<BufferId>; 2],
     /// Axes of all three arrays.
-    pub batch: Vec<ProductAxis>,
+    pub batch: Vec<MatmulAxis>,
     /// Axes that `rhs` lacks.
-    pub m: Vec<ProductAxis>,
+    pub m: Vec<MatmulAxis>,
     /// Axes that `lhs` lacks.
-    pub n: Vec<ProductAxis>,
+    pub n: Vec<MatmulAxis>,
     /// Axes that `out` lacks.
-    pub k: Vec<ProductAxis>,
+    pub k: Vec<MatmulAxis>,
     /// Whether the program's precision forbids rounding `F32` operands to fewer bits.
     pub full_precision: bool,
 }
 
-impl Product {
+impl Matmul {
     /// The axes of `out`: those of the batch, of `m` and of `n`.
-    pub fn result_axes(&self) -> impl Iterator<Item = &ProductAxis> {
+    pub fn result_axes(&self) -> impl Iterator<Item = &MatmulAxis> {
         self.batch.iter().chain(&self.m).chain(&self.n)
     }
 
@@ -46,17 +46,17 @@ impl Product {
     }
 }
 
-/// An axis of a [`Product`], with its stride in elements in each array.
+/// An axis of a [`Matmul`], with its stride in elements in each array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
-pub struct ProductAxis {
+pub struct MatmulAxis {
     pub extent: usize,
     pub lhs: i64,
     pub rhs: i64,
     pub out: i64,
 }
 
-impl ProductAxis {
+impl MatmulAxis {
     /// The product of the extents.
     pub fn count(axes: &[Self]) -> usize {
         axes.iter().map(|axis| axis.extent).product()
@@ -84,6 +84,6 @@ pub struct EpilogueInput {
     pub array: Array,
     /// The element at position zero.
     pub offset: usize,
-    /// One for each of the matmul's [result axes](Product::result_axes).
+    /// One for each of the matmul's [result axes](Matmul::result_axes).
     pub strides: Vec<i64>,
 }

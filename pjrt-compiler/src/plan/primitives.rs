@@ -59,7 +59,7 @@ pub struct Scatter {
 
 /// The positions that put each row of `[rows, length]` arrays in order. Equal elements keep their order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Order {
+pub struct Argsort {
     /// Without a comparator: one `U32` or `U64` array, to be put in ascending order.
     pub keys: Vec<Array>,
     /// Whether `a` goes before `b`, given `a` and `b` of the first key, then of the second, and so on. It may be

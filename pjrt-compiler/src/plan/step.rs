@@ -8,8 +8,8 @@ use super::buffer::{Array, BufferId};
 use super::effect::Effect;
 use super::kernel::Kernel;
 use super::library::LibraryCall;
-use super::matmul::Product;
-use super::primitives::{Order, Scan, Scatter};
+use super::matmul::Matmul;
+use super::primitives::{Argsort, Scan, Scatter};
 
 /// An action, and the ops of the program that it stands for.
 #[derive(Clone, Debug)]
@@ -56,10 +56,10 @@ pub struct Origin {
 #[allow(missing_docs)]
 pub enum Action {
     Kernel(Kernel),
-    Product(Product),
+    Matmul(Matmul),
     Scan(Scan),
     Scatter(Scatter),
-    Order(Order),
+    Argsort(Argsort),
     Library(LibraryCall),
     Effect(Effect),
     /// Copies all of a buffer to another that it does not overlap.
@@ -115,10 +115,10 @@ impl Action {
                 kernel.loads().for_each(|(access, _)| visit(access.buffer));
                 kernel.stores.iter().for_each(|store| visit(store.access.buffer));
             }
-            Self::Product(product) => {
-                let inputs = product.epilogue_inputs().iter().map(|input| input.array.buffer);
-                let optional = product.starts.into_iter().flatten().chain(inputs);
-                buffers(&[product.lhs, product.rhs, product.out]).into_iter().chain(optional).for_each(visit)
+            Self::Matmul(matmul) => {
+                let inputs = matmul.epilogue_inputs().iter().map(|input| input.array.buffer);
+                let optional = matmul.starts.into_iter().flatten().chain(inputs);
+                buffers(&[matmul.lhs, matmul.rhs, matmul.out]).into_iter().chain(optional).for_each(visit)
             }
             Self::Scan(scan) => {
                 buffers(&scan.inputs).iter().chain(&scan.initial).chain(&scan.outputs).copied().for_each(visit)
@@ -127,7 +127,7 @@ impl Action {
                 visit(scatter.starts.buffer);
                 buffers(&scatter.targets).iter().chain(&scatter.updates).copied().for_each(visit);
             }
-            Self::Order(order) => buffers(&order.keys).into_iter().chain([order.positions]).for_each(visit),
+            Self::Argsort(order) => buffers(&order.keys).into_iter().chain([order.positions]).for_each(visit),
             Self::Library(call) => call.inputs.iter().chain(&call.outputs).copied().for_each(visit),
             Self::Effect(effect) => effect.inputs.iter().chain(&effect.outputs).copied().for_each(visit),
             Self::Copy { from, to, .. } => [*from, *to].into_iter().for_each(visit),

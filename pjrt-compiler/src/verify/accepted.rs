@@ -1,13 +1,13 @@
 //! A backend that is given a step which it has not agreed to may compute something else without a word.
 
 use super::fault::{Checked, require};
-use crate::plan::{Action, Product, ProductAxis};
+use crate::plan::{Action, Matmul, MatmulAxis};
 use crate::target::{MatmulLayout, Target};
 
 pub fn check(target: &dyn Target, action: &Action) -> Checked {
     match action {
         Action::Library(call) => require!(target.takes_library_op(&call.op), Target, "the backend lacks this op"),
-        Action::Product(matmul) => {
+        Action::Matmul(matmul) => {
             let takes_layout = target.matmul_layout() != MatmulLayout::Blas || is_blas(matmul);
             require!(takes_layout, Target, "its arrays are not plain matrices");
             let takes_epilogue = matmul.epilogue.is_none() || target.takes_epilogue(matmul);
@@ -19,8 +19,8 @@ pub fn check(target: &dyn Target, action: &Action) -> Checked {
 }
 
 /// See [`MatmulLayout::Blas`].
-fn is_blas(matmul: &Product) -> bool {
-    let Product { batch, m, n, k, starts, .. } = matmul;
+fn is_blas(matmul: &Matmul) -> bool {
+    let Matmul { batch, m, n, k, starts, .. } = matmul;
     let mut elements = 1;
     for axis in n.iter().chain(m).chain(batch) {
         if axis.out != elements {
@@ -34,9 +34,9 @@ fn is_blas(matmul: &Product) -> bool {
         && is_matrix(k, n, |axis| axis.rhs)
 }
 
-fn is_matrix(rows: &[ProductAxis], columns: &[ProductAxis], stride: fn(&ProductAxis) -> i64) -> bool {
-    let is_minor = |minor: &[ProductAxis], major: &[ProductAxis]| {
-        let extent = ProductAxis::count(minor) as i64;
+fn is_matrix(rows: &[MatmulAxis], columns: &[MatmulAxis], stride: fn(&MatmulAxis) -> i64) -> bool {
+    let is_minor = |minor: &[MatmulAxis], major: &[MatmulAxis]| {
+        let extent = MatmulAxis::count(minor) as i64;
         minor.iter().all(|axis| stride(axis) == 1) && major.iter().all(|axis| stride(axis) >= extent)
     };
     is_minor(rows, columns) || is_minor(columns, rows)

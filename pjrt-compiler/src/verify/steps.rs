@@ -5,8 +5,8 @@ use super::footprint::{Axis, Footprint, Mode, Start, Use};
 use super::kernel;
 use super::types::{check_function, is_index};
 use crate::plan::{
-    Action, Array, BufferId, Description, Effect, EffectKind, Epilogue, EpilogueInput, LibraryCall, Order, Pattern,
-    Plan, Product, Scalar, Scan, Scatter,
+    Action, Argsort, Array, BufferId, Description, Effect, EffectKind, Epilogue, EpilogueInput, LibraryCall, Matmul,
+    Pattern, Plan, Scalar, Scan, Scatter,
 };
 
 const SEED_BYTES: usize = 16;
@@ -16,10 +16,10 @@ pub fn uses<'p>(plan: &'p Plan, action: &'p Action) -> Checked<Vec<Use<'p>>> {
     let mut uses = Uses { plan, list: Vec::new() };
     match action {
         Action::Kernel(kernel) => return kernel::uses(plan, kernel),
-        Action::Product(product) => uses.matmul(product)?,
+        Action::Matmul(matmul) => uses.matmul(matmul)?,
         Action::Scan(scan) => uses.scan(scan)?,
         Action::Scatter(scatter) => uses.scatter(scatter)?,
-        Action::Order(order) => uses.argsort(order)?,
+        Action::Argsort(order) => uses.argsort(order)?,
         Action::Library(call) => uses.library(call)?,
         Action::Effect(effect) => uses.effect(effect)?,
         &Action::Copy { from, to, bytes } => {
@@ -70,8 +70,8 @@ impl Uses<'_> {
         Ok(())
     }
 
-    fn matmul(&mut self, product: &Product) -> Checked {
-        let Product { lhs, rhs, out, batch, m, n, k, .. } = product;
+    fn matmul(&mut self, matmul: &Matmul) -> Checked {
+        let Matmul { lhs, rhs, out, batch, m, n, k, .. } = matmul;
         let Some(sum) = sum_type(lhs.scalar, rhs.scalar) else {
             return Err(fault!(Types, "it cannot multiply {} by {}", lhs.scalar, rhs.scalar));
         };
@@ -84,22 +84,22 @@ impl Uses<'_> {
 
         let all_axes = || [batch, m, n, k].into_iter().flatten();
         for (side, &operand) in [lhs, rhs].into_iter().enumerate() {
-            let mut start = Start::At(product.offsets[side] as i128);
-            if let Some(moved_by) = product.starts[side] {
+            let mut start = Start::At(matmul.offsets[side] as i128);
+            if let Some(moved_by) = matmul.starts[side] {
                 self.dense(Mode::Read, moved_by, Scalar::I64, &[])?;
                 start = Start::Dynamic;
             }
             let axes = all_axes().map(|axis| Axis { extent: axis.extent, stride: [axis.lhs, axis.rhs][side] });
             self.strided(Mode::Read, operand, start, axes)?;
         }
-        let mode = self.epilogue(product, sum)?;
+        let mode = self.epilogue(matmul, sum)?;
         self.strided(mode, *out, Start::At(0), all_axes().map(|axis| Axis { extent: axis.extent, stride: axis.out }))
     }
 
     /// Returns how the matmul uses its `out`.
-    fn epilogue(&mut self, product: &Product, sum: Scalar) -> Checked<Mode> {
-        let out = product.out;
-        let Some(Epilogue { function, inputs }) = &product.epilogue else {
+    fn epilogue(&mut self, matmul: &Matmul, sum: Scalar) -> Checked<Mode> {
+        let out = matmul.out;
+        let Some(Epilogue { function, inputs }) = &matmul.epilogue else {
             require!(out.scalar == sum, Types, "it stores sums of {sum} as {}", out.scalar);
             return Ok(Mode::Write);
         };
@@ -107,16 +107,12 @@ impl Uses<'_> {
         check_function(function, &parameters, &[out.scalar])?;
         let mut mode = Mode::Write;
         for EpilogueInput { array, offset, strides } in inputs {
-            require!(
-                strides.len() == product.result_axes().count(),
-                Form,
-                "an input does not have one stride per axis"
-            );
-            if *array == out && *offset == 0 && product.result_axes().map(|axis| &axis.out).eq(strides) {
+            require!(strides.len() == matmul.result_axes().count(), Form, "an input does not have one stride per axis");
+            if *array == out && *offset == 0 && matmul.result_axes().map(|axis| &axis.out).eq(strides) {
                 mode = Mode::Update;
             } else {
                 let axes =
-                    product.result_axes().zip(strides).map(|(axis, &stride)| Axis { extent: axis.extent, stride });
+                    matmul.result_axes().zip(strides).map(|(axis, &stride)| Axis { extent: axis.extent, stride });
                 self.strided(Mode::Read, *array, Start::At(*offset as i128), axes)?;
             }
         }
@@ -163,7 +159,7 @@ impl Uses<'_> {
         Ok(())
     }
 
-    fn argsort(&mut self, order: &Order) -> Checked {
+    fn argsort(&mut self, order: &Argsort) -> Checked {
         let fits = order.keep <= order.length && i32::try_from(order.length).is_ok();
         require!(fits, Range, "it keeps {} positions of {}", order.keep, order.length);
         let keys: Vec<Scalar> = order.keys.iter().map(|key| key.scalar).collect();

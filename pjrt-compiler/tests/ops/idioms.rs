@@ -106,7 +106,7 @@ fn a_lexicographic_sort_needs_no_comparator() {
         assert!(
             !actions(&call.text())
                 .iter()
-                .any(|action| matches!(action, Action::Order(order) if order.comparator.is_some()))
+                .any(|action| matches!(action, Action::Argsort(order) if order.comparator.is_some()))
         );
     }
 }

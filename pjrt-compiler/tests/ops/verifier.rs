@@ -158,8 +158,8 @@ fn a_transposition_in_place() {
 /// Three matmuls, the last of which takes the results of the first two.
 fn matmuls() -> (Plan, [BufferId; 2]) {
     let plan = plan_of(&[32, 32], |x| vec![x.matmul(x).matmul(x.dot(x, &[(0, 0)], &[]))]);
-    let Action::Product(product) = &plan.steps[2].action else { panic!("{plan}") };
-    let operands = [product.lhs.buffer, product.rhs.buffer];
+    let Action::Matmul(matmul) = &plan.steps[2].action else { panic!("{plan}") };
+    let operands = [matmul.lhs.buffer, matmul.rhs.buffer];
     (plan, operands)
 }
 
@@ -199,7 +199,7 @@ fn a_temporary_that_overwrites_what_the_next_iteration_reads() {
         counted(3, &[x], |_, carried| vec![carried[0].matmul(square).matmul(x).matmul(x)])
     });
     let body = loop_body(&mut plan);
-    let (Action::Product(first), Action::Product(second)) = (&body[0].action, &body[1].action) else { panic!() };
+    let (Action::Matmul(first), Action::Matmul(second)) = (&body[0].action, &body[1].action) else { panic!() };
     let [square, temporary] = [first.rhs.buffer, second.out.buffer];
     overlay(&mut plan, temporary, square);
     assert_breaks(&plan, "liveness", "in its next iteration");
@@ -282,8 +282,8 @@ fn operands_of_the_wrong_type() {
     assert_breaks(&plan, "types", "Mul");
 
     let (mut plan, _) = matmuls();
-    let Action::Product(product) = &mut plan.steps[0].action else { unreachable!() };
-    product.rhs.scalar = Scalar::I32;
+    let Action::Matmul(matmul) = &mut plan.steps[0].action else { unreachable!() };
+    matmul.rhs.scalar = Scalar::I32;
     assert_breaks(&plan, "types", "cannot multiply f32 by i32");
 }
 
@@ -297,8 +297,8 @@ fn an_expression_that_is_hoisted_out_of_its_axis() {
 #[test]
 fn an_epilogue_that_reads_its_result_in_another_order() {
     let mut plan = plan_of(&[32, 32], |x| vec![x.matmul(x) + x.dot(x, &[(0, 0)], &[])]);
-    let Action::Product(product) = &mut last(&mut plan.steps, "product").action else { unreachable!() };
-    product.epilogue.as_mut().unwrap().inputs[0].strides.reverse();
+    let Action::Matmul(matmul) = &mut last(&mut plan.steps, "matmul").action else { unreachable!() };
+    matmul.epilogue.as_mut().unwrap().inputs[0].strides.reverse();
     assert_breaks(&plan, "aliasing", "overlaps");
 }
 
@@ -332,11 +332,11 @@ fn a_buffer_that_is_too_short_for_any_kind_of_step() {
         x.builder().recv(Channel::Id(2), &[x.shape().unwrap()], token).0
     });
     for (kind, plan) in [
-        ("product", matmuls().0),
+        ("matmul", matmuls().0),
         ("scan", running_sum),
         ("scatter", scatter()),
         ("copy", scatter()),
-        ("order", plan_of(&[4, 16], |x| vec![x.sorted(1)])),
+        ("argsort", plan_of(&[4, 16], |x| vec![x.sorted(1)])),
         ("real fft", plan_of(&[32, 64], |x| vec![x.fft(FftKind::Rfft, [64])])),
         ("send", transfers.clone()),
         ("recv", transfers),

@@ -19,7 +19,7 @@ const MOST_TRACED_KERNELS_PER_LAUNCH: usize = 10_000;
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct KernelDescription {
-    /// What it does, such as `product f32 m=128 n=768 k=768`.
+    /// What it does, such as `matmul f32 m=128 n=768 k=768`.
     pub name: String,
     /// The ops of the program that it stands for.
     pub ops: String,

@@ -6,7 +6,7 @@ mod rows;
 
 use std::slice::from_raw_parts;
 
-use pjrt_compiler::plan::Order;
+use pjrt_compiler::plan::Argsort;
 use pjrt_core::Result;
 use rows::{with_two_rows, zeroed};
 use smallvec::SmallVec;
@@ -17,7 +17,7 @@ use crate::engine::Engine;
 use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
 
-pub struct Argsort {
+pub struct Sorter {
     keys: Vec<Location>,
     method: Method,
     positions: Location,
@@ -33,7 +33,7 @@ enum Method {
     Comparator(Entry),
 }
 
-pub fn compile(order: &Order, compiler: &mut Compiler) -> Result<Argsort> {
+pub fn compile(order: &Argsort, compiler: &mut Compiler) -> Result<Sorter> {
     let method = match &order.comparator {
         Some(comparator) => {
             Method::Comparator(compiler.generator.comparator(comparator, &order.keys, &mut compiler.code)?)
@@ -41,10 +41,10 @@ pub fn compile(order: &Order, compiler: &mut Compiler) -> Result<Argsort> {
         None if order.keys[0].scalar.bytes() == 4 => Method::Keys32,
         None => Method::Keys64,
     };
-    let &Order { rows, length, keep, .. } = order;
+    let &Argsort { rows, length, keep, .. } = order;
     let (keys, positions) =
         (order.keys.iter().map(|key| compiler.location(key.buffer)).collect(), compiler.location(order.positions));
-    Ok(Argsort {
+    Ok(Sorter {
         keys,
         method,
         positions,
@@ -55,7 +55,7 @@ pub fn compile(order: &Order, compiler: &mut Compiler) -> Result<Argsort> {
     })
 }
 
-impl Leaf for Argsort {
+impl Leaf for Sorter {
     fn engine(&self) -> Engine {
         if matches!(self.method, Method::Comparator(_)) { Engine::ScalarJit } else { Engine::Library }
     }
@@ -72,7 +72,7 @@ impl Leaf for Argsort {
     }
 }
 
-impl Argsort {
+impl Sorter {
     /// # Safety
     /// `keys` are the addresses of the step's keys, and nothing else uses the row's positions.
     #[inline]

@@ -1,8 +1,8 @@
-//! The axes of a product, as tables of offsets.
+//! The axes of a matmul, as tables of offsets.
 
 use std::ops::Range;
 
-use pjrt_compiler::plan::ProductAxis;
+use pjrt_compiler::plan::MatmulAxis;
 use smallvec::SmallVec;
 
 pub const LHS: usize = 0;
@@ -23,9 +23,9 @@ pub struct Group {
 
 impl Group {
     /// Orders the axes by their strides in one array, and merges what it can. `swap` exchanges the operands.
-    pub fn new(axes: &[ProductAxis], ordered_by: usize, swap: bool) -> Self {
+    pub fn new(axes: &[MatmulAxis], ordered_by: usize, swap: bool) -> Self {
         let strides =
-            |axis: &ProductAxis| if swap { [axis.rhs, axis.lhs, axis.out] } else { [axis.lhs, axis.rhs, axis.out] };
+            |axis: &MatmulAxis| if swap { [axis.rhs, axis.lhs, axis.out] } else { [axis.lhs, axis.rhs, axis.out] };
         let mut sorted: Vec<_> = axes
             .iter()
             .map(|axis| Axis { extent: axis.extent, strides: strides(axis).map(|stride| stride as isize) })
@@ -40,7 +40,7 @@ impl Group {
                 _ => merged.push(axis),
             }
         }
-        Self { axes: merged, count: ProductAxis::count(axes) }
+        Self { axes: merged, count: MatmulAxis::count(axes) }
     }
 
     /// The stride in an array, if one stride is all that it takes.

@@ -1,4 +1,4 @@
-//! One block of a product, through the micro-kernel.
+//! One block of a matmul, through the micro-kernel.
 //!
 //! A few rows of `lhs` stay in the first-level cache while all panels of `rhs` stream past from the second.
 
@@ -22,7 +22,7 @@ const COPIED_LHS_COLUMNS: usize = 48;
 
 /// Some columns of a block, with the working memory for them.
 struct Sweep<'a, E> {
-    product: &'a Multiplication<E>,
+    matmul: &'a Multiplication<E>,
     block: &'a Block<E>,
     /// The offsets of the columns in the result and in `rhs`.
     columns: [&'a [isize]; 2],
@@ -77,7 +77,7 @@ impl<E: Element> Multiplication<E> {
             let n_out = self.n.offsets(OUT, columns.clone(), n_out);
             let located = columns.start..if is_direct { columns.start + 1 } else { columns.end };
             let sweep = Sweep {
-                product: self,
+                matmul: self,
                 block,
                 columns: [n_out, self.n.offsets(RHS, located, n_rhs)],
                 segments: self.segments(n_out, is_direct),
@@ -102,11 +102,11 @@ impl<E: Element> Multiplication<E> {
 impl<E: Element> Sweep<'_, E> {
     /// A call for a range of `k` that lacks only its rows and columns. `rhs` is packed for it if need be.
     unsafe fn call(&self, k: Range<usize>) -> Multiply<E> {
-        let (product, block) = (self.product, self.block);
+        let (matmul, block) = (self.matmul, self.block);
         // Rows that are further apart than they are long would meet in few sets of the cache.
-        let width = product.width().min(self.columns[0].len().next_multiple_of(product.kernels.lanes.max(8)));
+        let width = matmul.width().min(self.columns[0].len().next_multiple_of(matmul.kernels.lanes.max(8)));
         // A streamed block takes one row from each of several long stretches, which the processor can prefetch.
-        let (start, spacing) = if self.rhs_copy.is_none() && product.is_streamed && k.len() == product.depth {
+        let (start, spacing) = if self.rhs_copy.is_none() && matmul.is_streamed && k.len() == matmul.depth {
             (block.k.start + (k.start - block.k.start) / k.len(), block.k.len() / k.len())
         } else {
             (k.start, 1)
@@ -115,24 +115,24 @@ impl<E: Element> Sweep<'_, E> {
         unsafe {
             let (rhs, rhs_step, rhs_panel_step) = match self.rhs_copy {
                 None => {
-                    let step = product.k.minor_stride(RHS);
+                    let step = matmul.k.minor_stride(RHS);
                     (
-                        product.in_rhs(block.rhs, self.columns[1][0] + start as isize * step),
+                        matmul.in_rhs(block.rhs, self.columns[1][0] + start as isize * step),
                         step * spacing as isize,
                         width,
                     )
                 }
                 Some(out) => {
-                    let row_offsets = product.k.offsets(RHS, k.clone(), self.k_tables[1]);
+                    let row_offsets = matmul.k.offsets(RHS, k.clone(), self.k_tables[1]);
                     let column_offsets = self.columns[1];
-                    (product.kernels.rhs.pack)(&Pack { out, width, from: block.rhs, row_offsets, column_offsets });
+                    (matmul.kernels.rhs.pack)(&Pack { out, width, from: block.rhs, row_offsets, column_offsets });
                     (out.cast_const(), width as isize, k.len() * width)
                 }
             };
             if spacing == 1 {
-                product.k.offsets(LHS, start..start + k.len(), self.k_tables[0]);
+                matmul.k.offsets(LHS, start..start + k.len(), self.k_tables[0]);
             } else {
-                (0..k.len()).for_each(|at| self.k_tables[0].add(at).write(product.k.offset(LHS, start + at * spacing)));
+                (0..k.len()).for_each(|at| self.k_tables[0].add(at).write(matmul.k.offset(LHS, start + at * spacing)));
             }
             if self.lhs_copy.is_some() {
                 (0..k.len()).for_each(|at| self.k_tables[1].add(at).write(at as isize));
@@ -147,7 +147,7 @@ impl<E: Element> Sweep<'_, E> {
                 panels: 0,
                 last_lanes: 0,
                 out: [self.stage; MAX_ROWS],
-                accumulates: product.accumulates || k.start > block.k.start,
+                accumulates: matmul.accumulates || k.start > block.k.start,
                 upcoming: Lines::NONE,
             }
         }
@@ -155,18 +155,18 @@ impl<E: Element> Sweep<'_, E> {
 
     /// Makes `call` for every tile of the block's rows.
     unsafe fn all_rows(&self, context: &Context, mut call: Multiply<E>, mut upcoming: Option<Upcoming>) -> Result<()> {
-        let (product, block) = (self.product, self.block);
+        let (matmul, block) = (self.matmul, self.block);
         let width = call.depth.next_multiple_of(8);
         for top in block.m.clone().step_by(ROW_BLOCK) {
             context.check_stop()?;
             let m = top..(top + ROW_BLOCK).min(block.m.end);
             // SAFETY: the tables and the copy have room for these rows, and the offsets stay within the arrays.
             unsafe {
-                let m_lhs = product.m.offsets(LHS, m.clone(), self.m_tables[0]);
-                let m_out = product.m.offsets(OUT, m.clone(), self.m_tables[1]);
+                let m_lhs = matmul.m.offsets(LHS, m.clone(), self.m_tables[0]);
+                let m_out = matmul.m.offsets(OUT, m.clone(), self.m_tables[1]);
                 if let Some(out) = self.lhs_copy {
                     let column_offsets = std::ptr::slice_from_raw_parts(self.k_tables[0], call.depth);
-                    (product.kernels.pack)(&Pack { out, width, from: block.lhs, row_offsets: m_lhs, column_offsets });
+                    (matmul.kernels.pack)(&Pack { out, width, from: block.lhs, row_offsets: m_lhs, column_offsets });
                 }
                 for rows in tiles(m.len()) {
                     for (start, row) in call.lhs.iter_mut().zip(rows.clone()) {
@@ -178,7 +178,7 @@ impl<E: Element> Sweep<'_, E> {
                     }
                     for segment in &self.segments {
                         let columns = &self.columns[0][segment.columns.clone()];
-                        product.segment(call, segment, block.out, &m_out[rows.clone()], columns);
+                        matmul.segment(call, segment, block.out, &m_out[rows.clone()], columns);
                         call.upcoming = Lines::NONE;
                     }
                 }

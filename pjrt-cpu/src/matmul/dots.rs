@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pjrt_compiler::plan::Product;
+use pjrt_compiler::plan::Matmul;
 use pjrt_core::Result;
 use pjrt_simd::matrix::{DOT_ROWS, Dot, Kernels, MAX_ROWS, Pack};
 use pjrt_simd::prefetch;
@@ -44,8 +44,8 @@ pub struct Dots<E> {
 
 impl<E: Element> Dots<E> {
     /// `None` if the micro-kernel would be quicker.
-    pub fn new(product: &Product, kernels: &Kernels<E>, swap: bool, compiler: &Compiler) -> Option<Self> {
-        let operands = Operands::new(product, kernels.clone(), swap, RHS, compiler);
+    pub fn new(matmul: &Matmul, kernels: &Kernels<E>, swap: bool, compiler: &Compiler) -> Option<Self> {
+        let operands = Operands::new(matmul, kernels.clone(), swap, RHS, compiler);
         let Operands { batch, m, n, k, .. } = &operands;
         let run = k.run(RHS);
         let is_cached = m.count.saturating_mul(k.count) <= 2 * BLOCK_BYTES / size_of::<E>();

@@ -3,7 +3,7 @@
 //! To measure a threshold again, time `pjrt bench` on both sides of it, with and without the rewrite that it feeds:
 //! `matmul_as_kernel`, `low_precision_matmul`, `weight_layout` or `matmul_epilogue`.
 
-use pjrt_compiler::plan::{Op, Product, ProductAxis, Scalar};
+use pjrt_compiler::plan::{Matmul, MatmulAxis, Op, Scalar};
 use pjrt_compiler::{MatmulForm, MatmulQuery, OperandTypes};
 use pjrt_simd::Isa;
 use pjrt_simd::matrix::Kernels;
@@ -72,10 +72,10 @@ fn operand_types(query: &MatmulQuery, isa: Isa) -> OperandTypes {
 }
 
 /// Whether the matmul has the one epilogue that the CPU runs: adding each sum to what `out` holds.
-pub fn accumulates(matmul: &Product) -> bool {
+pub fn accumulates(matmul: &Matmul) -> bool {
     let Some(epilogue) = &matmul.epilogue else { return false };
     let [addend] = &epilogue.inputs[..] else { return false };
     addend.array == matmul.out
         && epilogue.function.as_reduction() == Some(Op::Add)
-        && ProductAxis::count(&matmul.k) <= LONGEST_ACCUMULATED_SUM
+        && MatmulAxis::count(&matmul.k) <= LONGEST_ACCUMULATED_SUM
 }

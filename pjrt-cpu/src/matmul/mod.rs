@@ -17,7 +17,7 @@ use axes::{LHS, OUT, RHS};
 use dots::Dots;
 use multiplication::{BLOCK_BYTES, Block, Element, Method, Multiplication, SKINNY_ROWS};
 use operands::Operands;
-use pjrt_compiler::plan::{Product, ProductAxis, Scalar};
+use pjrt_compiler::plan::{Matmul, MatmulAxis, Scalar};
 use pjrt_core::{Error, Result};
 use pjrt_simd::matrix::{Kernels, MAX_ROWS, STREAMS};
 
@@ -33,7 +33,7 @@ const STREAMED_WIDTH: usize = 8192;
 /// A larger unpacked `rhs` is taken to come from main memory.
 const STREAMED_BYTES: usize = 256 << 10;
 const MAX_STREAMED_PARTS: usize = 8;
-/// A product with no more results than this, and a long sum, is summed in parts.
+/// A matmul with no more results than this, and a long sum, is summed in parts.
 const FEW_RESULTS: usize = 4096;
 const PART_DEPTH: usize = 2048;
 const MAX_PARTS: usize = 16;
@@ -61,39 +61,34 @@ enum Streamed {
     Rhs,
 }
 
-pub fn compile(product: &Product, compiler: &Compiler) -> Result<Box<dyn Leaf>> {
-    if product.epilogue.is_some() && !forms::accumulates(product) {
+pub fn compile(matmul: &Matmul, compiler: &Compiler) -> Result<Box<dyn Leaf>> {
+    if matmul.epilogue.is_some() && !forms::accumulates(matmul) {
         return Err(Error::internal("the plan has a matmul with an epilogue that the CPU did not take"));
     }
     let isa = compiler.settings.isa;
-    Ok(match (product.lhs.scalar, product.rhs.scalar) {
+    Ok(match (matmul.lhs.scalar, matmul.rhs.scalar) {
         (Scalar::U32, Scalar::U32) => {
             let kernels =
                 Kernels::paired(isa).ok_or_else(|| Error::internal("the CPU cannot multiply pairs of bf16"))?;
-            of_type(product, kernels, Streamed::Either, compiler)
+            of_type(matmul, kernels, Streamed::Either, compiler)
         }
-        (Scalar::F64, Scalar::F64) => of_type(product, Kernels::double(isa), Streamed::Either, compiler),
-        (Scalar::F32, Scalar::F32) => of_type(product, Kernels::single(isa, Scalar::F32), Streamed::Either, compiler),
-        (Scalar::F32, narrow) => of_type(product, Kernels::single(isa, narrow), Streamed::Rhs, compiler),
-        (narrow, Scalar::F32) => of_type(product, Kernels::single(isa, narrow), Streamed::Lhs, compiler),
+        (Scalar::F64, Scalar::F64) => of_type(matmul, Kernels::double(isa), Streamed::Either, compiler),
+        (Scalar::F32, Scalar::F32) => of_type(matmul, Kernels::single(isa, Scalar::F32), Streamed::Either, compiler),
+        (Scalar::F32, narrow) => of_type(matmul, Kernels::single(isa, narrow), Streamed::Rhs, compiler),
+        (narrow, Scalar::F32) => of_type(matmul, Kernels::single(isa, narrow), Streamed::Lhs, compiler),
         (lhs, rhs) => return Err(Error::internal(format!("the CPU has no matmul of {lhs} and {rhs}"))),
     })
 }
 
-fn of_type<E: Element>(
-    product: &Product,
-    kernels: Kernels<E>,
-    streamed: Streamed,
-    compiler: &Compiler,
-) -> Box<dyn Leaf> {
+fn of_type<E: Element>(matmul: &Matmul, kernels: Kernels<E>, streamed: Streamed, compiler: &Compiler) -> Box<dyn Leaf> {
     let swaps_for_dots = match streamed {
-        Streamed::Either => ProductAxis::count(&product.m) > ProductAxis::count(&product.n),
+        Streamed::Either => MatmulAxis::count(&matmul.m) > MatmulAxis::count(&matmul.n),
         _ => streamed == Streamed::Lhs,
     };
-    if let Some(dots) = Dots::new(product, &kernels, swaps_for_dots, compiler) {
+    if let Some(dots) = Dots::new(matmul, &kernels, swaps_for_dots, compiler) {
         return Box::new(dots);
     }
-    let with_swap = |swap| Operands::new(product, kernels.clone(), swap, LHS, compiler);
+    let with_swap = |swap| Operands::new(matmul, kernels.clone(), swap, LHS, compiler);
     let operands = match streamed {
         Streamed::Either => quicker(with_swap(false), with_swap(true)),
         _ => with_swap(streamed == Streamed::Lhs),

@@ -1,6 +1,6 @@
-//! The arrays and axes of a product, with the operands in the order in which a method takes them.
+//! The arrays and axes of a matmul, with the operands in the order in which a method takes them.
 
-use pjrt_compiler::plan::Product;
+use pjrt_compiler::plan::Matmul;
 use pjrt_simd::matrix::Kernels;
 
 use super::axes::{Group, LHS, OUT, RHS};
@@ -25,21 +25,21 @@ pub struct Operands<E> {
 
 impl<E> Operands<E> {
     /// The sum runs in the order in which it lies in the array `leading`.
-    pub fn new(product: &Product, kernels: Kernels<E>, swap: bool, leading: usize, compiler: &Compiler) -> Self {
-        let mut arrays = [product.lhs, product.rhs, product.out].map(|array| compiler.location(array.buffer));
-        for (side, array) in [product.lhs, product.rhs].into_iter().enumerate() {
-            arrays[side].offset += product.offsets[side] * array.scalar.bytes();
+    pub fn new(matmul: &Matmul, kernels: Kernels<E>, swap: bool, leading: usize, compiler: &Compiler) -> Self {
+        let mut arrays = [matmul.lhs, matmul.rhs, matmul.out].map(|array| compiler.location(array.buffer));
+        for (side, array) in [matmul.lhs, matmul.rhs].into_iter().enumerate() {
+            arrays[side].offset += matmul.offsets[side] * array.scalar.bytes();
         }
-        let mut starts = [product.starts[0], product.starts[1], None].map(|start| Some(compiler.location(start?)));
-        let mut free = [&product.m, &product.n];
+        let mut starts = [matmul.starts[0], matmul.starts[1], None].map(|start| Some(compiler.location(start?)));
+        let mut free = [&matmul.m, &matmul.n];
         if swap {
             arrays.swap(LHS, RHS);
             starts.swap(LHS, RHS);
             free.reverse();
         }
-        let [batch, m, n] = [&product.batch, free[0], free[1]].map(|axes| Group::new(axes, OUT, swap));
-        let k = Group::new(&product.k, leading, swap);
-        Self { kernels, arrays, starts, batch, m, n, k, accumulates: forms::accumulates(product) }
+        let [batch, m, n] = [&matmul.batch, free[0], free[1]].map(|axes| Group::new(axes, OUT, swap));
+        let k = Group::new(&matmul.k, leading, swap);
+        Self { kernels, arrays, starts, batch, m, n, k, accumulates: forms::accumulates(matmul) }
     }
 
     /// Roughly what it takes to pack one element of `rhs`, in vector instructions.

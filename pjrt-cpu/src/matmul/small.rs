@@ -1,4 +1,4 @@
-//! A product whose `rhs` stays in the cache. Its calls of the micro-kernel are all worked out when compiling.
+//! A matmul whose `rhs` stays in the cache. Its calls of the micro-kernel are all worked out when compiling.
 
 use std::ops::Range;
 
@@ -41,7 +41,7 @@ struct Part {
 }
 
 pub struct Small<E> {
-    product: Multiplication<E>,
+    matmul: Multiplication<E>,
     rows: Vec<Rows>,
     parts: Vec<Part>,
     lhs_offsets: Vec<isize>,
@@ -50,58 +50,58 @@ pub struct Small<E> {
     tasks: usize,
 }
 
-pub fn fits<E: Element>(product: &Multiplication<E>) -> bool {
-    let (m, n, k) = (product.m.count, product.n.count, product.k.count);
-    let lhs_is_near = product.k.minor_stride(LHS).abs() <= 4 || m * k * size_of::<E>() <= BLOCK_BYTES && k <= 256;
-    product.kernels.rhs.widening.is_none()
-        && product.n.stride(OUT) == Some(1)
+pub fn fits<E: Element>(matmul: &Multiplication<E>) -> bool {
+    let (m, n, k) = (matmul.m.count, matmul.n.count, matmul.k.count);
+    let lhs_is_near = matmul.k.minor_stride(LHS).abs() <= 4 || m * k * size_of::<E>() <= BLOCK_BYTES && k <= 256;
+    matmul.kernels.rhs.widening.is_none()
+        && matmul.n.stride(OUT) == Some(1)
         && k <= MOST_DEPTH
         && m <= MOST_ROWS
         && n * k * size_of::<E>() <= if m <= MANY_ROWS { BLOCK_BYTES } else { NEAR_BYTES }
         && lhs_is_near
-        && !product.is_interleaved
+        && !matmul.is_interleaved
 }
 
 impl<E: Element> Small<E> {
-    pub fn new(product: Multiplication<E>, compiler: &Compiler) -> Self {
-        let (batch, m, n, k) = (product.batch.count, product.m.count, product.n.count, product.k.count);
+    pub fn new(matmul: Multiplication<E>, compiler: &Compiler) -> Self {
+        let (batch, m, n, k) = (matmul.batch.count, matmul.m.count, matmul.n.count, matmul.k.count);
         let tiles = m.div_ceil(MAX_ROWS);
         let tile = |number| {
             let rows = share(m, tiles, number);
-            let offsets = |array| std::array::from_fn(|i| product.m.offset(array, (rows.start + i).min(rows.end - 1)));
+            let offsets = |array| std::array::from_fn(|i| matmul.m.offset(array, (rows.start + i).min(rows.end - 1)));
             Rows { count: rows.len(), lhs: offsets(LHS), out: offsets(OUT) }
         };
-        let cycles = batch as f64 * (m * n * k) as f64 / (2 * product.kernels.lanes) as f64;
+        let cycles = batch as f64 * (m * n * k) as f64 / (2 * matmul.kernels.lanes) as f64;
         let wanted = compiler.wanted_tasks(cycles / 2.0).min(compiler.settings.threads).div_ceil(batch);
-        let panels = (n / product.width()).max(1);
+        let panels = (n / matmul.width()).max(1);
         let (row_parts, column_parts) = if m > n { (wanted.min(tiles), 1) } else { (1, wanted.min(panels)) };
         let part = |number: usize| {
             let own = share(panels, column_parts, number % column_parts);
-            let columns = own.start * product.width()..if own.end == panels { n } else { own.end * product.width() };
-            Part { rows: share(tiles, row_parts, number / column_parts), calls: calls(&product, &columns), columns }
+            let columns = own.start * matmul.width()..if own.end == panels { n } else { own.end * matmul.width() };
+            Part { rows: share(tiles, row_parts, number / column_parts), calls: calls(&matmul, &columns), columns }
         };
         let parts: Vec<Part> = (0..row_parts * column_parts).map(part).collect();
         // Rows that are far apart meet in few sets of the cache.
         let is_usable = |step: isize| m <= SKINNY_ROWS || step.unsigned_abs() <= 2 * n;
-        let is_plain = product.n.stride(RHS) == Some(1) && product.k.stride(RHS).is_some_and(is_usable);
+        let is_plain = matmul.n.stride(RHS) == Some(1) && matmul.k.stride(RHS).is_some_and(is_usable);
         Self {
             rows: (0..tiles).map(tile).collect(),
             tasks: compiler.tasks(batch * parts.len(), cycles / 2.0),
             parts,
-            lhs_offsets: product.k.all_offsets(LHS),
-            rhs_offsets: (!is_plain).then(|| [&product.k, &product.n].map(|group| group.all_offsets(RHS))),
-            product,
+            lhs_offsets: matmul.k.all_offsets(LHS),
+            rhs_offsets: (!is_plain).then(|| [&matmul.k, &matmul.n].map(|group| group.all_offsets(RHS))),
+            matmul,
         }
     }
 
     /// # Safety
     /// The addresses are those of one matrix of the batch, and `copy` has room for its `rhs` with padded rows.
     unsafe fn run_part(&self, part: &Part, [lhs, rhs, out]: [*mut E; 3], copy: *mut E) {
-        let (kernels, width) = (&self.product.kernels, self.product.width());
+        let (kernels, width) = (&self.matmul.kernels, self.matmul.width());
         // SAFETY: the offsets stay within the arrays, and each call within the part's columns.
         unsafe {
             let (rhs, rhs_step) = match &self.rhs_offsets {
-                None => (rhs.add(part.columns.start), self.product.k.minor_stride(RHS)),
+                None => (rhs.add(part.columns.start), self.matmul.k.minor_stride(RHS)),
                 Some([rows, columns]) => {
                     let (width, column_offsets) =
                         (part.columns.len().next_multiple_of(8), &columns[part.columns.clone()]);
@@ -121,7 +121,7 @@ impl<E: Element> Small<E> {
                         panels: columns.panels,
                         last_lanes: columns.last_lanes,
                         out: rows.out.map(|offset| out.offset(offset).add(part.columns.start + columns.first)),
-                        accumulates: self.product.accumulates,
+                        accumulates: self.matmul.accumulates,
                         upcoming: Lines::NONE,
                     });
                 }
@@ -131,11 +131,11 @@ impl<E: Element> Small<E> {
 }
 
 /// Covers the columns, counted from the first.
-fn calls<E: Element>(product: &Multiplication<E>, columns: &Range<usize>) -> Vec<Columns> {
-    let (lanes, count) = (product.kernels.lanes, columns.len());
-    let (panels, rest) = (count / product.width(), count % product.width());
+fn calls<E: Element>(matmul: &Multiplication<E>, columns: &Range<usize>) -> Vec<Columns> {
+    let (lanes, count) = (matmul.kernels.lanes, columns.len());
+    let (panels, rest) = (count / matmul.width(), count % matmul.width());
     let all = [
-        Columns { first: 0, panels, vectors: product.kernels.panel_vectors, last_lanes: lanes },
+        Columns { first: 0, panels, vectors: matmul.kernels.panel_vectors, last_lanes: lanes },
         Columns { first: count - rest, panels: 1, vectors: rest.div_ceil(lanes), last_lanes: (count - 1) % lanes + 1 },
     ];
     all.into_iter().filter(|columns| columns.panels * columns.vectors > 0).collect()
@@ -143,7 +143,7 @@ fn calls<E: Element>(product: &Multiplication<E>, columns: &Range<usize>) -> Vec
 
 impl<E: Element> Leaf for Small<E> {
     unsafe fn run(&self, context: &Context) -> Result<()> {
-        let Operands { batch, n, k, .. } = &*self.product;
+        let Operands { batch, n, k, .. } = &*self.matmul;
         context.split(batch.count * self.parts.len(), self.tasks, |numbers| {
             let size = n.count.next_multiple_of(8) * k.count;
             let mut scratch = self.rhs_offsets.as_ref().map(|_| Scratch::new(Scratch::room::<E>(size))).transpose()?;
@@ -151,7 +151,7 @@ impl<E: Element> Leaf for Small<E> {
             for number in numbers {
                 let (matrix, part) = (number / self.parts.len(), &self.parts[number % self.parts.len()]);
                 // SAFETY: the caller makes the same promise, and no other task writes to this part of the result.
-                unsafe { self.run_part(part, self.product.matrices(context, matrix), copy) }
+                unsafe { self.run_part(part, self.matmul.matrices(context, matrix), copy) }
             }
             Ok(())
         })

@@ -1,4 +1,4 @@
-//! What a product reads next, as cache lines to prefetch while it multiplies.
+//! What a matmul reads next, as cache lines to prefetch while it multiplies.
 
 use std::ops::Range;
 

@@ -103,5 +103,5 @@ fn one_huge_kernel() {
 
 #[test]
 fn one_huge_matmul() {
-    stops(endless::HUGE_CONVOLUTION, 1, &[("cpu_threads", 1)], &["product", "engine: library"]);
+    stops(endless::HUGE_CONVOLUTION, 1, &[("cpu_threads", 1)], &["matmul", "engine: library"]);
 }

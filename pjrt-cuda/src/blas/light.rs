@@ -1,4 +1,4 @@
-//! Products with an epilogue, through cuBLASLt. It may decline any product.
+//! Matmuls with an epilogue, through cuBLASLt. It may decline any matmul.
 
 use std::collections::HashMap;
 use std::ffi::c_void;
@@ -58,7 +58,7 @@ pub(super) struct Light {
 /// What may decide which kernel runs: an algorithm, the epilogue, and each matrix's type and whether it is transposed.
 type Variant = ([u64; 8], u32, [(Scalar, bool); 3]);
 
-/// The descriptors of a product and of its three matrices.
+/// The descriptors of a matmul and of its three matrices.
 struct Described {
     operation: Descriptor<sys::cublasLtMatmulDescOpaque_t>,
     layouts: [Descriptor<sys::cublasLtMatrixLayoutOpaque_t>; 3],
@@ -88,7 +88,7 @@ impl Light {
     /// Gives false, having done nothing, if it has no algorithm that runs and gives the program's result.
     ///
     /// # Safety
-    /// `addresses` are those of `a`, `b`, `c` and the bias. They and the workspace are valid until the product has ended.
+    /// `addresses` are those of `a`, `b`, `c` and the bias. They and the workspace are valid until the matmul has ended.
     pub unsafe fn multiply(
         &mut self,
         stream: StreamRef,
@@ -136,7 +136,7 @@ impl Light {
         }
         self.probe = self.probe.take().or_else(|| Probe::new(bound).ok());
         let keeps_nan = self.probe.as_ref().is_some_and(|probe| {
-            // SAFETY: the probe gives memory for each product that it asks for, and waits for its end.
+            // SAFETY: the probe gives memory for each matmul that it asks for, and waits for its end.
             probe.keeps_nan(bound, gemm, |stream, tried, addresses, workspace| unsafe {
                 self.run(algorithm, stream, tried, addresses, workspace)
             })
@@ -145,7 +145,7 @@ impl Light {
         keeps_nan
     }
 
-    /// Gives false if the algorithm declines the product, as even one that the heuristic chose for it may.
+    /// Gives false if the algorithm declines the matmul, as even one that the heuristic chose for it may.
     ///
     /// # Safety
     /// As for [`multiply`](Self::multiply).

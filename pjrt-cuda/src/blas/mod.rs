@@ -1,4 +1,4 @@
-//! Matrix products through cuBLAS.
+//! Matmuls through cuBLAS.
 
 mod light;
 mod probe;
@@ -38,7 +38,7 @@ pub(crate) fn major_version() -> Result<i32> {
     unsafe { call!(cublasGetProperty(sys::libraryPropertyType::MAJOR_VERSION, &mut major)) }.map(|()| major)
 }
 
-/// A handle and its workspace. All of its products must run on one stream, directly or in graphs.
+/// A handle and its workspace. All of its matmuls must run on one stream, directly or in graphs.
 pub(crate) struct Blas {
     context: Arc<Context>,
     handle: Handle<sys::cublasContext>,
@@ -101,7 +101,7 @@ impl Blas {
     /// Leaves out the epilogue.
     ///
     /// # Safety
-    /// `addresses` are those of `a`, `b` and `c`, which are valid until the product has ended.
+    /// `addresses` are those of `a`, `b` and `c`, which are valid until the matmul has ended.
     pub unsafe fn multiply(&mut self, stream: StreamRef, gemm: &Gemm, addresses: [DevicePtr; 3]) -> Result<()> {
         self.use_stream(stream)?;
         let Gemm { m, n, k, batch, a, b, c, .. } = gemm;

@@ -12,7 +12,7 @@ const SIDE: usize = 128;
 const SMALL_MATRIX_BYTES: usize = SIDE * SIDE * size_of::<f32>();
 const SMALL: Room = Room { operand: SMALL_MATRIX_BYTES, result: SMALL_MATRIX_BYTES, workspace: 4 << 20 };
 
-/// Does a product, given the addresses of the three matrices and the bias, and a workspace with its size. Gives false
+/// Does a matmul, given the addresses of the three matrices and the bias, and a workspace with its size. Gives false
 /// if it declines to.
 pub(super) trait Multiply: Fn(StreamRef, &Gemm, [DevicePtr; 4], (DevicePtr, usize)) -> Result<bool> {}
 
@@ -58,7 +58,7 @@ impl Probe {
         })
     }
 
-    /// Tries a small product like `gemm`. An algorithm need not take any but the one that it was chosen for, so if
+    /// Tries a small matmul like `gemm`. An algorithm need not take any but the one that it was chosen for, so if
     /// that fails, it tries `gemm`'s own sizes in memory that it borrows. False if neither runs.
     pub fn keeps_nan(&self, bound: &Bound, gemm: &Gemm, multiply: impl Multiply) -> bool {
         let square = |matrix: &Matrix| Matrix { leading: SIDE as i32, ..matrix.clone() };

@@ -1,9 +1,9 @@
-//! Copies and products as fused kernels. Unlike a copy by the driver, a kernel takes pinned and device memory alike.
+//! Copies and matmuls as fused kernels. Unlike a copy by the driver, a kernel takes pinned and device memory alike.
 
 use std::borrow::Cow;
 
 use pjrt_compiler::plan::{
-    Access, Action, Axes, BufferId, Epilogue, Expr, ExprId, ExprKind, Index, Kernel, Op, Product, ProductAxis, Scalar,
+    Access, Action, Axes, BufferId, Epilogue, Expr, ExprId, ExprKind, Index, Kernel, Matmul, MatmulAxis, Op, Scalar,
     Store,
 };
 
@@ -12,7 +12,7 @@ pub(super) fn as_kernel(action: &Action) -> Option<Cow<'_, Kernel>> {
     match action {
         Action::Kernel(kernel) => Some(Cow::Borrowed(kernel)),
         &Action::Copy { from, to, bytes } if bytes > 0 => Some(Cow::Owned(copy(from, to, bytes))),
-        Action::Product(product) => Some(Cow::Owned(reduction(product))),
+        Action::Matmul(matmul) => Some(Cow::Owned(reduction(matmul))),
         _ => None,
     }
 }
@@ -42,34 +42,34 @@ fn apply(kernel: &mut Kernel, op: Op, operands: &[ExprId], scalar: Scalar) -> Ex
     push(kernel, ExprKind::Apply(op, operands.into()), scalar)
 }
 
-/// A kernel over the axes of a product's result, and then over `summed`.
-struct ProductLoops<'a> {
-    product: &'a Product,
-    axes: Vec<ProductAxis>,
+/// A kernel over the axes of a matmul's result, and then over `summed`.
+struct MatmulLoops<'a> {
+    matmul: &'a Matmul,
+    axes: Vec<MatmulAxis>,
     kernel: Kernel,
 }
 
-impl<'a> ProductLoops<'a> {
-    fn new(product: &'a Product, summed: &[ProductAxis]) -> Self {
-        let axes = [&product.batch[..], &product.m, &product.n, summed].concat();
+impl<'a> MatmulLoops<'a> {
+    fn new(matmul: &'a Matmul, summed: &[MatmulAxis]) -> Self {
+        let axes = [&matmul.batch[..], &matmul.m, &matmul.n, summed].concat();
         let extents = axes.iter().map(|axis| axis.extent).collect();
-        Self { product, kernel: Kernel { extents, outer: axes.len() - summed.len(), ..Kernel::default() }, axes }
+        Self { matmul, kernel: Kernel { extents, outer: axes.len() - summed.len(), ..Kernel::default() }, axes }
     }
 
-    fn access(&self, buffer: BufferId, offset: usize, stride: fn(&ProductAxis) -> i64) -> Access {
+    fn access(&self, buffer: BufferId, offset: usize, stride: fn(&MatmulAxis) -> i64) -> Access {
         let strides = self.axes.iter().map(stride).collect();
         Access { buffer, index: Index { offset: offset as i64, strides, ..Index::default() } }
     }
 
     fn result(&self) -> Access {
-        self.access(self.product.out.buffer, 0, |axis| axis.out)
+        self.access(self.matmul.out.buffer, 0, |axis| axis.out)
     }
 
     /// Loads an operand, in the type of the sums.
-    fn factor(&mut self, side: usize, stride: fn(&ProductAxis) -> i64) -> ExprId {
-        let array = [self.product.lhs, self.product.rhs][side];
-        let mut access = self.access(array.buffer, self.product.offsets[side], stride);
-        if let Some(buffer) = self.product.starts[side] {
+    fn factor(&mut self, side: usize, stride: fn(&MatmulAxis) -> i64) -> ExprId {
+        let array = [self.matmul.lhs, self.matmul.rhs][side];
+        let mut access = self.access(array.buffer, self.matmul.offsets[side], stride);
+        if let Some(buffer) = self.matmul.starts[side] {
             let start = ExprKind::Load(self.access(buffer, 0, |_| 0));
             access.index.terms.push((push(&mut self.kernel, start, Scalar::I64), 1));
         }
@@ -79,7 +79,7 @@ impl<'a> ProductLoops<'a> {
 
     /// Does the epilogue, if any, on a wide sum, and stores.
     fn finish(mut self, sum: ExprId) -> Kernel {
-        let value = self.product.epilogue.as_ref().map_or(sum, |epilogue| self.epilogue(epilogue, sum));
+        let value = self.matmul.epilogue.as_ref().map_or(sum, |epilogue| self.epilogue(epilogue, sum));
         self.kernel.stores.push(Store { access: self.result(), value });
         self.kernel
     }
@@ -107,11 +107,11 @@ impl<'a> ProductLoops<'a> {
     }
 }
 
-fn reduction(product: &Product) -> Kernel {
-    let mut loops = ProductLoops::new(product, &product.k);
+fn reduction(matmul: &Matmul) -> Kernel {
+    let mut loops = MatmulLoops::new(matmul, &matmul.k);
     let factors = [loops.factor(0, |axis| axis.lhs), loops.factor(1, |axis| axis.rhs)];
     let kernel = &mut loops.kernel;
-    let wide = product.lhs.scalar.wide();
+    let wide = matmul.lhs.scalar.wide();
     let term = apply(kernel, Op::Mul, &factors, wide);
     // A sum starts from +0, so it is never -0.
     let parts = [ExprKind::Reduce(Op::Add, term), ExprKind::Constant(0)].map(|part| push(kernel, part, wide));
@@ -119,11 +119,11 @@ fn reduction(product: &Product) -> Kernel {
     loops.finish(sum)
 }
 
-/// Does the epilogue of `product` on its result, in place.
-pub(super) fn epilogue(product: &Product) -> Kernel {
-    let mut loops = ProductLoops::new(product, &[]);
+/// Does the epilogue of `matmul` on its result, in place.
+pub(super) fn epilogue(matmul: &Matmul) -> Kernel {
+    let mut loops = MatmulLoops::new(matmul, &[]);
     let result = ExprKind::Load(loops.result());
-    let sum = push(&mut loops.kernel, result, product.out.scalar);
-    let sum = apply(&mut loops.kernel, Op::Convert, &[sum], product.out.scalar.wide());
+    let sum = push(&mut loops.kernel, result, matmul.out.scalar);
+    let sum = apply(&mut loops.kernel, Op::Convert, &[sum], matmul.out.scalar.wide());
     loops.finish(sum)
 }

@@ -1,11 +1,11 @@
 //! From a plan to one CUDA C program and the commands that run it. Nothing here needs a GPU.
 
+mod argsort;
 mod effect;
 mod fused;
 mod groups;
 mod loops;
-mod order;
-mod product;
+mod matmul;
 mod record;
 mod resident;
 mod scalar;
@@ -15,9 +15,9 @@ mod source;
 
 pub(crate) use effect::Effect;
 use loops::as_kernel;
+pub(crate) use matmul::{Gemm, Matrix};
 use pjrt_compiler::plan::{Action, BufferId, Place, Plan, Step};
 use pjrt_core::{Cost, Error, KernelDescription, Result};
-pub(crate) use product::{Gemm, Matrix};
 use source::{Signature, Source};
 
 use crate::settings::Settings;
@@ -38,7 +38,7 @@ pub(crate) struct Rendered {
     pub commands: Vec<Command>,
     /// The number of [`Group`]s among them.
     pub groups: usize,
-    /// How many kernels and products a run launches, unless the host must wait to find out.
+    /// How many kernels and matmuls a run launches, unless the host must wait to find out.
     pub launches: Option<u64>,
     /// The plan's arena and the scratch memory behind it.
     pub arena_bytes: usize,
@@ -164,13 +164,13 @@ impl Renderer<'_> {
     fn action(&mut self, action: &Action) -> Result<()> {
         let command = match action {
             Action::Kernel(_) | Action::Copy { .. } => return self.as_kernel(action),
-            Action::Product(product) => match self.gemm(product)? {
+            Action::Matmul(matmul) => match self.gemm(matmul)? {
                 Some(gemm) => Command::Gemm(gemm),
                 None => return self.as_kernel(action),
             },
             Action::Scan(scan) => return self.scan(scan),
             Action::Scatter(scatter) => return self.scatter(scatter),
-            Action::Order(order) => return self.order(order),
+            Action::Argsort(order) => return self.order(order),
             Action::Library(_) => return Err(Error::internal(format!("CUDA has no step for `{}`", action.title()))),
             Action::Effect(effect) => Command::Effect(self.effect(effect)?),
             Action::Repeat { count, body } => Command::Repeat { count: *count, body: self.block(body)? },

@@ -8,7 +8,7 @@ use pjrt_core::Result;
 
 use super::fused::{WARP, in_one_block};
 use super::source::{Signature, emit};
-use super::{Renderer, THREADS, as_kernel, order, scan, scatter};
+use super::{Renderer, THREADS, argsort, as_kernel, scan, scatter};
 
 /// The most points in a step that one block does sooner than the alternative: a launch; a launch in each iteration,
 /// where the data stay in the block's cache; or a round trip to the host.
@@ -49,7 +49,7 @@ fn size_without_barriers(action: &Action) -> Option<(usize, usize)> {
         Action::Scatter(scatter) if scatter::is_direct(scatter) => {
             (scatter.count * scatter::window_size(scatter), scatter.combine.exprs.len())
         }
-        Action::Order(order) if order::can_count(order) => (order.rows * order.length, 0),
+        Action::Argsort(order) if argsort::can_count(order) => (order.rows * order.length, 0),
         _ => return None,
     };
     Some((points, expressions + EXPRESSIONS_OF_A_LOOP))
@@ -119,7 +119,7 @@ impl Renderer<'_> {
                 }
                 Action::Scan(scan) => text += &each(self.scan_line(scan, signature), threads),
                 Action::Scatter(scatter) => text += &each(self.scatter_element(scatter, signature), threads),
-                Action::Order(order) => text += &each(self.place_item(order, signature), threads),
+                Action::Argsort(order) => text += &each(self.place_item(order, signature), threads),
                 action => {
                     let kernel: Cow<Kernel> = as_kernel(action).expect("`add` let it in");
                     emit!(text, "{}__syncthreads();", in_one_block(self.plan, &kernel, threads, signature));

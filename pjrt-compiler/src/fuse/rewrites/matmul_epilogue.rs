@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use crate::memory::{Buffers, Pending};
 use crate::plan::{
     Access, Action, Array, Axes, BufferId, Epilogue, EpilogueInput, Expr, ExprId, ExprKind, Function, Index, Kernel,
-    Op, Product, Scalar,
+    Matmul, Op, Scalar,
 };
 use crate::target::Target;
 
@@ -28,7 +28,7 @@ pub fn apply(
     buffers: &Buffers,
     target: &dyn Target,
 ) -> Vec<Pending> {
-    if !steps.iter().any(|pending| matches!(pending.step.action, Action::Product(_))) {
+    if !steps.iter().any(|pending| matches!(pending.step.action, Action::Matmul(_))) {
         return steps;
     }
     let mut readers = FxHashMap::default();
@@ -77,7 +77,7 @@ impl Block<'_> {
         // Only at the last of the steps that feed the kernel do all of its inputs exist.
         let position = *pending.reads.iter().filter_map(|buffer| self.writers.get(buffer)).max()?;
         let feeder = &self.steps[position];
-        let Action::Product(matmul) = &feeder.step.action else { return None };
+        let Action::Matmul(matmul) = &feeder.step.action else { return None };
         if !feeder.ties.is_empty() || self.readers[&matmul.out.buffer] > 1 {
             return None;
         }
@@ -94,7 +94,7 @@ impl Block<'_> {
         feeder.reads.extend(inputs.filter(|&buffer| buffer != out));
         feeder.writes = vec![out];
         feeder.ties = ties;
-        feeder.step.action = Action::Product(joined);
+        feeder.step.action = Action::Matmul(joined);
         feeder.step.origins.extend(pending.step.origins.iter().cloned());
         Some(position)
     }
@@ -110,7 +110,7 @@ impl Block<'_> {
     }
 
     /// The same matmul in the memory of an input that nothing else reads, and that input's buffer.
-    fn overwriting_an_input(&self, matmul: &Product) -> Option<(Product, BufferId)> {
+    fn overwriting_an_input(&self, matmul: &Matmul) -> Option<(Matmul, BufferId)> {
         let out_strides: Vec<i64> = matmul.result_axes().map(|axis| axis.out).collect();
         let can_be_overwritten = |input: &EpilogueInput| {
             self.readers[&input.array.buffer] == 1
@@ -128,7 +128,7 @@ impl Block<'_> {
 }
 
 /// `matmul` followed by `kernel`, if that reads each sum at the element which it stores.
-fn with_epilogue(matmul: &Product, kernel: &Kernel) -> Option<Product> {
+fn with_epilogue(matmul: &Matmul, kernel: &Kernel) -> Option<Matmul> {
     let store = &kernel.stores[0];
     if kernel.points() != matmul.result_axes().map(|axis| axis.extent).product::<usize>() {
         return None;
@@ -161,11 +161,11 @@ fn with_epilogue(matmul: &Product, kernel: &Kernel) -> Option<Product> {
     }
     let out = Array { buffer: store.access.buffer, scalar: kernel.exprs[store.value.index()].scalar };
     let function = Function { exprs, results: vec![places[store.value.index()]] };
-    Some(Product { out, epilogue: Some(Epilogue { function, inputs }), ..matmul.clone() })
+    Some(Matmul { out, epilogue: Some(Epilogue { function, inputs }), ..matmul.clone() })
 }
 
 /// One of the kernel's loads, in terms of the matmul's axes.
-fn input(load: &Access, scalar: Scalar, matmul: &Product, kernel: &Kernel) -> Option<EpilogueInput> {
+fn input(load: &Access, scalar: Scalar, matmul: &Matmul, kernel: &Kernel) -> Option<EpilogueInput> {
     if !load.index.terms.is_empty() {
         return None;
     }

@@ -41,7 +41,7 @@ pub fn find(
         }
     }
     // Another matmul reads through a view, so it expects the view's source in its own layout.
-    for node in graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Product { .. })) {
+    for node in graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Matmul { .. })) {
         for &operand in &node.operands {
             found.remove(&graph.strided_source(operand).0);
         }
@@ -53,7 +53,7 @@ pub fn find(
 fn transposed_matmul(graph: &Graph, view: &Node) -> Option<NodeId> {
     let Kind::View(map) = &view.kind else { return None };
     let source = &graph[view.operands[0]];
-    let permutes = matches!(source.kind, Kind::Product { .. })
+    let permutes = matches!(source.kind, Kind::Matmul { .. })
         && source.size() == view.size()
         && map.0.iter().all(|coordinate| coordinate.axes.len() <= 1)
         && map.linear(&source.dims).covers_once(&view.dims, source.size())

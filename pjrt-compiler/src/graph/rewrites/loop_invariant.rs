@@ -36,7 +36,7 @@ impl State {
                 // Reading the narrower of two types is what is quick.
                 Kind::Apply(Op::Convert | Op::Bitcast) => false,
                 Kind::Apply(_) => node.size() <= node.operands.iter().map(data).fold(FEW_ELEMENTS, usize::max),
-                Kind::Reduce(_) | Kind::Product { .. } => true,
+                Kind::Reduce(_) | Kind::Matmul { .. } => true,
                 _ => false,
             };
             hoisted[inner] |=
@@ -44,7 +44,7 @@ impl State {
             for &operand in &node.operands {
                 let source = if hoisted[inner] { operand } else { under_view(operand) };
                 // A matmul's operand would be stored in every iteration.
-                let is_stored = matches!(node.kind, Kind::Product { .. })
+                let is_stored = matches!(node.kind, Kind::Matmul { .. })
                     && is_invariant(source)
                     && self.nodes[source.index()].size() <= MOST_ELEMENTS;
                 if (hoisted[inner] || is_stored) && source.index() >= start {

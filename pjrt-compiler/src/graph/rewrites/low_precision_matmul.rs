@@ -48,7 +48,7 @@ impl Value<'_> {
             return None;
         }
         let operands = match self.kind() {
-            Kind::Product { .. } => self.operands(),
+            Kind::Matmul { .. } => self.operands(),
             Kind::View(map) if !map.is_static() => return None,
             Kind::View(_) | Kind::Reshape => vec![self.operand(0).narrow_product()?],
             _ => return None,

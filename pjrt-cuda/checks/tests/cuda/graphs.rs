@@ -152,7 +152,7 @@ fn a_profile_lists_kernels_and_products(_: StandIn) -> Outcome {
     let rows = profile.kernels();
     let has_row =
         |name| rows.iter().any(|row| row.kernel.name.starts_with(name) && row.runs == 12 && !row.time.is_zero());
-    assert!(has_row("kernel") && has_row("product"), "{rows:?}");
+    assert!(has_row("kernel") && has_row("matmul"), "{rows:?}");
     Ok(())
 }
 

@@ -5,7 +5,7 @@ mod atomic;
 use pjrt_compiler::plan::{Place, Scalar, Scatter};
 use pjrt_core::{Error, Result};
 
-use super::order::Sort;
+use super::argsort::Sort;
 use super::record::{Columns, Record};
 use super::source::{Signature, emit};
 use super::{Renderer, index_type};

@@ -1,8 +1,8 @@
-//! Matrix products as calls of cuBLAS.
+//! Matmuls as calls of cuBLAS.
 //!
 //! cuBLAS is column-major, and a row-major matrix read that way is its transpose. So it is asked for `outᵀ = rhsᵀ lhsᵀ`.
 
-use pjrt_compiler::plan::{Array, Place, Product, ProductAxis, Scalar};
+use pjrt_compiler::plan::{Array, Matmul, MatmulAxis, Place, Scalar};
 
 use pjrt_core::Result;
 
@@ -36,7 +36,7 @@ pub(crate) struct Epilogue {
     /// One `f32` for each row of `c`.
     pub bias: Option<Place>,
     pub relu: bool,
-    /// What does it after the product, should cuBLASLt decline to.
+    /// What does it after the matmul, should cuBLASLt decline to.
     pub apart: Vec<Command>,
 }
 
@@ -66,14 +66,14 @@ impl Gemm {
 type Side = (usize, i64);
 
 impl Renderer<'_> {
-    /// Nothing if the product is small, a stride is negative or a size is beyond an `int`.
-    pub(super) fn gemm(&mut self, product: &Product) -> Result<Option<Gemm>> {
+    /// Nothing if the matmul is small, a stride is negative or a size is beyond an `int`.
+    pub(super) fn gemm(&mut self, matmul: &Matmul) -> Result<Option<Gemm>> {
         // The kernel that stands in for cuBLAS runs any matmul of a plan.
-        let Some(extra) = BiasAndRelu::of(product) else { return Ok(None) };
-        let Some(mut gemm) = self.without_epilogue(product) else { return Ok(None) };
+        let Some(extra) = BiasAndRelu::of(matmul) else { return Ok(None) };
+        let Some(mut gemm) = self.without_epilogue(matmul) else { return Ok(None) };
         if extra.needs_cublaslt() {
             let first_command = self.commands.len();
-            self.kernel(&loops::epilogue(product))?;
+            self.kernel(&loops::epilogue(matmul))?;
             gemm.epilogue = Some(Epilogue {
                 bias: extra.bias.map(|bias| self.place(bias)),
                 relu: extra.relu,
@@ -83,18 +83,18 @@ impl Renderer<'_> {
         Ok(Some(gemm))
     }
 
-    fn without_epilogue(&self, product: &Product) -> Option<Gemm> {
-        if product.starts != [None; 2] || product.lhs.scalar != product.rhs.scalar {
+    fn without_epilogue(&self, matmul: &Matmul) -> Option<Gemm> {
+        if matmul.starts != [None; 2] || matmul.lhs.scalar != matmul.rhs.scalar {
             return None;
         }
-        let only = |axes: &[ProductAxis]| match axes {
-            [] => Some(ProductAxis { extent: 1, lhs: 0, rhs: 0, out: 0 }),
+        let only = |axes: &[MatmulAxis]| match axes {
+            [] => Some(MatmulAxis { extent: 1, lhs: 0, rhs: 0, out: 0 }),
             [axis] => Some(*axis),
             _ => None,
         };
-        let (batch, m, n, k) = (only(&product.batch)?, only(&product.m)?, only(&product.n)?, only(&product.k)?);
-        let [lhs_offset, rhs_offset] = product.offsets;
-        let c = self.matrix(product.out, 0, (n.extent, n.out), (m.extent, m.out), batch.out)?;
+        let (batch, m, n, k) = (only(&matmul.batch)?, only(&matmul.m)?, only(&matmul.n)?, only(&matmul.k)?);
+        let [lhs_offset, rhs_offset] = matmul.offsets;
+        let c = self.matrix(matmul.out, 0, (n.extent, n.out), (m.extent, m.out), batch.out)?;
         let work = m.extent.saturating_mul(n.extent).saturating_mul(k.extent);
         if work <= SMALL_MATRIX || work.saturating_mul(batch.extent) <= SMALL_PRODUCT {
             return None;
@@ -104,11 +104,11 @@ impl Renderer<'_> {
             n: m.extent.try_into().ok()?,
             k: k.extent.try_into().ok()?,
             batch: batch.extent.try_into().ok()?,
-            a: self.matrix(product.rhs, rhs_offset, (n.extent, n.rhs), (k.extent, k.rhs), batch.rhs)?,
-            b: self.matrix(product.lhs, lhs_offset, (k.extent, k.lhs), (m.extent, m.lhs), batch.lhs)?,
+            a: self.matrix(matmul.rhs, rhs_offset, (n.extent, n.rhs), (k.extent, k.rhs), batch.rhs)?,
+            b: self.matrix(matmul.lhs, lhs_offset, (k.extent, k.lhs), (m.extent, m.lhs), batch.lhs)?,
             c: (!c.is_transposed).then_some(c)?,
             epilogue: None,
-            may_round: !product.full_precision && work >= LEAST_TF32_WORK,
+            may_round: !matmul.full_precision && work >= LEAST_TF32_WORK,
         })
     }
 

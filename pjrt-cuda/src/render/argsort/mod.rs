@@ -8,7 +8,7 @@ mod merge;
 mod tiles;
 
 pub(super) use counting::can_count;
-use pjrt_compiler::plan::{Function, Order, Place, Scalar};
+use pjrt_compiler::plan::{Argsort, Function, Place, Scalar};
 use pjrt_core::Result;
 
 use super::record::{Record, inline};
@@ -21,7 +21,7 @@ const TILE_BYTES: usize = 32 << 10;
 /// Selecting from tiles pays if it shortens a row by this factor.
 const LEAST_SHRINKAGE: usize = 4;
 
-/// An [`Order`] of places, which may be scratch memory.
+/// An [`Argsort`] of places, which may be scratch memory.
 pub(super) struct Sort<'a> {
     pub keys: Vec<(Place, Scalar)>,
     pub comparator: Option<&'a Function>,
@@ -73,8 +73,8 @@ enum End {
 }
 
 impl Renderer<'_> {
-    pub(super) fn order(&mut self, order: &Order) -> Result<()> {
-        let &Order { rows, length, keep, .. } = order;
+    pub(super) fn order(&mut self, order: &Argsort) -> Result<()> {
+        let &Argsort { rows, length, keep, .. } = order;
         let keys = order.keys.iter().map(|key| (self.place(key.buffer), key.scalar)).collect();
         let (comparator, positions) = (order.comparator.as_ref(), self.place(order.positions));
         self.sort(&Sort { keys, comparator, positions, rows, length, keep })

@@ -1,6 +1,6 @@
 //! Short rows, in which an item finds its place by counting those before it. That needs no shared memory.
 
-use pjrt_compiler::plan::{Order, Scalar};
+use pjrt_compiler::plan::{Argsort, Scalar};
 
 use crate::render::Renderer;
 use crate::render::source::Signature;
@@ -8,14 +8,14 @@ use crate::render::source::Signature;
 const LONGEST_ROW: usize = 128;
 
 /// A comparator may be inconsistent, and two items would then take one place.
-pub(in crate::render) fn can_count(order: &Order) -> bool {
+pub(in crate::render) fn can_count(order: &Argsort) -> bool {
     order.comparator.is_none() && order.length <= LONGEST_ROW
 }
 
 impl Renderer<'_> {
     /// The number of items, and statements that put item `i` in its place.
-    pub(in crate::render) fn place_item(&self, order: &Order, signature: &mut Signature) -> (usize, String) {
-        let (&Order { rows, length, keep, .. }, keys) = (order, order.keys[0]);
+    pub(in crate::render) fn place_item(&self, order: &Argsort, signature: &mut Signature) -> (usize, String) {
+        let (&Argsort { rows, length, keep, .. }, keys) = (order, order.keys[0]);
         let [own, other] = ["i", "i - position + k"].map(|at| signature.load(self.place(keys.buffer), keys.scalar, at));
         let store = signature.store(
             self.place(order.positions),
