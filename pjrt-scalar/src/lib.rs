@@ -229,7 +229,8 @@ impl Op {
             Self::Exp | Self::Exp2 | Self::Log | Self::Log2 => 8,
             Self::Expm1 | Self::Log1p | Self::Tanh | Self::Erf => 12,
             Self::Sin | Self::Cos | Self::Rem => 24,
-            Self::Cbrt | Self::Tan | Self::Erfc | Self::Lgamma | Self::Pow | Self::Atan2 => 60,
+            Self::Erfc | Self::Lgamma | Self::Pow | Self::Atan2 => 48,
+            Self::Cbrt | Self::Tan => 60,
             _ => 1,
         }
     }

@@ -18,8 +18,9 @@ const STIRLING: [f64; 8] = [
 ];
 /// `(ln 2π - 1) / 2`.
 const STIRLING_CONSTANT: f64 = 0.418_938_533_204_672_7;
-/// The most steps of `Γ(x) = (x - 1) Γ(x - 1)` from below [`ASYMPTOTIC`] to below 2.5.
-const MOST_STEPS: u8 = 6;
+/// The steps of `Γ(x) = (x - 1) Γ(x - 1)` from below [`ASYMPTOTIC`] to below 2.5. A loop over an array is unrolled, which
+/// the loop around it needs in order to be vectorised.
+const STEPS: [f64; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
 
 /// A Chebyshev fit of `ln Γ(1 + t) / t`, from -0.25 to 0.5.
 const NEAR_ONE: [f64; 22] = [
@@ -80,8 +81,8 @@ pub fn is_special_gamma(x: f64) -> bool {
 pub fn lgamma(x: f64) -> f64 {
     let mut factors = 1.0;
     let mut reduced = x;
-    for step in 1..=MOST_STEPS {
-        let lower = x - f64::from(step);
+    for step in STEPS {
+        let lower = x - step;
         factors = if lower >= 1.5 { factors * lower } else { factors };
         reduced = if lower >= 1.5 { lower } else { reduced };
     }
