@@ -21,9 +21,11 @@ enum Kind {
 }
 
 /// Something to look up for whichever instruction set is chosen.
-pub(crate) trait Lookup {
+pub trait Lookup {
+    /// What is looked up.
     type Found;
 
+    /// Looks it up for one instruction set.
     fn find<T: Target>(self) -> Self::Found;
 }
 
@@ -72,7 +74,8 @@ impl Isa {
         self.name() == "avx512"
     }
 
-    pub(crate) fn find<L: Lookup>(self, lookup: L) -> L::Found {
+    /// Looks something up for this instruction set.
+    pub fn find<L: Lookup>(self, lookup: L) -> L::Found {
         match self.0 {
             Kind::Portable => lookup.find::<target::Portable>(),
             #[cfg(target_arch = "x86_64")]

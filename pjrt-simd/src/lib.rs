@@ -3,7 +3,7 @@
 //! A routine is looked up when a program is compiled, and called on raw memory when it runs. No pointer has to be
 //! aligned to a vector.
 //!
-//! This crate serves `pjrt-cpu`, and changes with it: it is not a stable interface.
+//! This crate serves `pjrt-cpu` and `pjrt-linalg`, and changes with them: it is not a stable interface.
 
 mod convert;
 mod elementwise;
@@ -20,11 +20,12 @@ mod scan;
 mod target;
 
 pub use elementwise::elementwise;
-pub use isa::Isa;
+pub use isa::{Isa, Lookup};
 pub use map::{Elementwise, Input, Map};
 pub use movement::{Gather, Move, Ramp, copier, gatherer, ramp};
 pub use reduce::{Reducer, Reduction, reducer};
 pub use scan::{Running, running};
+pub use target::{MOST_LANES, Routine, Target, Vector};
 
 /// A routine, and the arguments that it takes. It is safe to call if they describe valid memory.
 pub type Entry<Arguments> = unsafe fn(&Arguments);

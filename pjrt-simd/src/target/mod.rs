@@ -15,10 +15,12 @@ pub use x86::{Avx2, Avx512, Avx512Pairs, Pairs};
 use crate::convert::from_half;
 use crate::map::Function;
 
+/// No vector has more lanes.
 pub const MOST_LANES: usize = 16;
 
 /// Code that is inlined into an entry of each target, and so compiled for it.
 pub trait Routine {
+    /// What it takes.
     type Arguments;
 
     /// # Safety
@@ -27,6 +29,7 @@ pub trait Routine {
 }
 
 /// All its functions need a processor that has the instruction set.
+#[allow(missing_docs, clippy::missing_safety_doc)]
 pub trait Target: Sized {
     type F32: Vector<Element = f32>;
     type F64: Vector<Element = f64>;
@@ -63,6 +66,7 @@ pub trait Target: Sized {
 }
 
 /// A register of floats. All its functions need a processor that has it, and valid pointers.
+#[allow(missing_docs, clippy::missing_safety_doc)]
 pub trait Vector: Copy {
     type Element: Copy + Default + std::ops::Add<Output = Self::Element> + std::ops::Mul<Output = Self::Element>;
     const LANES: usize;
