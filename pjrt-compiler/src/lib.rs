@@ -11,6 +11,7 @@ mod footprint;
 mod fuse;
 mod graph;
 mod layouts;
+mod linalg_target;
 mod lower;
 mod memory;
 pub mod plan;

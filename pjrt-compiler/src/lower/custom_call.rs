@@ -6,6 +6,7 @@ use pjrt_stablehlo::ir::{Attribute, CustomCall, UnaryOp};
 use super::frame::Frame;
 use super::tensor::{self, Tensor};
 use super::{elementwise, linalg, random, registered, sort};
+use crate::linalg_target::LinalgTarget;
 
 fn expect(holds: bool, what: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid_argument(format!("expected {what}"))) }
@@ -30,15 +31,17 @@ impl<'g> Frame<'g> {
                 let fits = operands.is_empty() && results == [&Shape::new(ElementType::U64, [2])?];
                 expect(fits, "no operands, and one result of 2xui64").map(|()| vec![random::fresh_seed(self.graph)])
             }
-            "Qr" => qr(operands, shapes, results),
-            "ProductOfElementaryHouseholderReflectors" => reflector_product(operands, shapes, results),
-            "Eigh" => eigh(call, operands, shapes, results),
             "cpu_lgamma_ffi" | "cu_lgamma_ffi" => float_function(UnaryOp::Lgamma, operands, shapes, results),
             "cpu_digamma_ffi" | "cu_digamma_ffi" => float_function(UnaryOp::Digamma, operands, shapes, results),
             "ApproxTopK" => self.top_k_by(call, operands, shapes, results),
             _ => {
                 let call = registered::Call { function: self.function, op, call, rules: self.functions.rules };
-                call.lower(self.graph, operands)
+                match LinalgTarget::parse(&call.call.target) {
+                    Some(target) => call
+                        .aliases(&call.shapes(&op.operands), &call.shapes(&op.results))
+                        .and_then(|_| linalg::custom_call(target, call.call, operands, shapes, results)),
+                    None => call.lower(self.graph, operands),
+                }
             }
         }
         .map_err(|error| error.context(&call.target))
@@ -123,52 +126,4 @@ fn shape_assertion<'g>(call: &CustomCall, operands: &[Tensor<'g>], results: &[&S
         Some(_) => Ok(Vec::new()),
         None => Err(Error::unimplemented("its condition is known only at run time")),
     }
-}
-
-/// The batch dimensions, rows and columns of the first operand, which the first result must repeat.
-fn matrices<'a>(shapes: &[&'a Shape], results: &[&Shape]) -> Result<(&'a [usize], usize, usize)> {
-    let is_inexact = |shape: &&&Shape| shape.element().is_float() || shape.element().is_complex();
-    match shapes.first().filter(is_inexact).map(|shape| shape.dims()) {
-        Some([batch @ .., rows, columns]) if results.first() == shapes.first() => Ok((batch, *rows, *columns)),
-        _ => Err(Error::invalid_argument("expected float or complex matrices, and a first result of their type")),
-    }
-}
-
-fn is_vectors(shape: &Shape, element: ElementType, batch: &[usize], length: usize) -> bool {
-    shape.element() == element && shape.dims().split_last() == Some((&length, batch))
-}
-
-fn qr<'g>(operands: &[Tensor<'g>], shapes: &[&Shape], results: &[&Shape]) -> Result<Vec<Tensor<'g>>> {
-    let (batch, rows, columns) = matrices(shapes, results)?;
-    let fits =
-        matches!((shapes, results), ([a], [_, scales]) if is_vectors(scales, a.element(), batch, rows.min(columns)));
-    expect(fits, "one operand, and a second result with a scale per element of its diagonal")?;
-    linalg::qr(operands[0], [results[0], results[1]])
-}
-
-fn reflector_product<'g>(operands: &[Tensor<'g>], shapes: &[&Shape], results: &[&Shape]) -> Result<Vec<Tensor<'g>>> {
-    let (batch, rows, columns) = matrices(shapes, results)?;
-    let count = shapes.get(1).and_then(|scales| scales.dims().last()).map_or(0, |&count| count.min(columns));
-    let fits = matches!((shapes, results), ([a, scales], [_]) if is_vectors(scales, a.element(), batch, count));
-    expect(
-        fits && rows >= columns,
-        "matrices with no more columns than rows, at most a scale per column, and one result",
-    )?;
-    linalg::reflector_product(operands[0], operands[1], results[0])
-}
-
-/// The configuration is `lower,sort,sweeps,tolerance`. The last two are ignored: the result has full precision.
-fn eigh<'g>(
-    call: &CustomCall,
-    operands: &[Tensor<'g>],
-    shapes: &[&Shape],
-    results: &[&Shape],
-) -> Result<Vec<Tensor<'g>>> {
-    let (batch, rows, columns) = matrices(shapes, results)?;
-    let fits = matches!((shapes, results), ([a], [_, values]) if is_vectors(values, a.element().real(), batch, rows));
-    expect(fits && rows == columns, "one operand of square matrices, and a second result with a real value per row")?;
-    let config = text(call, "backend_config");
-    let flags: Vec<_> = config.split(',').take(2).map_while(|flag| flag.trim().parse::<u8>().ok()).collect();
-    expect(flags.len() == 2, "a `backend_config` of the form `lower,sort,…`, as in `1,1,100,1e-6`")?;
-    linalg::eigh(operands[0], flags[0] != 0, flags[1] != 0, [results[0], results[1]])
 }

@@ -11,7 +11,7 @@ use super::{
     transfer,
 };
 use crate::graph::{Builder, Value};
-use crate::plan::Origin;
+use crate::plan::{Origin, TriangularSystem};
 
 impl<'g> Frame<'g> {
     pub(super) fn region(&mut self, region: &Region, arguments: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
@@ -45,10 +45,16 @@ impl<'g> Frame<'g> {
             }
             OpKind::Sort { dimension, .. } => self.sort(&op.regions[0], operands, *dimension),
             OpKind::TopK => sort::top_k(operands[0], results[0].dims()[results[0].rank() - 1]),
-            &OpKind::Cholesky { lower } => linalg::cholesky(operands[0], lower, results[0]),
+            &OpKind::Cholesky { lower } => linalg::cholesky(operands[0], lower),
             &OpKind::TriangularSolve { left_side, lower, unit_diagonal, transpose_a } => {
-                let system = linalg::System { left_side, lower, unit_diagonal, transpose_a };
-                linalg::triangular_solve(operands[0], operands[1], system, results[0])
+                let system = TriangularSystem {
+                    left: left_side,
+                    lower,
+                    unit_diagonal,
+                    transposes: transpose_a != ir::Transposition::None,
+                    conjugates: transpose_a == ir::Transposition::Adjoint,
+                };
+                linalg::triangular_solve(operands[0], operands[1], system)
             }
             &OpKind::BatchNormInference { epsilon, feature_index } => {
                 Ok(vec![Batch::new(operands[0], feature_index, epsilon).inference(wide_from(&operands[1..]))])

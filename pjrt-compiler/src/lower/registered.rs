@@ -44,7 +44,7 @@ impl Call<'_> {
         Ok(outputs.iter().zip(results).map(|(shape, stored)| packing::unpack(shape, stored)).collect())
     }
 
-    fn shapes(&self, values: &[ValueId]) -> Vec<Shape> {
+    pub fn shapes(&self, values: &[ValueId]) -> Vec<Shape> {
         values.iter().flat_map(|&value| self.function.type_of(value).leaves()).cloned().collect()
     }
 
@@ -73,7 +73,7 @@ impl Call<'_> {
     }
 
     /// `output_operand_aliases`, as pairs of positions among the flattened operands and results.
-    fn aliases(&self, inputs: &[Shape], outputs: &[Shape]) -> Result<Vec<(usize, usize)>> {
+    pub fn aliases(&self, inputs: &[Shape], outputs: &[Shape]) -> Result<Vec<(usize, usize)>> {
         let Some(Attribute::Array(aliases)) = self.call.attributes.get("output_operand_aliases") else {
             return Ok(Vec::new());
         };

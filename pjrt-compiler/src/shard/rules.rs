@@ -4,8 +4,7 @@ use pjrt_stablehlo::ir::{
     BinaryOp, CollectiveKind, Convolution, DotGeneral, IndexDimensions, Literal, OpKind, Region, WindowDimension,
 };
 
-/// The custom calls that treat each matrix of a batch on its own.
-const BATCHED_TARGETS: [&str; 3] = ["Qr", "ProductOfElementaryHouseholderReflectors", "Eigh"];
+use crate::linalg_target::LinalgTarget;
 
 /// Dimensions that run together. An op takes whole the dimensions that are in none.
 pub(super) struct Factor {
@@ -82,9 +81,11 @@ pub(super) fn factors(
         OpKind::TopK => rule.leading(rank.saturating_sub(1)),
         OpKind::Fft { lengths, .. } => rule.leading(rank - lengths.len()),
         OpKind::Cholesky { .. } | OpKind::TriangularSolve { .. } => rule.leading(rank - 2),
-        OpKind::CustomCall(call) if BATCHED_TARGETS.contains(&call.target.as_str()) => {
-            let batch = dims.first().map_or(&[][..], |matrices| &matrices[..rank.saturating_sub(2)]);
-            rule.leading(if dims.iter().all(|dims| dims.starts_with(batch)) { batch.len() } else { 0 });
+        OpKind::CustomCall(call) => {
+            if let Some(target) = LinalgTarget::parse(&call.target) {
+                let batch = dims.first().map_or(&[][..], |first| &first[..target.batch_rank(rank)]);
+                rule.leading(if dims.iter().all(|dims| dims.starts_with(batch)) { batch.len() } else { 0 });
+            }
         }
         _ => {}
     }

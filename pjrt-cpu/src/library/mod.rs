@@ -1,6 +1,7 @@
 //! The library ops that the CPU has routines for, one in each file. The compiler expands the others.
 
 pub mod fft;
+mod linalg;
 
 use pjrt_compiler::plan::{LibraryCall, LibraryOp};
 use pjrt_core::Result;
@@ -11,6 +12,7 @@ use crate::leaf::Leaf;
 pub fn takes(op: &LibraryOp) -> bool {
     match op {
         LibraryOp::Fft(op) => fft::takes(op),
+        LibraryOp::Linalg(op) => linalg::takes(op),
     }
 }
 
@@ -18,5 +20,6 @@ pub fn takes(op: &LibraryOp) -> bool {
 pub fn compile(call: &LibraryCall, compiler: &Compiler) -> Result<Box<dyn Leaf>> {
     match &call.op {
         LibraryOp::Fft(op) => fft::compile(op, call, compiler),
+        LibraryOp::Linalg(op) => Ok(linalg::compile(op, call, compiler)),
     }
 }

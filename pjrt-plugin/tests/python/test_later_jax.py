@@ -44,8 +44,16 @@ CASES = {
         {"cache"},
         "the persistent compilation cache",
     ),
-    "renamed eigh rule": (renamed("_eigh_tpu_lowering"), {"eigh"}, "eigh and svd"),
-    "renamed check of varying values": (renamed("_check_vma"), {"lu_in_shard_map"}, "LU and svd under shard_map"),
+    "no eigh for the CPU": (
+        [(r"jax\._src\.lax\.linalg", r"register_cpu_gpu_lowering\(eigh_p, _eigh_cpu_gpu_lowering\)", "")],
+        {"eigh"},
+        "eigh and svd",
+    ),
+    "no LU for the TPU": (
+        [(r"jax\._src\.lax\.linalg", r"mlir\.register_lowering\(lu_p, _lu_tpu_lowering_rule.*", "")],
+        {"lu_in_shard_map"},
+        "fast LU",
+    ),
     "renamed emitter": (renamed("emit_python_callback"), CALLBACKS, "Python callbacks"),
     "renamed channel counter": (renamed("new_channel"), CALLBACKS, "Python callbacks"),
     "emitter with an unknown option set": (added_option("True"), CALLBACKS, "Python callbacks"),

@@ -163,7 +163,7 @@ def test_an_export_has_the_features_without_a_backend(new_process, platforms):
         import jax.extend.backend, numpy as np
         vectors = jax.jit(lambda x: jax.numpy.linalg.eigh(x)[1], donate_argnums=0)
         text = jax.export.export(vectors, platforms=["rust_cuda"])(np.eye(3, dtype=np.float32)).mlir_module()
-        print("@Eigh" in text, "tf.aliasing_output" in text, list(jax.extend.backend.backends()))
+        print("@lapack_ssyevd_ffi" in text, "tf.aliasing_output" in text, list(jax.extend.backend.backends()))
     """
     ended = new_process(script, JAX_PLATFORMS=platforms, **NO_GPU)
     assert (ended.stdout, ended.stderr) == ("True True ['cpu']\n", "")

@@ -20,6 +20,7 @@ mod attributes;
 mod control;
 mod elementwise;
 mod import;
+mod linalg;
 mod linear;
 mod movement;
 mod reduction;

@@ -50,6 +50,27 @@ pub fn expand<'g>(packed: Tensor<'g>, scales: Tensor<'g>) -> Result<Tensor<'g>> 
     Ok(product)
 }
 
+/// Multiplies each of `rows`, as a column, by the product of the reflections or by its adjoint.
+pub fn apply<'g>(packed: Tensor<'g>, scales: Tensor<'g>, mut rows: Tensor<'g>, adjoint: bool) -> Result<Tensor<'g>> {
+    let zero = packed.position(0);
+    let length = packed.extents()[2];
+    let mut runs = runs(scales.extents()[1]);
+    if !adjoint {
+        runs.reverse();
+    }
+    for run in runs {
+        [rows] = run.each([rows], |ascending, [rows]| {
+            let at = if adjoint { ascending } else { packed.position(run.start + run.last()) - ascending };
+            let panel = vectors(packed.block([at, zero], [run.width, length]), at);
+            let own = scales.block([at, zero], [run.width, 1]);
+            let [panel, own] =
+                if adjoint { [panel, own.conj()] } else { [panel, own].map(|x| x.map(|part| part.reverse(&[1]))) };
+            Ok([reflect(rows, panel, own)?])
+        })?;
+    }
+    Ok(rows)
+}
+
 /// The reflection that clears a row after column `pivot`: the row, packed, and the scale.
 fn reflector<'g>(row: Tensor<'g>, pivot: Value<'g>) -> [Tensor<'g>; 2] {
     let (zero, is_after) = (row.position(0), row.columns().gt(pivot));

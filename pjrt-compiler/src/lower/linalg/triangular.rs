@@ -3,10 +3,21 @@
 
 use pjrt_core::Result;
 
-use super::matrix::over_matrix;
+use super::matrix::first_where;
 use super::panels::runs;
 use crate::lower::tensor::Tensor;
-use crate::plan::Op;
+use crate::plan::TriangularSystem;
+
+/// A system with the matrix on the right is the transpose of one with it on the left, and an upper triangle is a lower
+/// one read backwards.
+pub fn solve_system<'g>(a: Tensor<'g>, b: Tensor<'g>, system: TriangularSystem) -> Result<Tensor<'g>> {
+    let transposed = system.transposes == system.left;
+    let is_upper = system.lower == transposed;
+    let flip = |x: Tensor<'g>, dims: &[usize]| x.map(|part| if is_upper { part.reverse(dims) } else { part });
+    let a = if system.conjugates { a.conj() } else { a }.transposed_if(transposed);
+    let x = solve(flip(a, &[1, 2]), flip(b.transposed_if(!system.left), &[1]), system.unit_diagonal)?;
+    Ok(flip(x, &[1]).transposed_if(!system.left))
+}
 
 /// The `x` with `a × x = b`. Only the lower triangle of `a` is read.
 pub fn solve<'g>(a: Tensor<'g>, b: Tensor<'g>, unit_diagonal: bool) -> Result<Tensor<'g>> {
@@ -26,11 +37,11 @@ pub fn solve<'g>(a: Tensor<'g>, b: Tensor<'g>, unit_diagonal: bool) -> Result<Te
     Ok(x)
 }
 
-/// The upper triangle `u` with `uᴴ × u = a`, or a triangle of NaN. Only the upper triangle of `a` is read.
-pub fn cholesky(a: Tensor<'_>) -> Result<Tensor<'_>> {
+/// The upper triangle `u` with `uᴴ × u = a`, and the first step that fails. Only the upper triangle of `a` is read.
+pub fn cholesky(a: Tensor<'_>) -> Result<[Tensor<'_>; 2]> {
     let root = factor(a)?;
-    let fails = !over_matrix(root.diagonal().gt(0), Op::And) & root.rows().le(root.columns());
-    Ok(root.except(fails, a.map(|part| part.like(f64::NAN))))
+    let diagonal = root.diagonal().re;
+    Ok([root, first_where(!(diagonal.gt(0) & diagonal.lt(f64::INFINITY)))])
 }
 
 fn factor(a: Tensor<'_>) -> Result<Tensor<'_>> {

@@ -6,9 +6,11 @@
 
 mod description;
 mod fft;
+mod linalg;
 
 pub use description::{ArrayType, Description};
 pub use fft::{Fft, FftSides};
+pub use linalg::{Entries, Linalg, Routine, Slot, SvdVectors, TriangularSystem};
 
 use super::buffer::BufferId;
 
@@ -17,6 +19,7 @@ use super::buffer::BufferId;
 #[allow(missing_docs)]
 pub enum LibraryOp {
     Fft(Fft),
+    Linalg(Linalg),
 }
 
 impl LibraryOp {
@@ -24,6 +27,7 @@ impl LibraryOp {
     pub fn describe(&self) -> Description {
         match self {
             Self::Fft(fft) => fft.describe(),
+            Self::Linalg(linalg) => linalg.describe(),
         }
     }
 }

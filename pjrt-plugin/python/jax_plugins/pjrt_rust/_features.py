@@ -3,7 +3,6 @@
 Each function here installs the patch of one feature, by the rules of `_patch`.
 """
 
-import contextlib
 import functools
 import threading
 from collections.abc import Callable
@@ -38,53 +37,34 @@ def _enable_compilation_cache(feature: Feature) -> None:
     compilation_cache.is_cache_used = also_for_ours
 
 
-def _enable_eigh(feature: Feature) -> None:
-    """The TPU's rule needs only custom calls that our compiler has. JAX builds its portable `svd` on `eigh`."""
-    from jax._src.tpu.linalg.eigh import _eigh_tpu_lowering
-    from jax.interpreters import mlir
-    from jax.lax.linalg import eigh_p
+def _borrow_rules(platform: str, *primitives: str) -> Callable[[Feature], None]:
+    """Gives our platforms the rules that JAX has for another. Each emits one custom call, which our compiler reads."""
 
-    for platform in PLATFORMS:
-        mlir.register_lowering(eigh_p, _eigh_tpu_lowering, platform=platform)
+    def install(feature: Feature) -> None:
+        from jax._src.interpreters import mlir
+        from jax._src.lax import linalg
 
+        for name in primitives:
+            primitive = getattr(linalg, f"{name}_p")
+            rule = mlir._platform_specific_lowerings[platform][primitive].rule
+            for ours in PLATFORMS:
+                mlir.register_lowering(primitive, rule, platform=ours)
 
-def _enable_factorisations_in_shard_map(feature: Feature) -> None:
-    """JAX's portable rules have loops that fail `shard_map`'s check of which values vary, which is over by now."""
-    from jax._src import config
-    from jax.interpreters import mlir
-    from jax.lax import linalg
-
-    def unvarying(arrays: Any) -> list[Any]:
-        return [jax.core.ShapedArray(x.shape, x.dtype, x.weak_type, sharding=x.sharding) for x in arrays]
-
-    def unchecked(rule: Callable[..., Any]) -> Callable[..., Any]:
-        def lower(*args: Any, **kwargs: Any) -> Any:
-            with contextlib.ExitStack() as settings:
-                with feature:
-                    context, *operands = args
-                    if isinstance(context.module_context.axis_context, mlir.SPMDAxisContext):
-                        taken = unvarying(context.avals_in)
-                        context = context.replace(avals_in=taken, avals_out=unvarying(context.avals_out))
-                        settings.enter_context(config._check_vma(False))
-                        args = (context, *operands)
-                return rule(*args, **kwargs)
-
-        return lower
-
-    for platform in PLATFORMS:
-        for primitive in linalg.lu_p, linalg.lu_pivots_to_permutation_p, linalg.svd_p, linalg.eigh_p:
-            # `eigh` has no rule if its own feature is lost.
-            if known := mlir._platform_specific_lowerings[platform].get(primitive) or mlir._lowerings.get(primitive):
-                mlir.register_lowering(primitive, unchecked(known.rule), platform=platform)
+    return install
 
 
 _PATCHES: dict[str, Callable[[Feature], None]] = {
     "buffer donation": _enable_donation,
     "the persistent compilation cache": _enable_compilation_cache,
-    "eigh and svd": _enable_eigh,
-    "LU and svd under shard_map": _enable_factorisations_in_shard_map,
     "polygamma and zeta": _gamma.enable_polygamma,
     "the fast lgamma and digamma": _gamma.enable_fast_gamma,
+    "eigh and svd": _borrow_rules("cpu", "eigh", "svd"),
+    "eig, schur and their reductions": _borrow_rules("cpu", "eig", "schur", "hessenberg", "tridiagonal"),
+    "pivoted QR and fast products with Q": _borrow_rules("cpu", "geqp3", "ormqr"),
+    "pivoting in tridiagonal solves": _borrow_rules("cpu", "tridiagonal_solve"),
+    # The CPU's rule for LU finds the permutation with a loop. These calls give it at once, and take any float type.
+    "fast LU": _borrow_rules("tpu", "lu"),
+    "fast permutations from pivots": _borrow_rules("cuda", "lu_pivots_to_permutation"),
     "Python callbacks": _callbacks.enable,
     "jax.debug.callback": _callbacks.enable_debug_callback,
     "jax.debug.print": _callbacks.enable_debug_print,
