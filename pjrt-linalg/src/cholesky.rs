@@ -31,6 +31,14 @@ impl<T: Element> Context<'_, T> {
 
     fn cholesky(&self, a: Matrix<T>) -> Result<usize> {
         let n = a.rows();
+        if (1..=LEAF).contains(&n) && a.is_crowded() {
+            scratch!(space: T, LEAF + LEAF / 8, n);
+            let copy = space.slice(..n);
+            copy.copy_from(a);
+            let info = self.cholesky_leaf(copy);
+            a.copy_from(copy);
+            return Ok(info);
+        }
         if n <= LEAF {
             return Ok(self.cholesky_leaf(a));
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use pjrt_simd::Isa;
 
@@ -83,8 +84,14 @@ impl<'a, T: Element> Context<'a, T> {
         }
         let serial = Self { thread_count: 1, ..*self };
         let failure = OnceLock::new();
+        // Two threads on one task would race, and a safe implementation of `Threads` must not be able to cause that.
+        let mut is_taken = Vec::new();
+        is_taken.try_reserve_exact(tasks).map_err(|_| Error::OutOfMemory { bytes: tasks })?;
+        is_taken.resize_with(tasks, AtomicBool::default);
         self.threads.run(tasks, &|index| {
-            if let Err(error) = task(&serial, index) {
+            if !is_taken[index].swap(true, Ordering::Relaxed)
+                && let Err(error) = task(&serial, index)
+            {
                 failure.get_or_init(|| error);
             }
         });

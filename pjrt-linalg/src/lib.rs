@@ -18,7 +18,27 @@
 //! - **NaN and infinity** make `potrf` fail. The eigenvalue, Schur and singular value routines fail at once, and fill
 //!   their results with NaN. The other routines do not iterate, and carry them through their arithmetic.
 //! - **Results have the same bits for any number of [`Threads`].** They differ between instruction sets.
-//! - **Each thread keeps its small scratch buffers**, so a batch of small matrices allocates nothing after the first.
+//! - **Each thread keeps some megabytes of scratch** until it ends, so a batch allocates only for its first matrices.
+//!
+//! # Methods
+//!
+//! | Routine | Method |
+//! |---|---|
+//! | `potrf`, `trsm`, `getrf` | Recursive halving, with matmuls between the halves |
+//! | `geqrf`, `geqp3`, `orgqr`, `ormqr`, `gehrd`, `sytrd` | Blocked Householder reflectors |
+//! | `syevd`, `gesdd` | Two diagonals, then divide and conquer; without vectors, QR iteration or bisection |
+//! | `gees`, `geev` | The multishift QR algorithm with aggressive early deflation |
+//!
+//! Matmuls use the micro-kernel of `pjrt-simd`. The other inner loops are in `kernels`, which with the matrix view and
+//! the scratch buffers holds all the `unsafe` code.
+//!
+//! # Why not `faer`
+//!
+//! Nothing is taken from it. Its cost would do: version 0.24 took 2.6 CPU-minutes and 5 MB for Cholesky, `eigh`, SVD
+//! and `eig` in four types. But on one AVX2 core, in `f64` with 30 to 500 rows, it ran those at 0.6 to 1.2 of the speed
+//! of OpenBLAS (1.8 for eigenvalues alone at 100 rows), and slower than this crate at every size. It also cannot use
+//! the caller's threads, be stopped or be given an instruction set, its Schur form is private, and its reflectors and
+//! singular LU factors are not LAPACK's.
 //!
 //! This crate serves `pjrt-cpu`, and changes with it: it is not a stable interface.
 
@@ -35,6 +55,7 @@ mod lapack;
 mod lu;
 mod matmul;
 mod matrix;
+mod pivoted_qr;
 mod qr;
 mod scaling;
 mod schur;

@@ -8,8 +8,8 @@ use crate::matrix::{Matrix, Operand};
 use crate::scratch::scratch;
 use crate::{Context, Element, Result, Transpose};
 
-/// The bytes of a column of a packed block. At full depth the block then fills 192 KB of the second cache.
-const BLOCK_BYTES: usize = 768;
+/// The bytes of a column of a packed block. At full depth the block then fills 256 KB of the second cache.
+const BLOCK_BYTES: usize = 1024;
 /// The fewest columns that repay packing a block once more.
 const TASK_COLUMNS: usize = 4 * MAX_ROWS;
 /// A multiply-add of a matrix with a vector takes about as long as so many of a matmul.
@@ -73,6 +73,11 @@ impl<T: Element> Context<'_, T> {
             }
             context.kernels.multiply_block(&product, rows, columns)
         })
+    }
+
+    /// `C = Aᴴ`.
+    pub(crate) fn copy_adjoint(&self, c: Matrix<T>, a: Matrix<T>) {
+        if T::IS_COMPLEX { c.adjoint_from(a) } else { self.kernels.transpose(c, a) }
     }
 
     /// `C = A B`.

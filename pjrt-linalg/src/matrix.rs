@@ -14,6 +14,8 @@ use crate::{Element, Result, Transpose};
 
 /// A transposition copies squares of this side, to use whole cache lines on both sides.
 const TILE: usize = 16;
+/// A quarter of the bytes after which the first cache's sets repeat.
+const CROWDED_STRIDE: usize = 1024;
 
 /// A vector is a matrix of one column.
 #[derive(Clone, Copy)]
@@ -87,6 +89,11 @@ impl<'a, T: Element> Matrix<'a, T> {
     #[inline(always)]
     pub fn is_empty(self) -> bool {
         self.rows == 0 || self.columns == 0
+    }
+
+    /// Whether the elements of a row all fall in a few sets of the first cache, and so push each other out.
+    pub fn is_crowded(self) -> bool {
+        (self.stride * size_of::<T>()).is_multiple_of(CROWDED_STRIDE)
     }
 
     /// Where an element is, or would be.
@@ -168,6 +175,15 @@ impl<'a, T: Element> Matrix<'a, T> {
     #[inline]
     pub fn copy_from(self, source: Self) {
         self.map_from(source, |value| value);
+    }
+
+    /// Adds one vector to another.
+    #[inline(always)]
+    pub fn add_from(self, source: Self) {
+        assert!(self.rows == source.rows && self.columns == 1 && source.columns == 1);
+        for row in 0..self.rows {
+            self.put(row, self.at(row) + source.at(row));
+        }
     }
 
     #[inline]

@@ -1,6 +1,4 @@
-//! The QR factorisation, with or without column pivoting, and the uses of its reflectors.
-
-use num_traits::{Float, One, Zero};
+//! The QR factorisation, and the uses of its reflectors.
 
 use crate::context::{blocks, require};
 use crate::householder::{block_size, repays_blocks, unpack};
@@ -12,54 +10,6 @@ impl<T: Element> Context<'_, T> {
     /// See [`Lapack::geqrf`](crate::Lapack::geqrf).
     pub(crate) fn geqrf(&self, m: usize, n: usize, a: &mut [T], tau: &mut [T]) -> Result {
         self.qr(Matrix::new(a, m, n)?, Matrix::new(tau, m.min(n), 1)?)
-    }
-
-    /// See [`Lapack::geqp3`](crate::Lapack::geqp3).
-    pub(crate) fn geqp3(&self, m: usize, n: usize, a: &mut [T], pivots: &mut [i32], tau: &mut [T]) -> Result {
-        let a = Matrix::new(a, m, n)?;
-        let tau = Matrix::new(tau, m.min(n), 1)?;
-        require(pivots.len() == n && i32::try_from(n).is_ok())?;
-        let mut fixed = 0;
-        for j in 0..n {
-            let is_fixed = pivots[j] != 0;
-            pivots[j] = j as i32 + 1;
-            if is_fixed {
-                a.swap_columns(j, fixed);
-                pivots.swap(j, fixed);
-                fixed += 1;
-            }
-        }
-        let fixed = fixed.min(m);
-        self.qr(a.part(.., ..fixed), tau.slice(..fixed))?;
-        self.apply_q(Side::Left, Transpose::Adjoint, a.part(.., ..fixed), tau.slice(..fixed), a.part(.., fixed..))?;
-
-        // The norms of what is left of each column: as updated step by step, and as last computed in full.
-        scratch!(norms: T::Real, 2, n);
-        for j in fixed..n {
-            norms.column(.., j).fill(self.norm(a.column(fixed.., j)));
-        }
-        for step in fixed..m.min(n) {
-            self.check_stop()?;
-            let best = (step..n).fold(step, |best, j| if norms.get(0, j) > norms.get(0, best) { j } else { best });
-            a.swap_columns(step, best);
-            norms.swap_columns(step, best);
-            pivots.swap(step, best);
-            self.eliminate_column(a.part(step.., step..), tau.slice(step..))?;
-            for j in step + 1..n {
-                let norm = norms.get(0, j);
-                if norm.is_zero() {
-                    continue;
-                }
-                let left = (T::Real::one() - a.get(step, j).over(norm).abs2()).max(Zero::zero());
-                // Drmač and Bujanović's test for an update that has lost too many digits.
-                if left * (norm / norms.get(1, j)).abs2() <= T::Real::epsilon().sqrt() {
-                    norms.column(.., j).fill(self.norm(a.column(step + 1.., j)));
-                } else {
-                    norms.set(0, j, norm * left.sqrt());
-                }
-            }
-        }
-        Ok(())
     }
 
     /// See [`Lapack::orgqr`](crate::Lapack::orgqr).
@@ -88,7 +38,7 @@ impl<T: Element> Context<'_, T> {
     }
 
     /// Makes the reflector of the first column, and applies it to the others.
-    fn eliminate_column(&self, a: Matrix<T>, tau: Matrix<T>) -> Result {
+    pub(crate) fn eliminate_column(&self, a: Matrix<T>, tau: Matrix<T>) -> Result {
         tau.put(0, self.make_reflector(a.column(.., 0)));
         self.reflect(Side::Left, tau.at(0).conj(), a.column(.., 0), a.part(.., 1..))
     }

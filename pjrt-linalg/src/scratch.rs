@@ -1,4 +1,4 @@
-//! Scratch memory. Each thread keeps a stack of small blocks, which settles after the first matrix of a batch.
+//! Scratch memory. Each thread keeps a stack of blocks, which settles after the first matrix of a batch.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -9,16 +9,37 @@ use bytemuck::Pod;
 use crate::matrix::Matrix;
 use crate::{Element, Error, Result};
 
-/// Larger blocks are freed after use.
-const KEPT_BYTES: usize = 1 << 20;
-const KEPT_BLOCKS: usize = 24;
+/// A thread keeps at most so many bytes. Faulting in fresh pages costs a tenth of the time for 500 rows.
+const KEPT_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 struct CacheLine([u8; 64]);
 
+struct Kept {
+    blocks: Vec<Vec<CacheLine>>,
+    bytes: usize,
+}
+
 thread_local! {
-    static FREE: RefCell<Vec<Vec<CacheLine>>> = const { RefCell::new(Vec::new()) };
+    static KEPT: RefCell<Kept> = const { RefCell::new(Kept { blocks: Vec::new(), bytes: 0 }) };
+}
+
+impl Kept {
+    fn pop(&mut self) -> Vec<CacheLine> {
+        let block = self.blocks.pop().unwrap_or_default();
+        self.bytes -= size_of_val(&block[..]);
+        block
+    }
+
+    fn push(&mut self, block: Vec<CacheLine>) {
+        // An empty block holds the place of one that is too large, so that the others go to the same users next time.
+        let block = if self.bytes + size_of_val(&block[..]) <= KEPT_BYTES { block } else { Vec::new() };
+        if self.blocks.try_reserve(1).is_ok() {
+            self.bytes += size_of_val(&block[..]);
+            self.blocks.push(block);
+        }
+    }
 }
 
 /// A slice that starts on a cache line. It begins with whatever its last user left.
@@ -32,7 +53,7 @@ pub struct Scratch<T> {
 #[inline(never)]
 fn take(bytes: usize) -> Result<Vec<CacheLine>> {
     let lines = bytes.div_ceil(size_of::<CacheLine>());
-    let mut block = FREE.try_with(|free| free.borrow_mut().pop()).ok().flatten().unwrap_or_default();
+    let mut block = KEPT.try_with(|kept| kept.borrow_mut().pop()).unwrap_or_default();
     if block.len() < lines {
         block = Vec::new();
         block.try_reserve_exact(lines).map_err(|_| Error::OutOfMemory { bytes })?;
@@ -43,15 +64,8 @@ fn take(bytes: usize) -> Result<Vec<CacheLine>> {
 
 #[inline(never)]
 fn give_back(block: Vec<CacheLine>) {
-    // An empty block holds the place of a large one, so that the others go to the same users next time.
-    let block = if size_of_val(&block[..]) <= KEPT_BYTES { block } else { Vec::new() };
     // A thread that is ending frees the block.
-    let _ = FREE.try_with(|free| {
-        let mut free = free.borrow_mut();
-        if free.len() < KEPT_BLOCKS && free.try_reserve(1).is_ok() {
-            free.push(block);
-        }
-    });
+    let _ = KEPT.try_with(|kept| kept.borrow_mut().push(block));
 }
 
 impl<T: Pod> Scratch<T> {

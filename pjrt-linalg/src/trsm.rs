@@ -8,8 +8,8 @@ use crate::{Context, Diagonal, Element, Result, Side, Transpose, Triangle};
 
 /// Triangles up to this order are solved by substitution.
 const LEAF: usize = 32;
-/// The right-hand sides that are transposed at a time.
-const STRIP: usize = 64;
+/// The right-hand sides that are copied at a time.
+const STRIP: usize = 96;
 /// With at most so many multiply-adds, plain loops finish before the vector kernel is set up.
 const SCALAR_WORK: usize = 256;
 
@@ -116,20 +116,29 @@ impl<T: Element> Context<'_, T> {
                 if a.diagonal == Diagonal::Unit { T::one() } else { T::one().divide(a.matrix.get(j, j)) },
             );
         }
-        if side == Side::Right {
+        if side == Side::Right && !b.is_crowded() {
             self.kernels.substitute(weights, is_forward, b);
             return Ok(());
         }
-        // The kernel's lanes are different right-hand sides, so they must lie along a column.
         scratch!(strip: T, STRIP, n);
+        if side == Side::Right {
+            for rows in blocks(0..b.rows(), STRIP) {
+                let strip = strip.slice(..rows.len());
+                strip.copy_from(b.slice(rows.clone()));
+                self.kernels.substitute(weights, is_forward, strip);
+                b.slice(rows).copy_from(strip);
+            }
+            return Ok(());
+        }
+        // The kernel's lanes are different right-hand sides, so they must lie along a column.
         for columns in blocks(0..b.columns(), STRIP) {
             let b = b.part(.., columns);
             // Rows of zeros make up whole registers, since masked stores are slow.
             let padded = strip.slice(..b.columns().next_multiple_of(self.kernels.register_length()));
             padded.slice(b.columns()..).fill(T::zero());
-            strip.slice(..b.columns()).transpose_from(b, |value| value);
+            self.kernels.transpose(strip.slice(..b.columns()), b);
             self.kernels.substitute(weights, is_forward, padded);
-            b.transpose_from(strip.slice(..b.columns()), |value| value);
+            self.kernels.transpose(b, strip.slice(..b.columns()));
         }
         Ok(())
     }

@@ -8,8 +8,8 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use num_traits::{One, Zero};
-use pjrt_simd::Target;
 use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply};
+use pjrt_simd::{Target, prefetch};
 
 use super::Kernels;
 use super::simd::{Factor, Simd, for_registers};
@@ -42,16 +42,64 @@ pub struct Product<'a, T: Element> {
     pub update: Update,
 }
 
+/// Sets `to` to the transpose of `from`, which it does not overlap. The processor must have the instruction set.
+#[inline(always)]
+pub unsafe fn transpose<T: Element, A: Target>(to: Matrix<T>, from: Matrix<T>) {
+    assert!(to.rows() == from.columns() && to.columns() == from.rows());
+    let side = if size_of::<T>() == size_of::<u32>() { 8 } else { 4 };
+    if to.rows() < side || to.columns() < side {
+        return to.transpose_from(from, |value| value);
+    }
+    // The last square in each direction overlaps the one before it.
+    for i in (0..to.rows()).step_by(side) {
+        let i = i.min(to.rows() - side);
+        for j in (0..to.columns()).step_by(side) {
+            let j = j.min(to.columns() - side);
+            // SAFETY: the square is within both matrices.
+            unsafe {
+                if size_of::<T>() == size_of::<u32>() {
+                    let sources = std::array::from_fn(|k| from.address(j, i + k).cast_const().cast());
+                    A::transpose(sources, to.address(i, j).cast(), (to.stride() * size_of::<T>()) as isize);
+                } else {
+                    let square: [[T; 4]; 4] = std::array::from_fn(|k| from.address(j, i + k).cast::<[T; 4]>().read());
+                    for k in 0..4 {
+                        to.address(i, j + k).cast::<[T; 4]>().write([
+                            square[0][k],
+                            square[1][k],
+                            square[2][k],
+                            square[3][k],
+                        ]);
+                    }
+                }
+            }
+        }
+    }
+}
+
 /// Copies `a` into panels of `panels.rows()` rows that lie side by side, each column once for each of its factors.
 /// The processor must have the instruction set.
 #[inline(always)]
 pub unsafe fn pack<T: Element, A: Target>(factors: [T; 2], a: Operand<T>, panels: Matrix<T>) {
     let height = A::PANEL_VECTORS * Simd::<T, A>::LENGTH;
     let depth = a.columns();
-    assert!(panels.rows() == height && panels.columns() >= a.rows().div_ceil(height) * depth * T::PARTS);
+    assert!(panels.rows() == height && panels.stride() == height);
+    assert!(panels.columns() >= a.rows().div_ceil(height) * depth * T::PARTS);
     let stored = a.stored;
     // SAFETY: the shapes were checked.
     unsafe {
+        if a.is_transposed() && !T::IS_COMPLEX {
+            for (index, rows) in blocks(0..a.rows(), height).enumerate() {
+                let panel = panels.part(.., index * depth..(index + 1) * depth);
+                transpose::<T, A>(panel.slice(..rows.len()), stored.part(.., rows));
+                if factors[0] != T::one() {
+                    for_registers!(at, count in 0..height * depth => {
+                        let to = panel.address(at, 0);
+                        Simd::<T, A>::load(to, count).times(Factor::new(factors[0])).store(to, count);
+                    });
+                }
+            }
+            return;
+        }
         if a.is_transposed() {
             for (index, rows) in blocks(0..a.rows(), height).enumerate() {
                 for k in 0..depth {
@@ -137,7 +185,9 @@ impl<T: Element> Kernels<T> {
                 let mut first = stored.address(0, 0);
                 if copies_b && js.len() == MAX_ROWS {
                     for (k, row) in copy[..ks.len()].iter_mut().enumerate() {
-                        row.write(std::array::from_fn(|j| stored.get(j, k)));
+                        prefetch(stored.address(3 * MAX_ROWS, k).cast());
+                        // SAFETY: a whole strip has so many adjacent elements for each `k`.
+                        row.write(unsafe { stored.address(0, k).cast::<[T; MAX_ROWS]>().read() });
                     }
                     first = copy.as_mut_ptr().cast();
                 } else if copies_b {
@@ -161,9 +211,8 @@ impl<T: Element> Kernels<T> {
                         // SAFETY: the strip has the tile's columns, and the panel was packed to the strip's depth.
                         unsafe { self.multiply_strip(panels.part(.., panel * panel_length..), &strip, tile, false) };
                         for j in js.clone() {
-                            for i in top.max(j)..bottom {
-                                c.set(i, j, c.get(i, j) + tile.get(i - top, j - js.start));
-                            }
+                            let first = j.clamp(top, bottom);
+                            c.column(first..bottom, j).add_from(tile.column(first - top.., j - js.start));
                         }
                     }
                     top = bottom;

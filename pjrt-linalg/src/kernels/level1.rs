@@ -1,6 +1,6 @@
 //! Kernels on vectors. Each needs a processor that has the instruction set.
 
-use num_traits::{One, Zero};
+use num_traits::{Float, One, Zero};
 use pjrt_simd::Target;
 
 use super::simd::{Factor, Simd, for_registers};
@@ -130,4 +130,32 @@ pub unsafe fn secular_sums<T: Element, A: Target>(
         sums.slope += weights.at(index) * inverse * inverse;
     }
     sums
+}
+
+/// The shifts that [`count_below`] takes: enough to hide the latency of a division.
+pub const COUNTED_SHIFTS: usize = 32;
+
+/// Replaces each shift by the number of squared singular values below it. The columns of `squares` are the squares of
+/// a bidiagonal matrix's two diagonals.
+#[inline(always)]
+#[allow(clippy::extra_unused_type_parameters)]
+pub unsafe fn count_below<T: Element, A: Target>(squares: Matrix<T::Real>, shifts: Matrix<T::Real>) {
+    let one = T::Real::one();
+    let zero = T::Real::zero();
+    let negated: [_; COUNTED_SHIFTS] = std::array::from_fn(|lane| -shifts.at(lane));
+    let mut carried = negated;
+    let mut counts = [zero; COUNTED_SHIFTS];
+    for i in 0..squares.rows() {
+        let [diagonal, beside] = [squares.get(i, 0), squares.get(i, 1)];
+        for lane in 0..COUNTED_SHIFTS {
+            let pivot = diagonal + carried[lane];
+            counts[lane] += if pivot < zero { one } else { zero };
+            // After a zero pivot comes an infinite one, and the limit of the quotient is 1.
+            let quotient = carried[lane] / pivot;
+            carried[lane] = if quotient.is_nan() { one } else { quotient } * beside + negated[lane];
+        }
+    }
+    for (lane, count) in counts.into_iter().enumerate() {
+        shifts.put(lane, count);
+    }
 }

@@ -4,7 +4,7 @@
 
 use pjrt_simd::Target;
 
-use super::simd::{Dot, Factor, Simd, for_registers};
+use super::simd::{Dot, Factor, Simd, for_registers, for_strips};
 use crate::Element;
 use crate::matrix::{Matrix, Operand};
 
@@ -103,10 +103,41 @@ fn array<T: Element, const N: usize>(element: impl Fn(usize) -> T) -> [T; N] {
     values
 }
 
+/// Up to so many columns, [`gemv`] takes all of them at once. More would be too many streams to prefetch.
+const NARROW: usize = 64;
+
+/// The shapes are those of [`gemv`].
+#[inline(always)]
+unsafe fn narrow_gemv<T: Element, A: Target>(alpha: T, a: Matrix<T>, x: Operand<T>, y: Matrix<T>) {
+    let length = Simd::<T, A>::LENGTH;
+    let step = if x.is_transposed() { x.stored.stride() } else { 1 };
+    // SAFETY: the caller has checked the shapes.
+    unsafe {
+        for_strips!(top, N, count in a.rows() => {
+            let mut sums = [Simd::<T, A>::zero(); N];
+            for k in 0..a.columns() {
+                let value = x.stored.address(k * step, 0).read();
+                let factor = Factor::new(if x.is_conjugated() { value.conj() } else { value });
+                for (i, sum) in sums.iter_mut().enumerate() {
+                    *sum = sum.add_product(factor, Simd::load(a.address(top + i * length, k), count(i)));
+                }
+            }
+            for (i, &sum) in sums.iter().enumerate() {
+                let to = y.address(top + i * length, 0);
+                Simd::load(to, count(i)).add_product(Factor::new(alpha), sum).store(to, count(i));
+            }
+        });
+    }
+}
+
 /// `y += alpha A x`.
 #[inline(always)]
 pub unsafe fn gemv<T: Element, A: Target>(alpha: T, a: Matrix<T>, x: Operand<T>, y: Matrix<T>) {
-    assert!(y.columns() == 1 && y.rows() == a.rows() && x.rows() == a.columns());
+    assert!(y.columns() == 1 && y.rows() == a.rows() && x.rows() == a.columns() && x.columns() == 1);
+    if (1..=NARROW).contains(&a.columns()) {
+        // SAFETY: the shapes were checked.
+        return unsafe { narrow_gemv::<T, A>(alpha, a, x, y) };
+    }
     for_groups!(first, N in a.columns(), [4, 2, 1] => {
         let factors = array(#[inline(always)] |j| alpha * x.get(first + j, 0));
         // SAFETY: the shapes were checked.

@@ -11,7 +11,7 @@ mod simd;
 use std::marker::PhantomData;
 
 pub use block::{Product, Update};
-pub use level1::SecularSums;
+pub use level1::{COUNTED_SHIFTS, SecularSums};
 use pjrt_simd::matrix::{MAX_ROWS, Multiply};
 use pjrt_simd::{Entry, Isa, Lookup, Routine, Target};
 pub use sequence::ShortReflector;
@@ -107,6 +107,7 @@ kernels! {
     level1::argmax(x: Matrix<T>) -> usize;
     level1::rotate(cosine: T::Real, sine: T::Real, x: Matrix<T>, y: Matrix<T>) -> ();
     level1::secular_sums(poles: Matrix<T::Real>, weights: Matrix<T::Real>, at: T::Real) -> SecularSums<T::Real>;
+    level1::count_below(squares: Matrix<T::Real>, shifts: Matrix<T::Real>) -> ();
     level2::gemv(alpha: T, a: Matrix<T>, x: Operand<T>, y: Matrix<T>) -> ();
     level2::gemv_adjoint(a: Matrix<T>, x: Matrix<T>, y: Matrix<T>) -> ();
     level2::hemv(a: Matrix<T>, x: Matrix<T>, y: Matrix<T>) -> ();
@@ -115,5 +116,6 @@ kernels! {
     sequence::reflect_columns(reflectors: &[ShortReflector<T>], first: usize, c: Matrix<T>) -> ();
     sequence::reflect_rows(reflector: &ShortReflector<T>, c: Matrix<T>) -> ();
     sequence::substitute(triangle: Matrix<T>, is_forward: bool, x: Matrix<T>) -> ();
+    block::transpose(to: Matrix<T>, from: Matrix<T>) -> ();
     block::pack(factors: [T; 2], a: Operand<T>, panels: Matrix<T>) -> ();
 }

@@ -5,7 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 use pjrt_simd::Target;
 
-use super::simd::{Factor, Simd, for_registers};
+use super::simd::{Factor, Simd, for_registers, for_strips};
 use crate::Element;
 use crate::matrix::Matrix;
 
@@ -91,52 +91,28 @@ pub unsafe fn reflect_rows<T: Element, A: Target>(reflector: &ShortReflector<T>,
 pub unsafe fn substitute<T: Element, A: Target>(triangle: Matrix<T>, is_forward: bool, x: Matrix<T>) {
     assert!(triangle.rows() == x.columns() && triangle.columns() == x.columns());
     let length = Simd::<T, A>::LENGTH;
-    let mut top = 0;
-    // SAFETY: the shapes were checked, and each strip is within `x`.
-    unsafe {
-        while top + 8 * length <= x.rows() {
-            substitute_strip::<T, A, 8>(triangle, is_forward, x.slice(top..), length);
-            top += 8 * length;
-        }
-        while top + 3 * length <= x.rows() {
-            substitute_strip::<T, A, 3>(triangle, is_forward, x.slice(top..), length);
-            top += 3 * length;
-        }
-        for_registers!(at, count in top..x.rows() => {
-            substitute_strip::<T, A, 1>(triangle, is_forward, x.slice(at..), count);
-        });
-    }
-}
-
-/// For the first `N` registers of each column, of `count` elements each.
-#[inline(always)]
-unsafe fn substitute_strip<T: Element, A: Target, const N: usize>(
-    triangle: Matrix<T>,
-    is_forward: bool,
-    x: Matrix<T>,
-    count: usize,
-) {
     let n = x.columns();
     let column = |step: usize| if is_forward { step } else { n - 1 - step };
-    for step in 0..n {
-        let j = column(step);
-        // SAFETY: the caller has checked the shapes.
-        unsafe {
-            let mut sums = [Simd::<T, A>::zero(); N];
-            for (i, sum) in sums.iter_mut().enumerate() {
-                *sum = Simd::load(x.address(i * count, j), count);
-            }
-            for earlier in 0..step {
-                let k = column(earlier);
-                let factor = Factor::new(triangle.address(k, j).read());
+    // SAFETY: the shapes were checked, and each strip is within `x`.
+    unsafe {
+        for_strips!(top, N, count in x.rows() => {
+            for step in 0..n {
+                let j = column(step);
+                let mut sums = [Simd::<T, A>::zero(); N];
                 for (i, sum) in sums.iter_mut().enumerate() {
-                    *sum = sum.add_product(factor, Simd::load(x.address(i * count, k), count));
+                    *sum = Simd::load(x.address(top + i * length, j), count(i));
+                }
+                for k in (0..step).map(column) {
+                    let factor = Factor::new(triangle.address(k, j).read());
+                    for (i, sum) in sums.iter_mut().enumerate() {
+                        *sum = sum.add_product(factor, Simd::load(x.address(top + i * length, k), count(i)));
+                    }
+                }
+                let inverse = Factor::new(triangle.address(j, j).read());
+                for (i, sum) in sums.iter().enumerate() {
+                    sum.times(inverse).store(x.address(top + i * length, j), count(i));
                 }
             }
-            let inverse = Factor::new(triangle.address(j, j).read());
-            for (i, sum) in sums.iter().enumerate() {
-                sum.times(inverse).store(x.address(i * count, j), count);
-            }
-        }
+        });
     }
 }

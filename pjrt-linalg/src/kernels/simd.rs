@@ -54,6 +54,36 @@ macro_rules! for_registers {
 }
 pub(super) use for_registers;
 
+/// Runs the body for strips of `$registers` registers that cover `$rows` from `$top`, to keep a strip's sums in
+/// registers. `$count(i)` is the elements to take for register `i`: only the very last is partial.
+macro_rules! for_strips {
+    ($top:ident, $registers:ident, $count:ident in $rows:expr => $body:block) => {{
+        const MOST: usize = 6;
+        let length = Simd::<T, A>::LENGTH;
+        let mut $top = 0;
+        while $rows - $top >= MOST * length {
+            const $registers: usize = MOST;
+            let $count = |_: usize| length;
+            $body
+            $top += MOST * length;
+        }
+        let registers = ($rows - $top).div_ceil(length);
+        let last = $rows - $top + length - registers * length;
+        for_strips!(@last registers, last, length, $registers, $count, $body, 1, 2, 3, 4, 5, 6);
+    }};
+    (@last $actual:ident, $last:ident, $length:ident, $registers:ident, $count:ident, $body:block, $($case:literal),*) => {
+        match $actual {
+            $($case => {
+                const $registers: usize = $case;
+                let $count = |register: usize| if register + 1 == $case { $last } else { $length };
+                $body
+            })*
+            _ => {}
+        }
+    };
+}
+pub(super) use for_strips;
+
 impl<T: Element, A: Target> Simd<T, A> {
     const LANES: usize = <Register<T, A>>::LANES;
     /// The elements in a register.

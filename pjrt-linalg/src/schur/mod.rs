@@ -16,7 +16,7 @@ use num_traits::{Float, Zero};
 use crate::balance::Permutation;
 use crate::context::require;
 use crate::matrix::Matrix;
-use crate::scaling::{nan, scale_into_range};
+use crate::scaling::{largest, nan, scale_into_range};
 use crate::scratch::{Scratch, scratch};
 use crate::{Context, Element, Real, Result};
 
@@ -24,6 +24,9 @@ use crate::{Context, Element, Real, Result};
 const MOST_ITERATIONS: usize = 60;
 /// After every so many iterations without a deflation, made-up shifts break a cycle.
 const EXCEPTIONAL_PERIOD: usize = 10;
+/// After so many iterations without a deflation, accuracy relative to the whole block has to do. Among elements of very
+/// different sizes a bulge can vanish on its way down, and the stricter test is then never met.
+const PATIENCE: usize = 4 * EXCEPTIONAL_PERIOD;
 /// Blocks of at least this order use early deflation and many shifts at once.
 const MULTISHIFT: usize = 100;
 /// If early deflation finds this percentage of its window, it is tried again before any sweep.
@@ -135,7 +138,12 @@ impl<T: Element> Context<'_, T> {
         let mut stalled = 0;
         let mut end = active.end;
         while end > active.start {
-            let start = (active.start + 1..end).rev().find(|&k| schur.is_negligible(k, floor)).unwrap_or(active.start);
+            let last_split = |floor| (active.start + 1..end).rev().find(|&k| schur.is_negligible(k, floor));
+            let mut start = last_split(floor).unwrap_or(active.start);
+            if stalled >= PATIENCE {
+                let size = largest(schur.h.part(start..end, start..end)).unwrap_or_default();
+                start = last_split(floor.max(size * T::Real::epsilon())).unwrap_or(start);
+            }
             if start > active.start {
                 schur.h.set(start, start - 1, T::zero());
             }

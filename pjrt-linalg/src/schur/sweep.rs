@@ -130,9 +130,9 @@ impl<T: Element> Context<'_, T> {
             scratch!(strip: T, STRIP, window.len());
             for columns in blocks(share(2), STRIP) {
                 let adjoint = strip.slice(..columns.len());
-                adjoint.adjoint_from(right.part(.., columns.clone()));
+                context.copy_adjoint(adjoint, right.part(.., columns.clone()));
                 context.kernels.reflect_columns(reflectors, window.start, adjoint);
-                right.part(.., columns).adjoint_from(adjoint);
+                context.copy_adjoint(right.part(.., columns), adjoint);
             }
             Ok(())
         })

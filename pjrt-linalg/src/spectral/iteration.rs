@@ -198,21 +198,21 @@ fn bidiagonal_step(block: Diagonals, tolerance: f64, record: impl Fn(usize, Give
         e.put(last - 1, 0.0);
         return false;
     }
-    // The least of these estimates is close to the smallest singular value.
-    let mut estimate = d.at(0).abs();
-    let mut smallest = estimate;
+    // The greatest of these sums is close to the norm of the inverse.
+    let mut sum = d.at(0).abs().recip();
+    let mut inverse_norm = sum;
     for i in 0..last {
-        if e.at(i).abs() <= tolerance * estimate {
+        if e.at(i).abs() * sum <= tolerance {
             e.put(i, 0.0);
             return false;
         }
-        estimate = d.at(i + 1).abs() * (estimate / (estimate + e.at(i).abs()));
-        smallest = smallest.min(estimate);
+        sum = (1.0 + e.at(i).abs() * sum) * d.at(i + 1).abs().recip();
+        inverse_norm = inverse_norm.max(sum);
     }
 
     // A shift costs absolute errors, so a block that is far from well conditioned is swept without one.
     let allowed_condition = 100.0 * d.rows() as f64 * tolerance / f64::EPSILON;
-    if smallest * allowed_condition <= block.largest() {
+    if block.largest() * inverse_norm >= allowed_condition {
         let mut right = Givens { cosine: 1.0, sine: 0.0, length: 0.0 };
         let mut left = right;
         for i in 0..last {

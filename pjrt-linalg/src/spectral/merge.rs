@@ -1,7 +1,7 @@
 //! The merge of divide and conquer: the solved halves and the element between them make a problem of rank one.
 
 use super::secular::Secular;
-use super::{Givens, roundoff};
+use super::{Givens, largest, roundoff};
 use crate::matrix::Matrix;
 use crate::scratch::{Scratch, scratch};
 use crate::{Context, Element, Real, Result};
@@ -47,7 +47,6 @@ impl<R: Real> Context<'_, R> {
     pub(super) fn merge(&self, merge: Merge<R>) -> Result {
         let Merge { d, z, problem, v, cut } = merge;
         let n = d.rows();
-        let largest = |x: Matrix<f64>| (0..n).fold(0.0, |largest, j| x.at(j).abs().max(largest));
         let scale = largest(d).max(match problem {
             Problem::Eigenvalues { rho } => rho,
             Problem::SingularValues { .. } => largest(z),

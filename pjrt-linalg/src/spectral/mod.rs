@@ -3,6 +3,7 @@
 //! The two diagonals are real, and are held in `f64` for every element type. Only vectors have the type's precision.
 
 mod bidiagonal;
+mod bisection;
 mod divide;
 mod eigh;
 mod iteration;
@@ -32,8 +33,7 @@ impl Diagonals<'_> {
     }
 
     fn largest(self) -> f64 {
-        let of = |x: Matrix<f64>| (0..x.rows()).fold(0.0, |largest, i| x.at(i).abs().max(largest));
-        of(self.d).max(of(self.e))
+        largest(self.d).max(largest(self.e))
     }
 
     /// Scales by a power of two so that the largest element is about 1, and returns the factor that undoes it.
@@ -76,6 +76,11 @@ impl Givens {
         let scaled = Self::new(f / f64::tiny(), g / f64::tiny());
         Self { length: scaled.length * f64::tiny(), ..scaled }
     }
+}
+
+/// The greatest magnitude in a finite vector.
+fn largest(x: Matrix<f64>) -> f64 {
+    (0..x.rows()).fold(0.0, |largest, i| if x.at(i).abs() > largest { x.at(i).abs() } else { largest })
 }
 
 /// The greatest relative error of rounding.

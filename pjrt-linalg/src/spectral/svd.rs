@@ -1,7 +1,7 @@
 //! The singular value decomposition.
 
 use super::bidiagonal::Reduction;
-use super::{Diagonals, sort};
+use super::{Diagonals, roundoff, sort};
 use crate::matrix::Matrix;
 use crate::scaling::{nan, scale_into_range};
 use crate::scratch::scratch;
@@ -9,6 +9,8 @@ use crate::{Context, Element, Real, Result, Side, Transpose};
 
 /// Below so many elements a QR factorisation beforehand saves less than its own overhead.
 const QR_FIRST_ELEMENTS: usize = 4096;
+/// From this order, values without vectors are found sooner by bisection than by QR iteration.
+const BISECTION: usize = 48;
 
 /// Which singular vectors of an `m × n` matrix to compute, where `k = min(m, n)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,11 +57,11 @@ impl<T: Element> Context<'_, T> {
                 self.tall_svd(a, s, u, v)?
             } else {
                 scratch!(adjoint: T, n, m);
-                adjoint.adjoint_from(a);
+                self.copy_adjoint(adjoint, a);
                 self.tall_svd(adjoint, s, v, u)?
             };
             if has_converged {
-                vt.adjoint_from(v);
+                self.copy_adjoint(vt, v);
                 s.update(|value| value / factor);
                 return Ok(0);
             }
@@ -109,8 +111,11 @@ impl<T: Element> Context<'_, T> {
         inner_v.set_identity();
         let has_converged = if wants_vectors {
             real.divide_bidiagonal(matrix, inner_u, inner_v)?
-        } else {
+        } else if n < BISECTION {
             real.bidiagonal_qr(matrix, inner_u, inner_v)?
+        } else {
+            self.with_type().bisect_singular_values(matrix, roundoff::<T::Real>() / 2.0)?;
+            true
         };
         sort(matrix.d, &[inner_u, inner_v], |a, b| a > b);
         s.map_from(matrix.d, |value| Real::of(value * scale));

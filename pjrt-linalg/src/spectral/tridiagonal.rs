@@ -130,10 +130,7 @@ impl<T: Element> Context<'_, T> {
             Ok(())
         })?;
         for part in 0..parts {
-            let sum = sums.column(.., part);
-            for i in 0..n {
-                y.put(i, y.at(i) + sum.at(i));
-            }
+            y.add_from(sums.column(.., part));
         }
         Ok(())
     }

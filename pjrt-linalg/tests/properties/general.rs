@@ -7,6 +7,22 @@ use crate::dense::{C64, Dense};
 
 for_each_type!(gehrd, gees, geev, gees_and_geev_of_structured_matrices, balancing_recovers_small_eigenvalues);
 
+/// Small integers, which make exact ties and zeros, or elements of very different sizes.
+pub fn irregular<T: Precision>() -> impl Iterator<Item = (Case<T>, Dense)> {
+    const CASES: usize = 2000;
+    (0..CASES).map(|index| {
+        let case = Case::<T>::new(if index % 50 < 3 { 17 + index % 41 } else { 2 + index % 7 }, index);
+        let a = case.random(case.n, case.n).map(|_, _, x| match index % 5 {
+            0 => C64::new(x.re.round(), x.im.round()),
+            1 => (0.6 * x.re).round().into(),
+            2 => x * case.epsilon().powf(case.uniform()),
+            3 => x * case.epsilon().powf(4.0 * case.uniform()) * (0.8 * case.uniform()).round(),
+            _ => x.re.round() + x * case.epsilon().powf(1.0 + case.uniform()),
+        });
+        (case, a.rounded::<T>())
+    })
+}
+
 /// Matrices known to be hard for one iteration or another.
 pub fn structured<T: Precision>(case: &Case<T>) -> Vec<Dense> {
     let n = case.n;
@@ -126,6 +142,20 @@ fn geev<T: Precision>() {
 }
 
 fn gees_and_geev_of_structured_matrices<T: Precision>() {
+    for (case, a) in irregular::<T>() {
+        check_schur(&case, &a);
+        // Balancing bounds the residuals of the balanced matrix, not of these.
+        let n = case.n;
+        let [mut w, mut left, mut right] = [n, n * n, n * n].map(unset);
+        assert_eq!(
+            case.lapack().geev(n, &mut a.to_vec(), &mut w, Some(&mut left), Some(&mut right)),
+            Ok(0),
+            "{case:?}"
+        );
+        for vector in left.chunks(n).chain(right.chunks(n)) {
+            case.assert_orthonormal(&Dense::of(n, 1, vector));
+        }
+    }
     for n in [2, 3, 4, 7, 20, 110] {
         let case = Case::<T>::new(n, n);
         for a in structured(&case) {

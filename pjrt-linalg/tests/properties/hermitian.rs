@@ -78,6 +78,9 @@ fn syevd<T: Precision>() {
 }
 
 fn syevd_of_structured_matrices<T: Precision>() {
+    for (case, a) in crate::general::irregular::<T>() {
+        check_eigh(&case, &a.map(|i, j, x| x + a[(j, i)].conj()).rounded::<T>());
+    }
     for n in [2, 3, 7, 20, 63] {
         let case = Case::<T>::new(n, n);
         for a in crate::general::structured(&case) {

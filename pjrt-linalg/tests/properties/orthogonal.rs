@@ -44,27 +44,29 @@ fn geqrf<T: Precision>() {
     Case::<T>::all().iter().for_each(geqrf_case);
 }
 
-fn geqp3<T: Precision>() {
-    for case in Case::<T>::all() {
-        let [m, n] = case.shape();
-        let a = case.general(m, n);
-        let fixed: Vec<_> = (0..n).filter(|j| case.index % 2 == 1 && j % 3 != 0).collect();
-        let mut pivots: Vec<_> = (0..n).map(|j| i32::from(fixed.contains(&j))).collect();
-        let mut stored = a.to_vec();
-        let mut tau = unset(case.n);
-        case.lapack().geqp3(m, n, &mut stored, &mut pivots, &mut tau).unwrap();
-        let mut order: Vec<_> = pivots.iter().map(|&pivot| pivot as usize - 1).collect();
-        assert_eq!(order[..fixed.len()], fixed);
-        let result = Dense::of(m, n, &stored);
-        let q = result.product_of_reflectors(&tau, 0);
-        case.assert_orthonormal(&q);
-        case.assert_close(&(&q * &result.keep(|i, j| i <= j)), &a.map(|i, j, _| a[(i, order[j])]));
-        for i in fixed.len() + 1..case.n {
-            assert!(result[(i, i)].norm() <= 1.01 * result[(i - 1, i - 1)].norm(), "{case:?}");
-        }
-        order.sort_unstable();
-        assert!(order.into_iter().eq(0..n));
+pub fn geqp3_case<T: Precision>(case: &Case<T>) {
+    let [m, n] = case.shape();
+    let a = case.general(m, n);
+    let fixed: Vec<_> = (0..n).filter(|j| case.index % 2 == 1 && j % 3 != 0).collect();
+    let mut pivots: Vec<_> = (0..n).map(|j| i32::from(fixed.contains(&j))).collect();
+    let mut stored = a.to_vec();
+    let mut tau = unset(case.n);
+    case.lapack().geqp3(m, n, &mut stored, &mut pivots, &mut tau).unwrap();
+    let mut order: Vec<_> = pivots.iter().map(|&pivot| pivot as usize - 1).collect();
+    assert_eq!(order[..fixed.len()], fixed);
+    let result = Dense::of(m, n, &stored);
+    let q = result.product_of_reflectors(&tau, 0);
+    case.assert_orthonormal(&q);
+    case.assert_close(&(&q * &result.keep(|i, j| i <= j)), &a.map(|i, j, _| a[(i, order[j])]));
+    for i in fixed.len() + 1..case.n {
+        assert!(result[(i, i)].norm() <= 1.01 * result[(i - 1, i - 1)].norm(), "{case:?}");
     }
+    order.sort_unstable();
+    assert!(order.into_iter().eq(0..n));
+}
+
+fn geqp3<T: Precision>() {
+    Case::<T>::all().iter().for_each(geqp3_case);
 }
 
 /// Returns the values.
@@ -104,6 +106,9 @@ fn gesdd<T: Precision>() {
 }
 
 fn gesdd_of_structured_matrices<T: Precision>() {
+    for (case, a) in crate::general::irregular::<T>() {
+        case.assert_close(&check_svd(&case, &a, SingularVectors::None), &check_svd(&case, &a, SingularVectors::Thin));
+    }
     for n in [2, 3, 7, 20, 63] {
         let case = Case::<T>::new(n, n);
         for a in crate::general::structured(&case) {
@@ -118,9 +123,10 @@ fn gesdd_of_structured_matrices<T: Precision>() {
 /// The product of the singular values of a bidiagonal matrix is that of its diagonal.
 fn small_singular_values_keep_their_digits<T: Precision>() {
     for index in 0..40 {
-        let n = 2 + index % 11;
+        let n = 2 + index * 3 / 2;
         let case = Case::<T>::new(n, index);
-        let a = Dense::from_fn(n, n, |_, _| case.epsilon().powf(case.uniform().abs() / 2.0).into());
+        let a =
+            Dense::from_fn(n, n, |_, _| case.epsilon().powf(case.uniform().abs() * (6.0 / n as f64).min(0.5)).into());
         let a = a.keep(|i, j| j == i || j == i + 1).rounded::<T>();
         let s = check_svd(&case, &a, SingularVectors::None);
         let ratio: f64 = (0..n).map(|i| s[(i, i)].re / a[(i, i)].re).product();

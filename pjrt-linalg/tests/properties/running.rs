@@ -4,14 +4,27 @@ use pjrt_linalg::{
     Complex, Diagonal, Error, Lapack, Precision, Result, Side, SingularVectors, Threads, Transpose, Triangle,
 };
 
-use crate::cases::{Case, Pretend, unset};
+use crate::cases::{Case, Pretend, Spectrum, unset};
 use crate::dense::Dense;
 use crate::{general, hermitian, orthogonal, solve};
 
 for_each_type!(bits_do_not_depend_on_threads, elements_that_are_not_finite_spread_or_fail);
 
-const ROUTINES: [&str; 12] =
-    ["potrf", "getrf", "trsm left", "trsm right", "qr", "geqp3", "gehrd", "sytrd", "syevd", "gesdd", "gees", "geev"];
+const ROUTINES: [&str; 13] = [
+    "potrf",
+    "getrf",
+    "trsm left",
+    "trsm right",
+    "qr",
+    "geqp3",
+    "gehrd",
+    "sytrd",
+    "syevd",
+    "gesdd",
+    "singular values",
+    "gees",
+    "geev",
+];
 
 struct Outcome {
     info: i32,
@@ -48,6 +61,7 @@ fn run<T: Precision>(lapack: Lapack<T>, routine: &str, input: &Dense) -> Result<
         "sytrd" => lapack.sytrd(lower, n, &mut a, d, &mut e[1..], &mut tau[1..])?,
         "syevd" => info = lapack.syevd(true, lower, n, &mut a, d)?,
         "gesdd" => info = lapack.gesdd(SingularVectors::Full, n, n, &mut third, d, &mut a, &mut other)?,
+        "singular values" => info = lapack.gesdd(SingularVectors::None, n, n, &mut a, d, &mut [], &mut [])?,
         "gees" => info = lapack.gees(n, &mut a, w, Some(&mut other))?,
         "geev" => info = lapack.geev(n, &mut a, w, Some(left), Some(right))?,
         _ => unreachable!(),
@@ -87,7 +101,7 @@ fn bits_do_not_depend_on_threads<T: Precision>() {
 /// Only at this size are products with a vector, merges and sweeps cut into tasks.
 #[test]
 fn bits_of_large_matrices_do_not_depend_on_threads() {
-    assert_same_bits(&Case::<f64>::new(601, 0), &ROUTINES[..11]);
+    assert_same_bits(&Case::<f64>::new(601, 0), &ROUTINES[..12]);
 }
 
 #[test]
@@ -98,6 +112,13 @@ fn large_matrices_are_right() {
     solve::potrf_case(&case);
     solve::getrf_case(&case);
     orthogonal::gesdd_case(&case);
+    // Columns a power of two apart take paths of their own.
+    solve::potrf_case(&Case::<f64>::new(256, 0));
+    for spectrum in [Spectrum::Even, Spectrum::Geometric, Spectrum::HalfRank] {
+        let mut case = Case::<Complex<f64>>::new(150, 2);
+        case.spectrum = spectrum;
+        orthogonal::geqp3_case(&case);
+    }
     let case = Case::<f32>::new(300, 0);
     orthogonal::geqrf_case(&case);
     general::check_schur(&case, &case.random(300, 300));
@@ -127,7 +148,7 @@ fn elements_that_are_not_finite_spread_or_fail<T: Precision>() {
             let a = dominant(&case).map(|i, j, x| if i == n - 1 && j == n / 2 { bad.into() } else { x });
             for routine in ROUTINES {
                 let Outcome { info, results } = run(case.lapack(), routine, &a).unwrap();
-                if ["potrf", "syevd", "gesdd", "gees", "geev"].contains(&routine) {
+                if ["potrf", "syevd", "gesdd", "singular values", "gees", "geev"].contains(&routine) {
                     assert!(info > 0, "{routine} in {case:?}");
                 } else if n > 1 {
                     assert!(!results[0].norm().is_finite(), "{routine} in {case:?}");
