@@ -4,58 +4,10 @@ use num_complex::Complex64 as C;
 use pjrt_core::ElementType::{self, *};
 use pjrt_stablehlo::ir::Literal;
 
-use crate::support::{Call, INEXACT, array, assert_near, epsilon, noise, numbers, shape};
+use crate::matrix::Matrix;
+use crate::support::{Call, INEXACT, array, assert_near, noise, numbers, shape, with_and_without_library_steps};
 
 const NAN: C = C::new(f64::NAN, f64::NAN);
-
-#[derive(Clone)]
-struct Matrix {
-    rows: usize,
-    columns: usize,
-    elements: Vec<C>,
-}
-
-impl Matrix {
-    fn new(rows: usize, columns: usize, element: impl Fn(usize, usize) -> C) -> Self {
-        Self { rows, columns, elements: (0..rows * columns).map(|i| element(i / columns, i % columns)).collect() }
-    }
-
-    /// One of a batch.
-    fn of(batch: &Literal, index: usize) -> Self {
-        let (&[_, rows, columns], all) = (batch.shape().dims(), numbers(batch)) else { panic!("not a batch") };
-        Self::new(rows, columns, |i, j| all[(index * rows + i) * columns + j])
-    }
-
-    fn at(&self, row: usize, column: usize) -> C {
-        self.elements[row * self.columns + column]
-    }
-
-    fn adjoint(&self) -> Self {
-        Self::new(self.columns, self.rows, |i, j| self.at(j, i).conj())
-    }
-
-    fn times(&self, other: &Self) -> Self {
-        let other = other.adjoint();
-        let row = |matrix: &'_ Self, i: usize| i * matrix.columns..(i + 1) * matrix.columns;
-        let dot = |i, j| {
-            self.elements[row(self, i)].iter().zip(&other.elements[row(&other, j)]).map(|(x, y)| x * y.conj()).sum()
-        };
-        Self::new(self.rows, other.rows, dot)
-    }
-
-    #[track_caller]
-    fn assert_is(&self, expected: &Self, element: ElementType) {
-        let bound = 4.0 * (self.rows.max(self.columns) as f64 + 4.0).sqrt() * 4.0 * epsilon(element);
-        assert_near(&self.elements, &expected.elements, bound, &format!("{}x{} of {element}", self.rows, self.columns));
-    }
-
-    #[track_caller]
-    fn assert_orthonormal(&self, element: ElementType) {
-        self.adjoint()
-            .times(self)
-            .assert_is(&Self::new(self.columns, self.columns, |i, j| f64::from(i == j).into()), element);
-    }
-}
 
 /// A batch with `diagonal` added to the diagonal of one triangle of noise, and NaN in the other triangle.
 fn triangles(
@@ -89,36 +41,46 @@ fn solve(element: ElementType, [order, others]: [usize; 2], [left, lower, unit]:
 
 #[test]
 fn every_form_of_triangular_solve() {
-    for flags in 0..8 {
-        for transpose in ["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"] {
-            solve(C64, [35, 3], [1, 2, 4].map(|bit| flags & bit != 0), transpose);
+    with_and_without_library_steps(|| {
+        for flags in 0..8 {
+            for transpose in ["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"] {
+                solve(C64, [35, 3], [1, 2, 4].map(|bit| flags & bit != 0), transpose);
+            }
         }
-    }
-    for (element, sizes) in
-        [(F16, [4, 1]), (F32, [1, 5]), (F32, [0, 2]), (F64, [3, 0]), (F64, [700, 2]), (C128, [49, 40])]
-    {
-        solve(element, sizes, [true, false, false], "NO_TRANSPOSE");
-    }
+        for (element, sizes) in
+            [(F16, [4, 1]), (F32, [1, 5]), (F32, [0, 2]), (F64, [3, 0]), (F64, [700, 2]), (C128, [49, 40])]
+        {
+            solve(element, sizes, [true, false, false], "NO_TRANSPOSE");
+        }
+    });
 }
 
 #[test]
 fn cholesky_gives_nan_only_for_the_matrix_that_is_not_definite() {
-    for (element, order) in INEXACT.into_iter().flat_map(|element| [0, 1, 2, 9, 50].map(|order| (element, order))) {
-        for lower in [false, true] {
-            let arguments = &[triangles(element, [3, order], lower, |index| if index == 1 { -2.0 } else { 4.0 })];
-            let (rest, results) = (&format!("{{lower = {lower}}}"), &[arguments[0].shape().clone()]);
-            Call { op: "stablehlo.cholesky", rest, arguments, results }.assert_near(8.0);
+    with_and_without_library_steps(|| {
+        for (element, order) in INEXACT.into_iter().flat_map(|element| [0, 1, 2, 9, 50].map(|order| (element, order))) {
+            for lower in [false, true] {
+                let arguments = &[triangles(element, [3, order], lower, |index| if index == 1 { -2.0 } else { 4.0 })];
+                let (rest, results) = (&format!("{{lower = {lower}}}"), &[arguments[0].shape().clone()]);
+                Call { op: "stablehlo.cholesky", rest, arguments, results }.assert_near(8.0);
+            }
         }
-    }
+    });
 }
 
 #[test]
 fn a_large_cholesky_factor_multiplies_back() {
-    let arguments = &[triangles(F32, [1, 400], true, |_| 4.0)];
-    let call =
-        Call { op: "stablehlo.cholesky", rest: "{lower = true}", arguments, results: &[arguments[0].shape().clone()] };
-    let root = Matrix::of(&call.run().unwrap()[0], 0);
-    root.times(&root.adjoint()).assert_is(&hermitian(&Matrix::of(&arguments[0], 0), true), F32);
+    with_and_without_library_steps(|| {
+        let arguments = &[triangles(F32, [1, 400], true, |_| 4.0)];
+        let call = Call {
+            op: "stablehlo.cholesky",
+            rest: "{lower = true}",
+            arguments,
+            results: &[arguments[0].shape().clone()],
+        };
+        let root = Matrix::of(&call.run().unwrap()[0], 0);
+        root.times(&root.adjoint()).assert_is(&hermitian(&Matrix::of(&arguments[0], 0), true), F32);
+    });
 }
 
 fn qr(a: &Literal) -> Vec<Literal> {
@@ -159,28 +121,34 @@ fn check_qr(a: &Literal, is_complete: bool) {
 
 #[test]
 fn qr_factors_are_orthonormal_and_multiply_back() {
-    for element in INEXACT {
-        for dims in
-            [[1, 1, 1], [2, 5, 1], [2, 1, 4], [3, 6, 6], [2, 60, 37], [1, 33, 50], [0, 3, 3], [2, 3, 0], [2, 0, 3]]
-        {
-            check_qr(&array(element, &dims, noise), element.is_complex());
+    with_and_without_library_steps(|| {
+        for element in INEXACT {
+            for dims in
+                [[1, 1, 1], [2, 5, 1], [2, 1, 4], [3, 6, 6], [2, 60, 37], [1, 33, 50], [0, 3, 3], [2, 3, 0], [2, 0, 3]]
+            {
+                check_qr(&array(element, &dims, noise), element.is_complex());
+            }
         }
-    }
-    check_qr(&array(F32, &[1, 400, 390], noise), false);
+        check_qr(&array(F32, &[1, 400, 390], noise), false);
+    });
 }
 
 #[test]
 fn qr_takes_zero_columns_and_extreme_scales() {
-    for scale in [0.0, 1e-30, 1e30] {
-        check_qr(&array(C64, &[1, 5, 4], |i| if i % 4 == 1 { C::ZERO } else { noise(i) * scale }), true);
-    }
+    with_and_without_library_steps(|| {
+        for scale in [0.0, 1e-30, 1e30] {
+            check_qr(&array(C64, &[1, 5, 4], |i| if i % 4 == 1 { C::ZERO } else { noise(i) * scale }), true);
+        }
+    });
 }
 
 #[test]
 fn qr_has_the_signs_of_lapack() {
-    let factors = qr(&array(F64, &[1, 2, 2], |i| [3.0, 0.0, 4.0, 5.0][i].into()));
-    assert_near(&numbers(&factors[0]), &[-5.0, -4.0, 0.5, 3.0].map(C::from), 1e-15, "the packed factors");
-    assert_near(&numbers(&factors[1]), &[1.6, 0.0].map(C::from), 1e-15, "the scales");
+    with_and_without_library_steps(|| {
+        let factors = qr(&array(F64, &[1, 2, 2], |i| [3.0, 0.0, 4.0, 5.0][i].into()));
+        assert_near(&numbers(&factors[0]), &[-5.0, -4.0, 0.5, 3.0].map(C::from), 1e-15, "the packed factors");
+        assert_near(&numbers(&factors[1]), &[1.6, 0.0].map(C::from), 1e-15, "the scales");
+    });
 }
 
 fn eigh(a: &Literal, lower: bool) -> Vec<Literal> {
@@ -202,25 +170,31 @@ fn check_eigh(a: &Literal, lower: bool) {
 
 #[test]
 fn eigenvectors_are_orthonormal_and_multiply_back() {
-    for element in INEXACT {
-        for sizes in [[1, 0], [0, 2], [2, 1], [2, 2], [3, 7], [1, 40]] {
-            let lower = sizes[1] % 2 == 0;
-            check_eigh(&triangles(element, sizes, lower, |_| 0.0), lower);
+    with_and_without_library_steps(|| {
+        for element in INEXACT {
+            for sizes in [[1, 0], [0, 2], [2, 1], [2, 2], [3, 7], [1, 40]] {
+                let lower = sizes[1] % 2 == 0;
+                check_eigh(&triangles(element, sizes, lower, |_| 0.0), lower);
+            }
         }
-    }
+    });
 }
 
 #[test]
 fn eigh_takes_repeated_values_and_extreme_scales() {
-    for scale in [0.0, 1.0, 1e-30, 1e30] {
-        check_eigh(&array(F32, &[1, 12, 12], |i| (scale * if i % 13 == 0 { 2.0 } else { 1.0 }).into()), true);
-    }
+    with_and_without_library_steps(|| {
+        for scale in [0.0, 1.0, 1e-30, 1e30] {
+            check_eigh(&array(F32, &[1, 12, 12], |i| (scale * if i % 13 == 0 { 2.0 } else { 1.0 }).into()), true);
+        }
+    });
 }
 
 #[test]
 fn eigh_gives_nan_only_for_the_matrix_that_is_not_finite() {
-    for bad in [f64::NAN, f64::INFINITY] {
-        let results = eigh(&array(F32, &[2, 2, 2], |i| [2.0, 1.0, 1.0, 2.0, 2.0, 0.0, bad, 2.0][i].into()), true);
-        assert_near(&numbers(&results[1]), &[1.0.into(), 3.0.into(), NAN, NAN], 1e-6, "the values");
-    }
+    with_and_without_library_steps(|| {
+        for bad in [f64::NAN, f64::INFINITY] {
+            let results = eigh(&array(F32, &[2, 2, 2], |i| [2.0, 1.0, 1.0, 2.0, 2.0, 0.0, bad, 2.0][i].into()), true);
+            assert_near(&numbers(&results[1]), &[1.0.into(), 3.0.into(), NAN, NAN], 1e-6, "the values");
+        }
+    });
 }

@@ -1,5 +1,6 @@
 //! Small programs, their data, and the two ways to run them.
 
+use std::cell::Cell;
 use std::sync::{Arc, LazyLock};
 
 use num_complex::Complex64 as C;
@@ -13,6 +14,25 @@ use pjrt_stablehlo::{evaluate, read};
 pub const INEXACT: [ElementType; 4] = [ElementType::F32, ElementType::F64, ElementType::C64, ElementType::C128];
 
 static CLIENT: LazyLock<Arc<dyn Client>> = LazyLock::new(|| pjrt_cpu::client(&ClientOptions::default()).unwrap());
+static EXPANDING_CLIENT: LazyLock<Arc<dyn Client>> =
+    LazyLock::new(|| pjrt_cpu::client(&ClientOptions::default().with("disable_rewrites", "library_step")).unwrap());
+
+thread_local! {
+    static EXPANDS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a test as the CPU would, and again with the portable expansions that CUDA gets.
+pub fn with_and_without_library_steps(test: impl Fn()) {
+    test();
+    println!("now without library steps");
+    without_library_steps(test);
+}
+
+pub fn without_library_steps(test: impl Fn()) {
+    EXPANDS.set(true);
+    test();
+    EXPANDS.set(false);
+}
 
 pub fn shape(element: ElementType, dims: &[usize]) -> Shape {
     Shape::new(element, dims).unwrap()
@@ -87,7 +107,8 @@ pub fn plan(text: &str) -> Result<Plan> {
 }
 
 pub fn run(text: &str, arguments: &[Literal]) -> Result<Vec<Literal>> {
-    selfcheck::run(&**CLIENT, &CompileOptions::default(), &module(text), arguments)
+    let client = if EXPANDS.get() { &EXPANDING_CLIENT } else { &CLIENT };
+    selfcheck::run(&***client, &CompileOptions::default(), &module(text), arguments)
 }
 
 pub fn epsilon(element: ElementType) -> f64 {

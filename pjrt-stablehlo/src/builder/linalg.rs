@@ -5,7 +5,7 @@
 use pjrt_core::{ElementType, Shape};
 
 use super::Tensor;
-use crate::ir::{Attribute, Attributes, BinaryOp, CustomCall, Direction, OpKind, Type};
+use crate::ir::{Attribute, Attributes, BinaryOp, CustomCall, Direction, Literal, OpKind, Type};
 
 /// A result's element type, and its dimensions after the batch.
 type Output<'a> = (ElementType, &'a [usize]);
@@ -18,7 +18,8 @@ impl<'b> Tensor<'b> {
     #[track_caller]
     pub fn lu(self) -> [Self; 3] {
         let [m, n] = self.matrix_dims("lu");
-        let outputs: [Output; 3] = [(self.element(), &[m, n]), (ElementType::S32, &[m.min(n)]), (ElementType::S32, &[m])];
+        let outputs: [Output; 3] =
+            [(self.element(), &[m, n]), (ElementType::S32, &[m.min(n)]), (ElementType::S32, &[m])];
         let types = self.batch_types("lu", &outputs);
         let call = OpKind::CustomCall(Box::new(CustomCall::new("LuDecomposition")));
         let results = self.builder.emit_many(call, &[self], Vec::new(), &types, types.len());
@@ -176,11 +177,11 @@ impl<'b> Tensor<'b> {
         let matrix_rank = self.dims().len();
         let layout = |value: &Type| {
             let rank = value.shape().map_or(0, Shape::rank);
-            let mut minor_to_major: Vec<_> = (0..rank as i64).rev().map(Attribute::Integer).collect();
+            let mut minor_to_major: Vec<_> = (0..rank as i64).rev().collect();
             if rank == matrix_rank && rank >= 2 {
                 minor_to_major.swap(0, 1);
             }
-            Attribute::Array(minor_to_major)
+            Attribute::Dense(Literal::from_elements(&minor_to_major, [rank]).expect("an element per dimension"))
         };
         let operand_layouts = operands.iter().map(|operand| layout(&operand.value_type())).collect();
         let settings = settings.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
