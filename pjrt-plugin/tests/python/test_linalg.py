@@ -138,9 +138,11 @@ def test_what_builds_on_the_schur_form(device, dtype, tolerance):
 
 
 @on_cpu
-def test_reductions_and_pivoted_qr(agree, dtype, tolerance):
+def test_reductions_and_pivoted_qr(device, agree, dtype, tolerance):
     a = matrices(dtype, 7, 7)
-    agree(lambda: jax.scipy.linalg.hessenberg(a, calc_q=True), tolerance)
+    h, q = map(np.asarray, jax.scipy.linalg.hessenberg(a, calc_q=True))
+    assert_close(q @ np.triu(h, -1) @ adjoint(q), a, tolerance)
+    assert_orthonormal(q, tolerance)
     agree(lambda: [lax.linalg.tridiagonal(a + adjoint(a), lower=lower) for lower in (False, True)], tolerance)
     agree(lambda: jax.scipy.linalg.qr(a, pivoting=True), tolerance)
 
@@ -195,5 +197,5 @@ def test_an_export_for_another_platform_runs(device, dtype, tolerance, platform)
     checks += [jax.export.DisabledSafetyCheck.custom_call(f"lapack_{letter}gesvd_ffi") for letter in "sdcz"]
     exported = jax.export.export(jax.jit(everything), platforms=[platform], disabled_checks=checks)(a)
     assert ("lapack_" if platform == "cpu" else "cusolver_") in exported.mlir_module()
-    for seen, expected in zip(exported.call(a), [np.asarray(invariants(a)), a[:5], a[:5]], strict=True):
+    for seen, expected in zip(exported.call(a), [np.asarray(jax.jit(invariants)(a)), a[:5], a[:5]], strict=True):
         assert_close(seen, expected, tolerance)
