@@ -79,8 +79,9 @@ fn lu_multiplies_back_to_the_permuted_rows() {
 #[test]
 fn lu_of_a_singular_matrix_is_finite() {
     with_and_without_library_steps(|| {
-        let a = array(F64, &[3, 3], |i| [0.0, 1.0, 2.0, 0.0, 2.0, 4.0, 0.0, 4.0, 8.0][i].into());
-        let expected = [0.0, 1.0, 2.0, 0.0, 4.0, 8.0, 0.0, 0.5, 0.0].map(C::from);
+        let a = array(F64, &[3, 5], |i| ([1.0, 2.0, 4.0][i / 5] * (i % 5) as f64).into());
+        let expected = [[0.0, 1.0, 2.0, 3.0, 4.0], [0.0, 4.0, 8.0, 12.0, 16.0], [0.0, 0.5, 0.0, 0.0, 0.0]];
+        let expected: Vec<C> = expected.as_flattened().iter().map(C::from).collect();
         assert_eq!(numbers(&compute(&[&a], |x| x[0].lu().to_vec())[0]), expected);
     });
 }

@@ -13,7 +13,7 @@ use crate::memory::{Context, Location};
 
 /// Up to this order the expansion is faster: it is vectorised across a batch, and joins a tiny loop's scalar function.
 const LARGEST_FUSED: usize = 4;
-/// The same, for a batch of at least [`LARGE_BATCH`].
+/// The same, for Cholesky and triangular solves in a batch of at least [`LARGE_BATCH`].
 const LARGEST_FUSED_IN_A_BATCH: usize = 8;
 const LARGE_BATCH: usize = 64;
 
@@ -28,6 +28,8 @@ pub fn takes(op: &Linalg) -> bool {
     let largest_fused = if op.batch >= LARGE_BATCH { LARGEST_FUSED_IN_A_BATCH } else { LARGEST_FUSED };
     match op.routine {
         Routine::Cholesky { .. } | Routine::TriangularSolve(_) => op.order() > largest_fused,
+        Routine::Lu | Routine::Qr | Routine::FormQ { .. } => op.rows.max(op.columns) > LARGEST_FUSED,
+        Routine::Permutation { size } => size > LARGEST_FUSED,
         _ => true,
     }
 }
