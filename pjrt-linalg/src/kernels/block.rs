@@ -62,13 +62,9 @@ pub unsafe fn transpose<T: Element, A: Target>(to: Matrix<T>, from: Matrix<T>) {
                     A::transpose(sources, to.address(i, j).cast(), (to.stride() * size_of::<T>()) as isize);
                 } else {
                     let square: [[T; 4]; 4] = std::array::from_fn(|k| from.address(j, i + k).cast::<[T; 4]>().read());
+                    let [a, b, c, d] = square;
                     for k in 0..4 {
-                        to.address(i, j + k).cast::<[T; 4]>().write([
-                            square[0][k],
-                            square[1][k],
-                            square[2][k],
-                            square[3][k],
-                        ]);
+                        to.address(i, j + k).cast::<[T; 4]>().write([a[k], b[k], c[k], d[k]]);
                     }
                 }
             }

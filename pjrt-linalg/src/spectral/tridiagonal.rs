@@ -147,8 +147,8 @@ fn reflect_both_sides<T: Element>(a: Matrix<T>, tau: T, stored: Matrix<T>) {
     let mut overlap = T::zero();
     for j in 0..n {
         let mut sum = w[j] + v(j).times(a.get(j, j).re());
-        for i in j + 1..n {
-            w[i] += a.get(i, j) * v(j);
+        for (i, w_i) in (j + 1..n).zip(&mut w[j + 1..]) {
+            *w_i += a.get(i, j) * v(j);
             sum += a.get(i, j).conj() * v(i);
         }
         w[j] = tau * sum;
