@@ -24,7 +24,7 @@ fn calls_that_multiply_are_refused() {
     for (module, depth, op, of, limit) in [
         ("module {", 20, "stablehlo.sine $", "tensor<f32>", "1000000 ops"),
         (sharded, 20, "stablehlo.sine $", "tensor<f32>", "1000000 ops"),
-        ("module {", 15, "stablehlo.cholesky $, lower = true", "tensor<300x300xf32>", "5000000 ops and primitives"),
+        ("module {", 15, "stablehlo.tanh $", "tensor<64xcomplex<f64>>", "5000000 ops and primitives"),
     ] {
         let levels = (0..depth).map(|level| calls(&format!("f{level}"), &format!("f{}", level + 1), of, 2));
         let leaf = chain(&format!("f{depth}"), of, [format!("{op} : {of}")]);
