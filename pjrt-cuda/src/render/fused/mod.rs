@@ -134,7 +134,14 @@ impl<'a> Writer<'a> {
             ExprKind::Constant(bits) => constant(scalar, *bits),
             ExprKind::Position(index) => format!("({scalar})({})", sum(index, &scalar.unsigned().to_string())),
             ExprKind::Load(access) => {
-                self.signature.load(self.plan.place(access.buffer), scalar, &sum(&access.index, self.index))
+                let load = self.signature.load(self.plan.place(access.buffer), scalar, &sum(&access.index, self.index));
+                // A thread past the last row reduces nothing, so an index made from a reduction may be anywhere.
+                let is_per_row = self.mapping.lanes > 1 && !reduction::varies_along_row(self.kernel, id);
+                if is_per_row && !access.index.terms.is_empty() {
+                    format!("live ? {load} : {}", constant(scalar, 0))
+                } else {
+                    load
+                }
             }
             ExprKind::Apply(op, operands) => {
                 let names: Vec<_> = operands.iter().copied().map(name).collect();
