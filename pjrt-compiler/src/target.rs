@@ -67,6 +67,11 @@ pub struct Costs {
     pub cached_elements: usize,
     /// Of starting a kernel.
     pub kernel_start: f32,
+    /// A kernel that reduces rows runs each on one thread or block. So a longer row is not fused with its reductions,
+    /// unless there are [enough rows](Self::parallel_rows).
+    pub longest_serial_row: usize,
+    /// The number of rows that keeps the device busy, however long they are.
+    pub parallel_rows: usize,
 }
 
 /// One matrix of a batch: `[m, k] × [k, n]`, where `k > 1` and `m × n > 1`.

@@ -34,6 +34,8 @@ impl Target for Cpu {
             uncached_access: 18.0,
             cached_elements: 4_000_000,
             kernel_start: 4096.0,
+            longest_serial_row: 1 << 16,
+            parallel_rows: ENOUGH_ROWS,
         }
     }
 

@@ -22,6 +22,8 @@ impl Target for Cuda {
             uncached_access: 120.0,
             cached_elements: 4_000_000,
             kernel_start: 4096.0,
+            longest_serial_row: 1 << 16,
+            parallel_rows: 8,
         }
     }
 

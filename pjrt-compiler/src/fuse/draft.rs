@@ -4,9 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::graph::{Coordinate, IndexMap, NodeId, size_of};
 use crate::plan::{Op, Scalar};
-
-/// A longer row is not fused with its reductions, unless there are rows enough for many threads.
-const LONG_ROW: usize = 1 << 16;
+use crate::target::Costs;
 
 /// A backend that cannot keep a row recomputes it for each reduction, at a cost that is quadratic in their number.
 const MAX_REDUCTIONS: usize = 8;
@@ -108,13 +106,16 @@ impl Draft {
     }
 
     /// Whether a reduction over `reduced`, with its result at `index`, fits the kernel's rows or can give it some.
-    pub fn can_reduce(&self, index: &Coordinate, reduced: &[usize]) -> bool {
+    pub fn can_reduce(&self, index: &Coordinate, reduced: &[usize], costs: &Costs) -> bool {
         let Some(outer) = leading_axes(index) else { return false };
         let (rows, row) = self.extents.split_at(outer);
         let matches_row = row.iter().copied().eq(without_units(reduced));
         match self.outer {
             Some(fixed) => fixed == outer && matches_row && self.reductions < MAX_REDUCTIONS,
-            None => row.is_empty() || matches_row && (size_of(row) <= LONG_ROW || size_of(rows) >= 8),
+            None => {
+                let is_parallel = size_of(row) <= costs.longest_serial_row || size_of(rows) >= costs.parallel_rows;
+                row.is_empty() || matches_row && is_parallel
+            }
         }
     }
 

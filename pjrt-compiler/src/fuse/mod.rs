@@ -180,7 +180,9 @@ impl Fuser<'_> {
         let linear = request.index.linear(&node.dims);
         linear.covers_once(&draft.extents, node.size())
             && match node.kind {
-                Kind::Reduce(_) => draft.can_reduce(&linear, &self.graph[node.operands[0]].dims[node.dims.len()..]),
+                Kind::Reduce(_) => {
+                    draft.can_reduce(&linear, &self.graph[node.operands[0]].dims[node.dims.len()..], &self.costs)
+                }
                 _ => draft.can_store(&linear),
             }
     }

@@ -35,3 +35,14 @@ func.func @main(%arg0: tensor<40xi8>, %arg1: tensor<40xi8>) -> (tensor<40xi8>) {
   %2 = stablehlo.multiply %1, %arg0 : tensor<40xi8>
   return %2 : tensor<40xi8>
 }
+
+// -----
+
+// The largest power of two.
+// applies: cpu cuda
+func.func @main(%x: tensor<40xui64>) -> (tensor<40xui64>, tensor<40xui64>) {
+  %top = stablehlo.constant dense<9223372036854775808> : tensor<40xui64>
+  %0 = stablehlo.divide %x, %top : tensor<40xui64>
+  %1 = stablehlo.remainder %x, %top : tensor<40xui64>
+  return %0, %1 : tensor<40xui64>, tensor<40xui64>
+}

@@ -43,6 +43,7 @@ impl Value<'_> {
     }
 
     /// If this only rearranges a matmul of two 16-bit operands: the same, with the matmul rounding to their type.
+    /// That rounding is an epilogue, so it has the switch of `matmul_epilogue`.
     pub fn narrow_product(self) -> Option<Self> {
         if !self.graph.allows(Rewrite::MatmulEpilogue) {
             return None;

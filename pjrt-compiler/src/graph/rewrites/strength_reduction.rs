@@ -36,7 +36,7 @@ pub fn with_constant(op: Op, value: Value<'_>, bits: u64) -> Option<Value<'_>> {
         }
         Op::Div | Op::Rem if !scalar.is_float() && bits.is_power_of_two() && scalar.integer(bits) > 0 => {
             // Rounding towards zero means rounding a negative number up.
-            let low_bits = bits as i64 - 1;
+            let low_bits = (bits - 1) as i64;
             let raised = if scalar.is_signed() { value.lt(0).select(value + low_bits, value) } else { value };
             Some(if op == Op::Div { raised >> i64::from(bits.ilog2()) } else { value - (raised & !low_bits) })
         }
