@@ -1,17 +1,20 @@
 //! A launch on one device, from its start on the backend to its end.
 
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::backlog::Queued;
 use super::executable::Compiled;
 use super::pool::Reuse;
 use super::work::{Task, Work};
 use super::{Runtime, workers};
-use crate::backend::Launch;
 use crate::backend::stop::Stop;
+use crate::backend::{Launch, RunTime};
 use crate::trace::Label;
 use crate::{Error, Event, Result, StopGuard, guard};
+
+/// Nobody should wait for the end of a launch with a longer estimate, such as a counted loop of 10¹² iterations.
+const AS_GOOD_AS_ENDLESS: Duration = Duration::from_secs(60);
 
 pub struct Run {
     pub launch: Launch,
@@ -58,7 +61,8 @@ impl Run {
             return workers::blocking(run);
         }
         let started_at = Instant::now();
-        let started = run()?;
+        let is_open_ended = compiled.info.run_time == RunTime::Unknown || compiled.estimated_time > AS_GOOD_AS_ENDLESS;
+        let started = if is_open_ended { workers::open_ended(run) } else { run() }?;
         // A launch that ended early says nothing about the next one's length.
         if launch.check_stop().is_ok() {
             compiled.record_time(started_at.elapsed());

@@ -15,8 +15,9 @@ use crate::backend::RunTime;
 use crate::event::Stage;
 use crate::{Event, ExecutionMode};
 
-/// A program whose estimate is below this cannot hold its caller up noticeably, whichever branches it takes.
-const HARMLESS_TIME: Duration = Duration::from_millis(20);
+/// A program whose estimate is below this cannot hold its caller up noticeably, whichever branches it takes. The
+/// estimate assumes vectors, so a loop of dependent scalar ops can take fifty times as long.
+const HARMLESS_TIME: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Schedule {

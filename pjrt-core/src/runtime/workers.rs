@@ -27,6 +27,8 @@ const STALL: Duration = Duration::from_secs(1);
 const STALL_GROWTH: u32 = 8;
 /// The most jobs that do not count, as a multiple of the limit.
 const MOST_OVERDUE_PER_WORKER: usize = 16;
+/// How long a caller waits for memory, or for room in the queue, while nothing runs but launches that may never end.
+const OPEN_ENDED_PATIENCE: Duration = Duration::from_secs(10);
 
 pub type Job = Box<dyn FnOnce() + Send>;
 
@@ -49,6 +51,8 @@ struct State {
     spinning: usize,
     /// Wake-ups that no sleeper has taken yet.
     summons: usize,
+    /// The running threads that are in [`open_ended`].
+    open_ended: usize,
     watchers: usize,
     is_closed: bool,
 }
@@ -132,6 +136,25 @@ pub fn blocking<T>(call: impl FnOnce() -> T) -> T {
         duty.queue.stop_running(&mut state);
         duty.queue.summon(state);
         Resume(duty.queue)
+    });
+    call()
+}
+
+/// Runs a call that may never end. If this thread is a worker, nobody waits for it for ever.
+pub fn open_ended<T>(call: impl FnOnce() -> T) -> T {
+    struct End(Arc<Queue>);
+
+    impl Drop for End {
+        fn drop(&mut self) {
+            if !self.0.process.has_forked() {
+                self.0.state.lock().open_ended -= 1;
+            }
+        }
+    }
+
+    let _end = with_duty(|duty| duty.queue.clone()).filter(|queue| !queue.process.has_forked()).map(|queue| {
+        queue.state.lock().open_ended += 1;
+        End(queue)
     });
     call()
 }
@@ -351,14 +374,19 @@ impl Workers {
 
     /// Waits until `is_enough`, given the number of jobs that have ended meanwhile, or until no worker is running.
     ///
-    /// So it never waits for work that itself waits for the caller. Tells whether any job has ended.
+    /// So it never waits for work that itself waits for the caller. It also gives up after a while if all that runs is
+    /// [`open_ended`]. Tells whether any job has ended.
     pub fn wait_while_running(&self, is_enough: impl Fn(u64) -> bool) -> bool {
         blocking(|| {
             let mut state = self.0.state.lock();
             let ended_before = state.jobs_ended;
+            let start = Instant::now();
             state.watchers += 1;
             while state.running > 0 && !is_enough(state.jobs_ended - ended_before) {
-                state = self.0.progressed.wait(state);
+                if state.running <= state.open_ended && start.elapsed() >= OPEN_ENDED_PATIENCE {
+                    break;
+                }
+                state = self.0.progressed.wait_timeout(state, STALL);
             }
             state.watchers -= 1;
             state.jobs_ended > ended_before

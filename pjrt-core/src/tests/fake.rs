@@ -151,7 +151,8 @@ unsafe impl Backend for Fake {
             "looping" => info.run_time = RunTime::Unknown,
             "branching" => {
                 info.run_time = RunTime::AtMostCost;
-                info.cost = Cost::new(1 << 40, 0);
+                // A few milliseconds by the estimate, which is most of a second if the ops are scalar.
+                info.cost = Cost::new(1 << 27, 0);
             }
             "calling" => info.custom_calls.push(CallSite { target: "anything".into(), ..CallSite::default() }),
             _ => {}

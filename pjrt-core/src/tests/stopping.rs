@@ -53,6 +53,35 @@ fn launches_that_never_end_do_not_use_up_the_workers() {
 }
 
 #[test]
+fn a_launch_that_never_ends_does_not_hide_a_lack_of_memory() {
+    let rig = Rig::new(&[("memory_limit", 1024), ("inline_micros", 0)]);
+    let program = rig.client.compile_mlir("looping").unwrap();
+    let handle = CancelHandle::new();
+    let endless = program.execute(&[&[&rig.scalar(ENDLESS)]], &guarded(&handle)).unwrap();
+    eventually(|| rig.machine.endless_launches() == 1);
+    let error = rig.client.upload(&[0u8; 1024], [1024]).map(drop).unwrap_err();
+    assert_eq!(error.code(), ErrorCode::ResourceExhausted);
+    handle.cancel();
+    assert_eq!(endless[0].done.wait().unwrap_err().code(), ErrorCode::Cancelled);
+}
+
+#[test]
+fn a_queue_behind_a_launch_that_never_ends_lets_its_caller_go() {
+    /// Just enough to meet back-pressure.
+    const QUEUED: usize = 33;
+    let rig = Rig::new(&[("inline_micros", 0)]);
+    let program = rig.client.compile_mlir("looping").unwrap();
+    let handle = CancelHandle::new();
+    let endless = program.execute(&[&[&rig.scalar(ENDLESS)]], &guarded(&handle)).unwrap();
+    eventually(|| rig.machine.endless_launches() == 1);
+    for _ in 0..QUEUED {
+        rig.run("next", &[&endless[0].buffers[0]]).unwrap();
+    }
+    handle.cancel();
+    assert_eq!(endless[0].done.wait().unwrap_err().code(), ErrorCode::Cancelled);
+}
+
+#[test]
 fn a_device_that_fails_stops_one_that_it_never_talks_to() {
     let rig = Rig::with_devices(2, &[("inline_micros", 0)]);
     let options = CompileOptions::assigned(DeviceAssignment::new(2, 1, [0, 1]).unwrap());
