@@ -73,7 +73,7 @@ impl<'a> Emitter<'a> {
                 pending.push(self.kernel(&homes, id, fused));
             }
             match graph[id].kind {
-                Kind::Matmul { .. } => pending.push(self.product(&homes, id, fusion.written_through.get(&id).copied())),
+                Kind::Matmul { .. } => pending.push(self.matmul(&homes, id, fusion.written_through.get(&id).copied())),
                 Kind::Compound(_) if self.program.is_barrier(&graph[id]) => {}
                 Kind::Compound(index) => pending.push(self.compound(&homes, id, &self.program.compounds[index])),
                 _ => {}
@@ -102,7 +102,7 @@ impl<'a> Emitter<'a> {
             if let Kind::Result(index) = node.kind {
                 homes.used_results.insert((node.operands[0], index));
             }
-            let is_transposed_product =
+            let is_transposed_matmul =
                 node.operands.first().is_some_and(|source| fusion.written_through.get(source) == Some(&id));
             let buffer = match node.kind {
                 Kind::Compound(_) if self.program.is_barrier(node) => {
@@ -118,7 +118,7 @@ impl<'a> Emitter<'a> {
                 }
                 Kind::Matmul { .. } | Kind::Update(_) | Kind::Copy => Some(self.buffers.add(node.bytes(), None)),
                 _ if !fusion.stored[id.index()] => None,
-                _ if fusion.shares_operand[id.index()] || is_transposed_product => Some(homes.of(node.operands[0])),
+                _ if fusion.shares_operand[id.index()] || is_transposed_matmul => Some(homes.of(node.operands[0])),
                 Kind::Parameter(index) => Some(parameters[index]),
                 Kind::Ids => Some(self.buffers.add(node.bytes(), Some(Place::Ids))),
                 Kind::Constant(index) => Some(self.constant(index)),
@@ -159,7 +159,7 @@ impl<'a> Emitter<'a> {
         Pending { step: self.step(Action::Kernel(kernel), &origins), reads, writes, ties }
     }
 
-    fn product(&self, homes: &Homes, id: NodeId, transposed: Option<NodeId>) -> Pending {
+    fn matmul(&self, homes: &Homes, id: NodeId, transposed: Option<NodeId>) -> Pending {
         let (graph, node) = (homes.graph, &homes.graph[id]);
         let [(lhs, lhs_index), (rhs, rhs_index)] = [0, 1].map(|i| graph.strided_source(node.operands[i]));
         let Kind::Matmul { full_precision, is_moved } = node.kind else { unreachable!("a matmul") };

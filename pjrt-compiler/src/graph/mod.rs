@@ -11,10 +11,10 @@ mod elementwise;
 mod extract;
 mod fold;
 mod index;
+mod matmul;
 mod movement;
 mod node;
 mod print;
-mod product;
 mod reduction;
 pub mod rewrites;
 
@@ -22,5 +22,5 @@ pub use builder::{Builder, Value};
 pub use dims::{Dims, position_type, size_of};
 pub use elementwise::Operand;
 pub use index::{Coordinate, IndexMap, dense_strides};
+pub use matmul::MatmulOptions;
 pub use node::{Block, Compound, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips};
-pub use product::ProductOptions;

@@ -29,7 +29,7 @@ impl<'g> Value<'g> {
                 Kind::View(inner) if inner.is_static() => (source, map) = (source.operand(0), inner.after(&map, |v| v)),
                 Kind::Copy => source = source.operand(0),
                 // The view goes under the conversion, where `transposed_matmul` can find it.
-                Kind::Apply(Op::Convert) if source.is_narrowed_product() && source.size() == size_of(dims) => {
+                Kind::Apply(Op::Convert) if source.is_narrowed_matmul() && source.size() == size_of(dims) => {
                     return source.operand(0).view(dims, map).convert(scalar);
                 }
                 Kind::Update(written) => match overlap(&written, &source.operand(1).dims(), &map, dims) {
@@ -46,7 +46,7 @@ impl<'g> Value<'g> {
         graph.add(Kind::View(map), &[source], scalar, dims)
     }
 
-    fn is_narrowed_product(self) -> bool {
+    fn is_narrowed_matmul(self) -> bool {
         let config = &self.graph.config;
         matches!(self.operand(0).node().kind, Kind::Matmul { .. })
             && config.target.matmul_layout() != MatmulLayout::Blas

@@ -73,7 +73,7 @@ impl<'g> Value<'g> {
     }
 
     /// The first `keep` positions that order the last dimension; see [`Argsort`](crate::plan::Argsort).
-    pub fn order(keys: &[Self], comparator: Option<Function>, keep: usize) -> Self {
+    pub fn argsort(keys: &[Self], comparator: Option<Function>, keep: usize) -> Self {
         let mut dims = keys[0].dims();
         *dims.last_mut().expect("a dimension to order") = keep;
         keys[0].graph.compound(CompoundKind::Argsort { comparator }, keys, vec![(Scalar::I32, dims)])[0]

@@ -3,7 +3,7 @@
 use pjrt_core::Shape;
 use pjrt_stablehlo::ir::Convolution;
 
-use super::product::{multiply, options};
+use super::matmul::{multiply, options};
 use super::rewrites::convolution_phases::{Phase, Phases};
 use super::rewrites::sparse_windows;
 use super::tensor::Tensor;
@@ -90,5 +90,5 @@ fn product<'g>(
         };
     }
     let options = options(numbers.precision, features_in * features_out <= THIN_GROUP);
-    input.view(&input_dims, input_map).product(kernel.view(&kernel_dims, kernel_map), kept, options).reshape(out)
+    input.view(&input_dims, input_map).matmul(kernel.view(&kernel_dims, kernel_map), kept, options).reshape(out)
 }

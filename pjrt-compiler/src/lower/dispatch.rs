@@ -7,7 +7,7 @@ use super::frame::Frame;
 use super::normalization::Batch;
 use super::tensor::Tensor;
 use super::{
-    bits, collective, convolution, elementwise, fft, indexing, linalg, movement, packing, product, random, sort,
+    bits, collective, convolution, elementwise, fft, indexing, linalg, matmul, movement, packing, random, sort,
     transfer,
 };
 use crate::graph::{Builder, Value};
@@ -122,7 +122,7 @@ fn single_result<'g>(graph: &'g Builder, kind: &OpKind, operands: &[Tensor<'g>],
             indexing::gather(x, indices, dimensions, slice_sizes, dims)
         }
 
-        (OpKind::DotGeneral(dot), &[lhs, rhs]) => product::dot_general(lhs, rhs, dot, result),
+        (OpKind::DotGeneral(dot), &[lhs, rhs]) => matmul::dot_general(lhs, rhs, dot, result),
         (OpKind::Convolution(convolution), &[input, kernel]) => {
             convolution::convolution(input, kernel, convolution, result)
         }

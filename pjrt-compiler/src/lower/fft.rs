@@ -9,7 +9,7 @@ use pjrt_core::{Error, Result, Shape};
 use pjrt_stablehlo::ir::FftKind;
 
 use super::tensor::Tensor;
-use crate::graph::{ProductOptions, Value, size_of};
+use crate::graph::{MatmulOptions, Value, size_of};
 use crate::plan::{Fft, FftSides, LibraryOp, Op, Scalar};
 use crate::rewrite::Rewrite;
 
@@ -157,7 +157,7 @@ fn butterflies(x: Tensor<'_>) -> Tensor<'_> {
     let matrix = matrix.broadcast(&[2, 1, radix, 1, 1, planes.len(), radix], &[0, 2, 5, 6]);
     let signal =
         Value::concatenate(&planes, 0).broadcast(&[1, outer, 1, done, rest, planes.len(), radix], &[5, 1, 3, 6, 4]);
-    let both = matrix.product(signal, 5, ProductOptions { full_precision: true, as_kernel: false });
+    let both = matrix.matmul(signal, 5, MatmulOptions { full_precision: true, as_kernel: false });
     Tensor::complex(both.pick(0, 0), both.pick(0, 1))
 }
 

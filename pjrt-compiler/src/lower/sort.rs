@@ -47,7 +47,7 @@ pub fn first<'g>(
     check_length(length)?;
     let positions = match comparator {
         Some(comparator) => sort_keys::argsort(&comparator, &parts, keep)
-            .unwrap_or_else(|| Value::order(&parts, Some(comparator), keep)),
+            .unwrap_or_else(|| Value::argsort(&parts, Some(comparator), keep)),
         None => serial::order(&parts, compare)?.slice(parts[0].rank() - 1, 0, keep),
     };
     Ok(rows.iter().map(|row| row.map(|part| take(part, positions).move_last_to(dimension))).collect())
@@ -59,7 +59,7 @@ pub fn top_k(input: Tensor<'_>, count: usize) -> Result<Vec<Tensor<'_>>> {
     }
     check_length(input.dims()[input.re.rank() - 1])?;
     let key = if input.element.is_float() { total_order_key(input) } else { input.wide() };
-    let positions = Value::order(&[!unsigned_key(key)], None, count);
+    let positions = Value::argsort(&[!unsigned_key(key)], None, count);
     Ok(vec![input.map(|part| take(part, positions)), Tensor::real(ElementType::S32, positions)])
 }
 

@@ -114,14 +114,14 @@ impl<'m> Flattening<'m> {
             OpKind::CustomCall(call) if call.target == "OwnTile" => {
                 self.own_tile(frame.function, op, operands).map_err(located)
             }
-            OpKind::DotGeneral(_) | OpKind::Convolution(_) => self.product(frame, op, operands),
+            OpKind::DotGeneral(_) | OpKind::Convolution(_) => self.matmul(frame, op, operands),
             kind => self.compute(frame, op, kind.clone(), operands),
         }
     }
 
     /// Partitions may each take a part of a sum. If the result's type is narrower than the operands', those parts are
     /// added up before they are converted to it, since they may cancel.
-    fn product(&mut self, frame: &mut Frame<'m>, op: &'m Op, operands: Vec<ValueId>) -> Result<Vec<ValueId>> {
+    fn matmul(&mut self, frame: &mut Frame<'m>, op: &'m Op, operands: Vec<ValueId>) -> Result<Vec<ValueId>> {
         let shape = |value| frame.function.type_of(value).shape().expect("a verified product has tensors");
         let operand = shape(op.operands[0]).element();
         let result = shape(op.results[0]);

@@ -44,14 +44,14 @@ impl Value<'_> {
 
     /// If this only rearranges a matmul of two 16-bit operands: the same, with the matmul rounding to their type.
     /// That rounding is an epilogue, so it has the switch of `matmul_epilogue`.
-    pub fn narrow_product(self) -> Option<Self> {
+    pub fn narrow_matmul(self) -> Option<Self> {
         if !self.graph.allows(Rewrite::MatmulEpilogue) {
             return None;
         }
         let operands = match self.kind() {
             Kind::Matmul { .. } => self.operands(),
             Kind::View(map) if !map.is_static() => return None,
-            Kind::View(_) | Kind::Reshape => vec![self.operand(0).narrow_product()?],
+            Kind::View(_) | Kind::Reshape => vec![self.operand(0).narrow_matmul()?],
             _ => return None,
         };
         let scalar = operands[0].scalar();

@@ -39,7 +39,7 @@ pub fn eigh<'g>(a: Tensor<'g>) -> Result<[Tensor<'g>; 3]> {
     )?;
 
     let [values, _, vectors] = assemble(first, &last);
-    let ascending = Value::order(&[unsigned_key(values.re.reshape(&[batch, order]))], None, order).with_unit(2);
+    let ascending = Value::argsort(&[unsigned_key(values.re.reshape(&[batch, order]))], None, order).with_unit(2);
     let fails = unit.is_infinite();
     let [vectors, values] =
         [vectors, values.scale(unit)].map(|x| x.take(1, ascending).map(|part| fails.select(f64::NAN, part)));

@@ -2,7 +2,7 @@
 
 use pjrt_core::ElementType;
 
-use crate::graph::{Coordinate, IndexMap, ProductOptions, Value};
+use crate::graph::{Coordinate, IndexMap, MatmulOptions, Value};
 use crate::lower::tensor::Tensor;
 use crate::plan::{Op, Scalar};
 
@@ -93,8 +93,8 @@ impl<'g> Tensor<'g> {
     }
 
     pub(super) fn times(self, other: Self) -> Self {
-        let options = ProductOptions { full_precision: true, as_kernel: false };
-        self.bilinear(other, |lhs, rhs| lhs.with_unit(2).product(rhs.transpose(&[0, 2, 1]).with_unit(1), 3, options))
+        let options = MatmulOptions { full_precision: true, as_kernel: false };
+        self.bilinear(other, |lhs, rhs| lhs.with_unit(2).matmul(rhs.transpose(&[0, 2, 1]).with_unit(1), 3, options))
     }
 }
 

@@ -38,7 +38,7 @@ pub fn svd(a: Tensor<'_>, is_full: bool) -> Result<Svd<'_>> {
     let [orthogonal, rotations, unsettled] = orthogonalise(r.zero_where(r.is_outside_triangle(false)))?;
 
     let lengths = over_rows(orthogonal.norm_squared()).sqrt();
-    let descending = Value::order(&[unsigned_key(-lengths.reshape(&[batch, order]))], None, order).with_unit(2);
+    let descending = Value::argsort(&[unsigned_key(-lengths.reshape(&[batch, order]))], None, order).with_unit(2);
     let values = Tensor::of(lengths * unit, None).take(1, descending);
 
     let columns = a.map(|part| part.graph.splat(part.scalar(), 0, &[batch, if is_full { rows } else { order }, rows]));

@@ -71,7 +71,7 @@ fn order_by<'g>(mut keys: Vec<Value<'g>>, keep: usize) -> Value<'g> {
             key = (earlier.convert(Scalar::U64) << 32) | key.convert(Scalar::U64);
         }
         let key = positions.map_or(key, |positions| take(key, positions));
-        let order = Value::order(&[key], None, if keys.is_empty() { keep } else { length });
+        let order = Value::argsort(&[key], None, if keys.is_empty() { keep } else { length });
         positions = Some(positions.map_or(order, |positions| take(positions, order)));
     }
     positions.expect("a key")

@@ -9,7 +9,7 @@ use crate::target::{MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, Operan
 
 /// What a caller knows of a matmul beyond its operands.
 #[derive(Clone, Copy)]
-pub struct ProductOptions {
+pub struct MatmulOptions {
     pub full_precision: bool,
     /// Set when the operands are contiguous along the batch, as in a depthwise convolution.
     pub as_kernel: bool,
@@ -52,7 +52,7 @@ impl Groups {
 impl Value<'_> {
     /// Sums `self × other` over the dimensions after the first `kept`, in the operands' wide type. The operands have
     /// one type and rank, and extent 1 in the dimensions that they lack.
-    pub fn product(self, other: Self, kept: usize, options: ProductOptions) -> Self {
+    pub fn matmul(self, other: Self, kept: usize, options: MatmulOptions) -> Self {
         let groups = Groups::new(&self.dims(), &other.dims(), kept);
         let [m, n, k] = [&groups.m, &groups.n, &groups.k].map(|group| groups.count(group));
         // Without a sum, or without an element that is used twice, there is nothing for a matmul step to do well.
@@ -68,7 +68,7 @@ impl Value<'_> {
         };
         if !self.scalar().is_float() {
             let through_floats =
-                |lhs: Self, rhs| lhs.product(rhs, kept, ProductOptions { full_precision: true, ..options });
+                |lhs: Self, rhs| lhs.matmul(rhs, kept, MatmulOptions { full_precision: true, ..options });
             return self
                 .integer_matmul(other, &query, through_floats)
                 .unwrap_or_else(|| self.multiply_and_reduce(other, &groups));
@@ -124,7 +124,7 @@ impl Value<'_> {
         }
     }
 
-    fn strided_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: ProductOptions) -> Self {
+    fn strided_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: MatmulOptions) -> Self {
         let mut operands = vec![self, other];
         let mut is_moved = [false; 2];
         for side in 0..2 {
@@ -138,7 +138,7 @@ impl Value<'_> {
         self.graph.add(kind, &operands, sums, &groups.dims[..groups.kept])
     }
 
-    fn blas_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: ProductOptions) -> Self {
+    fn blas_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: MatmulOptions) -> Self {
         let Groups { batch, m, n, k, .. } = groups;
         let operands = [self.as_matrices([batch, m, &[], k]), other.as_matrices([batch, &[], n, k])];
         let kind = Kind::Matmul { full_precision: options.full_precision, is_moved: [false; 2] };

@@ -5,7 +5,7 @@ use pjrt_stablehlo::ir::{DotGeneral, Precision, accumulation_type};
 
 use super::convert::{narrow, wide};
 use super::tensor::Tensor;
-use crate::graph::{Dims, ProductOptions, Value};
+use crate::graph::{Dims, MatmulOptions, Value};
 
 /// Applies a real product to the parts of two tensors of one type, and converts its sums to `result`.
 pub fn multiply<'g>(
@@ -24,15 +24,15 @@ pub fn multiply<'g>(
     let sum = product(prepare(lhs), prepare(rhs));
     if is_ready
         && lhs.element == result
-        && let Some(written_narrow) = sum.narrow_product()
+        && let Some(written_narrow) = sum.narrow_matmul()
     {
         return Tensor::real(result, written_narrow);
     }
     Tensor::real(working, narrow(working, sum)).convert(result)
 }
 
-pub fn options(precision: [Precision; 2], as_kernel: bool) -> ProductOptions {
-    ProductOptions { full_precision: precision != [Precision::Default; 2], as_kernel }
+pub fn options(precision: [Precision; 2], as_kernel: bool) -> MatmulOptions {
+    MatmulOptions { full_precision: precision != [Precision::Default; 2], as_kernel }
 }
 
 pub fn dot_general<'g>(lhs: Tensor<'g>, rhs: Tensor<'g>, dot: &DotGeneral, result: &Shape) -> Tensor<'g> {
@@ -49,7 +49,7 @@ pub fn dot_general<'g>(lhs: Tensor<'g>, rhs: Tensor<'g>, dot: &DotGeneral, resul
     };
     multiply(lhs, rhs, result.element(), |lhs, rhs| {
         let rhs = align(rhs, &dot.rhs_batching, &dot.rhs_contracting, lhs.rank() - dot.lhs_contracting.len());
-        align(lhs, &dot.lhs_batching, &dot.lhs_contracting, dot.lhs_batching.len()).product(
+        align(lhs, &dot.lhs_batching, &dot.lhs_contracting, dot.lhs_batching.len()).matmul(
             rhs,
             kept,
             options(dot.precision, false),
