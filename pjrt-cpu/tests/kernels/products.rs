@@ -92,7 +92,7 @@ pub fn accumulation(rig: &Rig) {
             .replacen(") ->", &format!(", %c: {lhs}, %d: {rhs}) ->"), 1)
             .replace("%p =", &format!("{first}\n %term ="))
             .replace("%r =", &format!("%p = stablehlo.add %term, %total : {total}\n %r ="));
-        rig.assert_step(&text, "adding");
+        rig.assert_step(&text, "then add");
         assert!(rig.run(&text, Data::Fractions) == unfused.run(&text, Data::Fractions), "{text}");
     }
 }

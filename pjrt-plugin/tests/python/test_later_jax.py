@@ -122,6 +122,19 @@ def test_callbacks_that_could_not_be_waited_for_are_refused(later_jax):
     assert (report["xla"], report["warnings"]) == ({}, [])
 
 
+def test_a_tridiagonal_solve_that_could_not_pivot_is_refused(new_process):
+    script = """
+        import jax, numpy as np
+        from jax._src.interpreters import mlir
+        del mlir._platform_specific_lowerings["cpu"][jax.lax.linalg.tridiagonal_solve_p]
+        try:
+            jax.lax.linalg.tridiagonal_solve(*np.ones((3, 4)), np.ones((4, 1)))
+        except NotImplementedError as error:
+            print(error)
+    """
+    assert "it lacks pivoting in tridiagonal solves" in new_process(script).stdout
+
+
 @pytest.mark.parametrize(
     "name, warnings", [("canonicalize_platform", []), ("_backend_lock", ["a start on demand"])], ids=["hook", "lock"]
 )

@@ -53,6 +53,22 @@ def _borrow_rules(platform: str, *primitives: str) -> Callable[[Feature], None]:
     return install
 
 
+def _enable_tridiagonal_solve(feature: Feature) -> None:
+    """JAX's portable rule does not pivot, and can be wrong. So without the CPU's rule a solve is an error."""
+    from jax.interpreters import mlir
+
+    try:
+        _borrow_rules("cpu", "tridiagonal_solve")(feature)
+    except Exception as error:
+        message = feature.describe(error)
+
+        def refuse(*args: Any, **kwargs: Any) -> Any:
+            raise NotImplementedError(message)
+
+        for platform in PLATFORMS:
+            mlir.register_lowering(jax.lax.linalg.tridiagonal_solve_p, refuse, platform=platform)
+
+
 _PATCHES: dict[str, Callable[[Feature], None]] = {
     "buffer donation": _enable_donation,
     "the persistent compilation cache": _enable_compilation_cache,
@@ -61,7 +77,7 @@ _PATCHES: dict[str, Callable[[Feature], None]] = {
     "eigh and svd": _borrow_rules("cpu", "eigh", "svd"),
     "eig, schur and their reductions": _borrow_rules("cpu", "eig", "schur", "hessenberg", "tridiagonal"),
     "pivoted QR and fast products with Q": _borrow_rules("cpu", "geqp3", "ormqr"),
-    "pivoting in tridiagonal solves": _borrow_rules("cpu", "tridiagonal_solve"),
+    "pivoting in tridiagonal solves": _enable_tridiagonal_solve,
     # The CPU's rule for LU finds the permutation with a loop. These calls give it at once, and take any float type.
     "fast LU": _borrow_rules("tpu", "lu"),
     "fast permutations from pivots": _borrow_rules("cuda", "lu_pivots_to_permutation"),
