@@ -199,3 +199,15 @@ def test_an_export_for_another_platform_runs(device, dtype, tolerance, platform)
     assert ("lapack_" if platform == "cpu" else "cusolver_") in exported.mlir_module()
     for seen, expected in zip(exported.call(a), [np.asarray(jax.jit(invariants)(a)), a[:5], a[:5]], strict=True):
         assert_close(seen, expected, tolerance)
+
+
+def test_part_of_a_spectrum_by_any_algorithm(device):
+    linalg = jax.lax.linalg
+    a = np.diag(np.array([3, 1, 4, 2], np.float32))
+    vectors, values = linalg.eigh(a, subset_by_index=(2, 4), implementation=linalg.EighImplementation.JACOBI)
+    np.testing.assert_array_equal(values, [3, 4])
+    np.testing.assert_array_equal(abs(vectors), np.eye(4)[:, [0, 2]])
+    u, s, vt = linalg.svd(a, full_matrices=False, subset_by_index=(0, 2), algorithm=linalg.SvdAlgorithm.POLAR)
+    np.testing.assert_array_equal(np.asarray(u * s) @ np.asarray(vt), np.diag([3, 0, 4, 0]))
+    least = linalg.svd(a, full_matrices=False, compute_uv=False, subset_by_index=(3, 4))
+    np.testing.assert_array_equal(least, [1])

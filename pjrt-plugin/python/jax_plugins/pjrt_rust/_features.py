@@ -53,6 +53,35 @@ def _borrow_rules(platform: str, *primitives: str) -> Callable[[Feature], None]:
     return install
 
 
+def _enable_spectra(feature: Feature) -> None:
+    """The CPU's rules refuse `subset_by_index` and some algorithms. We have one algorithm, and slice its results."""
+    from jax._src.interpreters import mlir
+
+    def lenient(primitive: Any, take: Callable[..., Any]) -> Callable[..., Any]:
+        rule = mlir._platform_specific_lowerings["cpu"][primitive].rule
+
+        def lower(*args: Any, **kwargs: Any) -> Any:
+            if "algorithm" in kwargs:
+                kwargs["algorithm"] = None
+            subset = kwargs.get("subset_by_index")
+            if subset is None:
+                return rule(*args, **kwargs)
+            kwargs["subset_by_index"] = None
+            return mlir.lower_fun(lambda a: take(slice(*subset), *primitive.bind(a, **kwargs)))(*args)
+
+        return lower
+
+    def of_eigh(part: slice, vectors: Any, values: Any) -> list[Any]:
+        return [vectors[..., part], values[..., part]]
+
+    def of_svd(part: slice, values: Any, left: Any = None, right: Any = None) -> list[Any]:
+        return [values[..., part]] if left is None else [values[..., part], left[..., part], right[..., part, :]]
+
+    for primitive, take in (jax.lax.linalg.eigh_p, of_eigh), (jax.lax.linalg.svd_p, of_svd):
+        for platform in PLATFORMS:
+            mlir.register_lowering(primitive, lenient(primitive, take), platform=platform)
+
+
 def _enable_tridiagonal_solve(feature: Feature) -> None:
     """JAX's portable rule does not pivot, and can be wrong. So without the CPU's rule a solve is an error."""
     from jax.interpreters import mlir
@@ -74,7 +103,7 @@ _PATCHES: dict[str, Callable[[Feature], None]] = {
     "the persistent compilation cache": _enable_compilation_cache,
     "polygamma and zeta": _gamma.enable_polygamma,
     "the fast lgamma and digamma": _gamma.enable_fast_gamma,
-    "eigh and svd": _borrow_rules("cpu", "eigh", "svd"),
+    "eigh and svd": _enable_spectra,
     "eig, schur and their reductions": _borrow_rules("cpu", "eig", "schur", "hessenberg", "tridiagonal"),
     "pivoted QR and fast products with Q": _borrow_rules("cpu", "geqp3", "ormqr"),
     "pivoting in tridiagonal solves": _enable_tridiagonal_solve,
