@@ -8,6 +8,7 @@ mod loader;
 #[path = "../../../pjrt-stablehlo/tests/programs/mutants.rs"]
 mod mutants;
 mod products;
+mod ragged_dot;
 mod rounding;
 mod sharded;
 mod subject;
@@ -53,6 +54,7 @@ fn main() -> std::process::ExitCode {
     for subject in Subject::backends().chain([Subject::Evaluator]) {
         tests.push(subject.test("products::result_types", products::result_types));
         tests.push(subject.test("products::algorithms", products::algorithms));
+        tests.push(subject.test("ragged_dot::groups_stay_apart", ragged_dot::groups_stay_apart));
     }
     for subject in Subject::backends().filter(|&subject| subject != Subject::CpuUnfused) {
         tests.push(subject.test("rounding::scans", rounding::scans));

@@ -1,4 +1,4 @@
-//! `chlo.ragged_dot`, as a `dot_general` of operands that are repeated for each group and zero outside it.
+//! `chlo.ragged_dot`, as a `dot_general` for each group, of which only the group's own part is kept.
 
 use pjrt_core::{ElementType, Result, Shape};
 
@@ -42,9 +42,11 @@ impl Lowering<'_> {
             }
             (None, None, &[group]) => {
                 let free = (0..ragged).filter(|d| !dot.lhs_batching.contains(d) && !dot.lhs_contracting.contains(d));
-                self.split_by_group(op, 0, ragged, &dot.lhs_batching.iter().copied().chain(free).collect::<Vec<_>>())?;
-                dot.lhs_contracting.push(lhs_rank);
-                dot.rhs_contracting.push(group);
+                let outer: Vec<usize> = dot.lhs_batching.iter().copied().chain(free).collect();
+                self.repeat_for_groups(op, 0, &outer)?;
+                dot.lhs_batching.insert(0, lhs_rank);
+                dot.rhs_batching.insert(0, group);
+                return self.rows_of_own_group(op, dot, outer.len());
             }
             (None, None, _) => return Err(invalid!("`{GROUP}` must name one dimension")),
             _ => return Err(invalid!("`{GROUP}` must be empty if the ragged dimension is a batch or contracting one")),
@@ -64,16 +66,48 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    /// Gives an operand a last dimension over the groups, and keeps only each group's own part of `ragged`.
-    fn split_by_group(&mut self, op: &mut Draft, index: usize, ragged: usize, outer: &[usize]) -> Result<()> {
+    /// Multiplies by every group's matrix, and keeps each row of the result's `ragged` dimension from its own group.
+    /// Zeroing rows before the product would spread one group's infinity to the others, as NaN.
+    fn rows_of_own_group(&mut self, op: &mut Draft, dot: Box<DotGeneral>, ragged: usize) -> Result<OpKind> {
+        let (result, sizes) = (self.result(op)?.clone(), self.operand(op, 2)?.clone());
+        let last = sizes.rank() - 1;
+        let shape = Shape::new(result.element(), &[&sizes.dims()[last..], result.dims()].concat()[..])?;
+        let products = self.emit(op, OpKind::DotGeneral(dot), op.operands[..2].to_vec(), shape);
+        let kept = self.zero_outside_groups(op, products, ragged + 1, (1..=last).chain([0]).collect())?;
+        op.operands = vec![kept, self.emit_splat(op, &Shape::scalar(result.element()), 0)?];
+        op.regions = vec![self.addition(op, result.element())];
+        Ok(OpKind::Reduce { dimensions: vec![0] })
+    }
+
+    /// Gives an operand a last dimension over the groups.
+    fn repeat_for_groups(&mut self, op: &mut Draft, index: usize, outer: &[usize]) -> Result<()> {
         self.check_group_sizes(op, index, outer)?;
-        let (operand, sizes) = (self.operand(op, index)?.clone(), self.operand(op, 2)?.clone());
+        let (operand, sizes) = (self.operand(op, index)?.clone(), self.operand(op, 2)?);
         let dims = [operand.dims(), &sizes.dims()[sizes.rank() - 1..]].concat();
-        let [values, positions, flags] =
-            [operand.element(), ElementType::S64, ElementType::Pred].map(|element| Shape::new(element, &dims[..]));
-        let (values, positions, flags) = (values?, positions?, flags?);
+        self.broadcast_operand(op, index, &dims, Some((0..operand.rank()).collect()))
+    }
+
+    /// Repeats an operand for each group, and keeps only each group's own part of `ragged`.
+    fn split_by_group(&mut self, op: &mut Draft, index: usize, ragged: usize, outer: &[usize]) -> Result<()> {
+        let (groups, lists) = (self.operand(op, index)?.rank(), self.operand(op, 2)?.rank() - 1);
+        self.repeat_for_groups(op, index, outer)?;
+        let dimensions = [&outer[..lists], &[groups]].concat();
+        op.operands[index] = self.zero_outside_groups(op, op.operands[index], ragged, dimensions)?;
+        Ok(())
+    }
+
+    /// `dimensions` says where the dimensions of the group sizes lie in `value`.
+    fn zero_outside_groups(
+        &mut self,
+        op: &Draft,
+        value: ValueId,
+        ragged: usize,
+        dimensions: Vec<usize>,
+    ) -> Result<ValueId> {
+        let (values, sizes) = (self.shape("operand", &[value], 0)?.clone(), self.operand(op, 2)?.clone());
+        let positions = Shape::new(ElementType::S64, values.dims())?;
+        let flags = Shape::new(ElementType::Pred, values.dims())?;
         let position = self.emit(op, OpKind::Iota { dimension: ragged }, Vec::new(), positions.clone());
-        let dimensions = [&outer[..sizes.rank() - 1], &[operand.rank()]].concat();
         let (starts, ends) = self.group_bounds(op, &sizes)?;
         let sides = [(starts, Direction::Ge), (ends, Direction::Lt)].map(|(bounds, direction)| {
             let broadcast = OpKind::BroadcastInDim { dimensions: dimensions.clone() };
@@ -81,10 +115,8 @@ impl Lowering<'_> {
             self.emit(op, OpKind::Compare { direction, total_order: false }, vec![position, bounds], flags.clone())
         });
         let is_within = self.emit_binary(op, BinaryOp::And, sides)?;
-        self.broadcast_operand(op, index, &dims, Some((0..operand.rank()).collect()))?;
         let zero = self.emit_splat(op, &values, 0)?;
-        op.operands[index] = self.emit(op, OpKind::Select, vec![is_within, op.operands[index], zero], values);
-        Ok(())
+        Ok(self.emit(op, OpKind::Select, vec![is_within, value, zero], values))
     }
 
     /// Where each group starts and ends.
