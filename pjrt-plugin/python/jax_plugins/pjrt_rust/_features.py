@@ -37,28 +37,38 @@ def _enable_compilation_cache(feature: Feature) -> None:
     compilation_cache.is_cache_used = also_for_ours
 
 
+def _rule_of(platform: str, primitive: Any) -> Any:
+    from jax._src.interpreters import mlir
+
+    return mlir._platform_specific_lowerings[platform][primitive].rule
+
+
+def _register(primitive: Any, rule: Callable[..., Any]) -> None:
+    from jax.interpreters import mlir
+
+    for platform in PLATFORMS:
+        mlir.register_lowering(primitive, rule, platform=platform)
+
+
 def _borrow_rules(platform: str, *primitives: str) -> Callable[[Feature], None]:
     """Gives our platforms the rules that JAX has for another. Each emits one custom call, which our compiler reads."""
 
     def install(feature: Feature) -> None:
-        from jax._src.interpreters import mlir
         from jax._src.lax import linalg
 
         for name in primitives:
             primitive = getattr(linalg, f"{name}_p")
-            rule = mlir._platform_specific_lowerings[platform][primitive].rule
-            for ours in PLATFORMS:
-                mlir.register_lowering(primitive, rule, platform=ours)
+            _register(primitive, _rule_of(platform, primitive))
 
     return install
 
 
 def _enable_spectra(feature: Feature) -> None:
     """The CPU's rules refuse `subset_by_index` and some algorithms. We have one algorithm, and slice its results."""
-    from jax._src.interpreters import mlir
+    from jax.interpreters import mlir
 
     def lenient(primitive: Any, take: Callable[..., Any]) -> Callable[..., Any]:
-        rule = mlir._platform_specific_lowerings["cpu"][primitive].rule
+        rule = _rule_of("cpu", primitive)
 
         def lower(*args: Any, **kwargs: Any) -> Any:
             if "algorithm" in kwargs:
@@ -78,14 +88,11 @@ def _enable_spectra(feature: Feature) -> None:
         return [values[..., part]] if left is None else [values[..., part], left[..., part], right[..., part, :]]
 
     for primitive, take in (jax.lax.linalg.eigh_p, of_eigh), (jax.lax.linalg.svd_p, of_svd):
-        for platform in PLATFORMS:
-            mlir.register_lowering(primitive, lenient(primitive, take), platform=platform)
+        _register(primitive, lenient(primitive, take))
 
 
 def _enable_tridiagonal_solve(feature: Feature) -> None:
     """JAX's portable rule does not pivot, and can be wrong. So without the CPU's rule a solve is an error."""
-    from jax.interpreters import mlir
-
     try:
         _borrow_rules("cpu", "tridiagonal_solve")(feature)
     except Exception as error:
@@ -94,8 +101,7 @@ def _enable_tridiagonal_solve(feature: Feature) -> None:
         def refuse(*args: Any, **kwargs: Any) -> Any:
             raise NotImplementedError(message)
 
-        for platform in PLATFORMS:
-            mlir.register_lowering(jax.lax.linalg.tridiagonal_solve_p, refuse, platform=platform)
+        _register(jax.lax.linalg.tridiagonal_solve_p, refuse)
 
 
 _PATCHES: dict[str, Callable[[Feature], None]] = {
