@@ -4,7 +4,8 @@
   compare.py PLATFORM [--peer cpu] [--scale N] [NAME...]   check the results, print the ratios
   compare.py --export FOLDER [NAME...]                     write NAME/{program.mlir,in_*.npy,out_*.npy}
 
-A ratio above 1 means that PLATFORM is ahead. `cpu` is XLA:CPU and `cuda` is XLA:GPU.
+A ratio above 1 means that PLATFORM is ahead. `cpu` is XLA:CPU and `cuda` is XLA:GPU. With PJRT_REPLACE_CPU=1, `cpu` is
+ours, so `compare.py cpu --peer rust_cpu` shows what JAX's lowering rules for that name cost.
 """
 
 import argparse
@@ -75,6 +76,7 @@ def measure(function: Callable[..., Tree], arguments: Tree, platforms: Sequence[
 def compare(workloads: Workloads, platform: str, peer: str, scale: int) -> bool:
     platforms, run_ratios, first_ratios = (platform, peer), [], []
     for name in platforms:
+        print(f"{name}: {jax.devices(name)[0].client.platform_version}")
         prepare(lambda x: x * 3, (np.float32(1),), name)[0]()  # one-off start-up is not a workload's
     print(f"{'':22}{'run ms':>10}{'peer':>10}{'ratio':>7}{'compile+first ms':>18}{'peer':>9}{'ratio':>7}")
     for name, make in workloads.items():

@@ -5,6 +5,7 @@
 
 Each case runs in a process of its own, under a time limit. A case shows one instance of a kind of fault.
 """
+
 import os
 import signal
 import subprocess

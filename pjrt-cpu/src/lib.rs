@@ -56,6 +56,9 @@ use pjrt_core::{Attribute, Client, ClientOptions, CompileOptions, DeviceDescript
 use pool::Pool;
 use settings::Settings;
 
+/// It names the runtime, since JAX may know the platform as `cpu` and then tells it from XLA's by the version alone.
+const VERSION: &str = concat!("pjrt-rust ", env!("CARGO_PKG_VERSION"));
+
 /// A client whose devices are this machine's processor.
 pub fn client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
     create_client(backend(options)?, options)
@@ -74,7 +77,7 @@ pub fn backend(options: &ClientOptions) -> Result<Arc<dyn Backend>> {
     let devices = (0..settings.devices).map(describe).collect();
     let compiler =
         Compiler { config: compiler_config(options)?, pool: Arc::new(Pool::new(settings.threads)), settings };
-    Ok(Arc::new(HostBackend::new("rust_cpu", env!("CARGO_PKG_VERSION"), devices, compiler)?))
+    Ok(Arc::new(HostBackend::new("rust_cpu", VERSION, devices, compiler)?))
 }
 
 /// What this backend has the compiler plan for, for tools that look at plans.

@@ -15,10 +15,10 @@ const XLA_PLUGIN_PACKAGE: &str = "xla-cpu-pjrt==0.0.1";
 /// The lower bound in `pyproject.toml`, with dependencies that it is known to work with.
 const OLDEST_JAX: &str = "jax==0.11.2 jaxlib==0.11.2 ml_dtypes==0.7.0 numpy==2.5.5 scipy==1.18.1";
 /// Flax, Optax and NumPyro with what they import. Flax's checkpointing would bring forty more.
-/// JAX's `colocated_python` needs cloudpickle.
+/// JAX's `colocated_python` needs cloudpickle, and its exports flatbuffers.
 const LIBRARIES: &str = "flax==0.12.12 optax==0.2.9 numpyro==0.22.0 absl-py==2.5.1 msgpack==1.2.4 PyYAML==6.0.5 \
                          rich==15.0.0 treescope==0.1.11 multipledispatch==1.0.0 tqdm==4.70.2 typing_extensions==4.16.0 \
-                         cloudpickle==3.1.3";
+                         cloudpickle==3.1.3 flatbuffers==26.12.11";
 const TESTS: &str = "pjrt-plugin/tests/python";
 
 fn pip(verb: &str) -> Result<Command> {
@@ -121,7 +121,8 @@ pub fn jax() -> Result {
     let oldest_jax = packages("oldest-jax", OLDEST_JAX)?;
     let mut oldest = pytest(
         &[&installed, &oldest_jax, &libraries],
-        "test_callbacks or test_devices or test_features or test_misuse or test_start or test_yardstick",
+        "test_callbacks or test_devices or test_features or test_misuse or test_replace or test_start \
+         or test_yardstick",
     )?;
     // The stand-in compiles every kernel for the host, which takes seconds, so it gets only a few programs.
     let on_cuda = "test_conformance and not xla and not either or memory_is_reused or describes_itself or tiny_add \

@@ -15,6 +15,8 @@ use crate::sys::{self, Span};
 pub struct ClientHandle {
     pub client: Arc<dyn Client>,
     pub compiler: Compiler,
+    /// The platform's name as the framework knows it.
+    name: String,
     /// The id of the process that made it.
     pub process: u32,
     devices: Vec<DeviceHandle>,
@@ -25,9 +27,14 @@ pub struct ClientHandle {
 
 opaque!(Client = Arc<ClientHandle>);
 
-pub fn export(client: Arc<dyn Client>, settings: Option<&'static [&'static str]>) -> *mut sys::Client {
+pub fn export(
+    client: Arc<dyn Client>,
+    name: Option<String>,
+    settings: Option<&'static [&'static str]>,
+) -> *mut sys::Client {
     let platform = client.platform();
-    let devices: Vec<_> = platform.devices().iter().map(|device| DeviceHandle::new(&client, device)).collect();
+    let name = name.unwrap_or_else(|| platform.name().to_owned());
+    let devices: Vec<_> = platform.devices().iter().map(|device| DeviceHandle::new(&client, &name, device)).collect();
     let memories: Vec<_> = platform.memory_spaces().iter().map(|memory| MemoryHandle::new(&client, memory)).collect();
     for device in &devices {
         let own = || memories.iter().filter(|memory| memory.memory.device() == device.device);
@@ -38,7 +45,7 @@ pub fn export(client: Arc<dyn Client>, settings: Option<&'static [&'static str]>
     let memory_list = Addresses(memories.iter().map(lent).collect());
     let compiler = Compiler { settings, is_cpu: platform.devices().iter().all(|device| device.description().is_cpu) };
     let process = std::process::id();
-    boxed(Arc::new(ClientHandle { client, compiler, process, devices, memories, device_list, memory_list }))
+    boxed(Arc::new(ClientHandle { client, compiler, name, process, devices, memories, device_list, memory_list }))
 }
 
 /// Tries `id` as an index first, which it is on most platforms.
@@ -64,7 +71,7 @@ impl ClientHandle {
 }
 
 getters! {
-    Client_PlatformName { platform_name } = |client| Span::of(client.client.platform().name());
+    Client_PlatformName { platform_name } = |client| Span::of(&client.name);
     Client_PlatformVersion { platform_version } = |client| Span::of(client.client.platform().version());
     Client_ProcessIndex { process_index } = |client| client.devices[0].device.description().process_index as i32;
     Client_Devices { devices } = |client| Span::of(&*client.device_list);

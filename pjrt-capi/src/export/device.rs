@@ -23,14 +23,14 @@ opaque!(Device = DeviceHandle);
 opaque!(DeviceDescription = DeviceHandle);
 
 impl DeviceHandle {
-    pub fn new(client: &Arc<dyn Client>, device: &Device) -> Self {
+    pub fn new(client: &Arc<dyn Client>, platform: &str, device: &Device) -> Self {
         Self {
             device: device.clone(),
             client: client.clone(),
             memories: OnceLock::new(),
             attributes: NamedValues::new(device.description().attributes.clone()),
-            short_name: format!("{}(id={})", class_name(client.platform().name()), device.id()),
-            long_name: device.to_string(),
+            short_name: format!("{}(id={})", class_name(platform), device.id()),
+            long_name: format!("{platform}:{}", device.id()),
         }
     }
 

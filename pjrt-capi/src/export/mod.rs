@@ -83,6 +83,9 @@ macro_rules! export_plugin {
 
 type Factory = fn(&ClientOptions) -> Result<Arc<dyn Client>>;
 
+/// The option of `Client_Create` that gives the name to report for the platform, in place of the client's own.
+const PLATFORM_NAME: &str = "platform_name";
+
 /// The main table with all its slots.
 pub type Api = sys::Api<{ sys::MAIN.functions.len() }>;
 
@@ -171,9 +174,10 @@ unsafe extern "C" fn create_client<P: Export>(args: *mut c_void) -> *mut sys::Er
         if given.remove(sys::ONLY_OWN_OPTIONS).is_none() {
             options = options.allowing_foreign_keys();
         }
+        let name = given.remove(PLATFORM_NAME).map(|name| name.to_string());
         let options = given.iter().fold(options, |options, (key, value)| options.with(key, value));
         let definition = P::definition();
-        args.client = client::export((definition.create)(&options)?, definition.settings);
+        args.client = client::export((definition.create)(&options)?, name, definition.settings);
         Ok(())
     };
     // SAFETY: this is in the slot for those arguments.
@@ -215,5 +219,5 @@ pub fn in_process(client: Arc<dyn Client>) -> Result<(Plugin, *mut sys::Client)>
     static API: Api = api::<InProcess>();
     // SAFETY: it is a table of ours.
     let plugin = unsafe { Plugin::from_api((&raw const API).cast()) }?;
-    Ok((plugin, client::export(client, None)))
+    Ok((plugin, client::export(client, None, None)))
 }

@@ -22,9 +22,7 @@ def pytest_terminal_summary(terminalreporter):
 def four_devices():
     """Starts both CPU platforms with four devices, but not those of the processes that tests start."""
     jax.config.update("jax_num_cpu_devices", 4)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PJRT_CPU_DEVICES", "4")
-        jax.devices(PLATFORM)
+    jax.devices(PLATFORM)
 
 
 @pytest.fixture

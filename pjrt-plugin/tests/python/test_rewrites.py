@@ -150,9 +150,7 @@ def test_an_update_of_a_slice(agree, update):
 
 
 @pytest.mark.parametrize("result_bytes", ["1", "4"])
-@pytest.mark.parametrize(
-    ("dtype", "depth"), [(np.int8, 1024), (np.int8, 1100), (np.uint8, 256), (np.uint8, 300)]
-)
+@pytest.mark.parametrize(("dtype", "depth"), [(np.int8, 1024), (np.int8, 1100), (np.uint8, 256), (np.uint8, 300)])
 def test_short_integers_are_multiplied_exactly_as_floats(device, dtype, depth, result_bytes):
     limits, rng = np.iinfo(dtype), np.random.default_rng(0)
     a, b = (rng.integers(limits.min, limits.max, shape, dtype, endpoint=True) for shape in [(9, depth), (depth, 11)])

@@ -196,5 +196,5 @@ def test_a_program_may_fall_back_when_there_is_no_gpu(new_process):
 def test_the_first_example_prints_what_the_page_says(new_process, page):
     example = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
     promised = re.findall(r"^print\(.*\) +# (.*)$", example, re.MULTILINE)
-    printed = new_process(example, JAX_PLATFORMS="rust_cpu,cpu").stdout.splitlines()
+    printed = new_process(example, JAX_PLATFORMS="", PJRT_REPLACE_CPU="1").stdout.splitlines()
     assert printed and [line for line in printed if line in promised] == promised

@@ -1,9 +1,14 @@
-"""Registers the platforms `rust_cpu` and `rust_cuda` with JAX, which finds this package by itself.
+"""Puts our CPU backend in the place of JAX's `cpu`, or adds the platforms `rust_cpu` and `rust_cuda` beside it.
+
+JAX finds this package by itself.
 
 | Module | Its job |
 |---|---|
-| `_start` | Starts a platform when a program asks for it |
+| `_replace` | Takes the place of `cpu` |
+| `_start` | Starts `rust_cpu` or `rust_cuda` when a program asks for it |
+| `_client` | The library and the options of a client |
 | `_features` | Switches on what JAX keeps for its own platforms |
+| `_rules`, `_gamma` | The lowering rules that we borrow or override |
 | `_patch` | Confines the failure of a patch to its feature |
 | `_waiting` | Lets Ctrl-C interrupt a call that waits for its callbacks |
 | `_callbacks`, `_transfers`, `_arguments` | Python callbacks: their patches, their ops, and a fast path |
@@ -13,7 +18,7 @@ import os
 import sys
 from pathlib import Path
 
-__all__ = ["initialize", "library_path"]
+__all__ = ["enable_features", "initialize", "library_path", "replace_cpu"]
 
 
 def library_path() -> Path:
@@ -22,8 +27,33 @@ def library_path() -> Path:
     return Path(os.environ.get("PJRT_PLUGIN_LIBRARY") or installed).absolute()
 
 
+def replace_cpu() -> None:
+    """Makes our CPU backend JAX's `cpu` platform in this process, as `PJRT_REPLACE_CPU=1` does.
+
+    Raises `RuntimeError` if JAX has already started its backends, or if this version of JAX does not allow it.
+    """
+    from . import _replace
+
+    _replace.replace()
+
+
+def enable_features(platform: str) -> None:
+    """Gives another plugin's platform buffer donation, the persistent compilation cache and Python callbacks.
+
+    Call it from the plugin's `initialize`, after `register_plugin`. Callbacks need the backend to run `send` and `recv`
+    with the host. A feature that does not fit the installed JAX is left out with a warning.
+    """
+    from . import _features
+
+    _features.enable_for_plugin(platform)
+
+
 def initialize() -> None:
     """JAX calls this once, before it creates its backends."""
+    from . import _replace
+
+    _replace.replace_if_asked()
+
     from . import _start
 
     _start.register()

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from ._patch import PLATFORMS, Feature
+from ._patch import Feature
 
 
 class _Thread(threading.local):
@@ -28,15 +28,13 @@ _thread = _Thread()
 
 def enable(feature: Feature) -> None:
     from jax._src import callback
-    from jax.interpreters import mlir
 
     rules: dict[Any, Any] = {
         callback.io_callback_p: callback.io_callback_lowering,
         callback.pure_callback_p: callback.pure_callback_lowering,
     }
-    for platform in PLATFORMS:
-        for primitive, rule in rules.items():
-            mlir.register_lowering(primitive, _with_fast_path(rule, feature), platform=platform, cacheable=False)
+    for primitive, rule in rules.items():
+        feature.register(primitive, _with_fast_path(rule, feature), cacheable=False)
 
 
 def _with_fast_path(rule: Callable[..., Any], feature: Feature) -> Callable[..., Any]:

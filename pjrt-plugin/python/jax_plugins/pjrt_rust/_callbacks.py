@@ -28,7 +28,7 @@ def enable(feature: Feature) -> None:
     waiting = Feature("a way to wait for callbacks")
     refusal = None
     try:
-        _wait_for_callbacks()
+        _wait_for_callbacks(feature.platforms)
     except Exception as error:
         refusal = waiting.describe(error)
 
@@ -39,7 +39,7 @@ def enable(feature: Feature) -> None:
     def also_for_ours(*args: Any, **kwargs: Any) -> Any:
         try:
             lowered_for = pick["ctx"](args, kwargs).module_context.platforms
-            if len(lowered_for) == 1 and lowered_for[0] in PLATFORMS:
+            if len(lowered_for) == 1 and lowered_for[0] in feature.platforms:
                 if refusal:
                     raise NotImplementedError(f"Python callbacks cannot run on {lowered_for[0]}: {refusal}")
                 _check_options(emit, args, kwargs)
@@ -67,38 +67,31 @@ def _check_options(emit: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
             raise TypeError(f"emit_python_callback has the unknown option `{name}`")
 
 
-def _register(primitive: Any, rule: Any) -> None:
-    from jax.interpreters import mlir
-
-    for platform in PLATFORMS:
-        # Each use needs channels of its own, so none may come from a cache.
-        mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
-
-
+# Each use of these rules needs channels of its own, so none may come from a cache.
 def enable_debug_callback(feature: Feature) -> None:
     from jax._src.debugging import debug_callback_lowering, debug_callback_p
 
-    _register(debug_callback_p, debug_callback_lowering)
+    feature.register(debug_callback_p, debug_callback_lowering, cacheable=False)
 
 
 def enable_debug_print(feature: Feature) -> None:
     from jax._src.debugging import debug_print_lowering_rule, debug_print_p
 
-    _register(debug_print_p, debug_print_lowering_rule)
+    feature.register(debug_print_p, debug_print_lowering_rule, cacheable=False)
 
 
 def enable_checks(feature: Feature) -> None:
     from jax._src.checkify import check_lowering_rule, check_p
 
-    _register(check_p, check_lowering_rule)
+    feature.register(check_p, check_lowering_rule, cacheable=False)
 
 
-def _calls_back(call: Any) -> bool:
-    """Whether one of JAX's `ExecuteReplicated` runs a program with callbacks on one of our platforms."""
-    return bool(call.has_host_callbacks) and call.backend.platform in PLATFORMS
+def _calls_back(call: Any, platforms: tuple[str, ...]) -> bool:
+    """Whether one of JAX's `ExecuteReplicated` runs a program with callbacks on one of `platforms`."""
+    return bool(call.has_host_callbacks) and call.backend.platform in platforms
 
 
-def _wait_for_callbacks() -> None:
+def _wait_for_callbacks(platforms: tuple[str, ...]) -> None:
     """Makes a call of a program with callbacks wait for them and raise their error, as it does on XLA's CPU.
 
     JAX relies on that. `effects_barrier` waits only for a device's last launch, which here may overtake an earlier one,
@@ -108,15 +101,18 @@ def _wait_for_callbacks() -> None:
     from jax._src.interpreters.pxla import ExecuteReplicated
 
     fast_wait = Feature("the fast path for waiting for callbacks")
+    is_our_library = platforms in (PLATFORMS, ("cpu",))
     keep_tokens = ExecuteReplicated._handle_token_bufs
     call_of = argument(keep_tokens, "self", 0)
     launch_of = argument(keep_tokens, "sharded_token", 2)
 
     def prepare_wait(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = call_of(args, kwargs)
-        if not _calls_back(call):
+        if not _calls_back(call, platforms):
             return None
-        wait = _waiting.interruptible(launch_of(args, kwargs).block_until_ready)
+        wait = launch_of(args, kwargs).block_until_ready
+        if is_our_library:
+            wait = _waiting.interruptible(wait)
         # Once the launch has ended its tokens order nothing, and JAX makes a new one sooner than it passes one on.
         for effect in call.ordered_effects:
             dispatch.runtime_tokens.current_tokens.pop(effect, None)
@@ -155,7 +151,7 @@ def wait_for_pure_callbacks(feature: Feature) -> None:
     def unless_it_calls_back(*args: Any, **kwargs: Any) -> Any:
         data = fast_path(*args, **kwargs)
         with feature:
-            if data is not None and _calls_back(executable_of(args, kwargs).unsafe_call):
+            if data is not None and _calls_back(executable_of(args, kwargs).unsafe_call, feature.platforms):
                 return None
         return data
 

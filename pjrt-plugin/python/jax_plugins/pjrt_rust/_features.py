@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from . import _arguments, _callbacks, _gamma
+from . import _arguments, _callbacks, _gamma, _rules
 from ._patch import PLATFORMS, Feature, argument
 
 
@@ -18,7 +18,7 @@ def _enable_donation(feature: Feature) -> None:
     from jax._src.interpreters import mlir
 
     listed = mlir._platforms_with_donation
-    mlir._platforms_with_donation = type(listed)([*listed, *PLATFORMS])
+    mlir._platforms_with_donation = type(listed)([*listed, *feature.platforms])
 
 
 def _enable_compilation_cache(feature: Feature) -> None:
@@ -30,119 +30,82 @@ def _enable_compilation_cache(feature: Feature) -> None:
     @functools.wraps(is_cache_used)
     def also_for_ours(*args: Any, **kwargs: Any) -> Any:
         with feature:
-            if backend_of(args, kwargs).platform in PLATFORMS:
+            if backend_of(args, kwargs).platform in feature.platforms:
                 return jax.config.jax_enable_compilation_cache  # type: ignore[attr-defined]
         return is_cache_used(*args, **kwargs)
 
     compilation_cache.is_cache_used = also_for_ours
 
 
-def _rule_of(platform: str, primitive: Any) -> Any:
-    from jax._src.interpreters import mlir
+_Patches = dict[str, Callable[[Feature], None]]
 
-    return mlir._platform_specific_lowerings[platform][primitive].rule
-
-
-def _register(primitive: Any, rule: Callable[..., Any]) -> None:
-    from jax.interpreters import mlir
-
-    for platform in PLATFORMS:
-        mlir.register_lowering(primitive, rule, platform=platform)
-
-
-def _borrow_rules(platform: str, *primitives: str) -> Callable[[Feature], None]:
-    """Gives our platforms the rules that JAX has for another. Each emits one custom call, which our compiler reads."""
-
-    def install(feature: Feature) -> None:
-        from jax._src.lax import linalg
-
-        for name in primitives:
-            primitive = getattr(linalg, f"{name}_p")
-            _register(primitive, _rule_of(platform, primitive))
-
-    return install
-
-
-def _enable_spectra(feature: Feature) -> None:
-    """The CPU's rules refuse `subset_by_index` and some algorithms. We have one algorithm, and slice its results."""
-    from jax.interpreters import mlir
-
-    def lenient(primitive: Any, take: Callable[..., Any]) -> Callable[..., Any]:
-        rule = _rule_of("cpu", primitive)
-
-        def lower(*args: Any, **kwargs: Any) -> Any:
-            if "algorithm" in kwargs:
-                kwargs["algorithm"] = None
-            subset = kwargs.get("subset_by_index")
-            if subset is None:
-                return rule(*args, **kwargs)
-            kwargs["subset_by_index"] = None
-            return mlir.lower_fun(lambda a: take(slice(*subset), *primitive.bind(a, **kwargs)))(*args)
-
-        return lower
-
-    def of_eigh(part: slice, vectors: Any, values: Any) -> list[Any]:
-        return [vectors[..., part], values[..., part]]
-
-    def of_svd(part: slice, values: Any, left: Any = None, right: Any = None) -> list[Any]:
-        return [values[..., part]] if left is None else [values[..., part], left[..., part], right[..., part, :]]
-
-    for primitive, take in (jax.lax.linalg.eigh_p, of_eigh), (jax.lax.linalg.svd_p, of_svd):
-        _register(primitive, lenient(primitive, take))
-
-
-def _enable_tridiagonal_solve(feature: Feature) -> None:
-    """JAX's portable rule does not pivot, and can be wrong. So without the CPU's rule a solve is an error."""
-    try:
-        _borrow_rules("cpu", "tridiagonal_solve")(feature)
-    except Exception as error:
-        message = feature.describe(error)
-
-        def refuse(*args: Any, **kwargs: Any) -> Any:
-            raise NotImplementedError(message)
-
-        _register(jax.lax.linalg.tridiagonal_solve_p, refuse)
-
-
-_PATCHES: dict[str, Callable[[Feature], None]] = {
-    "buffer donation": _enable_donation,
-    "the persistent compilation cache": _enable_compilation_cache,
-    "polygamma and zeta": _gamma.enable_polygamma,
-    "the fast lgamma and digamma": _gamma.enable_fast_gamma,
-    "eigh and svd": _enable_spectra,
-    "eig, schur and their reductions": _borrow_rules("cpu", "eig", "schur", "hessenberg", "tridiagonal"),
-    "pivoted QR and fast products with Q": _borrow_rules("cpu", "geqp3", "ormqr"),
-    "pivoting in tridiagonal solves": _enable_tridiagonal_solve,
-    # The CPU's rule for LU finds the permutation with a loop. These calls give it at once, and take any float type.
-    "fast LU": _borrow_rules("tpu", "lu"),
-    "fast permutations from pivots": _borrow_rules("cuda", "lu_pivots_to_permutation"),
+# What every platform that is reached through the C API needs, whatever its name.
+_CALLBACKS: _Patches = {
     "Python callbacks": _callbacks.enable,
-    "jax.debug.callback": _callbacks.enable_debug_callback,
-    "jax.debug.print": _callbacks.enable_debug_print,
-    "checkify's checks outside checkify": _callbacks.enable_checks,
     "errors of pure callbacks at the call": _callbacks.wait_for_pure_callbacks,
     "the fast path for a callback's arguments": _arguments.enable,
 }
+# What the name `cpu` gives for nothing.
+_UNKNOWN_NAME: _Patches = {
+    "buffer donation": _enable_donation,
+    "the persistent compilation cache": _enable_compilation_cache,
+    "jax.debug.callback": _callbacks.enable_debug_callback,
+    "jax.debug.print": _callbacks.enable_debug_print,
+    "checkify's checks outside checkify": _callbacks.enable_checks,
+}
+_RULES_OF_OUR_NAMES: _Patches = {
+    "polygamma and zeta": _gamma.enable_polygamma,
+    "the fast lgamma and digamma": _gamma.enable_fast_gamma,
+    "eigh and svd": _rules.enable_spectra,
+    "eig, schur and their reductions": _rules.borrow("cpu", "eig", "schur", "hessenberg", "tridiagonal"),
+    "pivoted QR and fast products with Q": _rules.borrow("cpu", "geqp3", "ormqr"),
+    "pivoting in tridiagonal solves": _rules.enable_tridiagonal_solve,
+    # The CPU's rule for LU finds the permutation with a loop. These calls give it at once, and take any float type.
+    "fast LU": _rules.borrow("tpu", "lu"),
+    "fast permutations from pivots": _rules.borrow("cuda", "lu_pivots_to_permutation"),
+}
+_RULES_OF_CPU: _Patches = {
+    "polygamma and zeta": _gamma.enable_polygamma,
+    # The CPU's rule hashes in a loop, to keep XLA's compile time down. The portable one fuses into one kernel.
+    "fast random numbers": _rules.drop_workarounds("threefry2x32"),
+    "fast LU": _rules.borrow_unless_exporting("tpu", "lu"),
+    "fast permutations from pivots": _rules.borrow_unless_exporting("cuda", "lu_pivots_to_permutation"),
+}
+
 _lock = threading.Lock()
-_is_enabled = False
+_enabled: set[tuple[str, ...]] = set()
 
 
-def enable() -> None:
-    """Installs every patch, unless that has been done."""
-    global _is_enabled
-    if _is_enabled:
+def enable_for_our_names() -> None:
+    _enable(PLATFORMS, _UNKNOWN_NAME | _CALLBACKS | _RULES_OF_OUR_NAMES)
+
+
+def enable_for_cpu() -> None:
+    _enable(("cpu",), _CALLBACKS | _RULES_OF_CPU)
+
+
+def enable_for_plugin(platform: str) -> None:
+    if platform in PLATFORMS:
+        enable_for_our_names()
+    else:
+        _enable((platform,), _UNKNOWN_NAME | _CALLBACKS)
+
+
+def _enable(platforms: tuple[str, ...], patches: _Patches) -> None:
+    """Installs the patches for these platforms, unless that has been done."""
+    if platforms in _enabled:
         return
     losses = []
     with _lock:
-        if _is_enabled:
+        if platforms in _enabled:
             return
-        for name, install in _PATCHES.items():
-            feature = Feature(name)
+        for name, install in patches.items():
+            feature = Feature(name, platforms)
             try:
                 install(feature)
             except Exception as error:
                 losses.append((feature, error))
-        _is_enabled = True
+        _enabled.add(platforms)
     # Only now, because a warning may be set to raise.
     for feature, cause in losses:
         feature.warn(cause)

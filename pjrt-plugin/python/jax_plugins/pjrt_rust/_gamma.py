@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from ._patch import PLATFORMS, Feature
+from ._patch import Feature
 
 
 @functools.cache
@@ -27,13 +27,6 @@ def _composite_rule(name: str) -> Callable[..., Any]:
     return mlir.lower_fun(lambda *operands: composite(*jax.numpy.broadcast_arrays(*operands)), multiple_results=False)
 
 
-def _register(name: str, rule: Callable[..., Any]) -> None:
-    from jax.interpreters import mlir
-
-    for platform in PLATFORMS:
-        mlir.register_lowering(getattr(jax.lax, f"{name}_p"), rule, platform=platform)
-
-
 def enable_polygamma(feature: Feature) -> None:
     """JAX's own rule gives wrong results, so a failure of ours is an error."""
 
@@ -41,7 +34,7 @@ def enable_polygamma(feature: Feature) -> None:
         return _composite_rule(name)(*args, **kwargs)
 
     for name in "polygamma", "zeta":
-        _register(name, functools.partial(lower, name))
+        feature.register(getattr(jax.lax, f"{name}_p"), functools.partial(lower, name))
 
 
 def enable_fast_gamma(feature: Feature) -> None:
@@ -53,4 +46,5 @@ def enable_fast_gamma(feature: Feature) -> None:
         return general(*args, **kwargs)
 
     for name in "lgamma", "digamma":
-        _register(name, functools.partial(lower, name, mlir._lowerings[getattr(jax.lax, f"{name}_p")].rule))
+        primitive = getattr(jax.lax, f"{name}_p")
+        feature.register(primitive, functools.partial(lower, name, mlir._lowerings[primitive].rule))

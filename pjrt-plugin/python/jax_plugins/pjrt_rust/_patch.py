@@ -18,10 +18,18 @@ PLATFORMS = ("rust_cpu", "rust_cuda")
 class Feature:
     """Something that works only with a patch. As a context manager, it turns an exception into a warning."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, platforms: tuple[str, ...] = ()) -> None:
         self.name = name
+        self.platforms = platforms
         self._has_warned = False
         self._lock = threading.Lock()
+
+    def register(self, primitive: Any, rule: Callable[..., Any], **options: Any) -> None:
+        """Makes `rule` lower `primitive` on the feature's platforms."""
+        from jax.interpreters import mlir
+
+        for platform in self.platforms:
+            mlir.register_lowering(primitive, rule, platform=platform, **options)
 
     def warn(self, error: BaseException) -> None:
         """Reports the first failure only."""

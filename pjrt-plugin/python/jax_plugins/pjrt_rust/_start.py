@@ -10,13 +10,12 @@ from typing import Any
 import jax
 from jax.extend.backend import backends, register_backend_factory
 
-from . import library_path
+from . import _client, _replace
 from ._patch import PLATFORMS, Feature, argument
 
 # Below the 0 of JAX's `cpu`, so that only `JAX_PLATFORMS` can make one of ours the default.
 _PRIORITY = -100
 _ON_DEMAND = Feature("a start on demand")
-_QUIET_START = Feature("a quiet start")
 
 # The platforms whose factory has declined, and that nobody has named since. It changes under JAX's `_backend_lock`.
 _declined: set[str] = set()
@@ -42,34 +41,20 @@ def _is_listed(platform: str) -> bool:
     return platform in (jax.config.jax_platforms or "").split(",")  # type: ignore[attr-defined]
 
 
-def _library() -> str:
-    library = library_path()
-    if not library.is_file():
-        raise FileNotFoundError(f"{library} does not exist; install jax-pjrt-rust again, or set PJRT_PLUGIN_LIBRARY")
-    return str(library)
-
-
-def _options(platform: str) -> dict[str, str]:
-    # JAX's callbacks never need the thread that launched them, so that thread can run them.
-    return {"backend": platform.removeprefix("rust_"), "inline_transfers": "1"}
-
-
 def _enable_features() -> None:
     from . import _features
 
-    _features.enable()
+    _features.enable_for_our_names()
 
 
 def _register_plugin(platform: str) -> None:
     """Takes the route that JAX documents for plugins, so that `JAX_PLATFORMS` depends on no other private name."""
     from jax._src import xla_bridge
 
-    xla_bridge.register_plugin(platform, priority=_PRIORITY, library_path=_library(), options=_options(platform))
-    with _QUIET_START:
-        registration = xla_bridge._backend_factories[platform]
-        registration.experimental = False
-        # A program may clear `jax_platforms` after a failed start, and try again.
-        registration.fail_quietly = True
+    options = functools.partial(_client.options, platform)
+    xla_bridge.register_plugin(platform, priority=_PRIORITY, library_path=_client.library(), options=options)
+    # A program may clear `jax_platforms` after a failed start, and try again.
+    _client.start_quietly(platform, may_fail=True)
 
 
 def _create_if_listed(platform: str) -> Any:
@@ -86,8 +71,8 @@ def _create(platform: str) -> Any:
     from jaxlib import xla_client
 
     if not xla_client.pjrt_plugin_loaded(platform):
-        xla_client.load_pjrt_plugin_dynamically(platform, _library())
-    return xla_bridge.make_pjrt_c_api_client(platform, _options(platform))
+        xla_client.load_pjrt_plugin_dynamically(platform, _client.library())
+    return xla_bridge.make_pjrt_c_api_client(platform, _client.options(platform))
 
 
 def _watch_platform_names() -> None:
@@ -99,6 +84,7 @@ def _watch_platform_names() -> None:
 
     @functools.wraps(canonicalize)
     def starting_ours(*args: Any, **kwargs: Any) -> Any:
+        _replace.refuse_late_request()
         try:
             platform = platform_of(args, kwargs)
         except LookupError:

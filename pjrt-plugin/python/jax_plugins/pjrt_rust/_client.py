@@ -1,0 +1,55 @@
+"""The library and the options with which JAX creates a client of ours."""
+
+import os
+import re
+from pathlib import Path
+
+import jax
+
+from . import library_path
+from ._patch import Feature
+
+_QUIET_START = Feature("a quiet start")
+_DEVICE_COUNT_FLAG = re.compile(r"""(?:^|\s)--xla_force_host_platform_device_count=["']?([^\s"']*)""")
+
+
+def library() -> str:
+    path = library_path()
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} does not exist; install jax-pjrt-rust again, or set PJRT_PLUGIN_LIBRARY")
+    return str(path)
+
+
+def start_quietly(platform: str, may_fail: bool) -> None:
+    """Turns off JAX's warning that a registered plugin is experimental."""
+    from jax._src import xla_bridge
+
+    with _QUIET_START:
+        registration = xla_bridge._backend_factories[platform]
+        registration.experimental = False
+        registration.fail_quietly = may_fail
+
+
+def options(platform: str) -> dict[str, str]:
+    """Reads JAX's settings, so call it only when the client is created."""
+    backend = platform.removeprefix("rust_")
+    # JAX's callbacks never need the thread that launched them, so that thread can run them.
+    chosen = {"backend": backend, "platform_name": platform, "inline_transfers": "1"}
+    if backend == "cpu" and (count := _device_count()):
+        chosen["cpu_devices"] = count
+    return chosen
+
+
+def _device_count() -> str | None:
+    """The number of CPU devices that JAX or XLA has been asked for, unless our own variable overrides it."""
+    if os.environ.get("PJRT_CPU_DEVICES"):
+        return None
+    configured = getattr(jax.config, "jax_num_cpu_devices", -1)
+    if configured >= 0:
+        return str(configured)
+    flags = os.environ.get("XLA_FLAGS", "").strip()
+    # XLA takes a value that is not a list of flags for the name of a file that holds them.
+    if flags and not flags.startswith("-"):
+        flags = Path(flags).read_text()
+    counts = _DEVICE_COUNT_FLAG.findall(flags)
+    return counts[-1] if counts else None
