@@ -98,7 +98,9 @@ unsafe fn create_view(args: &mut sys::Client_CreateViewOfDeviceBuffer, is_mutabl
     // SAFETY: the caller's dimensions.
     let shape = unsafe { read_shape(args.element_type, args.dims) }?;
     // SAFETY: the caller's layout.
-    unsafe { require_default_layout(args.layout, &shape) }?;
+    unsafe { require_default_layout(args.layout, &shape) }
+        // With this code, jaxlib copies a transposed DLPack tensor instead.
+        .map_err(|error| Error::invalid_argument(error.message()))?;
     // SAFETY: the caller's handles.
     let (address, memory) =
         (DevicePtr::new(args.device_buffer_ptr.cast()), unsafe { place(args.device, args.memory) }?);

@@ -5,7 +5,7 @@ use pjrt_stablehlo::ir::{Attribute, CustomCall, UnaryOp};
 
 use super::frame::Frame;
 use super::tensor::{self, Tensor};
-use super::{elementwise, linalg, random, registered, sort};
+use super::{elementwise, linalg, random, registered, sort, sparse};
 use crate::linalg_target::LinalgTarget;
 
 fn expect(holds: bool, what: &str) -> Result<()> {
@@ -33,6 +33,7 @@ impl<'g> Frame<'g> {
             }
             "cpu_lgamma_ffi" | "cu_lgamma_ffi" => float_function(UnaryOp::Lgamma, operands, shapes, results),
             "cpu_digamma_ffi" | "cu_digamma_ffi" => float_function(UnaryOp::Digamma, operands, shapes, results),
+            "cpu_csr_sparse_dense_ffi" => sparse::matmul(call, operands, shapes, results).map(|product| vec![product]),
             "ApproxTopK" => self.top_k_by(call, operands, shapes, results),
             _ => {
                 let call = registered::Call { function: self.function, op, call, rules: self.functions.rules };

@@ -27,6 +27,7 @@ mod registered;
 mod rewrites;
 mod serial;
 mod sort;
+mod sparse;
 mod tensor;
 mod transfer;
 mod window;

@@ -35,6 +35,24 @@ fn the_gamma_functions_of_jaxlib_are_known() {
 }
 
 #[test]
+fn a_sparse_product_leaves_out_what_is_out_of_range() {
+    let integers = |values: &'static [i32]| from_bits(S32, &[values.len()], |i| values[i].cast_unsigned().into());
+    // The rows have two entries, none, three of which two are padding, and an end that is past the entries.
+    let arguments = [
+        array(F32, &[6], |i| [1.0, 2.0, f64::NAN, 3.0, f64::NAN, 4.0][i].into()),
+        integers(&[-7, 2, 2, 5, 1000]),
+        integers(&[0, 2, 3, 1, -1, 0]),
+        array(F32, &[3], |i| [1.0, 10.0, 100.0][i].into()),
+    ];
+    let product = |result| run(&call("cpu_csr_sparse_dense_ffi", "", &arguments, &[result]), &arguments);
+    let results = product(shape(F32, &[4])).unwrap();
+    assert_near(&numbers(&results[0]), &[201.0, 0.0, 30.0, 4.0].map(Into::into), 0.0, "the product");
+    for wrong in [shape(F32, &[5]), shape(F64, &[4]), shape(F32, &[4, 1])] {
+        assert_eq!(product(wrong).unwrap_err().code(), ErrorCode::InvalidArgument);
+    }
+}
+
+#[test]
 fn approximate_top_k_is_exact() {
     let values = array(F32, &[4, 2], |i| [1.0, 8.0, 7.0, 2.0, 3.0, 6.0, 5.0, 4.0][i].into());
     let arguments =

@@ -141,7 +141,7 @@ fn check_device_layout(layout: &Layout, shape: &Shape) -> Result<()> {
 
 fn view_address(view: &View) -> Result<DevicePtr> {
     let (shape, pointer) = (view.shape(), view.address().as_ptr());
-    if !pointer.addr().is_multiple_of(ALIGNMENT) {
+    if shape.device_bytes() > 0 && !pointer.addr().is_multiple_of(ALIGNMENT) {
         let message = format!("the view of {shape} at {pointer:p} is not aligned to {ALIGNMENT} bytes");
         return Err(Error::invalid_argument(message));
     }

@@ -2,6 +2,7 @@
 
 pub mod fft;
 mod linalg;
+mod sparse;
 
 use pjrt_compiler::plan::{LibraryCall, LibraryOp};
 use pjrt_core::Result;
@@ -13,6 +14,7 @@ pub fn takes(op: &LibraryOp) -> bool {
     match op {
         LibraryOp::Fft(op) => fft::takes(op),
         LibraryOp::Linalg(op) => linalg::takes(op),
+        LibraryOp::SparseMatmul(_) => true,
     }
 }
 
@@ -21,5 +23,6 @@ pub fn compile(call: &LibraryCall, compiler: &Compiler) -> Result<Box<dyn Leaf>>
     match &call.op {
         LibraryOp::Fft(op) => fft::compile(op, call, compiler),
         LibraryOp::Linalg(op) => Ok(linalg::compile(op, call, compiler)),
+        LibraryOp::SparseMatmul(op) => Ok(sparse::compile(op, call, compiler)),
     }
 }

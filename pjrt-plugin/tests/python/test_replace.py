@@ -169,3 +169,39 @@ def test_rules_that_suit_only_xla_are_left_out(replaced):
         print(["stablehlo.while" in lowered.as_text() for lowered in (draw, solve)])
     """
     assert replaced(script).stdout == "[False, False]\n"
+
+
+def test_sparse_products_and_solves_match_scipy(replaced):
+    script = """
+        import jax, numpy as np, scipy.sparse
+        from jax.experimental import sparse
+        from jax.experimental.sparse.linalg import spsolve
+
+        generator = np.random.default_rng(0)
+        def numbers(dtype, *shape):
+            values = generator.integers(-9, 9, shape)
+            return (values + 1j * values[::-1] if dtype == "complex64" else values).astype(dtype)
+
+        multiply = jax.jit(lambda a, x: a @ x)
+        for dtype in "float32", "float64", "complex64", "int32", "int64":
+            dense = numbers(dtype, 300, 70) * (generator.random((300, 70)) < 0.2)
+            index = np.int64 if dtype == "float64" else np.int32
+            a = sparse.BCSR.fromdense(dense, nse=5000, index_dtype=index)
+            for x in numbers(dtype, 70), numbers(dtype, 70, 39):
+                assert "cpu_csr_sparse_dense_ffi" in multiply.lower(a, x).as_text()
+                np.testing.assert_array_equal(multiply(a, x), dense @ x)
+
+        a = scipy.sparse.csr_matrix(np.diag([2.0, 4.0, 8.0]) + np.eye(3, k=1))
+        print(spsolve(a.data, a.indices, a.indptr, a @ np.array([1.0, 2.0, 3.0])))
+    """
+    assert replaced(script, JAX_ENABLE_X64="1").stdout == "[1. 2. 3.]\n"
+
+
+def test_a_lowered_program_has_costs_and_a_pass_over_hlo_is_refused(replaced):
+    script = """
+        import jax, jax.extend.xla, numpy as np, pytest
+        print(jax.jit(jax.numpy.matmul).lower(np.ones((20, 30)), np.ones((30, 40))).cost_analysis()["flops"])
+        with pytest.raises(RuntimeError, match="no HLO"):
+            jax.extend.xla.register_hlo_module_transformation(lambda module: None, name="mine")
+    """
+    assert replaced(script).stdout == "48000.0\n"

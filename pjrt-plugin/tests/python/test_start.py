@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from conftest import PLATFORM
+from jax_plugins.pjrt_rust import library_path
 
 ROOT = Path(__file__).parents[3]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "LD_LIBRARY_PATH": ""}
@@ -198,3 +199,33 @@ def test_the_first_example_prints_what_the_page_says(new_process, page):
     promised = re.findall(r"^print\(.*\) +# (.*)$", example, re.MULTILINE)
     printed = new_process(example, JAX_PLATFORMS="", PJRT_REPLACE_CPU="1").stdout.splitlines()
     assert printed and [line for line in printed if line in promised] == promised
+
+
+def test_the_guide_s_package_gives_another_plugin_the_features(new_process, tmp_path):
+    """Our library under another name plays the other plugin."""
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/writing-a-backend.md").read_text(), re.DOTALL)[1]
+    package = tmp_path / "jax_plugins" / "mine"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text(example)
+    (package / "libmine.so").symlink_to(library_path())
+    script = """
+        import jax
+        events = []
+        jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
+
+        def step(x):
+            jax.debug.print("{}", x)
+            return jax.pure_callback(lambda x: x + 1, x, x)
+
+        x = jax.numpy.arange(3)
+        y = jax.jit(step, donate_argnums=0)(x)
+        print(y, y.device, x.is_deleted(), "/jax/compilation_cache/cache_misses" in events)
+    """
+    ended = new_process(
+        script,
+        JAX_PLATFORMS="mine,cpu",
+        JAX_PJRT_CLIENT_CREATE_OPTIONS="platform_name:mine",
+        JAX_COMPILATION_CACHE_DIR=str(tmp_path / "cache"),
+        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    )
+    assert ended.stdout == "[0 1 2]\n[1 2 3] mine:0 True True\n"

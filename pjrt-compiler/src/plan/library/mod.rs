@@ -7,10 +7,12 @@
 mod description;
 mod fft;
 mod linalg;
+mod sparse;
 
 pub use description::{ArrayType, Description};
 pub use fft::{Fft, FftSides};
 pub use linalg::{Entries, Linalg, Routine, Slot, SvdVectors, TriangularSystem};
+pub use sparse::SparseMatmul;
 
 use super::buffer::BufferId;
 
@@ -20,6 +22,7 @@ use super::buffer::BufferId;
 pub enum LibraryOp {
     Fft(Fft),
     Linalg(Linalg),
+    SparseMatmul(SparseMatmul),
 }
 
 impl LibraryOp {
@@ -28,6 +31,7 @@ impl LibraryOp {
         match self {
             Self::Fft(fft) => fft.describe(),
             Self::Linalg(linalg) => linalg.describe(),
+            Self::SparseMatmul(matmul) => matmul.describe(),
         }
     }
 }

@@ -8,7 +8,8 @@ JAX finds this package by itself.
 | `_start` | Starts `rust_cpu` or `rust_cuda` when a program asks for it |
 | `_client` | The library and the options of a client |
 | `_features` | Switches on what JAX keeps for its own platforms |
-| `_rules`, `_gamma` | The lowering rules that we borrow or override |
+| `_rules`, `_gamma`, `_parallel` | The lowering rules that we borrow or override |
+| `_dlpack` | DLPack for `rust_cpu` |
 | `_patch` | Confines the failure of a patch to its feature |
 | `_waiting` | Lets Ctrl-C interrupt a call that waits for its callbacks |
 | `_callbacks`, `_transfers`, `_arguments` | Python callbacks: their patches, their ops, and a fast path |

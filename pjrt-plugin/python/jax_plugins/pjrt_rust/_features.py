@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from . import _arguments, _callbacks, _gamma, _rules
+from . import _arguments, _callbacks, _dlpack, _gamma, _parallel, _rules
 from ._patch import PLATFORMS, Feature, argument
 
 
@@ -37,6 +37,32 @@ def _enable_compilation_cache(feature: Feature) -> None:
     compilation_cache.is_cache_used = also_for_ours
 
 
+def _enable_cost_analysis(feature: Feature) -> None:
+    """JAX has none for a plugin's program until it is compiled, and we compile in about the time that it lowers."""
+    from jax._src.interpreters.pxla import MeshComputation
+
+    analyse = MeshComputation.cost_analysis
+
+    @functools.wraps(analyse)
+    def by_compiling(lowered: Any) -> Any:
+        is_ours = False
+        with feature:
+            is_ours = lowered.compile_args["backend"].platform in feature.platforms
+        return lowered.compile().cost_analysis() if is_ours else analyse(lowered)
+
+    MeshComputation.cost_analysis = by_compiling  # type: ignore[method-assign, assignment]
+
+
+def _refuse_hlo_passes(feature: Feature) -> None:
+    """JAX gives a pass for `cpu` straight to XLA, where it would never run."""
+    from jax._src.lib import _xla
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise RuntimeError("UNIMPLEMENTED: jax-pjrt-rust has replaced XLA:CPU, and has no HLO for a pass to transform")
+
+    _xla.register_xla_transform = refuse
+
+
 _Patches = dict[str, Callable[[Feature], None]]
 
 # What every platform that is reached through the C API needs, whatever its name.
@@ -53,8 +79,17 @@ _UNKNOWN_NAME: _Patches = {
     "jax.debug.print": _callbacks.enable_debug_print,
     "checkify's checks outside checkify": _callbacks.enable_checks,
 }
-_RULES_OF_OUR_NAMES: _Patches = {
+# What our compiler needs or offers under any name.
+_OUR_COMPILER: _Patches = {
     "polygamma and zeta": _gamma.enable_polygamma,
+    "pbroadcast": _parallel.enable_pbroadcast,
+    "psend and precv": _parallel.enable_send_and_receive,
+    "custom_partitioning on several devices": _parallel.enable_custom_partitioning,
+    "the cost analysis of a lowered program": _enable_cost_analysis,
+}
+_OUR_NAMES: _Patches = {
+    "DLPack export": _dlpack.enable_export,
+    "DLPack import": _dlpack.enable_import,
     "the fast lgamma and digamma": _gamma.enable_fast_gamma,
     "eigh and svd": _rules.enable_spectra,
     "eig, schur and their reductions": _rules.borrow("cpu", "eig", "schur", "hessenberg", "tridiagonal"),
@@ -64,8 +99,8 @@ _RULES_OF_OUR_NAMES: _Patches = {
     "fast LU": _rules.borrow("tpu", "lu"),
     "fast permutations from pivots": _rules.borrow("cuda", "lu_pivots_to_permutation"),
 }
-_RULES_OF_CPU: _Patches = {
-    "polygamma and zeta": _gamma.enable_polygamma,
+_NAME_CPU: _Patches = {
+    "an error for passes over HLO": _refuse_hlo_passes,
     # The CPU's rule hashes in a loop, to keep XLA's compile time down. The portable one fuses into one kernel.
     "fast random numbers": _rules.drop_workarounds("threefry2x32"),
     "fast LU": _rules.borrow_unless_exporting("tpu", "lu"),
@@ -77,11 +112,11 @@ _enabled: set[tuple[str, ...]] = set()
 
 
 def enable_for_our_names() -> None:
-    _enable(PLATFORMS, _UNKNOWN_NAME | _CALLBACKS | _RULES_OF_OUR_NAMES)
+    _enable(PLATFORMS, _UNKNOWN_NAME | _CALLBACKS | _OUR_COMPILER | _OUR_NAMES)
 
 
 def enable_for_cpu() -> None:
-    _enable(("cpu",), _CALLBACKS | _RULES_OF_CPU)
+    _enable(("cpu",), _CALLBACKS | _OUR_COMPILER | _NAME_CPU)
 
 
 def enable_for_plugin(platform: str) -> None:

@@ -8,7 +8,7 @@ import jax
 from ._patch import Feature
 
 
-def _rule_of(platform: str, primitive: Any) -> Any:
+def rule_of(platform: str, primitive: Any) -> Any:
     from jax._src.interpreters import mlir
 
     return mlir._platform_specific_lowerings[platform][primitive].rule
@@ -26,7 +26,7 @@ def borrow(platform: str, *names: str) -> Callable[[Feature], None]:
     def install(feature: Feature) -> None:
         for name in names:
             primitive = _linalg_primitive(name)
-            feature.register(primitive, _rule_of(platform, primitive))
+            feature.register(primitive, rule_of(platform, primitive))
 
     return install
 
@@ -38,7 +38,7 @@ def borrow_unless_exporting(platform: str, name: str) -> Callable[[Feature], Non
         from jax._src.interpreters import mlir
 
         primitive = _linalg_primitive(name)
-        borrowed = _rule_of(platform, primitive)
+        borrowed = rule_of(platform, primitive)
         own = (mlir._platform_specific_lowerings["cpu"].get(primitive) or mlir._lowerings[primitive]).rule
 
         def lower(ctx: Any, *args: Any, **kwargs: Any) -> Any:
@@ -74,7 +74,7 @@ def enable_spectra(feature: Feature) -> None:
     from jax.interpreters import mlir
 
     def lenient(primitive: Any, take: Callable[..., Any]) -> Callable[..., Any]:
-        rule = _rule_of("cpu", primitive)
+        rule = rule_of("cpu", primitive)
 
         def lower(*args: Any, **kwargs: Any) -> Any:
             if "algorithm" in kwargs:
