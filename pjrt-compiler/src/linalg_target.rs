@@ -36,6 +36,8 @@ pub enum Name {
     /// Gives `V` and not its adjoint.
     Gesvdj,
     Geev,
+    /// Gives the eigenvectors of a real matrix as real columns, two for each conjugate pair.
+    GeevPacked,
     Gees,
     Gehrd,
     Sytrd,
@@ -57,6 +59,9 @@ impl LinalgTarget {
             "cusolver_gesvd_ffi" => (Family::Cuda, Name::Gesvd),
             "cusolver_gesvdj_ffi" | "cusolver_gesvdp_ffi" => (Family::Cuda, Name::Gesvdj),
             "cusolver_sytrd_ffi" => (Family::Cuda, Name::Sytrd),
+            "cusolver_geev_ffi" => (Family::Cuda, Name::GeevPacked),
+            "cuhybrid_eig_real" | "cuhybrid_eig_comp" => (Family::Cuda, Name::Geev),
+            "cuhybrid_geqp3" => (Family::Cuda, Name::Geqp3),
             "cusparse_gtsv2_ffi" => (Family::Cuda, Name::Gtsv),
             "cu_tridiagonal_solve_perturbed" => (Family::Cuda, Name::GtsvPerturbed),
             "cu_lu_pivots_to_permutation" => (Family::Cuda, Name::PivotsToPermutation),

@@ -17,6 +17,13 @@ pub trait Target: Send + Sync {
         false
     }
 
+    /// Whether its steps for linear algebra promise less than LAPACK does: nothing about a matrix that is not finite or
+    /// whose squares leave the range of its type, and nothing about the results of an iteration that fails. The compiler
+    /// then puts kernels around each step that see to those.
+    fn linalg_needs_guards(&self) -> bool {
+        false
+    }
+
     /// How to run a matmul or a convolution.
     fn matmul_form(&self, matmul: &MatmulQuery) -> MatmulForm {
         let _ = matmul;

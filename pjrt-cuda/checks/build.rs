@@ -38,7 +38,42 @@ const EDITS: &[(&str, &str, &str)] = &[
         "other.mark()?",
         r#"(if crate::is_planted("send_too_soon") { self.stream.on(other.bound) } else { other }).mark()?"#,
     ),
-    ("replay.rs", "*known == addresses", r#"crate::is_planted("graph_with_stale_addresses") || *known == addresses"#),
+    (
+        "replay.rs",
+        "known.addresses == addresses",
+        r#"crate::is_planted("graph_with_stale_addresses") || known.addresses == addresses"#,
+    ),
+    ("run.rs", "moved.contains(&place)", r#"!crate::is_planted("graph_not_updated") && moved.contains(&place)"#),
+    (
+        "libraries/load.rs",
+        "open_builtins(version);",
+        r#"if !crate::is_planted("no_builtins") { open_builtins(version) }"#,
+    ),
+    ("libraries/exit.rs", "if IS_CLOSED.swap", r#"if crate::is_planted("no_gate_at_exit") || IS_CLOSED.swap"#),
+    (
+        "driver/context.rs",
+        "let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;",
+        r#"let mut mode = match crate::is_planted("default_capture_mode") {
+            true => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL,
+            false => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
+        };"#,
+    ),
+    ("driver/stream.rs", "context.give_up();", r#"if !crate::is_planted("failed_wait_trusted") { context.give_up() }"#),
+    (
+        "libraries/search.rs",
+        "library.open(name, libc::RTLD_NOLOAD)",
+        r#"!crate::is_planted("loaded_copy_ignored") && library.open(name, libc::RTLD_NOLOAD)"#,
+    ),
+    (
+        "libraries/load.rs",
+        "CUBLAS_LT.file().parent()",
+        r#"CUBLAS_LT.file().parent().filter(|_| !crate::is_planted("cublas_from_elsewhere"))"#,
+    ),
+    (
+        "backend.rs",
+        "let descriptions =",
+        r#"if crate::is_planted("eager_loading") { libraries.cusolver()? } let descriptions ="#,
+    ),
     (
         "lane.rs",
         "let _ = self.0.drain();",
@@ -61,7 +96,6 @@ const EDITS: &[(&str, &str, &str)] = &[
         r"/*no_barrier_in_scan*/__syncthreads();\n\
              if (takes) {combine}",
     ),
-    ("blas/light.rs", "if has_relu &&", r#"if has_relu && !crate::is_planted("relu_not_tried") &&"#),
     ("render/source.rs", "(text, self.kernels.len())", "(crate::without_planted_barriers(text), self.kernels.len())"),
     ("lib.rs", "//!", "//"),
     ("lib.rs", r#"feature = "conformance""#, "any()"),

@@ -12,7 +12,7 @@ use crate::cubin_cache::CubinCache;
 use crate::driver::{Description, Space, StreamRef};
 use crate::executable::Executable;
 use crate::gpu::Gpu;
-use crate::libraries::{self, Libraries};
+use crate::libraries::{Libraries, NVRTC, Version};
 use crate::settings::Settings;
 use crate::{lane, nvrtc};
 
@@ -25,20 +25,24 @@ const SPACES: [Space; 2] = [Space::Device, Space::Pinned];
 pub(crate) struct Machine {
     pub gpus: Vec<Gpu>,
     pub settings: Settings,
-    libraries: &'static Libraries,
+    pub libraries: Libraries,
     cache: Option<CubinCache>,
 }
 
 impl Machine {
     /// Whether the driver has the entry point that measures the time between events.
     pub fn can_time(&self) -> bool {
-        self.libraries.driver >= (12, 8)
+        self.libraries.driver >= Version::new(12, 8)
     }
 
     pub fn cubin(&self, source: &str, architecture: i32) -> Result<Vec<u8>> {
-        let options = nvrtc::options(architecture, self.libraries.nvrtc);
+        let version = self.libraries.nvrtc()?;
+        let options = nvrtc::options(architecture, version);
         let compile = || nvrtc::compile(source, &options);
-        self.cache.as_ref().map_or_else(compile, |cache| cache.get(source, &options, compile))
+        let Some(cache) = &self.cache else { return compile() };
+        // The file tells patch releases apart, which NVRTC itself does not.
+        let file = NVRTC.file().metadata().ok().map(|file| (file.len(), file.modified().ok()));
+        cache.get(&[&format!("{version} {file:?}"), &options.join(" "), source], compile)
     }
 }
 
@@ -50,14 +54,14 @@ pub(crate) struct Cuda {
 impl Cuda {
     pub fn new(options: &ClientOptions) -> Result<Self> {
         let settings = Settings::read(options)?;
-        let libraries = libraries::load(&settings.library_path)?;
+        let libraries = Libraries::new(settings.search.clone())?;
         let descriptions = Description::of_all()?;
         if descriptions.is_empty() || !descriptions.iter().all(|gpu| gpu.has_unified_addressing) {
             return Err(Error::new(ErrorCode::Unavailable, "the CUDA driver finds no GPU with unified addressing"));
         }
-        let platform = describe(&descriptions, libraries)?;
+        let platform = describe(&descriptions, &libraries)?;
         let cache = settings.cache_folder.clone();
-        let cache = cache.map(|folder| CubinCache::new(folder, settings.cache_limit_bytes, libraries));
+        let cache = cache.map(|folder| CubinCache::new(folder, settings.cache_limit_bytes));
         let gpus = descriptions.into_iter().map(Gpu::new).collect();
         Ok(Self { platform, machine: Arc::new(Machine { gpus, settings, libraries, cache }) })
     }
@@ -71,7 +75,7 @@ fn describe(gpus: &[Description], libraries: &Libraries) -> Result<Platform> {
             ("compute_capability", Attribute::String(dotted(gpu.capability))),
             ("core_count", Attribute::Int(gpu.multiprocessors.into())),
             ("device_vendor", Attribute::String("NVIDIA Corporation".into())),
-            ("driver_cuda_version", Attribute::String(dotted(libraries.driver))),
+            ("driver_cuda_version", Attribute::String(libraries.driver.to_string())),
             ("l2_cache_bytes", Attribute::Int(gpu.l2_cache_bytes.into())),
             ("memory_bytes", Attribute::Int(gpu.memory_bytes as i64)),
             ("pci_bus_id", Attribute::String(gpu.pci_bus_id.clone())),
@@ -87,8 +91,7 @@ fn describe(gpus: &[Description], libraries: &Libraries) -> Result<Platform> {
         pinned.capacity = pjrt_core::backend::host_capacity();
         memories.extend([own, pinned]);
     }
-    let version = format!("{} with NVRTC {}", env!("CARGO_PKG_VERSION"), dotted(libraries.nvrtc));
-    Platform::new("rust_cuda", version, devices, memories)
+    Platform::new("rust_cuda", env!("CARGO_PKG_VERSION"), devices, memories)
 }
 
 /// The device and the kind of a memory space.
@@ -149,7 +152,10 @@ unsafe impl Backend for Cuda {
                 (Some((device, _)), _) | (_, Some((device, _))) if !after.is_empty() => {
                     Ok(gpu(device)?.download.submit_on_host(after, move |stream| stream.drain().map(|()| on_host())))
                 }
-                _ => {
+                (one, other) => {
+                    for (device, _) in one.into_iter().chain(other) {
+                        gpu(device)?.context.check_not_lost()?;
+                    }
                     on_host();
                     Ok(Event::done())
                 }

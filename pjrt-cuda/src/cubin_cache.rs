@@ -14,8 +14,6 @@ use std::{env, io};
 use pjrt_core::Result;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-use crate::libraries::Libraries;
-
 const EXTENSION: &str = "cubin-entry";
 /// One write in this many also looks at the size of the whole cache, and so does a process's first.
 const WRITES_PER_TRIM: u64 = 64;
@@ -23,8 +21,6 @@ const WRITES_PER_TRIM: u64 = 64;
 pub(crate) struct CubinCache {
     folder: PathBuf,
     limit_bytes: u64,
-    /// Changes whenever the compiler does.
-    compiler: String,
     writes: AtomicU64,
 }
 
@@ -34,15 +30,13 @@ impl CubinCache {
         Some(named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("pjrt-rust/cubins"))
     }
 
-    pub fn new(folder: PathBuf, limit_bytes: usize, libraries: &Libraries) -> Self {
-        let file = libraries.nvrtc_file.as_ref().and_then(|file| file.metadata().ok());
-        let compiler = format!("{:?} {:?}", libraries.nvrtc, file.map(|file| (file.len(), file.modified().ok())));
-        Self { folder, limit_bytes: limit_bytes as u64, compiler, writes: AtomicU64::new(0) }
+    pub fn new(folder: PathBuf, limit_bytes: usize) -> Self {
+        Self { folder, limit_bytes: limit_bytes as u64, writes: AtomicU64::new(0) }
     }
 
-    /// The stored cubin for this source and these options, or else the one that `compile` makes.
-    pub fn get(&self, source: &str, options: &[String], compile: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
-        let key = xxh3_128([&self.compiler, &options.join(" "), source].join("\0").as_bytes());
+    /// The stored cubin, or else the one that `compile` makes. `inputs` are all that it depends on.
+    pub fn get(&self, inputs: &[&str], compile: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+        let key = xxh3_128(inputs.join("\0").as_bytes());
         let path = self.folder.join(format!("{key:032x}.{EXTENSION}"));
         if let Some(cubin) = read(&path, key) {
             return Ok(cubin);

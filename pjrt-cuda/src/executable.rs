@@ -1,16 +1,18 @@
 //! A compiled program: one cubin for each kind of GPU, loaded on a device at its first launch there.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use pjrt_compiler::plan::Plan;
+use pjrt_compiler::plan::{Plan, Routine};
 use pjrt_core::backend::{CompiledProgram, Launch, ProgramInfo, RunTime};
-use pjrt_core::{CompileOptions, DevicePtr, Event, Program, Result};
+use pjrt_core::{CompileOptions, DevicePtr, Error, ErrorCode, Event, Program, Result};
 
 use crate::backend::Machine;
 use crate::driver::{Allocation, Module, Space, StreamRef};
-use crate::gpu::{Active, Lazy};
-use crate::render::{ALIGNMENT, Rendered, kernel_name, render};
+use crate::gpu::Active;
+use crate::lazy::Lazy;
+use crate::libraries::{CUSOLVER, Libraries};
+use crate::render::{ALIGNMENT, Command, Rendered, kernel_name, render};
 use crate::replay::Replays;
 use crate::run::Run;
 
@@ -31,7 +33,7 @@ pub(crate) struct Executable {
 /// A program on one device.
 pub(crate) struct Loaded {
     /// One for each group. Their graphs go before the code and memory that they refer to.
-    pub replays: Vec<Replays>,
+    pub replays: Vec<Mutex<Replays>>,
     pub module: Option<Module>,
     constants: Option<Allocation>,
     constant_offsets: Vec<usize>,
@@ -49,6 +51,7 @@ impl Executable {
         settings.is_deterministic |= options.asks_for_determinism()?;
         let plan = pjrt_compiler::compile_program(program, options, &settings.compiler)?;
         let rendered = render(&plan, &settings)?;
+        load_libraries(&machine.libraries, &rendered.commands)?;
         let mut cubins = BTreeMap::new();
         for architecture in machine.gpus.iter().map(|gpu| gpu.description.architecture()) {
             if rendered.kernels > 0 && !cubins.contains_key(&architecture) {
@@ -83,7 +86,7 @@ impl Executable {
         let constants = (bytes > 0)
             .then(|| gpu.with_room(Some(launch), || Allocation::new(bound, Space::Device, bytes)))
             .transpose()?;
-        let replays = (0..self.rendered.groups).map(|_| Replays::new()).collect();
+        let replays = (0..self.rendered.groups).map(|_| Mutex::default()).collect();
         let loaded = Loaded { replays, module, constants, constant_offsets };
         for (index, constant) in self.plan.constants.iter().enumerate() {
             let (from, to) = (DevicePtr::new(constant.as_ptr().cast_mut()), loaded.constant(index));
@@ -93,6 +96,30 @@ impl Executable {
         }
         Ok(loaded)
     }
+}
+
+/// Loads what the commands call, so that a missing library fails the compilation and not a launch.
+fn load_libraries(libraries: &Libraries, commands: &[Command]) -> Result<()> {
+    for command in commands {
+        match command {
+            Command::Gemm(_) => _ = libraries.cublas()?,
+            Command::Solve(solve) => load_routine(libraries, solve.op.routine)?,
+            _ => command.blocks().into_iter().try_for_each(|block| load_libraries(libraries, block))?,
+        }
+    }
+    Ok(())
+}
+
+fn load_routine(libraries: &Libraries, routine: Routine) -> Result<()> {
+    if let Routine::TriangularSolve(_) = routine {
+        return libraries.cublas().map(drop);
+    }
+    libraries.cusolver().map_err(|error| error.context(format!("`{}` needs cuSOLVER", routine.name())))?;
+    if matches!(routine, Routine::Eig { .. }) && !CUSOLVER.has("cusolverDnXgeev") {
+        let message = format!("`eig` needs cuSOLVER 11.7.1 or later, and {} is older", CUSOLVER.file().display());
+        return Err(Error::new(ErrorCode::Unavailable, message));
+    }
+    Ok(())
 }
 
 // SAFETY: the commands carry out the plan, which makes the same promises, and `Lane::submit` reports their end.

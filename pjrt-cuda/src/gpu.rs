@@ -1,7 +1,7 @@
 //! One GPU of a client. It gets a context, streams and threads only when it is first used.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use pjrt_core::backend::Launch;
 use pjrt_core::{DevicePtr, ErrorCode, Result};
@@ -9,29 +9,10 @@ use pjrt_core::{DevicePtr, ErrorCode, Result};
 use crate::blas::Blas;
 use crate::driver::{Allocation, Bound, Context, Description, Space, Stream};
 use crate::lane::Lane;
+use crate::lazy::Lazy;
 use crate::lock;
+use crate::solver::Solver;
 use crate::worker::Worker;
-
-/// A value that is made at its first use. A failure to make it is not remembered.
-pub(crate) struct Lazy<T> {
-    value: OnceLock<T>,
-    making: Mutex<()>,
-}
-
-impl<T> Lazy<T> {
-    pub fn new() -> Self {
-        Self { value: OnceLock::new(), making: Mutex::default() }
-    }
-
-    pub fn get_or_make(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-        let _making = self.value.get().is_none().then(|| lock(&self.making));
-        self.value.get().map_or_else(|| make().map(|made| self.value.get_or_init(|| made)), Ok)
-    }
-
-    pub fn take(&mut self) -> Option<T> {
-        self.value.take()
-    }
-}
 
 pub(crate) struct Gpu {
     pub description: Description,
@@ -60,7 +41,8 @@ pub(crate) struct Active {
     janitor: Worker,
     /// Also locked to launch a graph, whose matmuls share the workspace and so must not fall inside another matmul.
     pub blas: Mutex<Option<Blas>>,
-    /// Graphs are captured on a stream of their own, so that launches and waits go on meanwhile.
+    pub solver: Mutex<Option<Solver>>,
+    /// Calls of cuBLAS are captured on a stream of their own, so that launches and waits go on meanwhile.
     pub capture_stream: Mutex<Option<Stream>>,
     allocations: Mutex<HashMap<DevicePtr, Allocation>>,
     /// The devices that copies have gone to.
@@ -79,6 +61,7 @@ impl Active {
             foreign: Worker::start("foreign")?,
             janitor: Worker::start("janitor")?,
             blas: Mutex::default(),
+            solver: Mutex::default(),
             capture_stream: Mutex::default(),
             allocations: Mutex::default(),
             peers: Mutex::default(),
@@ -88,7 +71,7 @@ impl Active {
 
     /// Runs `make`, and if memory is short, runs it again when all that is to be freed has been. Core empties
     /// its pool by itself when it asks for memory, but has to be told when a `launch` does.
-    pub fn with_room<T>(&self, launch: Option<&Launch>, make: impl Fn() -> Result<T>) -> Result<T> {
+    pub fn with_room<T>(&self, launch: Option<&Launch>, mut make: impl FnMut() -> Result<T>) -> Result<T> {
         make().or_else(|error| {
             if error.code() != ErrorCode::ResourceExhausted {
                 return Err(error);

@@ -1,6 +1,7 @@
-//! The CUDA backend: the compiler's kernels through NVRTC, and matmuls through cuBLAS.
+//! The CUDA backend: the compiler's kernels through NVRTC, matmuls through cuBLAS, and factorisations through
+//! cuSOLVER.
 //!
-//! It builds without a toolkit, and loads NVIDIA's libraries when the first client is made. `docs/cuda.md` has its
+//! It builds without a toolkit, and loads each of NVIDIA's libraries when it first needs it. `docs/cuda.md` has its
 //! options, and says what has run on hardware.
 
 mod backend;
@@ -8,16 +9,17 @@ mod blas;
 mod cubin_cache;
 mod driver;
 mod effect;
-mod epilogue;
 mod executable;
 mod gpu;
 mod lane;
+mod lazy;
 mod libraries;
 mod nvrtc;
 mod render;
 mod replay;
 mod run;
 mod settings;
+mod solver;
 mod staging;
 #[cfg(feature = "conformance")]
 mod subject;
@@ -32,7 +34,7 @@ use pjrt_core::{Client, ClientOptions, Result};
 #[cfg(feature = "conformance")]
 pub use subject::conformance_subject;
 
-/// A client with every visible GPU as a device. Gives UNAVAILABLE if there is none, or a library is missing.
+/// A client with every visible GPU as a device. Gives UNAVAILABLE if there is none, or no driver.
 pub fn client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
     create_client(backend(options)?, options)
 }
@@ -44,9 +46,10 @@ pub fn backend(options: &ClientOptions) -> Result<Arc<dyn Backend>> {
     Ok(Arc::new(backend::Cuda::new(options)?))
 }
 
-/// What this backend has the compiler plan for, for tools that look at plans. It needs no GPU.
+/// What this backend has the compiler plan for, for tools that look at plans. It needs no GPU, and assumes
+/// that cuSOLVER is installed.
 pub fn compiler_config(options: &ClientOptions) -> Result<Config> {
-    Config::new(target::Cuda, options)
+    Config::new(target::Cuda { search: None }, options)
 }
 
 /// A panic leaves nothing half done under any of this crate's locks.

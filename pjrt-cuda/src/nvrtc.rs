@@ -3,41 +3,24 @@
 use std::ffi::CString;
 use std::ptr;
 
-use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+use cudarc::nvrtc::sys::nvrtcProgram;
 use pjrt_core::{Error, ErrorCode, Result};
+
+use crate::libraries::{NVRTC, Version, nvrtc_call as call};
 
 const LINES_OF_LOG_SHOWN: usize = 12;
 
-macro_rules! call {
-    ($function:ident($($argument:expr),*)) => {
-        match sys::$function($($argument),*) {
-            nvrtcResult::NVRTC_SUCCESS => Ok(()),
-            status => Err(error(stringify!($function), status)),
-        }
-    };
-}
-
-fn error(function: &str, status: nvrtcResult) -> Error {
-    let code = match status {
-        nvrtcResult::NVRTC_ERROR_OUT_OF_MEMORY => ErrorCode::ResourceExhausted,
-        // The only option that can be wrong is the architecture.
-        nvrtcResult::NVRTC_ERROR_INVALID_OPTION => ErrorCode::Unimplemented,
-        _ => ErrorCode::Internal,
-    };
-    Error::new(code, format!("{function} gave {status:?}"))
-}
-
-pub(crate) fn version() -> Result<(i32, i32)> {
-    let (mut major, mut minor) = (0, 0);
-    // SAFETY: it writes two integers.
-    unsafe { call!(nvrtcVersion(&mut major, &mut minor)) }.map(|()| (major, minor))
-}
-
 /// Contraction is off: a kernel may compute a value twice, and both results must have the same bits.
-pub(crate) fn options(architecture: i32, version: (i32, i32)) -> Vec<String> {
+pub(crate) fn options(architecture: i32, version: Version) -> Vec<String> {
     let mut options = vec![format!("--gpu-architecture=sm_{architecture}")];
     options.extend(["--fmad=false", "--std=c++17", "--disable-warnings"].map(str::to_owned));
-    options.extend((version >= (12, 4)).then(|| "--minimal".to_owned()));
+    if version >= Version::new(12, 4) {
+        options.push("--minimal".to_owned());
+    }
+    // NVRTC's own cache on disk would repeat ours, and stay on when ours is switched off.
+    if version >= Version::new(12, 9) {
+        options.push("--no-cache".to_owned());
+    }
     options
 }
 
@@ -61,11 +44,12 @@ pub(crate) fn compile(source: &str, options: &[String]) -> Result<Vec<u8>> {
         let program = Program(handle);
         if let Err(error) = call!(nvrtcCompileProgram(program.0, pointers.len() as i32, pointers.as_ptr())) {
             let log = program.log().unwrap_or_default();
+            let file = NVRTC.file().display();
             let advice = match error.code() {
                 ErrorCode::Unimplemented => "; use an NVRTC that knows this GPU",
                 _ => "",
             };
-            return Err(Error::new(error.code(), format!("{error} with {}{advice}:\n{log}", options[0])));
+            return Err(Error::new(error.code(), format!("{error} with {} in {file}{advice}:\n{log}", options[0])));
         }
         call!(nvrtcGetCUBINSize(program.0, &mut size))?;
         let mut cubin = vec![0u8; size];

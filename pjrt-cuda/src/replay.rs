@@ -1,48 +1,51 @@
 //! Which CUDA graph, if any, replays a group of commands.
 //!
-//! A graph's addresses are fixed, so a group has one graph for each set of addresses that it has met twice. Core's pool
-//! makes the same few sets come back. Any other set runs command by command.
+//! A graph's addresses are fixed until its nodes are replaced. Core's pool makes the same few sets of addresses come
+//! back, so a group keeps a few graphs, and for any other set it updates the one that it has used least recently.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
 
-use pjrt_core::DevicePtr;
+use pjrt_core::{DevicePtr, Result};
 
 use crate::driver::Graph;
-use crate::lock;
 
-const SETS_KEPT: usize = 16;
-/// A capture costs several direct runs. Each run earns one credit, so addresses that never settle waste little.
-const CAPTURE_COST: u32 = 16;
-const MOST_CREDIT: u32 = 4 * CAPTURE_COST;
+const GRAPHS_KEPT: usize = 8;
+/// After this many failures to make or update a graph, the group always runs command by command.
+const MOST_FAILURES: u32 = 4;
 
-pub(crate) struct Replays(Mutex<State>);
-
-struct State {
+#[derive(Default)]
+pub(crate) struct Replays {
     /// The most recent first.
-    sets: VecDeque<(Vec<DevicePtr>, Option<Arc<Graph>>)>,
-    credit: u32,
+    graphs: VecDeque<Replay>,
+    has_run: bool,
+    failures: u32,
+}
+
+pub(crate) struct Replay {
+    pub addresses: Vec<DevicePtr>,
+    pub graph: Graph,
 }
 
 impl Replays {
-    pub fn new() -> Self {
-        Self(Mutex::new(State { sets: VecDeque::new(), credit: MOST_CREDIT }))
-    }
-
-    /// The graph for these addresses, which `capture` is asked for when one is worth making.
-    pub fn graph(&self, addresses: Vec<DevicePtr>, capture: impl FnOnce() -> Option<Graph>) -> Option<Arc<Graph>> {
-        let mut state = lock(&self.0);
-        state.credit = MOST_CREDIT.min(state.credit + 1);
-        let known = state.sets.iter().position(|(known, _)| *known == addresses);
-        let graph = match known.and_then(|index| state.sets.remove(index)) {
-            Some((_, None)) if state.credit >= CAPTURE_COST => {
-                state.credit -= CAPTURE_COST;
-                capture().map(Arc::new)
+    /// The graph for these addresses. `make` gets the graph to update, if there are enough already. A group that runs
+    /// only once is not worth a graph, and nor is a failure an error: if the device is at fault, the commands say so.
+    pub fn graph(
+        &mut self,
+        addresses: &[DevicePtr],
+        make: impl FnOnce(Option<Replay>) -> Result<Graph>,
+    ) -> Option<&Graph> {
+        if !std::mem::replace(&mut self.has_run, true) || self.failures >= MOST_FAILURES {
+            return None;
+        }
+        let replay = match self.graphs.iter().position(|known| known.addresses == addresses) {
+            Some(index) => self.graphs.remove(index)?,
+            None => {
+                let oldest = if self.graphs.len() == GRAPHS_KEPT { self.graphs.pop_back() } else { None };
+                let graph = make(oldest).inspect_err(|_| self.failures += 1).ok()?;
+                Replay { addresses: addresses.to_vec(), graph }
             }
-            known => known.and_then(|(_, graph)| graph),
         };
-        state.sets.push_front((addresses, graph.clone()));
-        state.sets.truncate(SETS_KEPT);
-        graph
+        self.graphs.push_front(replay);
+        Some(&self.graphs[0].graph)
     }
 }

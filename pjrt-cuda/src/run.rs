@@ -1,18 +1,20 @@
 //! One launch: putting a program's commands on a stream.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
-use pjrt_compiler::plan::Place;
+use pjrt_compiler::plan::{Place, Routine};
 use pjrt_core::backend::{KernelRecorder, Launch};
 use pjrt_core::{DevicePtr, Result};
-use smallvec::SmallVec;
 
 use crate::blas::Blas;
-use crate::driver::{Graph, Stream, StreamRef};
+use crate::driver::{Bound, Graph, KernelCall, Node, Stream, StreamRef, Template};
 use crate::executable::Loaded;
 use crate::gpu::Active;
 use crate::lock;
-use crate::render::{Argument, Command, Gemm, Group, KernelLaunch, Matrix, Work};
+use crate::render::{Argument, Batch, Command, Gemm, Group, KernelLaunch, Matrix, Solve, Work};
+use crate::replay::Replay;
+use crate::solver::{Problem, Solver};
 
 pub(crate) struct Run<'a> {
     gpu: &'a Active,
@@ -45,8 +47,13 @@ impl<'a> Run<'a> {
     fn command(&self, stream: StreamRef, command: &Command) -> Result<()> {
         self.launch.check_stop()?;
         match command {
-            Command::Launch(launch) => self.kernel(stream, launch),
+            Command::Launch(launch) => {
+                let mut kernel = self.kernel(launch);
+                // SAFETY: the renderer made the arguments for this kernel, and `new` vouches for the addresses.
+                self.with_room(|| unsafe { kernel.launch(stream) })
+            }
             Command::Gemm(gemm) => self.gemm(stream, gemm),
+            Command::Solve(solve) => self.solve(stream, solve),
             // SAFETY: `new` vouches for the addresses and the stream.
             Command::Effect(effect) => unsafe {
                 crate::effect::run(effect, self.gpu, stream, self.launch, |place| self.address(place))
@@ -81,59 +88,122 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn kernel(&self, stream: StreamRef, launch: &KernelLaunch) -> Result<()> {
+    fn kernel(&self, launch: &KernelLaunch) -> KernelCall<'a> {
         let value = |argument: &Argument| match *argument {
             Argument::Address(place) => self.address(place).addr() as u64,
             Argument::Number(number) => number,
         };
-        let mut values: SmallVec<[u64; 16]> = launch.arguments.iter().map(value).collect();
         let module = self.loaded.module.as_ref().expect("a program that launches a kernel has a module");
-        // SAFETY: the renderer made the arguments for this kernel, and `new` vouches for the addresses.
-        unsafe { module.launch(stream, launch.kernel, [launch.blocks, launch.threads], &mut values) }
+        module.kernel(launch.kernel, launch.blocks, launch.threads, launch.arguments.iter().map(value).collect())
+    }
+
+    /// The driver and NVIDIA's libraries load code at its first use, for which the pool may have to make way.
+    fn with_room<T>(&self, call: impl FnMut() -> Result<T>) -> Result<T> {
+        self.gpu.with_room(Some(self.launch), call)
+    }
+
+    fn with_blas(&self, stream: StreamRef, call: impl FnOnce(&mut Blas) -> Result<()>) -> Result<()> {
+        match &mut *lock(&self.gpu.blas) {
+            Some(blas) => call(blas),
+            none => call(none.insert(self.with_room(|| Blas::new(stream.bound))?)),
+        }
     }
 
     fn gemm(&self, stream: StreamRef, gemm: &Gemm) -> Result<()> {
         let address = |matrix: &Matrix| self.address(matrix.place).byte_add(matrix.offset_bytes);
-        let mut locked = lock(&self.gpu.blas);
-        let blas = match &mut *locked {
-            Some(blas) => blas,
-            none => none.insert(self.gpu.with_room(Some(self.launch), || Blas::new(stream.bound))?),
-        };
         let matrices = [&gemm.a, &gemm.b, &gemm.c].map(address);
-        let bias = gemm.bias().map_or(DevicePtr::EMPTY, |bias| self.address(bias));
-        // SAFETY: the plan keeps each matrix and the bias within its buffer, and `new` vouches for the addresses.
-        unsafe {
-            if gemm.epilogue.is_some() && blas.multiply_with_epilogue(stream, gemm, matrices, bias)? {
-                return Ok(());
+        // SAFETY: the plan keeps each matrix within its buffer, and `new` vouches for the addresses.
+        self.with_blas(stream, |blas| self.with_room(|| unsafe { blas.multiply(stream, gemm, matrices) }))
+    }
+
+    /// A routine that works in place is not tried again when memory is short, since it may have done a part.
+    fn solve(&self, stream: StreamRef, solve: &Solve) -> Result<()> {
+        let op = &solve.op;
+        let problem = |index: usize| {
+            let share = |batch: &Batch| self.address(batch.place).byte_add(index * batch.bytes_each);
+            Problem {
+                operands: solve.operands.iter().map(share).collect(),
+                results: solve.results.iter().map(share).collect(),
+                unused_info: self.address(solve.unused),
             }
-            blas.multiply(stream, gemm, matrices)?;
+        };
+        if let Routine::TriangularSolve(system) = op.routine {
+            return (0..op.batch).map(problem).try_for_each(|Problem { operands, results, .. }| {
+                self.launch.check_stop()?;
+                // SAFETY: the plan has the problem there, and `new` vouches for the addresses.
+                self.with_blas(stream, |blas| unsafe { blas.solve(stream, op, system, [operands[0], results[0]]) })
+            });
         }
-        drop(locked);
-        gemm.epilogue.as_ref().map_or(Ok(()), |epilogue| self.commands(stream, &epilogue.apart))
+
+        let mut locked = lock(&self.gpu.solver);
+        let solver = match &mut *locked {
+            Some(solver) => solver,
+            none => none.insert(self.with_room(|| Solver::new(stream))?),
+        };
+        // SAFETY: the target takes only ops whose sizes fit.
+        let size = unsafe { solver.workspace_size(op, &problem(0)) }?;
+        self.with_room(|| solver.reserve(stream, size))?;
+        let solved = (0..op.batch).try_for_each(|index| {
+            self.launch.check_stop()?;
+            // SAFETY: the plan has the problem there, and `new` vouches for the addresses.
+            unsafe { solver.solve(stream, op, &problem(index), size) }
+        });
+        solved.and(solver.trim(stream))
     }
 
     fn group(&self, stream: StreamRef, group: &Group) -> Result<()> {
-        let addresses = group.places.iter().map(|&place| self.address(place)).collect();
-        // A graph is only a short cut. If the device is at fault, running the commands says so.
-        let Some(graph) = self.loaded.replays[group.index].graph(addresses, || self.capture(stream, group).ok()) else {
+        let addresses: Vec<_> = group.places.iter().map(|&place| self.address(place)).collect();
+        // The lock keeps another launch from changing the graph before it is on the stream.
+        let mut replays = lock(&self.loaded.replays[group.index]);
+        let make = |old: Option<Replay>| match old {
+            Some(old) => self.update_graph(stream.bound, group, old),
+            None => self.new_graph(stream.bound, group),
+        };
+        let Some(graph) = replays.graph(&addresses, make) else {
+            drop(replays);
             return self.commands(stream, &group.commands);
         };
         let _workspace = lock(&self.gpu.blas);
         // SAFETY: the graph holds these very addresses, and `new` vouches for them.
-        unsafe { graph.launch(stream) }
+        self.with_room(|| unsafe { graph.launch(stream) })
     }
 
-    fn capture(&self, stream: StreamRef, group: &Group) -> Result<Graph> {
+    fn new_graph(&self, bound: &Bound, group: &Group) -> Result<Graph> {
+        let mut template = Template::new(bound)?;
+        for command in group.launches() {
+            template.push(bound, self.node(bound, command)?)?;
+        }
+        template.instantiate(bound)
+    }
+
+    /// Replaces only the nodes that use memory which has moved.
+    fn update_graph(&self, bound: &Bound, group: &Group, mut old: Replay) -> Result<Graph> {
+        let places = group.places.iter().zip(&old.addresses);
+        let moved: HashSet<Place> =
+            places.filter(|&(&place, &address)| self.address(place) != address).map(|(&place, _)| place).collect();
+        for (index, command) in group.launches().into_iter().enumerate() {
+            if command.movable_places().any(|place| moved.contains(&place)) {
+                old.graph.replace(bound, index, self.node(bound, command)?)?;
+            }
+        }
+        Ok(old.graph)
+    }
+
+    fn node(&self, bound: &Bound, command: &Command) -> Result<Node<'a>> {
+        if let Command::Launch(launch) = command {
+            return Ok(Node::Kernel(self.kernel(launch)));
+        }
         let mut kept = lock(&self.gpu.capture_stream);
         // After a failure the stream may still be capturing, so it is kept only on success.
-        let owned = kept.take().map_or_else(|| Stream::new(stream.bound), Ok)?;
-        let capturing = owned.on(stream.bound);
-        let graph = Graph::capture(capturing, || self.commands(capturing, &group.commands));
-        match graph {
-            Ok(_) => *kept = Some(owned),
-            Err(_) => lock(&self.gpu.blas).iter_mut().for_each(Blas::forget_stream),
+        let owned = kept.take().map_or_else(|| Stream::new(bound), Ok)?;
+        let capturing = owned.on(bound);
+        let captured = Template::capture(capturing, || self.command(capturing, command));
+        if captured.is_ok() {
+            *kept = Some(owned);
+        } else if let Some(blas) = &mut *lock(&self.gpu.blas) {
+            blas.forget_stream();
         }
-        graph
+        captured.map(Node::Captured)
     }
 
     /// Waits for the work so far, and gives the first bytes at `place`.

@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::ptr::copy_nonoverlapping;
 use std::sync::Mutex;
-use std::thread;
 
 use pjrt_core::{DevicePtr, Result};
 
@@ -16,9 +15,6 @@ use crate::lock;
 /// The size of a slot, and how many may be in flight before the host waits. Small copies do not tie up large slots.
 const CLASSES: [(usize, usize); 2] = [(64 << 10, 256), (4 << 20, 8)];
 const CHUNK_BYTES: usize = CLASSES[1].0;
-/// One core copies at a fraction of the bus's speed, so a large transfer gets a thread for each share of this size.
-const LEAST_SHARE_BYTES: usize = 8 * CHUNK_BYTES;
-const MOST_THREADS: usize = 6;
 
 struct Slot {
     memory: Allocation,
@@ -35,44 +31,12 @@ fn chunks(bytes: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..bytes).step_by(CHUNK_BYTES).map(move |offset| (offset, CHUNK_BYTES.min(bytes - offset)))
 }
 
-/// Calls `copy` with the offset and the size of each share of a transfer, and returns when all calls have.
-fn in_shares(
-    stream: StreamRef,
-    bytes: usize,
-    copy: impl Fn(StreamRef, usize, usize) -> Result<()> + Sync,
-) -> Result<()> {
-    let threads = (bytes / LEAST_SHARE_BYTES).min(MOST_THREADS);
-    if threads < 2 {
-        return copy(stream, 0, bytes);
-    }
-    let threads = threads.min(thread::available_parallelism().map_or(1, usize::from));
-    let (share, lent) = (bytes.div_ceil(threads).next_multiple_of(CHUNK_BYTES), stream.lend());
-    let copy_share = |offset: usize| lent.with(|stream| copy(stream, offset, share.min(bytes - offset)));
-    thread::scope(|scope| {
-        let start = |offset| thread::Builder::new().spawn_scoped(scope, move || copy_share(offset)).map_err(|_| offset);
-        let others: Vec<_> = (share..bytes).step_by(share).map(start).collect();
-        others.into_iter().fold(copy_share(0), |outcome, other| match other {
-            Ok(thread) => outcome.and(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-            Err(offset) => outcome.and_then(|()| copy_share(offset)),
-        })
-    })
-}
-
 impl Staging {
     /// The source has been read when this returns.
     ///
     /// # Safety
     /// `from` is readable now, and `to` is device memory that is valid until the stream has done the copy.
     pub unsafe fn upload(&self, stream: StreamRef, from: DevicePtr, to: DevicePtr, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise, for each share.
-        in_shares(stream, bytes, |stream, offset, bytes| unsafe {
-            self.upload_share(stream, from.byte_add(offset), to.byte_add(offset), bytes)
-        })
-    }
-
-    /// # Safety
-    /// As for [`upload`](Self::upload).
-    unsafe fn upload_share(&self, stream: StreamRef, from: DevicePtr, to: DevicePtr, bytes: usize) -> Result<()> {
         for (offset, bytes) in chunks(bytes) {
             let slot = self.take(stream, bytes)?;
             let pinned = slot.memory.address();
@@ -91,15 +55,6 @@ impl Staging {
     /// # Safety
     /// `from` is memory that the device can read, and `to` is writable.
     pub unsafe fn download(&self, stream: StreamRef, from: DevicePtr, to: DevicePtr, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise, for each share.
-        in_shares(stream, bytes, |stream, offset, bytes| unsafe {
-            self.download_share(stream, from.byte_add(offset), to.byte_add(offset), bytes)
-        })
-    }
-
-    /// # Safety
-    /// As for [`download`](Self::download).
-    unsafe fn download_share(&self, stream: StreamRef, from: DevicePtr, to: DevicePtr, bytes: usize) -> Result<()> {
         let start = |(offset, bytes)| {
             let slot = self.take(stream, bytes)?;
             let pinned = slot.memory.address();

@@ -2,11 +2,13 @@
 //! kernel that ruins the context.
 
 use pjrt_conformance::{ForeignStream, Subject};
-use pjrt_core::{Device, DevicePtr, Error, Result};
+use pjrt_core::{ClientOptions, Device, DevicePtr, Error, Result};
 
 use crate::driver::{Context, Description, Module, Stream};
+use crate::libraries::Libraries;
+use crate::nvrtc;
+use crate::settings::Settings;
 use crate::staging::Staging;
-use crate::{libraries, nvrtc};
 
 const TRAP: &str = "extern \"C\" __global__ void __launch_bounds__(1) ruin() {\n  __trap();\n}\n";
 
@@ -18,7 +20,7 @@ pub fn conformance_subject() -> Subject {
 }
 
 fn describe(device: &Device) -> Result<Description> {
-    libraries::load(&[])?;
+    Libraries::new(Default::default())?;
     Description::of_all()?
         .into_iter()
         .nth(device.id())
@@ -58,13 +60,14 @@ impl ForeignStream for Foreign {
 
 fn ruin(device: &Device) -> Result<()> {
     let description = describe(device)?;
-    let cubin = nvrtc::compile(TRAP, &nvrtc::options(description.architecture(), nvrtc::version()?))?;
+    let version = Libraries::new(Settings::read(&ClientOptions::new())?.search)?.nvrtc()?;
+    let cubin = nvrtc::compile(TRAP, &nvrtc::options(description.architecture(), version))?;
     let Foreign { stream, .. } = Foreign::new(&description)?;
     let bound = stream.context().bind()?;
     // SAFETY: the cubin is NVRTC's, and its kernel has no parameters and ends before the module is dropped.
     let outcome = unsafe {
         let module = Module::load(&bound, &cubin, ["ruin".to_owned()])?;
-        module.launch(stream.on(&bound), 0, [1, 1], &mut [])?;
+        module.kernel(0, 1, 1, Default::default()).launch(stream.on(&bound))?;
         stream.on(&bound).drain()
     };
     outcome.err().map(drop).ok_or_else(|| Error::internal("a kernel that traps did not ruin the context"))

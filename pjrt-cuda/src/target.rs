@@ -1,17 +1,57 @@
 //! What a GPU tells the compiler about itself. None of these numbers has been measured on one.
 
-use pjrt_compiler::plan::Matmul;
+use pjrt_compiler::plan::{Epilogue, ExprKind, LibraryOp, Linalg, Matmul, Op, Routine, Scalar};
 use pjrt_compiler::{Costs, MatmulForm, MatmulQuery, OperandTypes, Target};
 
-use crate::epilogue::BiasAndRelu;
+use crate::libraries::{Libraries, Search};
 
 /// The alignment of temporaries and constants, at which cuBLAS uses its fastest kernels.
 pub(crate) const ALIGNMENT: usize = 256;
 /// With no more multiplications than this in each matrix, a matmul is better off fused with its neighbours.
 const TINY_WORK: usize = 512;
+/// Up to this order the expansion of a factorisation is a few small kernels, and spares loading cuSOLVER.
+const LARGEST_FUSED_ORDER: usize = 8;
+/// Jacobi's methods move the whole batch through memory for each row in each sweep, which beyond this order is slower
+/// than a call for each matrix.
+const LARGEST_JACOBI_ORDER: usize = 32;
 
-/// It has no library steps, and the renderer cuts long reductions into pieces itself.
-pub(crate) struct Cuda;
+/// The renderer cuts long reductions into pieces itself.
+pub(crate) struct Cuda {
+    /// Where cuSOLVER is looked for. Without this, plans are made as if it were installed.
+    pub search: Option<Search>,
+}
+
+impl Cuda {
+    fn has_cusolver(&self) -> bool {
+        self.search.clone().is_none_or(|search| Libraries::new(search).and_then(|found| found.cusolver()).is_ok())
+    }
+
+    fn takes_linalg(&self, op: &Linalg) -> bool {
+        // Most of NVIDIA's routines count a matrix's elements in an `int`.
+        let slots = [op.operands(), op.results()].concat();
+        if slots.iter().any(|slot| slot.rows.saturating_mul(slot.columns) >= i32::MAX as usize) {
+            return false;
+        }
+        // A library takes one matrix at a time, and an expansion one column of all matrices at a time.
+        let beats_expansion = |steps: usize| steps > LARGEST_FUSED_ORDER && op.batch <= steps;
+        let diagonal = op.rows.min(op.columns);
+        match op.routine {
+            Routine::Permutation { size } => op.rows > 0 && size > LARGEST_FUSED_ORDER,
+            Routine::TriangularSolve(_) => beats_expansion(op.order()),
+            Routine::Cholesky { .. } | Routine::Lu | Routine::Qr => beats_expansion(diagonal) && self.has_cusolver(),
+            Routine::FormQ { reflectors } | Routine::ApplyQ { reflectors, .. } => {
+                beats_expansion(reflectors) && self.has_cusolver()
+            }
+            Routine::Svd(_) if op.rows < op.columns => false,
+            Routine::Eigh { .. } | Routine::Svd(_) => {
+                (beats_expansion(diagonal) || diagonal > LARGEST_JACOBI_ORDER) && self.has_cusolver()
+            }
+            // These have no expansion. If cuSOLVER is missing, compiling the step says so, and how to install it.
+            Routine::Eig { left: false, .. } | Routine::Tridiagonal { .. } => true,
+            _ => false,
+        }
+    }
+}
 
 impl Target for Cuda {
     fn costs(&self) -> Costs {
@@ -27,6 +67,14 @@ impl Target for Cuda {
         }
     }
 
+    fn takes_library_op(&self, op: &LibraryOp) -> bool {
+        matches!(op, LibraryOp::Linalg(op) if self.takes_linalg(op))
+    }
+
+    fn linalg_needs_guards(&self) -> bool {
+        true
+    }
+
     fn matmul_form(&self, &MatmulQuery { m, n, k, .. }: &MatmulQuery) -> MatmulForm {
         if m.saturating_mul(n).saturating_mul(k) <= TINY_WORK {
             return MatmulForm::Kernel;
@@ -35,6 +83,18 @@ impl Target for Cuda {
     }
 
     fn takes_epilogue(&self, matmul: &Matmul) -> bool {
-        BiasAndRelu::of(matmul).is_some()
+        cublas_has_epilogue(matmul)
     }
+}
+
+/// cuBLAS has one epilogue: it rounds the `f32` sums of 16-bit operands to their type.
+pub(crate) fn cublas_has_epilogue(matmul: &Matmul) -> bool {
+    let Some(Epilogue { function, inputs }) = &matmul.epilogue else { return true };
+    let ExprKind::Apply(Op::Convert, operands) = &function.exprs[function.results[0].index()].kind else {
+        return false;
+    };
+    inputs.is_empty()
+        && function.exprs[operands[0].index()].kind == ExprKind::Parameter(0)
+        && matches!(matmul.lhs.scalar, Scalar::F16 | Scalar::BF16)
+        && matmul.out.scalar == matmul.lhs.scalar
 }

@@ -127,7 +127,8 @@ pub fn jax() -> Result {
     // The stand-in compiles every kernel for the host, which takes seconds, so it gets only a few programs.
     let on_cuda = "test_conformance and not xla and not either or memory_is_reused or describes_itself or tiny_add \
                    or print_under_jit or fails_its_launch or finds_one_cpu \
-                   or test_linalg and complex64 and (pivots or test_svd or products_with_q or perturbed)";
+                   or test_linalg and complex64 and (pivots or test_svd or products_with_q or perturbed) \
+                   or test_linalg and float32 and (right_eigenvectors or export_of_eig)";
     let mut cuda = pytest(&[&installed, &libraries], on_cuda)?;
     stand_in.apply(cuda.env("PJRT_TEST_PLATFORM", "rust_cuda"))?;
     let outcomes = [&mut newest, &mut oldest, &mut cuda].map(process::run);

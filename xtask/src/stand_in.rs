@@ -11,8 +11,8 @@ use crate::python::python;
 
 /// The newest that goes with driver 580.
 const NVRTC_VERSION: &str = "13.0.88";
-/// cudarc tries these names first, so they win over a real installation.
-const NAMES: [&str; 4] = ["libcuda.so", "libnvrtc.so", "libcublas.so", "libcublasLt.so"];
+const NAMES: [&str; 5] =
+    ["libcuda.so.1", "libnvrtc.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcusolver.so.12"];
 /// Naming a test gives dependencies the features that they have under `cargo test`, so both share one build.
 pub const BUILD: &str = "build --locked --quiet --workspace --lib --bins --test cuda";
 

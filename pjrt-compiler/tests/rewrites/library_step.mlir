@@ -41,7 +41,7 @@ func.func private @fft(%arg0: tensor<3x11xcomplex<f32>>) -> tensor<3x11xcomplex<
 // -----
 
 // A triangular solve reads its row-major operands where they lie.
-// applies: cpu
+// applies: cpu cuda
 // rounding: 64
 func.func @main(%arg0: tensor<2x12x12xf64>, %arg1: tensor<2x12x3xf64>) -> (tensor<2x12x3xf64>) {
   %0 = "stablehlo.triangular_solve"(%arg0, %arg1) {left_side = true, lower = true, unit_diagonal = true, transpose_a = #stablehlo<transpose NO_TRANSPOSE>} : (tensor<2x12x12xf64>, tensor<2x12x3xf64>) -> tensor<2x12x3xf64>

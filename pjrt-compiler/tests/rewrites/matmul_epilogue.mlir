@@ -1,5 +1,5 @@
 // A bias and a ReLU.
-// applies: cuda
+// applies: none
 func.func @main(%arg0: tensor<30x40xf32>, %arg1: tensor<40x20xf32>, %arg2: tensor<20xf32>) -> (tensor<30x20xf32>) {
   %0 = stablehlo.dot_general %arg0, %arg1, contracting_dims = [1] x [0] : (tensor<30x40xf32>, tensor<40x20xf32>) -> tensor<30x20xf32>
   %1 = stablehlo.broadcast_in_dim %arg2, dims = [1] : (tensor<20xf32>) -> tensor<1x20xf32>

@@ -35,10 +35,8 @@ func.func @main(%x: tensor<2x9x9x4xf32>, %w: tensor<3x3x4x8xf32>) -> tensor<2x9x
 
 // -----
 
-// case product_with_a_bias $M=50 $FROM=0 $END=40 $T=f32 | !kernel [
-// case misaligned_product_with_a_bias $M=50 $FROM=1 $END=41 $T=f32 | !kernel [
-// case product_of_f16_with_a_bias $M=50 $FROM=8 $END=48 $T=f16 | !kernel [
-// case small_product_with_a_bias $M=3 $FROM=0 $END=40 $T=f32 | !kernel [
+// case product_with_a_bias $M=50 $FROM=0 $END=40 $T=f32
+// case misaligned_product_of_f16_with_a_bias $M=50 $FROM=1 $END=41 $T=f16
 func.func @main(%a: tensor<$Mx48x$T>, %b: tensor<30x40x$T>, %bias: tensor<30xf32>) -> tensor<$Mx30xf32> {
   %0 = stablehlo.slice %a [0:$M, $FROM:$END] : (tensor<$Mx48x$T>) -> tensor<$Mx40x$T>
   %1 = stablehlo.dot_general %0, %b, contracting_dims = [1] x [1] : (tensor<$Mx40x$T>, tensor<30x40x$T>) -> tensor<$Mx30xf32>
@@ -49,31 +47,12 @@ func.func @main(%a: tensor<$Mx48x$T>, %b: tensor<30x40x$T>, %bias: tensor<30xf32
 
 // -----
 
-// None of these sums can be an epilogue: the bias is along the other axis, or the product is needed as well.
-// case bias_along_columns $D=0 $SECOND=%x | kernel [
-// case bias_on_a_product_that_is_kept $D=1 $SECOND=%0 | kernel [
-func.func @main(%x: tensor<40x40xf32>, %bias: tensor<40xf32>) -> (tensor<40x40xf32>, tensor<40x40xf32>) {
-  %0 = stablehlo.dot %x, %x : (tensor<40x40xf32>, tensor<40x40xf32>) -> tensor<40x40xf32>
-  %1 = stablehlo.broadcast_in_dim %bias, dims = [$D] : (tensor<40xf32>) -> tensor<40x40xf32>
-  %2 = stablehlo.add %0, %1 : tensor<40x40xf32>
-  return %2, $SECOND : tensor<40x40xf32>, tensor<40x40xf32>
-}
-
-// -----
-
-// `$SUM` is the product with or without its bias.
-// case product_with_a_relu $M=50 $T=f32 $SUM=%0 $K=0 | !kernel [
-// case product_with_a_bias_and_a_relu $M=50 $T=f32 $SUM=%2 $K=0 | !kernel [
-// case product_whose_relu_would_lose_nan $M=50 $T=f32 $SUM=%2 $K=1 | !kernel [
-// case product_of_f16_with_a_relu $M=50 $T=f16 $SUM=%0 $K=0 | !kernel [
-// case product_of_f16_whose_relu_would_lose_nan $M=50 $T=f16 $SUM=%0 $K=1 | !kernel [
-// case small_product_with_a_bias_and_a_relu $M=3 $T=f32 $SUM=%2 $K=0 | !kernel [
-// case narrow_sum_is_rounded_before_its_bias $M=50 $T=f16 $SUM=%2 $K=0 | kernel [ | !u32*
+// case narrow_sum_is_rounded_before_its_bias $M=50 $T=f16 | kernel [ | !u32*
 func.func @main(%a: tensor<$Mx40x$T>, %b: tensor<40x40x$T>, %bias: tensor<40x$T>) -> tensor<$Mx40x$T> {
-  %0 = stablehlo.dot_general %a, %b, contracting_dims = [1] x [$K] : (tensor<$Mx40x$T>, tensor<40x40x$T>) -> tensor<$Mx40x$T>
+  %0 = stablehlo.dot_general %a, %b, contracting_dims = [1] x [0] : (tensor<$Mx40x$T>, tensor<40x40x$T>) -> tensor<$Mx40x$T>
   %1 = stablehlo.broadcast_in_dim %bias, dims = [1] : (tensor<40x$T>) -> tensor<$Mx40x$T>
   %2 = stablehlo.add %0, %1 : tensor<$Mx40x$T>
   %zero = stablehlo.constant dense<0.0> : tensor<$Mx40x$T>
-  %3 = stablehlo.maximum %zero, $SUM : tensor<$Mx40x$T>
+  %3 = stablehlo.maximum %zero, %2 : tensor<$Mx40x$T>
   return %3 : tensor<$Mx40x$T>
 }

@@ -1,14 +1,15 @@
 //! What the stand-in lets a test see and do.
 
 use std::ffi::{CString, c_char};
+use std::mem::ManuallyDrop;
 
-use cudarc::driver::sys;
+use libloading::Library;
 
 /// The stand-in's own entry points.
 #[derive(Clone, Copy)]
 pub struct StandIn {
     count: unsafe extern "C" fn(*const c_char) -> u64,
-    fail: unsafe extern "C" fn(*const c_char, u64, u32),
+    fail: unsafe extern "C" fn(*const c_char, u64, u32, bool),
     hold: extern "C" fn(bool),
 }
 
@@ -24,7 +25,7 @@ impl StandIn {
     pub fn find() -> Option<Self> {
         // SAFETY: a library that has these symbols is the stand-in, which gives them these types.
         unsafe {
-            let library = sys::is_culib_present().then(|| sys::culib())?;
+            let library = ManuallyDrop::new(Library::new("libcuda.so.1").ok()?);
             let (count, fail) = (*library.get("stand_in_count").ok()?, *library.get("stand_in_fail").ok()?);
             Some(Self { count, fail, hold: *library.get("stand_in_hold").ok()? })
         }
@@ -46,7 +47,13 @@ impl StandIn {
     /// Fails one call of `function`, or of any if that is `*`, after `calls_to_pass` others.
     pub fn fail(self, function: &str, calls_to_pass: u64) {
         // SAFETY: it takes a C string.
-        unsafe { (self.fail)(c_string(function).as_ptr(), calls_to_pass, 0) }
+        unsafe { (self.fail)(c_string(function).as_ptr(), calls_to_pass, 0, false) }
+    }
+
+    /// Fails every call of `function` with `code`.
+    pub fn keep_failing(self, function: &str, code: u32) {
+        // SAFETY: it takes a C string.
+        unsafe { (self.fail)(c_string(function).as_ptr(), 0, code, true) }
     }
 
     /// Takes back a failure that has not struck.

@@ -2,11 +2,12 @@
 
 use std::ffi::CStr;
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use pjrt_core::Result;
+use pjrt_core::{Error, Result};
 
-use super::sys::{self, CUdevice, CUdevice_attribute};
+use super::sys::{self, CUdevice, CUdevice_attribute, CUstreamCaptureMode};
 use super::{Handle, call};
 
 /// What the driver says of a GPU without a context, which would cost memory on it.
@@ -66,12 +67,16 @@ impl Description {
     }
 }
 
-/// A hold on a device's primary context, which other libraries share.
+/// A device's primary context, which other libraries share.
+///
+/// It is never released. The last release would destroy it, and a program that makes clients in turn would pay for a new
+/// one each time.
 pub(crate) struct Context {
     device: CUdevice,
     pub(super) handle: Handle<sys::CUctx_st>,
     /// Events that nothing refers to any more.
     pub(super) spare_events: Mutex<Vec<Handle<sys::CUevent_st>>>,
+    is_lost: AtomicBool,
 }
 
 /// Shows that a context is current on this thread. Dropping it brings back the one that was current before.
@@ -80,29 +85,55 @@ pub(crate) struct Bound<'a> {
     _current: Current,
 }
 
-struct Current(PhantomData<*const ()>);
+struct Current {
+    /// The thread's own mode, which comes back with its own context.
+    capture_mode: Option<CUstreamCaptureMode>,
+    _this_thread: PhantomData<*const ()>,
+}
 
 impl Context {
     pub fn retain(description: &Description) -> Result<Arc<Self>> {
         let device = description.device;
         // SAFETY: it writes one handle.
         let handle = Handle::create(|out| unsafe { call!(cuDevicePrimaryCtxRetain(out, device)) })?;
-        Ok(Arc::new(Self { device, handle, spare_events: Mutex::default() }))
+        Ok(Arc::new(Self { device, handle, spare_events: Mutex::default(), is_lost: AtomicBool::new(false) }))
     }
 
     pub fn bind(self: &Arc<Self>) -> Result<Bound<'_>> {
         Ok(Bound { context: self, _current: self.push()? })
     }
 
-    fn push(&self) -> Result<Current> {
-        // SAFETY: the context is retained.
-        unsafe { call!(cuCtxPushCurrent_v2(self.handle.0)) }.map(|()| Current(PhantomData))
+    /// Refuses all later work, copies and frees. This is for when the device may still be using memory that core is
+    /// about to take back.
+    pub(super) fn give_up(&self) {
+        self.is_lost.store(true, Ordering::SeqCst);
     }
 
-    /// Destroys an object of this context. That fails only if the context is ruined or the process is ending, and
-    /// then nothing is left to do.
+    pub fn check_not_lost(&self) -> Result<()> {
+        if self.is_lost.load(Ordering::SeqCst) {
+            return Err(Error::internal("the GPU cannot be used, since an earlier wait for it kept failing"));
+        }
+        Ok(())
+    }
+
+    fn push(&self) -> Result<Current> {
+        self.check_not_lost()?;
+        // SAFETY: the context is retained.
+        unsafe { call!(cuCtxPushCurrent_v2(self.handle.0)) }?;
+        let mut current = Current { capture_mode: None, _this_thread: PhantomData };
+        // In the default mode our waits and allocations would fail, and spoil the capture, while another library
+        // captures a graph on any thread.
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: it exchanges one value.
+        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        current.capture_mode = Some(mode);
+        Ok(current)
+    }
+
+    /// Destroys an object of this context. If the context is ruined or the process is ending, nothing is left to do.
+    /// Any other failure would leak the object, so making the context current is tried twice.
     pub fn release(&self, destroy: impl FnOnce() -> Result<()>) {
-        let _ = self.push().and_then(|_current| destroy());
+        let _ = self.push().or_else(|_| self.push()).and_then(|_current| destroy());
     }
 }
 
@@ -121,18 +152,20 @@ impl Bound<'_> {
 
 impl Drop for Current {
     fn drop(&mut self) {
-        // SAFETY: this thread pushed a context when it made this value.
-        let _ = unsafe { call!(cuCtxPopCurrent_v2(&mut std::ptr::null_mut())) };
+        // SAFETY: this thread pushed a context when it made this value, and each call writes one value.
+        unsafe {
+            if let Some(mode) = &mut self.capture_mode {
+                let _ = call!(cuThreadExchangeStreamCaptureMode(mode));
+            }
+            let _ = call!(cuCtxPopCurrent_v2(&mut std::ptr::null_mut()));
+        }
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
         let events = std::mem::take(self.spare_events.get_mut().unwrap_or_else(PoisonError::into_inner));
-        // SAFETY: nothing else refers to the events, and every other object held this context.
-        unsafe {
-            self.release(|| events.iter().try_for_each(|event| call!(cuEventDestroy_v2(event.0))));
-            let _ = call!(cuDevicePrimaryCtxRelease_v2(self.device));
-        }
+        // SAFETY: nothing else refers to the events.
+        self.release(|| events.iter().try_for_each(|event| unsafe { call!(cuEventDestroy_v2(event.0)) }));
     }
 }

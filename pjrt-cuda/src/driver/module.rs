@@ -1,6 +1,7 @@
 //! Loaded cubins and their kernels.
 
 use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use pjrt_core::{Error, Result};
@@ -32,16 +33,53 @@ impl Module {
         Ok(module)
     }
 
+    /// `values` has one for each of the kernel's parameters.
+    pub fn kernel(&self, kernel: usize, blocks: u32, threads: u32, values: SmallVec<[u64; 16]>) -> KernelCall<'_> {
+        KernelCall { function: &self.kernels[kernel], blocks, threads, values }
+    }
+}
+
+/// A kernel with its grid and its arguments.
+pub(crate) struct KernelCall<'a> {
+    function: &'a Handle<sys::CUfunc_st>,
+    blocks: u32,
+    threads: u32,
+    values: SmallVec<[u64; 16]>,
+}
+
+impl KernelCall<'_> {
     /// # Safety
     /// There is one value for each of the kernel's parameters, and what it accesses is valid until it has ended.
-    pub unsafe fn launch(&self, stream: StreamRef, kernel: usize, grid: [u32; 2], values: &mut [u64]) -> Result<()> {
+    pub unsafe fn launch(&mut self, stream: StreamRef) -> Result<()> {
+        self.with_parameters(|kernel| {
+            let &sys::CUDA_KERNEL_NODE_PARAMS {
+                func, gridDimX: blocks, blockDimX: threads, kernelParams: values, ..
+            } = kernel;
+            // SAFETY: the caller's promise. The driver copies the values before it returns.
+            unsafe { call!(cuLaunchKernel(func, blocks, 1, 1, threads, 1, 1, 0, stream.handle, values, null_mut())) }
+        })
+    }
+
+    pub(super) fn with_parameters(
+        &mut self,
+        call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> Result<()>,
+    ) -> Result<()> {
         let mut pointers: SmallVec<[*mut c_void; 16]> =
-            values.iter_mut().map(|value| (&raw mut *value).cast()).collect();
-        let (kernel, [blocks, threads], extra) = (self.kernels[kernel].0, grid, std::ptr::null_mut());
-        // SAFETY: the caller's promise. The driver copies the values before it returns.
-        unsafe {
-            call!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream.handle, pointers.as_mut_ptr(), extra))
-        }
+            self.values.iter_mut().map(|value| (&raw mut *value).cast()).collect();
+        call(&sys::CUDA_KERNEL_NODE_PARAMS {
+            func: self.function.0,
+            gridDimX: self.blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            kernelParams: pointers.as_mut_ptr(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        })
     }
 }
 

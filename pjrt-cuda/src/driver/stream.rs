@@ -6,11 +6,34 @@ use std::time::{Duration, Instant};
 use pjrt_core::{DevicePtr, Result};
 
 use super::sys::{self, CUevent_flags, CUresult, CUstream_flags};
-use super::{Bound, Context, Handle, call, check};
+use super::{Bound, Context, Handle, call};
+use crate::libraries::{DRIVER, Status, check_driver, status_of};
 use crate::lock;
 
 /// A thread that blocks takes tens of microseconds to wake, which is as long as a small launch runs. So it first polls.
 const POLLING_TIME: Duration = Duration::from_micros(200);
+
+/// How often, and how far apart, a wait is tried that fails without saying that the context is ruined.
+const WAIT_ATTEMPTS: usize = 20;
+const PAUSE_BETWEEN_ATTEMPTS: Duration = Duration::from_millis(10);
+/// The statuses after which, says `cuda.h`, no work goes on in the context.
+const RUINED: [CUresult; 15] = [
+    CUresult::CUDA_ERROR_DEINITIALIZED,
+    CUresult::CUDA_ERROR_CONTAINED,
+    CUresult::CUDA_ERROR_ILLEGAL_ADDRESS,
+    CUresult::CUDA_ERROR_LAUNCH_TIMEOUT,
+    CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED,
+    CUresult::CUDA_ERROR_ASSERT,
+    CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR,
+    CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION,
+    CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
+    CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE,
+    CUresult::CUDA_ERROR_INVALID_PC,
+    CUresult::CUDA_ERROR_LAUNCH_FAILED,
+    CUresult::CUDA_ERROR_TENSOR_MEMORY_LEAK,
+    CUresult::CUDA_ERROR_MPS_CLIENT_TERMINATED,
+    CUresult::CUDA_ERROR_EXTERNAL_DEVICE,
+];
 
 /// A stream of our own, which has no implicit order with any other.
 pub(crate) struct Stream {
@@ -56,37 +79,32 @@ pub(crate) struct StreamRef<'a> {
     is_foreign: bool,
 }
 
-/// A [`StreamRef`] for other threads, on which its context is not yet current.
-pub(crate) struct LentStream<'a> {
-    context: &'a Arc<Context>,
-    handle: Handle<sys::CUstream_st>,
-    is_foreign: bool,
-}
-
-impl LentStream<'_> {
-    pub fn with(&self, work: impl FnOnce(StreamRef) -> Result<()>) -> Result<()> {
-        work(StreamRef { bound: &self.context.bind()?, handle: self.handle.0, is_foreign: self.is_foreign })
-    }
-}
-
 fn number(address: DevicePtr) -> u64 {
     address.addr() as u64
 }
 
-/// Only a ruined context fails a wait again and again, and on that no work goes on. So an error from this, like
-/// success, means that the device has let go of the memory.
-fn insist(wait: impl Fn() -> Result<()>) -> Result<()> {
-    wait().or_else(|_| wait()).or_else(|_| wait())
+/// Core reuses memory after a failed wait, as after one that succeeds. So unless the context is ruined, the wait is
+/// tried again, and if it keeps failing the context is given up, after which nothing can use that memory.
+fn insist(context: &Context, function: &str, wait: impl Fn() -> Result<Status>) -> Result<()> {
+    let mut outcome = Ok(());
+    for _ in 0..WAIT_ATTEMPTS {
+        context.check_not_lost()?;
+        let status = wait();
+        let is_ruined = status.as_ref().is_ok_and(|&status| RUINED.iter().any(|&ruined| ruined as Status == status));
+        outcome = check_driver(function, status);
+        if outcome.is_ok() || is_ruined {
+            return outcome;
+        }
+        std::thread::sleep(PAUSE_BETWEEN_ATTEMPTS);
+    }
+    context.give_up();
+    outcome
 }
 
 impl<'a> StreamRef<'a> {
     /// Another library's stream on the current device. CUDA's own handles for the default streams work too.
     pub fn foreign(bound: &'a Bound, stream: pjrt_core::Stream) -> Self {
         Self { bound, handle: std::ptr::with_exposed_provenance_mut(stream.as_raw()), is_foreign: true }
-    }
-
-    pub fn lend(self) -> LentStream<'a> {
-        LentStream { context: self.bound.context, handle: Handle(self.handle), is_foreign: self.is_foreign }
     }
 
     /// Marks the end of the work that is now on the stream.
@@ -114,7 +132,8 @@ impl<'a> StreamRef<'a> {
     /// Blocks until the stream is idle or ruined.
     pub fn drain(self) -> Result<()> {
         // SAFETY: the stream is live.
-        insist(|| unsafe { call!(cuStreamSynchronize(self.handle)) })
+        let wait = || unsafe { status_of!(DRIVER, sys, cuStreamSynchronize(self.handle)) };
+        insist(self.bound.context, "cuStreamSynchronize", wait)
     }
 
     /// Runs `enqueue`, waits for its work, and gives the time that the device took. It needs CUDA 12.8.
@@ -175,22 +194,29 @@ pub(crate) struct Mark {
 impl Mark {
     /// Blocks until the work before the mark has ended or is ruined.
     pub fn wait(&self) -> Result<()> {
-        insist(|| {
-            let (bound, start) = (self.context.bind()?, Instant::now());
+        let wait = || {
+            let bound = self.context.bind()?;
+            let start = Instant::now();
             while start.elapsed() < POLLING_TIME && matches!(self.is_reached(&bound), Ok(false)) {
                 std::thread::yield_now();
             }
             // SAFETY: the event is live.
-            unsafe { call!(cuEventSynchronize(self.event.0)) }
-        })
+            unsafe { status_of!(DRIVER, sys, cuEventSynchronize(self.event.0)) }
+        };
+        match self.own_stream {
+            Some(_) => insist(&self.context, "cuEventSynchronize", wait),
+            // Another library's stream may be capturing, and then no wait for it succeeds. That is no fault of the GPU.
+            None => check_driver("cuEventSynchronize", wait()),
+        }
     }
 
     pub fn is_reached(&self, _bound: &Bound) -> Result<bool> {
         // SAFETY: the event is live.
-        match unsafe { sys::cuEventQuery(self.event.0) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            status => check("cuEventQuery", status).map(|()| true),
+        let status = unsafe { status_of!(DRIVER, sys, cuEventQuery(self.event.0)) }?;
+        if status == CUresult::CUDA_ERROR_NOT_READY as Status {
+            return Ok(false);
         }
+        check_driver("cuEventQuery", Ok(status)).map(|()| true)
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) fn launches(commands: &[Command]) -> Option<u64> {
             Command::Launch(_) | Command::Gemm(_) => 1,
             Command::Work(Work { commands, .. }) | Command::Group(Group { commands, .. }) => launches(commands)?,
             Command::Repeat { count, body } => count.saturating_mul(launches(body)?),
-            Command::While { .. } | Command::Case { .. } | Command::Effect(_) => return None,
+            Command::While { .. } | Command::Case { .. } | Command::Effect(_) | Command::Solve(_) => return None,
         }))
     })
 }
@@ -73,28 +73,48 @@ fn close(commands: Vec<Command>, groups: &mut usize) -> Vec<Command> {
     if launches(&commands).is_none_or(|size| size < FEWEST_LAUNCHES) {
         return commands;
     }
-    let mut places = HashSet::new();
-    add_places(&commands, &mut places);
+    let mut group = Group { index: *groups, places: Vec::new(), commands };
+    let places: HashSet<Place> = group.launches().into_iter().flat_map(Command::movable_places).collect();
+    group.places.extend(places);
     *groups += 1;
-    vec![Command::Group(Group { index: *groups - 1, places: places.into_iter().collect(), commands })]
+    vec![Command::Group(group)]
 }
 
-fn add_places(commands: &[Command], places: &mut HashSet<Place>) {
+impl Group {
+    /// Its kernels and matmuls, in the order and as often as they run.
+    pub fn launches(&self) -> Vec<&Command> {
+        let mut launches = Vec::new();
+        add_launches(&self.commands, &mut launches);
+        launches
+    }
+}
+
+fn add_launches<'a>(commands: &'a [Command], launches: &mut Vec<&'a Command>) {
     for command in commands {
-        let own = match command {
-            Command::Launch(launch) => launch.arguments.iter().filter_map(Argument::place).collect(),
-            Command::Gemm(gemm) => gemm.places(),
-            Command::Repeat { body, .. } | Command::Work(Work { commands: body, .. }) => {
-                add_places(body, places);
-                continue;
-            }
+        match command {
+            Command::Launch(_) | Command::Gemm(_) => launches.push(command),
+            Command::Work(work) => add_launches(&work.commands, launches),
+            // A loop with nothing to launch may have any count.
+            Command::Repeat { body, .. } if self::launches(body) == Some(0) => {}
+            Command::Repeat { count, body } => (0..*count).for_each(|_| add_launches(body, launches)),
             _ => unreachable!("a group holds only launches and counted loops"),
+        }
+    }
+}
+
+impl Command {
+    /// The memory of a kernel or matmul whose address may differ between launches. Constants never move, and the arena
+    /// moves as a whole.
+    pub fn movable_places(&self) -> impl Iterator<Item = Place> {
+        let places = match self {
+            Self::Launch(launch) => launch.arguments.iter().filter_map(Argument::place).collect(),
+            Self::Gemm(gemm) => gemm.places(),
+            _ => Vec::new(),
         };
-        // Constants never move, and the arena moves as a whole.
-        places.extend(own.into_iter().filter_map(|place| match place {
+        places.into_iter().filter_map(|place| match place {
             Place::Constant(_) => None,
             Place::Arena(_) | Place::Ids => Some(Place::Arena(0)),
             other => Some(other),
-        }));
+        })
     }
 }

@@ -118,12 +118,3 @@ fn reduction(matmul: &Matmul) -> Kernel {
     let sum = apply(kernel, Op::Add, &parts, wide);
     loops.finish(sum)
 }
-
-/// Does the epilogue of `matmul` on its result, in place.
-pub(super) fn epilogue(matmul: &Matmul) -> Kernel {
-    let mut loops = MatmulLoops::new(matmul, &[]);
-    let result = ExprKind::Load(loops.result());
-    let sum = push(&mut loops.kernel, result, matmul.out.scalar);
-    let sum = apply(&mut loops.kernel, Op::Convert, &[sum], matmul.out.scalar.wide());
-    loops.finish(sum)
-}

@@ -4,10 +4,8 @@
 
 use pjrt_compiler::plan::{Array, Matmul, MatmulAxis, Place, Scalar};
 
-use pjrt_core::Result;
-
-use super::{Command, Renderer, loops};
-use crate::epilogue::BiasAndRelu;
+use super::Renderer;
+use crate::target::cublas_has_epilogue;
 
 /// Up to this many multiplications in all, or in each matrix of a batch, a kernel of our own is as fast, and spares
 /// the time that cuBLAS takes to start.
@@ -15,6 +13,8 @@ const SMALL_PRODUCT: usize = 1 << 15;
 const SMALL_MATRIX: usize = 1 << 9;
 /// Below this many multiplications in each matrix, tensor cores gain nothing for the bits that TF32 loses.
 const LEAST_TF32_WORK: usize = 1 << 21;
+/// The limit of a grid's third dimension, along which cuBLAS lays a batch.
+const LARGEST_BATCH: i32 = 65535;
 
 /// `c = op(a) op(b)` for each of `batch` column-major matrices, where `c` is `m` by `n`.
 #[derive(Clone, Debug)]
@@ -26,18 +26,8 @@ pub(crate) struct Gemm {
     pub a: Matrix,
     pub b: Matrix,
     pub c: Matrix,
-    pub epilogue: Option<Epilogue>,
     /// Whether `f32` operands may be rounded to TF32.
     pub may_round: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Epilogue {
-    /// One `f32` for each row of `c`.
-    pub bias: Option<Place>,
-    pub relu: bool,
-    /// What does it after the matmul, should cuBLASLt decline to.
-    pub apart: Vec<Command>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,12 +43,34 @@ pub(crate) struct Matrix {
 }
 
 impl Gemm {
-    pub fn bias(&self) -> Option<Place> {
-        self.epilogue.as_ref()?.bias
+    pub fn places(&self) -> Vec<Place> {
+        vec![self.a.place, self.b.place, self.c.place]
     }
 
-    pub fn places(&self) -> Vec<Place> {
-        [self.a.place, self.b.place, self.c.place].into_iter().chain(self.bias()).collect()
+    /// The same work in calls that cuBLAS is sure to take. Some of its releases fail on a larger batch, and on a
+    /// matrix whose elements an `int` cannot count.
+    pub fn pieces(&self) -> Vec<Self> {
+        let b_column = if self.b.is_transposed { 1 } else { self.b.leading };
+        let most_columns = (i32::MAX / b_column.max(self.c.leading).max(self.k)).max(1);
+        let skip = |matrix: &Matrix, first: i32, elements: i64| Matrix {
+            offset_bytes: matrix.offset_bytes
+                + (i64::from(first) * matrix.batch_stride + elements) as usize * matrix.scalar.bytes(),
+            ..matrix.clone()
+        };
+        let mut pieces = Vec::new();
+        for first in (0..self.batch).step_by(LARGEST_BATCH as usize) {
+            for column in (0..self.n).step_by(most_columns as usize) {
+                pieces.push(Self {
+                    n: most_columns.min(self.n - column),
+                    batch: LARGEST_BATCH.min(self.batch - first),
+                    a: skip(&self.a, first, 0),
+                    b: skip(&self.b, first, i64::from(column) * i64::from(b_column)),
+                    c: skip(&self.c, first, i64::from(column) * i64::from(self.c.leading)),
+                    ..self.clone()
+                });
+            }
+        }
+        pieces
     }
 }
 
@@ -67,24 +79,8 @@ type Side = (usize, i64);
 
 impl Renderer<'_> {
     /// Nothing if the matmul is small, a stride is negative or a size is beyond an `int`.
-    pub(super) fn gemm(&mut self, matmul: &Matmul) -> Result<Option<Gemm>> {
-        // The kernel that stands in for cuBLAS runs any matmul of a plan.
-        let Some(extra) = BiasAndRelu::of(matmul) else { return Ok(None) };
-        let Some(mut gemm) = self.without_epilogue(matmul) else { return Ok(None) };
-        if extra.needs_cublaslt() {
-            let first_command = self.commands.len();
-            self.kernel(&loops::epilogue(matmul))?;
-            gemm.epilogue = Some(Epilogue {
-                bias: extra.bias.map(|bias| self.place(bias)),
-                relu: extra.relu,
-                apart: self.commands.split_off(first_command),
-            });
-        }
-        Ok(Some(gemm))
-    }
-
-    fn without_epilogue(&self, matmul: &Matmul) -> Option<Gemm> {
-        if matmul.starts != [None; 2] || matmul.lhs.scalar != matmul.rhs.scalar {
+    pub(super) fn gemm(&self, matmul: &Matmul) -> Option<Gemm> {
+        if matmul.starts != [None; 2] || matmul.lhs.scalar != matmul.rhs.scalar || !cublas_has_epilogue(matmul) {
             return None;
         }
         let only = |axes: &[MatmulAxis]| match axes {
@@ -107,7 +103,6 @@ impl Renderer<'_> {
             a: self.matrix(matmul.rhs, rhs_offset, (n.extent, n.rhs), (k.extent, k.rhs), batch.rhs)?,
             b: self.matrix(matmul.lhs, lhs_offset, (k.extent, k.lhs), (m.extent, m.lhs), batch.lhs)?,
             c: (!c.is_transposed).then_some(c)?,
-            epilogue: None,
             may_round: !matmul.full_precision && work >= LEAST_TF32_WORK,
         })
     }

@@ -4,6 +4,7 @@ mod argsort;
 mod effect;
 mod fused;
 mod groups;
+mod linalg;
 mod loops;
 mod matmul;
 mod record;
@@ -14,9 +15,10 @@ mod scatter;
 mod source;
 
 pub(crate) use effect::Effect;
+pub(crate) use linalg::{Batch, Solve};
 use loops::as_kernel;
 pub(crate) use matmul::{Gemm, Matrix};
-use pjrt_compiler::plan::{Action, BufferId, Place, Plan, Step};
+use pjrt_compiler::plan::{Action, BufferId, LibraryOp, Place, Plan, Step};
 use pjrt_core::{Cost, Error, KernelDescription, Result};
 use source::{Signature, Source};
 
@@ -55,12 +57,26 @@ pub(crate) fn kernel_name(kernel: usize) -> String {
 pub(crate) enum Command {
     Launch(KernelLaunch),
     Gemm(Gemm),
+    Solve(Solve),
     Effect(Effect),
     Work(Work),
     Group(Group),
     Repeat { count: u64, body: Vec<Command> },
     While { condition: Vec<Command>, flag: Place, body: Vec<Command> },
     Case { selector: Place, branches: Vec<Vec<Command>> },
+}
+
+impl Command {
+    /// The lists of commands inside it.
+    pub fn blocks(&self) -> Vec<&[Command]> {
+        match self {
+            Self::Launch(_) | Self::Gemm(_) | Self::Solve(_) | Self::Effect(_) => Vec::new(),
+            Self::Work(Work { commands, .. }) | Self::Group(Group { commands, .. }) => vec![commands],
+            Self::Repeat { body, .. } => vec![body],
+            Self::While { condition, body, .. } => vec![condition, body],
+            Self::Case { branches, .. } => branches.iter().map(Vec::as_slice).collect(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -164,14 +180,18 @@ impl Renderer<'_> {
     fn action(&mut self, action: &Action) -> Result<()> {
         let command = match action {
             Action::Kernel(_) | Action::Copy { .. } => return self.as_kernel(action),
-            Action::Matmul(matmul) => match self.gemm(matmul)? {
-                Some(gemm) => Command::Gemm(gemm),
-                None => return self.as_kernel(action),
-            },
+            Action::Matmul(matmul) => {
+                let Some(gemm) = self.gemm(matmul) else { return self.as_kernel(action) };
+                self.commands.extend(gemm.pieces().into_iter().map(Command::Gemm));
+                return Ok(());
+            }
             Action::Scan(scan) => return self.scan(scan),
             Action::Scatter(scatter) => return self.scatter(scatter),
             Action::Argsort(order) => return self.order(order),
-            Action::Library(_) => return Err(Error::internal(format!("CUDA has no step for `{}`", action.title()))),
+            Action::Library(call) => match &call.op {
+                LibraryOp::Linalg(op) => return self.linalg(op, call),
+                _ => return Err(Error::internal(format!("CUDA has no step for `{}`", action.title()))),
+            },
             Action::Effect(effect) => Command::Effect(self.effect(effect)?),
             Action::Repeat { count, body } => Command::Repeat { count: *count, body: self.block(body)? },
             Action::While { condition, flag, body } => {

@@ -9,7 +9,7 @@ use cudarc::cublas::sys::{
 
 use crate::driver::{Machine, Object, Operand, machine};
 use crate::gemm::{Gemm, Matrix};
-use crate::{Status, handle, put};
+use crate::{Status, control, handle, put};
 
 #[derive(Clone, Copy, Default)]
 pub struct Handle {
@@ -22,22 +22,27 @@ pub fn on_machine<T>(action: impl FnOnce(&mut Machine) -> Status<T>) -> Status<T
     machine().and_then(|mut machine| action(&mut machine)).map_err(|_| Code::CUBLAS_STATUS_EXECUTION_FAILED)
 }
 
-pub fn create() -> Status<usize, Code> {
+fn create() -> Status<usize, Code> {
     on_machine(|machine| machine.create(Object::Blas(Handle::default())))
 }
 
-pub fn destroy(id: usize) -> Status<(), Code> {
+fn destroy(id: usize) -> Status<(), Code> {
     on_machine(|machine| machine.destroy(id, |object| matches!(object, Object::Blas(_))))
 }
 
-pub fn with_handle<T>(id: usize, action: impl FnOnce(&mut Handle) -> T) -> Status<T, Code> {
+fn with_handle<T>(id: usize, action: impl FnOnce(&mut Handle) -> T) -> Status<T, Code> {
     on_machine(|machine| match machine.own_object(id)? {
         Object::Blas(handle) => Ok(action(handle)),
         _ => violation!("a handle is not cuBLAS's"),
     })
 }
 
-pub fn workspace(address: *mut c_void, bytes: usize) -> Status<Operand, Code> {
+pub fn stream_and_workspace(handle: usize) -> Status<(usize, Operand), Code> {
+    let Handle { stream, workspace, .. } = with_handle(handle, |handle| *handle)?;
+    Ok((stream, workspace.unwrap_or_else(|| violation!("cuBLAS has no workspace; setting a stream discards it"))))
+}
+
+fn workspace(address: *mut c_void, bytes: usize) -> Status<Operand, Code> {
     let is_aligned = address.addr().is_multiple_of(256);
     is_aligned.then_some(Operand::written(address as u64, bytes)).ok_or(Code::CUBLAS_STATUS_INVALID_VALUE)
 }
@@ -46,7 +51,10 @@ export! { sys;
     fn cublasGetProperty(property: libraryPropertyType, out: *mut c_int) {
         put(out, if property == libraryPropertyType::MAJOR_VERSION { 13 } else { 0 })
     }
-    fn cublasCreate_v2(out: *mut cublasHandle_t) { put(out, handle(create()?)) }
+    fn cublasCreate_v2(out: *mut cublasHandle_t) {
+        control::add_exit_handler();
+        put(out, handle(create()?))
+    }
     fn cublasDestroy_v2(handle: cublasHandle_t) { destroy(handle.addr()) }
     fn cublasSetStream_v2(handle: cublasHandle_t, stream: cudaStream_t) {
         with_handle(handle.addr(), |handle| (handle.stream, handle.workspace) = (stream.addr(), None))
@@ -80,15 +88,24 @@ export! { sys;
             c: matrix(c, c_type, [m, n, c_leading], c_stride, cublasOperation_t::CUBLAS_OP_N)?,
             batch: batch.try_into().map_err(|_| Code::CUBLAS_STATUS_INVALID_VALUE)?,
             compute: compute as u32,
-            bias: None,
-            relu: false,
         };
         gemm.check_scales(alpha, beta);
-        let Handle { stream, workspace, sums_in_full } = with_handle(handle.addr(), |handle| *handle)?;
+        let sums_in_full = with_handle(handle.addr(), |handle| handle.sums_in_full)?;
         let is_narrow = [cudaDataType::CUDA_R_16F, cudaDataType::CUDA_R_16BF].contains(&c_type);
         require!(sums_in_full || !is_narrow, "cuBLAS may add the parts of this sum in 16 bits");
-        let Some(workspace) = workspace else { violation!("cuBLAS has no workspace; setting a stream discards it") };
+        let (stream, workspace) = stream_and_workspace(handle.addr())?;
         let job = gemm.job(workspace)?;
         on_machine(|machine| machine.submit(stream, job))
+    }
+}
+
+/// The backend asks cuBLASLt only for its version.
+mod light {
+    use cudarc::cublaslt::sys::{self, cublasStatus_t as Code, libraryPropertyType};
+
+    export! { sys;
+        fn cublasLtGetProperty(property: libraryPropertyType, out: *mut std::ffi::c_int) {
+            crate::put(out, if property == libraryPropertyType::MAJOR_VERSION { 13 } else { 0 })
+        }
     }
 }

@@ -15,6 +15,8 @@ struct Failure {
     function: String,
     calls_to_pass: u64,
     code: u32,
+    /// Whether all later calls fail too.
+    lasts: bool,
 }
 
 #[derive(Default)]
@@ -32,11 +34,12 @@ static CONTROL: LazyLock<Mutex<Control>> = LazyLock::new(|| {
     let failure = setting::<String>("STAND_IN_FAIL").map(|text| {
         let parsed = text.split_once(':').and_then(|(function, code)| Some((function, code.parse().ok()?)));
         let Some((function, code)) = parsed else { violation!("STAND_IN_FAIL must be FUNCTION:CODE, not `{text}`") };
-        Failure { function: function.to_owned(), calls_to_pass: 0, code }
+        Failure { function: function.to_owned(), calls_to_pass: 0, code, lasts: false }
     });
     Mutex::new(Control { failure, ..Control::default() })
 });
 static HAS_FORKED: AtomicBool = AtomicBool::new(false);
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static IS_HELD: AtomicBool = AtomicBool::new(false);
 
 pub fn setting<T: FromStr>(variable: &str) -> Option<T> {
@@ -44,9 +47,19 @@ pub fn setting<T: FromStr>(variable: &str) -> Option<T> {
     Some(text.parse().unwrap_or_else(|_| violation!("{variable} cannot be `{text}`")))
 }
 
+/// NVIDIA's libraries add handlers as they go, and the first of those to run makes every later call undefined.
+pub fn add_exit_handler() {
+    extern "C" fn tear_down() {
+        IS_EXITING.store(true, Ordering::SeqCst);
+    }
+    // SAFETY: the handler only touches an atomic.
+    unsafe { libc::atexit(tear_down) };
+}
+
 /// Counts a call, and gives the code with which it is to fail, if any.
 pub fn enter(function: &'static str) -> Option<u32> {
     require!(!HAS_FORKED.load(Ordering::Relaxed), "{function} was called in a forked child");
+    require!(!IS_EXITING.load(Ordering::SeqCst), "{function} was called while the process exits");
     let mut control = CONTROL.lock().unwrap();
     *control.counters.entry(function).or_default() += 1;
     // How often an event is polled depends on timing.
@@ -63,13 +76,17 @@ pub fn enter(function: &'static str) -> Option<u32> {
     if releases.iter().any(|word| function.contains(word)) {
         *control.counters.entry("failed releases").or_default() += 1;
     }
-    let code = control.failure.take()?.code;
+    let code = control.failure.as_ref()?.code;
+    control.failure.take_if(|failure| !failure.lasts);
     Some(if code == 0 { internal_error(function) } else { code })
 }
 
 fn internal_error(function: &str) -> u32 {
     match function {
         _ if function.starts_with("cublas") => cudarc::cublas::sys::cublasStatus_t::CUBLAS_STATUS_INTERNAL_ERROR as u32,
+        _ if function.starts_with("cusolver") => {
+            cudarc::cusolver::sys::cusolverStatus_t::CUSOLVER_STATUS_INTERNAL_ERROR as u32
+        }
         _ if function.starts_with("nvrtc") => cudarc::nvrtc::sys::nvrtcResult::NVRTC_ERROR_INTERNAL_ERROR as u32,
         _ => cudarc::driver::sys::CUresult::CUDA_ERROR_UNKNOWN as u32,
     }
@@ -100,11 +117,13 @@ unsafe extern "C" fn stand_in_count(name: *const c_char) -> u64 {
     CONTROL.lock().unwrap().counters.get(name.as_str()).copied().unwrap_or(0)
 }
 
-/// Makes one call fail without effect, after `calls_to_pass` others. A code of 0 is its library's internal error.
+/// Makes one call fail without effect, after `calls_to_pass` others; or if it `lasts`, all from then on. A code of 0 is
+/// its library's internal error.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn stand_in_fail(function: *const c_char, calls_to_pass: u64, code: u32) {
+unsafe extern "C" fn stand_in_fail(function: *const c_char, calls_to_pass: u64, code: u32, lasts: bool) {
     // SAFETY: the caller passes a C string.
-    CONTROL.lock().unwrap().failure = Some(Failure { function: unsafe { string(function) }, calls_to_pass, code });
+    let function = unsafe { string(function) };
+    CONTROL.lock().unwrap().failure = Some(Failure { function, calls_to_pass, code, lasts });
 }
 
 /// While held, no stream makes progress.

@@ -1,4 +1,4 @@
-//! Column-major matrix products, as cuBLAS and cuBLASLt define them. TF32 is used whenever it is allowed.
+//! Column-major matrix products, as cuBLAS defines them. TF32 is used whenever it is allowed.
 
 use std::ffi::c_void;
 
@@ -15,6 +15,8 @@ const F64: u32 = Type::CUDA_R_64F as u32;
 const IN_F32: u32 = Compute::CUBLAS_COMPUTE_32F as u32;
 const IN_TF32: u32 = Compute::CUBLAS_COMPUTE_32F_FAST_TF32 as u32;
 const IN_F64: u32 = Compute::CUBLAS_COMPUTE_64F as u32;
+/// Some releases refuse more.
+const LARGEST_BATCH: usize = 65535;
 
 /// A batch of matrices as they are stored.
 #[derive(Clone, Copy)]
@@ -97,10 +99,6 @@ pub struct Gemm {
     pub c: Matrix,
     pub batch: usize,
     pub compute: u32,
-    /// The address of one `f32` to add to each row of `c`.
-    pub bias: Option<u64>,
-    /// NVIDIA does not say what this makes of a NaN. Here it becomes zero if `a` is transposed, and otherwise stays.
-    pub relu: bool,
 }
 
 impl Gemm {
@@ -116,11 +114,14 @@ impl Gemm {
 
     pub fn job(self, workspace: Operand) -> Status<Job, Code> {
         let Self { a, b, c, batch, .. } = self;
-        let is_supported = match (self.compute, a.element, c.element) {
-            (IN_F32, F16 | BF16 | F32, F32) | (IN_TF32, F32, F32) => true,
-            (IN_F64, F64, F64) | (IN_F32, F16, F16) | (IN_F32, BF16, BF16) => self.bias.is_none(),
-            _ => false,
-        };
+        let is_supported = matches!(
+            (self.compute, a.element, c.element),
+            (IN_F32, F16 | BF16 | F32, F32)
+                | (IN_TF32, F32, F32)
+                | (IN_F64, F64, F64)
+                | (IN_F32, F16, F16)
+                | (IN_F32, BF16, BF16)
+        );
         if !is_supported || a.element != b.element {
             return Err(Code::CUBLAS_STATUS_NOT_SUPPORTED);
         }
@@ -131,9 +132,12 @@ impl Gemm {
             batch == 1 || (batch > 1 && c.stride >= c.span()),
             "the results of a batch overlap, or there are none"
         );
+        let is_countable = [a, b, c].iter().all(|matrix| matrix.rows * matrix.columns <= i32::MAX as usize);
+        if batch > LARGEST_BATCH || !is_countable {
+            return Err(Code::CUBLAS_STATUS_NOT_SUPPORTED);
+        }
         let mut operands = vec![Operand::written(c.address, c.bytes(batch))];
         operands.extend([a, b].map(|matrix| Operand::read(matrix.address, matrix.bytes(batch))));
-        operands.extend(self.bias.map(|bias| Operand::read(bias, 4 * c.rows)));
         let range = |operand: &Operand| (operand.address, operand.address + operand.bytes.unwrap_or(0) as u64);
         let (start, end) = range(&operands[0]);
         let is_apart = operands[1..].iter().map(range).all(|other| other.1 <= start || end <= other.0);
@@ -148,7 +152,7 @@ impl Gemm {
     }
 
     /// # Safety
-    /// `pointers` are the host's pointers to `c`, `a`, `b` and the bias.
+    /// `pointers` are the host's pointers to `c`, `a` and `b`.
     unsafe fn multiply(&self, pointers: &[usize], index: usize) {
         let start =
             |matrix: &Matrix, operand: usize| pointers[operand] + index * matrix.stride * matrix.element_bytes();
@@ -183,9 +187,6 @@ impl Gemm {
             for (column, sums) in sums.chunks(m).enumerate() {
                 for (row, &sum) in sums.iter().enumerate() {
                     let at = column * self.c.leading + row;
-                    let sum = self.bias.map_or(sum, |_| sum + *(pointers[3] as *const f32).add(row));
-                    let is_kept = !self.relu || sum > 0.0 || (sum.is_nan() && !self.a.is_transposed);
-                    let sum = if is_kept { sum } else { 0.0 };
                     match self.c.element {
                         F16 => *(c as *mut f16).add(at) = f16::from_f32(sum),
                         BF16 => *(c as *mut bf16).add(at) = bf16::from_f32(sum),

@@ -1,5 +1,7 @@
 """Factors are unique only up to signs, so each is checked by what defines it, and what is unique against XLA:CPU."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -130,6 +132,41 @@ def test_eig(device, dtype, tolerance):
     assert_close(adjoint(left) @ a, values[:, :, None] * adjoint(left), tolerance)
 
 
+def test_right_eigenvectors_and_the_tridiagonal_form(agree, dtype, tolerance):
+    a = matrices(dtype, 9, 9)
+    values, vectors = map(np.asarray, jnp.linalg.eig(a))
+    assert_close(np.sort(abs(values)), np.sort(abs(np.linalg.eigvals(a))), tolerance)
+    assert_close(a @ vectors, vectors * values[:, None, :], tolerance)
+    agree(lambda: [lax.linalg.tridiagonal(a + adjoint(a), lower=lower) for lower in (False, True)], tolerance)
+
+
+@pytest.mark.parametrize("target", ["cusolver_geev_ffi", pytest.param("cuhybrid_", marks=on_cpu)])
+def test_an_export_of_eig_for_cuda_runs(device, dtype, tolerance, target, monkeypatch):
+    """JAX chooses between the two by what is installed, and wants that even for an export."""
+    from jax._src.lax import linalg
+
+    monkeypatch.setattr(linalg, "cuda_versions", SimpleNamespace(cusolver_get_version=lambda: 12000))
+    monkeypatch.setattr(linalg.gpu_solver, "initialize_hybrid_kernels", lambda: None)
+    is_hybrid = target == "cuhybrid_"
+
+    def everything(a):
+        pivoted = jax.scipy.linalg.qr(a, pivoting=True) if is_hybrid else None
+        return lax.linalg.eig(a, compute_left_eigenvectors=is_hybrid), pivoted
+
+    a = matrices(dtype, 9, 9)
+    targets = "cusolver_geev_ffi", "cuhybrid_eig_real", "cuhybrid_eig_comp", "cuhybrid_geqp3"
+    checks = [jax.export.DisabledSafetyCheck.platform(), *map(jax.export.DisabledSafetyCheck.custom_call, targets)]
+    exported = jax.export.export(jax.jit(everything), platforms=["cuda"], disabled_checks=checks)(a)
+    assert target in exported.mlir_module()
+    (values, *left, right), pivoted = jax.tree.map(np.asarray, exported.call(a))
+    assert_close(a @ right, right * values[:, None, :], tolerance)
+    assert_close(np.linalg.norm(right, axis=1), np.ones((2, 9)), tolerance)
+    if is_hybrid:
+        assert_close(adjoint(left[0]) @ a, values[:, :, None] * adjoint(left[0]), tolerance)
+        q, r, columns = pivoted
+        assert_close(q @ r, np.take_along_axis(a, columns[:, None, :], 2), tolerance)
+
+
 @on_cpu
 def test_what_builds_on_the_schur_form(device, dtype, tolerance):
     a = matrices(dtype, 9, 9)[0]
@@ -138,12 +175,11 @@ def test_what_builds_on_the_schur_form(device, dtype, tolerance):
 
 
 @on_cpu
-def test_reductions_and_pivoted_qr(device, agree, dtype, tolerance):
+def test_hessenberg_and_pivoted_qr(device, agree, dtype, tolerance):
     a = matrices(dtype, 7, 7)
     h, q = map(np.asarray, jax.scipy.linalg.hessenberg(a, calc_q=True))
     assert_close(q @ np.triu(h, -1) @ adjoint(q), a, tolerance)
     assert_orthonormal(q, tolerance)
-    agree(lambda: [lax.linalg.tridiagonal(a + adjoint(a), lower=lower) for lower in (False, True)], tolerance)
     agree(lambda: jax.scipy.linalg.qr(a, pivoting=True), tolerance)
 
 

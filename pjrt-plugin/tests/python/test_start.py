@@ -11,6 +11,17 @@ ROOT = Path(__file__).parents[3]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "LD_LIBRARY_PATH": ""}
 
 
+def test_the_folders_of_nvidias_wheels_are_passed_on(new_process, tmp_path):
+    (tmp_path / "packages/nvidia").mkdir(parents=True)
+    script = f"""
+        import sys
+        sys.path.insert(0, "{tmp_path}/packages")
+        from jax_plugins.pjrt_rust import _client
+        print(_client.options("rust_cuda")["cuda_wheel_path"].split(":")[0])
+    """
+    assert new_process(script).stdout == f"{tmp_path}/packages/nvidia\n"
+
+
 def test_the_default_backend_stays_and_nothing_is_printed(new_process):
     script = """
         import jax

@@ -67,6 +67,10 @@ fn routine(
         Family::Cuda => settings.flag("lower"),
         Family::Tpu => is_lower_in_text(call),
     };
+    if family == Family::Cuda && matches!(name, Name::Geev | Name::Geqp3) {
+        // It chooses between two libraries that compute the same.
+        settings.take("magma");
+    }
     Ok(match name {
         Name::Potrf => Routine::Cholesky { lower: is_lower(settings)? },
         Name::Trsm => {
@@ -109,7 +113,10 @@ fn routine(
             'S' => SvdVectors::Thin,
             _ => SvdVectors::None,
         }),
-        Name::Geev => Routine::Eig {
+        Name::Geev | Name::GeevPacked if family == Family::Cuda => {
+            Routine::Eig { left: settings.flag("left")?, right: settings.flag("right")? }
+        }
+        Name::Geev | Name::GeevPacked => Routine::Eig {
             left: settings.letter("compute_left", "VN")? == 'V',
             right: settings.letter("compute_right", "VN")? == 'V',
         },
@@ -171,6 +178,16 @@ fn call_results<'g>(
             let v = Tensor::of(vh.wide(), vh.im).conj().map(|part| part.move_to_end(&[part.rank() - 2]));
             all(&[a, values, u, v.convert(a.element), info])
         }
+        (Routine::Eig { left, right }, &[_, values, left_vectors, right_vectors, info]) if name == Name::GeevPacked => {
+            let packed = |vectors| if a.im.is_some() { vectors } else { pack_pairs(values, vectors) };
+            vec![
+                Some(a),
+                Some(values),
+                left.then(|| packed(left_vectors)),
+                right.then(|| packed(right_vectors)),
+                Some(info),
+            ]
+        }
         (Routine::Eig { left, right }, &[_, values, left_vectors, right_vectors, info]) => {
             [eigenvalues(values), vec![left.then_some(left_vectors), right.then_some(right_vectors), Some(info)]]
                 .concat()
@@ -183,4 +200,10 @@ fn call_results<'g>(
         (Routine::Hessenberg { .. } | Routine::Tridiagonal { .. }, _) => [all(computed), vec![None]].concat(),
         _ => all(computed),
     }
+}
+
+/// The two columns of a conjugate pair get the real and the imaginary part of the first one's vector.
+fn pack_pairs<'g>(values: Tensor<'g>, vectors: Tensor<'g>) -> Tensor<'g> {
+    let is_second = values.imag().lt(0).with_unit(values.re.rank() - 1);
+    Tensor::of(is_second.select(-vectors.imag(), vectors.re), None)
 }

@@ -4,6 +4,7 @@
 //! in which a vector is one column.
 
 mod calls;
+mod guards;
 mod householder;
 mod jacobi;
 mod lu;
@@ -11,6 +12,7 @@ mod matrix;
 mod panels;
 mod problem;
 mod settings;
+mod step;
 mod svd;
 mod triangular;
 mod tridiagonal;

@@ -2,11 +2,12 @@
 
 use pjrt_core::{ElementType, Error, Result, Shape};
 
-use super::{householder, jacobi, lu, svd, triangular, tridiagonal};
-use crate::graph::{Builder, Value, position_type, size_of};
+use super::step::{self, zeros};
+use super::{guards, householder, jacobi, lu, svd, triangular, tridiagonal};
+use crate::graph::{Builder, position_type, size_of};
 use crate::lower::convert;
 use crate::lower::tensor::Tensor;
-use crate::plan::{Entries, LibraryOp, Linalg, Routine, Scalar, Slot, SvdVectors, TriangularSystem};
+use crate::plan::{Entries, Linalg, Routine, Scalar, Slot, SvdVectors};
 
 /// The results that [`Routine`] lists. Operands and results have the same leading dimensions, and any float type.
 pub fn solve<'g>(routine: Routine, operands: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
@@ -19,9 +20,10 @@ pub fn solve<'g>(routine: Routine, operands: &[Tensor<'g>]) -> Result<Vec<Tensor
         matrices.push(wide.map(|part| part.reshape(&[op.batch, slot.rows, slot.columns])));
     }
 
+    let as_step = if graph.config.target.linalg_needs_guards() { guards::step } else { step::step };
     let results = if op.batch == 0 || op.rows == 0 || op.columns == 0 {
         empty_results(graph, op)
-    } else if let Some(results) = step(op, &matrices) {
+    } else if let Some(results) = as_step(op, &matrices) {
         results
     } else {
         expansion(op, &matrices)?
@@ -120,21 +122,6 @@ impl Problem {
     }
 }
 
-/// The tensor in an array that is laid out as the step has it.
-fn from_array(array: Value<'_>) -> Tensor<'_> {
-    let columns = match array.rank() {
-        4 => Tensor::complex(array.pick(3, 0), array.pick(3, 1)),
-        _ if array.scalar() == Scalar::I32 => Tensor::integers(array),
-        _ => Tensor::of(array, None),
-    };
-    columns.transposed()
-}
-
-fn zeros(graph: &Builder, op: Linalg, slot: Slot) -> Tensor<'_> {
-    let array = op.array(slot);
-    from_array(graph.splat(array.scalar, 0, &array.dims))
-}
-
 /// What is left to say of matrices with no elements: permutations and unitary factors are the identity.
 fn empty_results(graph: &Builder, op: Linalg) -> Vec<Tensor<'_>> {
     let mut results: Vec<Tensor> = op.results().into_iter().map(|slot| zeros(graph, op, slot)).collect();
@@ -149,36 +136,6 @@ fn empty_results(graph: &Builder, op: Linalg) -> Vec<Tensor<'_>> {
         _ => {}
     }
     results
-}
-
-/// `None` if the backend declines.
-fn step<'g>(op: Linalg, operands: &[Tensor<'g>]) -> Option<Vec<Tensor<'g>>> {
-    let Routine::TriangularSolve(system) = op.routine else { return column_major_step(op, operands) };
-    // A solve can cost less than transposing its matrix. Row-major arrays are the column-major ones of this system.
-    let routine = Routine::TriangularSolve(TriangularSystem { left: !system.left, lower: !system.lower, ..system });
-    let transposed = Linalg { routine, rows: op.columns, columns: op.rows, ..op };
-    let results = column_major_step(transposed, &[operands[0].transposed(), operands[1].transposed()])?;
-    Some(vec![results[0].transposed()])
-}
-
-fn column_major_step<'g>(op: Linalg, operands: &[Tensor<'g>]) -> Option<Vec<Tensor<'g>>> {
-    let graph = operands[0].re.graph;
-    if !graph.has_library_step(&LibraryOp::Linalg(op)) {
-        return None;
-    }
-    let mut inputs = Vec::new();
-    for operand in operands {
-        if operand.re.size() > 0 {
-            let columns = operand.transposed();
-            inputs.push(columns.im.map_or(columns.re, |im| Value::stack(&[columns.re, im])));
-        }
-    }
-    let mut outputs = graph.library_step(LibraryOp::Linalg(op), &inputs).into_iter();
-    let result = |slot: Slot| match slot.is_empty() {
-        true => zeros(graph, op, slot),
-        false => from_array(outputs.next().expect("an output for each slot that is not empty")),
-    };
-    Some(op.results().into_iter().map(result).collect())
 }
 
 fn expansion<'g>(op: Linalg, operands: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
@@ -220,7 +177,10 @@ fn expansion<'g>(op: Linalg, operands: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>>
         | Routine::Hessenberg { .. }
         | Routine::Tridiagonal { .. } => {
             let name = op.routine.name();
-            return Err(Error::unimplemented(format!("`{name}` runs only as a library step of the CPU backend")));
+            let variant = if let Routine::Eig { left: true, .. } = op.routine { " with left eigenvectors" } else { "" };
+            return Err(Error::unimplemented(format!(
+                "`{name}`{variant} runs only as a library step, and this backend has none for it; the CPU backend does"
+            )));
         }
     })
 }

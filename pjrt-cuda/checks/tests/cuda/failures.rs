@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use cuda_checks::stand_in::StandIn;
+use cudarc::driver::sys::CUresult;
 use pjrt_core::{Client, CompileOptions, ErrorCode, LoadedExecutable, MemoryKind, Program, Result};
 
 use crate::graphs::{counting, matrix, upload};
-use crate::kit::{apply, eventually, inline, open};
+use crate::kit::{LENGTH, adding, apply, eventually, inline, open, ramp};
 use crate::{Outcome, Test, on_stand_in};
 
 pub fn tests() -> Vec<Test> {
     on_stand_in![
         any_one_call_may_fail,
         a_launch_that_fails_half_way_outwaits_its_kernels,
+        a_wait_that_keeps_failing_frees_nothing,
         a_collective_between_gpus_is_refused_by_name
     ]
 }
@@ -82,6 +84,26 @@ fn a_launch_that_fails_half_way_outwaits_its_kernels(stand_in: StandIn) -> Outco
     assert!(error.message().contains("CUBLAS_STATUS_INTERNAL_ERROR"), "{error}");
     eventually("the result and the arena are freed", || stand_in.count("cuMemFree_v2") == 2);
     assert_eq!(stand_in.count("products run"), 2);
+    Ok(())
+}
+
+/// The status does not say that the context is ruined, so the kernel may still run.
+fn a_wait_that_keeps_failing_frees_nothing(stand_in: StandIn) -> Outcome {
+    let client = open(inline().with("pool_limit", 0))?;
+    let (program, argument) = (client.compile_mlir(adding(1))?, client.upload(&ramp(0), [LENGTH])?);
+    argument.ready_event().wait()?;
+    let _held = stand_in.hold();
+    stand_in.keep_failing("cuEventSynchronize", CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as u32);
+    let error = apply(&*program, &*argument)?.ready_event().wait().unwrap_err();
+    assert!(error.message().contains("cuEventSynchronize"), "{error}");
+    stand_in.disarm();
+    let later = apply(&*program, &*argument).map(|result| result.ready_event());
+    drop((program, argument, client));
+    // A free that comes too soon needs a moment to reach the driver.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert_eq!(["cuMemFree_v2", "cuLaunchKernel"].map(|function| stand_in.count(function)), [0, 1]);
+    let error = later.and_then(|event| event.wait()).unwrap_err();
+    assert!(error.message().contains("kept failing"), "{error}");
     Ok(())
 }
 

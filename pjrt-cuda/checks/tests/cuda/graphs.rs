@@ -13,11 +13,10 @@ pub fn tests() -> Vec<Test> {
         a_warm_launch_is_one_graph_and_allocates_nothing,
         graphs_follow_changing_addresses,
         graphs_can_be_switched_off,
-        addresses_that_never_settle_cause_few_captures,
+        a_graph_is_updated_where_addresses_change,
         threads_share_an_executable_and_its_graphs,
         a_counted_loop_replays_and_never_waits,
         a_profile_lists_kernels_and_products,
-        a_bias_is_an_epilogue_unless_cublaslt_declines,
     ]
 }
 
@@ -101,17 +100,31 @@ fn graphs_can_be_switched_off(stand_in: StandIn) -> Outcome {
     let client = open(inline().with("cuda_graphs", false))?;
     let (program, argument) = (client.compile_mlir(counting(4))?, upload(&*client, 0)?);
     (0..6).for_each(|_| assert_holds(&*apply(&*program, &*argument).unwrap(), &matrix(4)));
-    assert_eq!(stand_in.count("cuStreamBeginCapture_v2"), 0);
+    assert_eq!(stand_in.count("cuGraphCreate"), 0);
     Ok(())
 }
 
-fn addresses_that_never_settle_cause_few_captures(stand_in: StandIn) -> Outcome {
+fn a_graph_is_updated_where_addresses_change(stand_in: StandIn) -> Outcome {
     let client = open(with_graphs())?;
     let program = client.compile_mlir(counting(4))?;
     let arguments = (0..32).map(|start| upload(&*client, start)).collect::<Result<Vec<_>>>()?;
-    arguments.iter().for_each(|argument| (0..3).for_each(|_| run_and_settle(&*client, &*program, &**argument)));
-    let captures = stand_in.count("cuStreamBeginCapture_v2");
-    assert!((4..=10).contains(&captures), "{captures} captures in 96 launches");
+    for (start, argument) in arguments.iter().enumerate() {
+        assert_holds(&*apply(&*program, &**argument)?, &matrix(start + 4));
+    }
+    let counters = ["cuGraphLaunch", "cuGraphInstantiateWithFlags"];
+    assert_eq!(counters.map(|counter| stand_in.count(counter)), [31, 8]);
+    assert_eq!(
+        stand_in.count("most captured at once"),
+        1,
+        "a capture makes other libraries' waits fail while it lasts"
+    );
+
+    // Only the first step reads the argument.
+    let moved = ["cuGraphExecKernelNodeSetParams_v2", "cuGraphExecChildGraphNodeSetParams"];
+    let run = |argument: &dyn Buffer| run_and_settle(&*client, &*program, argument);
+    let fresh = (0..40).map(|start| upload(&*client, start)).collect::<Result<Vec<_>>>()?;
+    let updates = fresh.iter().map(|argument| stand_in.growth(moved, || run(&**argument)).iter().sum::<u64>());
+    assert_eq!(updates.min(), Some(1));
     Ok(())
 }
 
@@ -153,23 +166,5 @@ fn a_profile_lists_kernels_and_products(_: StandIn) -> Outcome {
     let has_row =
         |name| rows.iter().any(|row| row.kernel.name.starts_with(name) && row.runs == 12 && !row.time.is_zero());
     assert!(has_row("kernel") && has_row("matmul"), "{rows:?}");
-    Ok(())
-}
-
-fn a_bias_is_an_epilogue_unless_cublaslt_declines(stand_in: StandIn) -> Outcome {
-    let (client, square) = (open(with_graphs())?, format!("tensor<{SIDE}x{SIDE}xf32>"));
-    let program = client.compile_mlir(format!(
-        "func.func @main(%x: {square}, %bias: tensor<{SIDE}xf32>) -> {square} {{
-           %product = stablehlo.dot %x, %x : ({square}, {square}) -> {square}
-           %rows = stablehlo.broadcast_in_dim %bias, dims = [1] : (tensor<{SIDE}xf32>) -> {square}
-           %sum = stablehlo.add %product, %rows : {square}
-           return %sum : {square}
-         }}"
-    ))?;
-    let (ones, bias) = (client.upload(&[1f32; SIDE * SIDE], [SIDE, SIDE])?, client.upload(&matrix(0)[..SIDE], [SIDE])?);
-    let check = || assert_holds(&*program.run(&[&*ones, &*bias]).unwrap()[0], &matrix(SIDE)[..SIDE].repeat(SIDE));
-    assert_eq!(stand_in.growth(["cublasLtMatmul", "kernels run"], check), [1, 0]);
-    stand_in.fail("cublasLtMatmulAlgoGetHeuristic", 0);
-    assert_eq!(stand_in.growth(["cublasLtMatmul", "kernels run"], check), [0, 1]);
     Ok(())
 }

@@ -24,10 +24,7 @@ const LAUNCHES: usize = 3;
 pub fn tests() -> Vec<Test> {
     let mut tests =
         vec![("kernels::precision_is_honoured".to_owned(), Body::Anywhere(Box::new(precision_is_honoured)))];
-    tests.extend(crate::on_stand_in![
-        a_gpu_before_ampere_gets_other_helpers,
-        an_epilogue_that_is_declined_late_runs_apart
-    ]);
+    tests.extend(crate::on_stand_in![a_gpu_before_ampere_gets_other_helpers]);
     for text in FILES.iter().flat_map(|file| file.split("// -----")) {
         for header in text.lines().filter_map(|line| line.strip_prefix("// case ")) {
             let mut parts = header.split(" | ");
@@ -100,13 +97,6 @@ fn a_gpu_before_ampere_gets_other_helpers(_: cuda_checks::stand_in::StandIn) -> 
     for case in ["kernels::vectors_of_bf16", "kernels::scatter_of_float_maxima"] {
         finish(child(case).env("STAND_IN_ARCHITECTURE", "75"))?;
     }
-    Ok(())
-}
-
-fn an_epilogue_that_is_declined_late_runs_apart(_: cuda_checks::stand_in::StandIn) -> Outcome {
-    let failure =
-        format!("cublasLtMatmul:{}", cudarc::cublaslt::sys::cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED as u32);
-    finish(child("kernels::product_with_a_bias").env("STAND_IN_FAIL", failure))?;
     Ok(())
 }
 

@@ -8,9 +8,11 @@ mod graphs;
 mod host;
 mod kernels;
 mod kit;
+mod linalg;
 mod loading;
 mod numerics;
 mod planted;
+mod process;
 mod streams;
 
 use std::process::{Command, ExitCode};
@@ -54,9 +56,11 @@ fn main() -> ExitCode {
         graphs::tests,
         host::tests,
         kernels::tests,
+        linalg::tests,
         loading::tests,
         numerics::tests,
         planted::tests,
+        process::tests,
         streams::tests,
     ];
     let mut tests = lists.into_iter().flat_map(|list| list());

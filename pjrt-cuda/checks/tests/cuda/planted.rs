@@ -20,7 +20,14 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("no_barrier_between_steps", "kernels::small_loop_in_one_kernel", WRONG),
     ("no_barrier_in_sort", "kernels::sort_within_a_tile", WRONG),
     ("no_barrier_in_scan", "kernels::running_sum_within_a_tile", WRONG),
-    ("relu_not_tried", "numerics::relu_keeps_nan", WRONG),
+    ("graph_not_updated", "graphs::a_graph_is_updated_where_addresses_change", WRONG),
+    ("no_builtins", "loading::nvrtc_works_when_another_package_has_loaded_it", "libnvrtc-builtins"),
+    ("no_gate_at_exit", "process::nothing_is_called_once_the_process_exits", "while the process exits"),
+    ("default_capture_mode", "process::another_librarys_capture_disturbs_nothing", "STREAM_CAPTURE_UNSUPPORTED"),
+    ("failed_wait_trusted", "failures::a_wait_that_keeps_failing_frees_nothing", "seen to end"),
+    ("loaded_copy_ignored", "loading::cublas_is_of_the_release_that_the_process_has", "loaded toolkit"),
+    ("cublas_from_elsewhere", "loading::cublas_is_of_the_release_that_the_process_has", "loaded toolkit"),
+    ("eager_loading", "loading::each_library_is_loaded_once_at_its_first_use", "too soon"),
 ];
 
 pub fn tests() -> Vec<Test> {

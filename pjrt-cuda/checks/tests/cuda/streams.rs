@@ -9,7 +9,7 @@ use pjrt_core::{ClientOptions, ErrorCode, HostData, MemoryKind, Shape};
 
 use crate::graphs::{self, counting, matrix};
 use crate::kit::{LENGTH, adding, apply, assert_holds, eventually, inline, open, ramp};
-use crate::{Outcome, Test, on_stand_in};
+use crate::{Outcome, Test, child, finish, on_stand_in};
 
 pub fn tests() -> Vec<Test> {
     on_stand_in![
@@ -17,11 +17,12 @@ pub fn tests() -> Vec<Test> {
         memory_is_freed_only_after_its_last_use,
         uploads_in_flight_keep_their_staging,
         large_copies_go_through_bounded_staging,
-        a_copy_in_shares_is_whole_or_an_error,
+        a_copy_in_chunks_is_whole_or_an_error,
         a_client_holds_nothing_before_use_or_after_drop,
         the_callers_context_stays_current,
         exhausted_device_memory_is_reported_and_comes_back,
         the_pool_makes_way_for_cublas,
+        a_call_that_is_short_of_memory_is_tried_again,
     ]
 }
 
@@ -87,7 +88,7 @@ fn large_copies_go_through_bounded_staging(stand_in: StandIn) -> Outcome {
     Ok(())
 }
 
-fn a_copy_in_shares_is_whole_or_an_error(stand_in: StandIn) -> Outcome {
+fn a_copy_in_chunks_is_whole_or_an_error(stand_in: StandIn) -> Outcome {
     let client = open(ClientOptions::new())?;
     let bytes: Vec<u8> = (0..=250).collect::<Vec<u8>>().repeat(270_001);
     let round_trip = || client.upload(&bytes, [bytes.len()])?.to_bytes().wait();
@@ -108,6 +109,7 @@ fn a_client_holds_nothing_before_use_or_after_drop(stand_in: StandIn) -> Outcome
     assert_eq!(stand_in.count("cuDevicePrimaryCtxRetain"), 1, "the second device is left alone");
     drop((client, program));
     eventually("all is given back", || stand_in.count("live objects") == 0);
+    assert_eq!(stand_in.count("contexts destroyed"), 0, "the next client would pay for a new context");
     Ok(())
 }
 
@@ -149,5 +151,15 @@ fn the_pool_makes_way_for_cublas(_: StandIn) -> Outcome {
     client.upload(&vec![1u8; 24 << 20], [24 << 20])?.ready_event().wait()?;
     eventually("it is pooled", || client.memory_stats(&client.default_memory()).unwrap().bytes_pooled >= 24 << 20);
     assert_holds(&*apply(&*client.compile_mlir(counting(2))?, &*graphs::upload(&*client, 0)?)?, &matrix(2));
+    Ok(())
+}
+
+/// The driver and cuBLAS load a kernel's code at its first launch.
+fn a_call_that_is_short_of_memory_is_tried_again(_: StandIn) -> Outcome {
+    let launch = format!("cuLaunchKernel:{}", sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32);
+    let status = cudarc::cublas::sys::cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED as u32;
+    for failure in [launch, format!("cublasGemmStridedBatchedEx:{status}")] {
+        finish(child("kernels::product_with_a_bias").env("STAND_IN_FAIL", failure))?;
+    }
     Ok(())
 }

@@ -72,5 +72,8 @@ impl Machine {
     pub(super) fn release(&mut self, device: usize) {
         require!(self.retained[device] > 0, "device {device}'s context was released more often than retained");
         self.retained[device] -= 1;
+        if self.retained[device] == 0 {
+            control::count("contexts destroyed");
+        }
     }
 }

@@ -2,21 +2,50 @@
 
 use std::collections::HashMap;
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::sync::MutexGuard;
 
 use cudarc::driver::sys::{
-    self, CUcontext, CUdevice_attribute, CUevent, CUfunction, CUgraph, CUgraphExec, CUmodule, CUresult as Code,
-    CUstream, CUstreamCaptureMode,
+    self, CUDA_KERNEL_NODE_PARAMS as KernelParameters, CUcontext, CUdevice_attribute, CUevent, CUfunction, CUgraph,
+    CUgraphExec, CUgraphNode, CUmodule, CUresult as Code, CUstream, CUstreamCaptureMode,
 };
 
 use super::contexts::{self, DEVICES, ordinal};
 use super::transfers::End;
-use super::{Job, Object, lock, machine, memory, progress};
+use super::{Job, Machine, Object, graphs, lock, machine, memory, progress};
 use crate::kernels::Module;
 use crate::{Status, control, handle, put, put_string, string};
 
 /// The same few texts are asked for again and again only by tests of failure, so they are simply leaked.
 fn leak(text: String) -> *const c_char {
     CString::new(text).unwrap_or_default().into_raw()
+}
+
+/// The machine, for a call that a graph capture may forbid.
+fn machine_outside_capture() -> Status<MutexGuard<'static, Machine>> {
+    let mut machine = machine()?;
+    machine.check_unsafe_call().map(|()| machine)
+}
+
+/// # Safety
+/// The parameters are as NVIDIA documents them.
+unsafe fn kernel_job(machine: &mut Machine, launch: &KernelParameters) -> Status<Job> {
+    let other_sides = [launch.gridDimY, launch.gridDimZ, launch.blockDimY, launch.blockDimZ];
+    let is_modelled = other_sides == [1; 4] && launch.sharedMemBytes == 0 && launch.extra.is_null();
+    require!(is_modelled, "only one-dimensional launches with static shared memory are modelled");
+    let Object::Function { module, kernel } = machine.own_object(launch.func.addr())? else {
+        violation!("a handle is no function")
+    };
+    // SAFETY: the caller's promise.
+    let value = |index| unsafe { launch.kernelParams.add(index).read().cast::<u64>().read() };
+    let values = (0..kernel.parameters()).map(value).collect();
+    Ok(Job { module: Some(*module), ..kernel.clone().job(launch.gridDimX, launch.blockDimX, values)? })
+}
+
+/// # Safety
+/// There are `count` nodes.
+unsafe fn ids(nodes: *const CUgraphNode, count: usize) -> Vec<usize> {
+    // SAFETY: the caller's promise.
+    (0..count).map(|index| unsafe { nodes.add(index).read() }.addr()).collect()
 }
 
 fn wait(record: &super::streams::Record) -> Status {
@@ -27,6 +56,7 @@ fn wait(record: &super::streams::Record) -> Status {
 export! { sys;
     fn cuInit(flags: c_uint) {
         require!(flags == 0, "cuInit takes no flags");
+        control::add_exit_handler();
         lock().is_initialised = true;
         Ok(())
     }
@@ -68,23 +98,23 @@ export! { sys;
     }
 
     fn cuMemAlloc_v2(out: *mut u64, bytes: usize) {
-        let mut machine = machine()?;
+        let mut machine = machine_outside_capture()?;
         let device = machine.device()?;
         put(out, machine.memory.allocate(Some(device), bytes)?)
     }
     fn cuMemFree_v2(address: u64) {
-        let machine = &mut *machine()?;
+        let machine = &mut *machine_outside_capture()?;
         machine.device().map(|device| machine.memory.free(Some(device), address, &machine.host))
     }
     fn cuMemHostAlloc(out: *mut *mut c_void, bytes: usize, flags: c_uint) {
         let mapped_everywhere = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         require!(flags == mapped_everywhere, "only pinned memory that is mapped for all devices is modelled");
-        let mut machine = machine()?;
+        let mut machine = machine_outside_capture()?;
         machine.device()?;
         put(out, machine.memory.allocate(None, bytes)? as *mut c_void)
     }
     fn cuMemFreeHost(address: *mut c_void) {
-        let machine = &mut *machine()?;
+        let machine = &mut *machine_outside_capture()?;
         machine.device().map(|_| machine.memory.free(None, address as u64, &machine.host))
     }
 
@@ -119,7 +149,7 @@ export! { sys;
         machine.recorded(event.addr()).map_or(Ok(()), |record| machine.wait_for(index, &record))
     }
     fn cuStreamSynchronize(stream: CUstream) {
-        let mut machine = machine()?;
+        let mut machine = machine_outside_capture()?;
         let record = machine.stream(stream.addr()).and_then(|index| machine.end_of(index))?;
         drop(machine);
         wait(&record)
@@ -137,20 +167,20 @@ export! { sys;
     }
     fn cuEventRecord(event: CUevent, stream: CUstream) { machine()?.record(event.addr(), stream.addr()) }
     fn cuEventQuery(event: CUevent) {
-        let Some(record) = machine()?.recorded(event.addr()) else { return Ok(()) };
+        let Some(record) = machine_outside_capture()?.recorded(event.addr()) else { return Ok(()) };
         if progress::is_due(&record) { progress::synchronise(&record) } else { Err(Code::CUDA_ERROR_NOT_READY) }
     }
     fn cuEventSynchronize(event: CUevent) {
-        let Some(record) = machine()?.recorded(event.addr()) else { return Ok(()) };
+        let Some(record) = machine_outside_capture()?.recorded(event.addr()) else { return Ok(()) };
         wait(&record)
     }
 
     fn cuModuleLoadData(out: *mut CUmodule, image: *const c_void) {
-        machine()?.device()?;
+        machine_outside_capture()?.device()?;
         let module = Module::load(&string(image.cast()))?;
         put(out, handle(machine()?.create(Object::Module(module, HashMap::new()))?))
     }
-    fn cuModuleUnload(module: CUmodule) { machine()?.unload(module.addr()) }
+    fn cuModuleUnload(module: CUmodule) { machine_outside_capture()?.unload(module.addr()) }
     fn cuModuleGetFunction(out: *mut CUfunction, module: CUmodule, name: *const c_char) {
         put(out, handle(machine()?.function(module.addr(), string(name))?))
     }
@@ -160,17 +190,45 @@ export! { sys;
         threads: c_uint, threads_y: c_uint, threads_z: c_uint,
         shared_bytes: c_uint, stream: CUstream, arguments: *mut *mut c_void, extra: *mut *mut c_void,
     ) {
-        let is_modelled = [blocks_y, blocks_z, threads_y, threads_z] == [1; 4] && shared_bytes == 0 && extra.is_null();
-        require!(is_modelled, "only one-dimensional launches with static shared memory are modelled");
-        let mut machine = machine()?;
-        let Object::Function { module, kernel } = machine.own_object(function.addr())? else {
-            violation!("a handle is no function")
+        let launch = KernelParameters {
+            func: function,
+            gridDimX: blocks, gridDimY: blocks_y, gridDimZ: blocks_z,
+            blockDimX: threads, blockDimY: threads_y, blockDimZ: threads_z,
+            sharedMemBytes: shared_bytes, kernelParams: arguments, extra,
+            ..std::mem::zeroed()
         };
-        let values = (0..kernel.parameters()).map(|index| arguments.add(index).read().cast::<u64>().read()).collect();
-        let job = Job { module: Some(*module), ..kernel.clone().job(blocks, threads, values)? };
+        let mut machine = machine()?;
+        let job = kernel_job(&mut machine, &launch)?;
         machine.submit(stream.addr(), job)
     }
 
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) { put(mode, graphs::exchange_thread_mode(*mode)) }
+    fn cuGraphCreate(out: *mut CUgraph, flags: c_uint) {
+        require!(flags == 0, "cuGraphCreate takes no flags");
+        put(out, handle(machine()?.create(Object::Graph(Vec::new()))?))
+    }
+    fn cuGraphAddKernelNode_v2(
+        out: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, launch: *const KernelParameters,
+    ) {
+        let mut machine = machine()?;
+        let job = kernel_job(&mut machine, &*launch)?;
+        put(out, handle(machine.add_node(graph.addr(), &ids(after, count), false, vec![job])?))
+    }
+    fn cuGraphAddChildGraphNode(out: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, child: CUgraph) {
+        let mut machine = machine()?;
+        let jobs = machine.jobs_of(child.addr())?;
+        put(out, handle(machine.add_node(graph.addr(), &ids(after, count), true, jobs)?))
+    }
+    fn cuGraphExecKernelNodeSetParams_v2(executable: CUgraphExec, node: CUgraphNode, launch: *const KernelParameters) {
+        let mut machine = machine()?;
+        let job = kernel_job(&mut machine, &*launch)?;
+        machine.replace_node(executable.addr(), node.addr(), false, vec![job])
+    }
+    fn cuGraphExecChildGraphNodeSetParams(executable: CUgraphExec, node: CUgraphNode, child: CUgraph) {
+        let mut machine = machine()?;
+        let jobs = machine.jobs_of(child.addr())?;
+        machine.replace_node(executable.addr(), node.addr(), true, jobs)
+    }
     fn cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode) {
         machine()?.begin_capture(stream.addr(), mode)
     }

@@ -33,9 +33,13 @@ pub enum Object {
         module: usize,
         kernel: Arc<Kernel>,
     },
-    Graph(Vec<Job>),
+    Graph(Vec<graphs::Node>),
     Executable(graphs::Executable),
     Blas(crate::blas::Handle),
+    Solver {
+        stream: usize,
+    },
+    SolverParams,
 }
 
 #[derive(Default)]
@@ -71,18 +75,22 @@ pub fn machine() -> Status<MutexGuard<'static, Machine>> {
     }
 }
 
-/// The allocations, handles and retained contexts that have not been given back.
+/// The allocations and handles that have not been given back.
 pub fn live_objects() -> usize {
     let machine = lock();
-    machine.objects.len() + machine.memory.allocations() + machine.retained.iter().sum::<usize>()
+    machine.objects.len() + machine.memory.allocations()
 }
 
 impl Machine {
+    fn new_handle(&mut self) -> usize {
+        self.handles_made += 1;
+        0x1000 + 16 * self.handles_made
+    }
+
     /// Makes a handle in the current context.
     pub fn create(&mut self, object: Object) -> Status<usize> {
         let device = self.device()?;
-        self.handles_made += 1;
-        let id = 0x1000 + 16 * self.handles_made;
+        let id = self.new_handle();
         self.objects.insert(id, (device, object));
         Ok(id)
     }

@@ -19,6 +19,10 @@ impl Program {
         let architecture = options.iter().find_map(|option| option.strip_prefix("--gpu-architecture=sm_"));
         let Some(architecture) = architecture else { violation!("NVRTC makes a cubin only for a real architecture") };
         require!(options.iter().any(|option| option == "--fmad=false"), "contraction is not modelled");
+        require!(
+            options.iter().any(|option| option == "--no-cache"),
+            "NVRTC would keep a cache that no option controls"
+        );
         let verdict;
         (verdict, self.log) = real_nvrtc::compile(&self.source, options);
         verdict?;

@@ -1,5 +1,6 @@
 """The library and the options with which JAX creates a client of ours."""
 
+import importlib.util
 import os
 import re
 from pathlib import Path
@@ -37,7 +38,16 @@ def options(platform: str) -> dict[str, str]:
     chosen = {"backend": backend, "platform_name": platform, "inline_transfers": "1"}
     if backend == "cpu" and (count := _device_count()):
         chosen["cpu_devices"] = count
+    if backend == "cuda" and (folders := _nvidia_wheel_folders()):
+        chosen["cuda_wheel_path"] = os.pathsep.join(folders)
     return chosen
+
+
+def _nvidia_wheel_folders() -> list[str]:
+    """NVIDIA's wheels install their libraries into the namespace package `nvidia`."""
+    spec = importlib.util.find_spec("nvidia")
+    folders = spec.submodule_search_locations if spec else None
+    return [os.path.abspath(folder) for folder in folders or [] if os.path.isdir(folder)]
 
 
 def _device_count() -> str | None:

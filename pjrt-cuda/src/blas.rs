@@ -1,48 +1,26 @@
-//! Matmuls through cuBLAS.
-
-mod light;
-mod probe;
+//! Matmuls and triangular solves through cuBLAS.
 
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cudarc::cublas::sys::{self, cublasComputeType_t, cublasOperation_t, cublasStatus_t, cudaDataType};
-use light::Light;
-use pjrt_compiler::plan::Scalar;
-use pjrt_core::{DevicePtr, Error, ErrorCode, Result};
+use cudarc::cublas::sys::{
+    self, cublasComputeType_t, cublasDiagType_t, cublasFillMode_t, cublasOperation_t, cublasSideMode_t, cudaDataType,
+};
+use pjrt_compiler::plan::{Linalg, Scalar, TriangularSystem};
+use pjrt_core::{DevicePtr, Result};
 
 use crate::driver::{Allocation, Bound, Context, Handle, Space, StreamRef};
+use crate::libraries::cublas_call as call;
 use crate::render::{Gemm, Matrix};
+use crate::solver::by_type;
 
 /// What NVIDIA advises for Hopper and later.
 const WORKSPACE_BYTES: usize = 32 << 20;
-
-macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        check(stringify!($function), sys::$function($($argument),*))
-    };
-}
-
-fn check(function: &str, status: cublasStatus_t) -> Result<()> {
-    let code = match status {
-        cublasStatus_t::CUBLAS_STATUS_SUCCESS => return Ok(()),
-        cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED => ErrorCode::ResourceExhausted,
-        _ => ErrorCode::Internal,
-    };
-    Err(Error::new(code, format!("{} gave {status:?}", function.trim_end_matches("_v2"))))
-}
-
-pub(crate) fn major_version() -> Result<i32> {
-    let mut major = 0;
-    // SAFETY: it writes one integer.
-    unsafe { call!(cublasGetProperty(sys::libraryPropertyType::MAJOR_VERSION, &mut major)) }.map(|()| major)
-}
 
 /// A handle and its workspace. All of its matmuls must run on one stream, directly or in graphs.
 pub(crate) struct Blas {
     context: Arc<Context>,
     handle: Handle<sys::cublasContext>,
-    light: Option<Light>,
     workspace: Allocation,
     /// The stream that the handle is set to.
     stream: Option<usize>,
@@ -53,12 +31,11 @@ impl Blas {
         let workspace = Allocation::new(bound, Space::Device, WORKSPACE_BYTES)?;
         // SAFETY: it writes one handle.
         let handle = Handle::create(|out| unsafe { call!(cublasCreate_v2(out)) })?;
-        let mut blas = Self { context: bound.context.clone(), handle, light: None, workspace, stream: None };
+        let blas = Self { context: bound.context.clone(), handle, workspace, stream: None };
         // Otherwise the parts of a sum may be added in the narrow type of its result.
         let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the handle is live.
         unsafe { call!(cublasSetMathMode(blas.handle.0, mode)) }?;
-        blas.light = Light::new(bound)?;
         Ok(blas)
     }
 
@@ -81,25 +58,45 @@ impl Blas {
         Ok(())
     }
 
-    /// Gives false, having done nothing, if the epilogue must be done apart.
+    /// Overwrites `b` with the solution of one system.
     ///
     /// # Safety
-    /// As for [`multiply`](Self::multiply), and the bias, if there is one, is valid as long.
-    pub unsafe fn multiply_with_epilogue(
+    /// `a` and `b` are the matrices of one problem of `op`, whose sizes fit an `i32`. They are valid until it has ended.
+    #[rustfmt::skip]
+    pub unsafe fn solve(
         &mut self,
         stream: StreamRef,
-        gemm: &Gemm,
-        [a, b, c]: [DevicePtr; 3],
-        bias: DevicePtr,
-    ) -> Result<bool> {
-        // SAFETY: the caller's promise, and the workspace outlives all work on the device.
-        self.light.as_mut().map_or(Ok(false), |light| unsafe {
-            light.multiply(stream, gemm, [a, b, c, bias], self.workspace.address())
-        })
+        op: &Linalg,
+        system: TriangularSystem,
+        [a, b]: [DevicePtr; 2],
+    ) -> Result<()> {
+        use cublasDiagType_t::{CUBLAS_DIAG_NON_UNIT, CUBLAS_DIAG_UNIT};
+        use cublasFillMode_t::{CUBLAS_FILL_MODE_LOWER, CUBLAS_FILL_MODE_UPPER};
+        use cublasSideMode_t::{CUBLAS_SIDE_LEFT, CUBLAS_SIDE_RIGHT};
+        static SINGLE_ONE: sys::cuComplex = sys::cuComplex { x: 1.0, y: 0.0 };
+        static DOUBLE_ONE: sys::cuDoubleComplex = sys::cuDoubleComplex { x: 1.0, y: 0.0 };
+
+        self.use_stream(stream)?;
+        let side = if system.left { CUBLAS_SIDE_LEFT } else { CUBLAS_SIDE_RIGHT };
+        let triangle = if system.lower { CUBLAS_FILL_MODE_LOWER } else { CUBLAS_FILL_MODE_UPPER };
+        let diagonal = if system.unit_diagonal { CUBLAS_DIAG_UNIT } else { CUBLAS_DIAG_NON_UNIT };
+        let operation = match (system.transposes, system.conjugates) {
+            (false, _) => cublasOperation_t::CUBLAS_OP_N,
+            (true, false) => cublasOperation_t::CUBLAS_OP_T,
+            (true, true) => cublasOperation_t::CUBLAS_OP_C,
+        };
+        // A real routine reads only the real part.
+        let one: *const c_void =
+            if op.scalar == Scalar::F32 { (&raw const SINGLE_ONE).cast() } else { (&raw const DOUBLE_ONE).cast() };
+        let [m, n, order] = [op.rows, op.columns, op.order()].map(|size| size as i32);
+        // SAFETY: the caller's promise.
+        unsafe {
+            by_type!(call, op, [cublasStrsm_v2, cublasDtrsm_v2, cublasCtrsm_v2, cublasZtrsm_v2]
+                (self.handle.0, side, triangle, operation, diagonal, m, n, one.cast(),
+                 a.as_ptr().cast(), order, b.as_ptr().cast(), m))
+        }
     }
 
-    /// Leaves out the epilogue.
-    ///
     /// # Safety
     /// `addresses` are those of `a`, `b` and `c`, which are valid until the matmul has ended.
     pub unsafe fn multiply(&mut self, stream: StreamRef, gemm: &Gemm, addresses: [DevicePtr; 3]) -> Result<()> {
