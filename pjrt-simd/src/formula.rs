@@ -36,6 +36,31 @@ pub fn formula(op: Op, scalar: Scalar) -> Option<&'static Formula> {
     ALL.iter().find(|(own, formula)| (*own, formula[0].1) == (op, scalar)).map(|known| &known.1)
 }
 
+/// The sine and the cosine of one angle, as positions among the terms that they share.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub struct SinCos {
+    pub terms: Formula,
+    pub sine: usize,
+    pub cosine: usize,
+    /// True where the two are wrong, and only the routines are right.
+    pub is_huge: usize,
+}
+
+/// For `F32` or `F64`.
+pub fn sin_cos(scalar: Scalar) -> &'static SinCos {
+    static BOTH: LazyLock<[SinCos; 2]> = LazyLock::new(|| [trace_sin_cos::<f32>(), trace_sin_cos::<f64>()]);
+    &BOTH[usize::from(scalar == Scalar::F64)]
+}
+
+fn trace_sin_cos<F: Real<Bits: Typed, Truth = bool> + Typed>() -> SinCos {
+    let tape = RefCell::new(vec![(Term::Argument, F::SCALAR)]);
+    let angle = Traced::<F>::Term(&tape, 0);
+    let is_huge = math::is_huge_angle(angle).term(&tape);
+    let (sine, cosine) = math::sin_cos(angle);
+    SinCos { sine: sine.term(&tape), cosine: cosine.term(&tape), is_huge, terms: tape.take() }
+}
+
 fn of_type<F: Real<Bits: Typed, Truth = bool> + Typed>() -> [(Op, Formula); 7] {
     [
         (Op::Exp, trace::<F>(|x| math::exp(x))),
@@ -149,6 +174,14 @@ impl<I: Bits + Typed> Bits for Traced<'_, I> {
 
     fn difference(self, other: Self) -> Self {
         Self::apply(Op::Sub, [self, other], |[a, b]| a.difference(b))
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self::apply(Op::And, [self, other], |[a, b]| a.and(b))
+    }
+
+    fn xor(self, other: Self) -> Self {
+        Self::apply(Op::Xor, [self, other], |[a, b]| a.xor(b))
     }
 }
 

@@ -172,6 +172,19 @@ impl Builder<'_> {
         }
     }
 
+    /// For two stores that [interleave](super::pairs::interleave).
+    pub fn store_pair(&mut self, first: &Store, second: &Store) {
+        let scalar = self.expr(first.value).scalar;
+        for (vector, spacing) in self.spacings(&first.access, scalar, self.depth()).into_iter().enumerate() {
+            self.function.store_pair(
+                scalar,
+                self.vector(first.value, vector),
+                self.vector(second.value, vector),
+                spacing,
+            );
+        }
+    }
+
     pub fn position(&mut self, id: ExprId, index: &Index) -> Vectors {
         let scalar = self.expr(id).scalar;
         let (cell, distance) = self.stream(Origin::Zero, index.offset, &index.strides, self.levels[id.index()]);

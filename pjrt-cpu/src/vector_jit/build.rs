@@ -2,17 +2,19 @@
 
 use std::mem::offset_of;
 
-use pjrt_compiler::plan::{ExprId, ExprKind, Kernel, Op, Scalar};
+use pjrt_compiler::plan::{ExprId, ExprKind, Kernel, Op, Store};
 use pjrt_core::Result;
-use pjrt_simd::formula::{Formula, Term, formula};
+use pjrt_simd::formula::formula;
 use smallvec::{SmallVec, smallvec};
 
 use super::builder::{Builder, Vectors};
+use super::formulas::{apply, expand};
 use super::frame::{STOP_FLAG_AT, Share, share_at};
 use super::layout::Layout;
+use super::pairs;
 use super::routine::{Routine, is_call};
 use super::rows::{self, Pass};
-use super::x86::{Control, Function, Trips, Value};
+use super::x86::{Control, Function, Trips};
 use crate::compiler::{Compiler, LONGEST_TASK};
 use crate::schedule;
 
@@ -47,6 +49,7 @@ pub fn build(
         kept: Vec::new(),
         pass: 0,
         slowest_pass: None,
+        angles: Vec::new(),
     };
     let (passes, last) = rows::passes(kernel);
     builder.slowest_pass = rows::slowest(kernel, &passes);
@@ -62,31 +65,6 @@ pub fn build(
         Ok(())
     })?;
     Ok((builder.function, builder.routines))
-}
-
-/// `operand` is the type of the last operand.
-fn apply(function: &mut Function, op: Op, operand: Scalar, result: Scalar, operands: &[&Vectors]) -> Vectors {
-    let on_vector = |number: usize| {
-        let values: SmallVec<[Value; 3]> = operands.iter().map(|all| all[number.min(all.len() - 1)]).collect();
-        function.apply(op, operand, result, &values)
-    };
-    (0..operands.iter().map(|all| all.len()).max().unwrap_or(1)).map(on_vector).collect()
-}
-
-/// Takes each step on all vectors before the next, so that they wait for their results together.
-fn expand(function: &mut Function, formula: &Formula, argument: &Vectors) -> Vectors {
-    let mut terms = Vec::<Vectors>::with_capacity(formula.len());
-    for (term, scalar) in formula {
-        terms.push(match term {
-            Term::Argument => argument.clone(),
-            Term::Constant(bits) => smallvec![[function.constant(*scalar, *bits); 2]],
-            Term::Apply(op, operands) => {
-                let values: SmallVec<[&Vectors; 3]> = operands.iter().map(|&operand| &terms[operand]).collect();
-                apply(function, *op, formula[operands[operands.len() - 1]].1, *scalar, &values)
-            }
-        });
-    }
-    terms.pop().expect("a formula has a result")
 }
 
 type Body<'b, 'a> = &'b mut dyn FnMut(&mut Builder<'a>) -> Result<()>;
@@ -186,13 +164,16 @@ impl<'a> Builder<'a> {
             ExprKind::Constant(bits) => smallvec![[self.function.constant(expr.scalar, *bits); 2]],
             ExprKind::Position(index) => self.position(id, index),
             ExprKind::Load(access) => self.load(id, access),
+            ExprKind::Apply(op @ (Op::Sin | Op::Cos), operands) => self.sine_or_cosine(id, *op, operands[0])?,
             ExprKind::Apply(op, operands) if is_call(self.kernel, expr) => self.call(id, *op, operands)?,
             ExprKind::Apply(op, operands) => {
                 let computed = |id: &ExprId| self.values[id.index()].as_ref().expect("operands are computed first");
                 let values: SmallVec<[&Vectors; 3]> = operands.iter().map(computed).collect();
                 let operand = self.kernel.exprs[operands[operands.len() - 1].index()].scalar;
                 match formula(*op, operand) {
-                    Some(formula) => expand(&mut self.function, formula, values[0]),
+                    Some(formula) => {
+                        expand(&mut self.function, formula, values[0]).pop().expect("a formula has a result")
+                    }
                     None => apply(&mut self.function, *op, operand, expr.scalar, &values),
                 }
             }
@@ -202,6 +183,16 @@ impl<'a> Builder<'a> {
 
     /// These come after all loads of their turn, so they may overwrite them.
     fn store_all(&mut self, pass: &Pass) {
-        pass.stores.iter().for_each(|&store| self.store(&self.kernel.stores[store]));
+        let kernel = self.kernel;
+        let mut stores = pass.stores.iter().map(|&store| &kernel.stores[store]).peekable();
+        while let Some(store) = stores.next() {
+            let is_partner = |next: &&Store| {
+                self.layout.vector.is_some_and(|axis| pairs::interleave(self.kernel, store, next, axis))
+            };
+            match stores.next_if(is_partner) {
+                Some(partner) => self.store_pair(store, partner),
+                None => self.store(store),
+            }
+        }
     }
 }

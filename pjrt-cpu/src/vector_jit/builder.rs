@@ -12,6 +12,16 @@ use super::x86::{Cell, Function, Value};
 /// The vectors of a value in one turn. There is just one, with equal lanes, if it does not vary along them.
 pub type Vectors = SmallVec<[Value; 4]>;
 
+/// An angle whose formula has been written out, which serves both its sine and its cosine.
+pub struct Angle {
+    pub id: ExprId,
+    pub piece: usize,
+    pub sine: Vectors,
+    pub cosine: Vectors,
+    /// The byte in the frame that says whether the formula fails for some lane.
+    pub has_huge: usize,
+}
+
 pub struct Builder<'a> {
     pub kernel: &'a Kernel,
     pub layout: &'a Layout,
@@ -36,6 +46,7 @@ pub struct Builder<'a> {
     pub pass: usize,
     /// The pass with the most arithmetic, if there are several.
     pub slowest_pass: Option<usize>,
+    pub angles: Vec<Angle>,
 }
 
 impl<'a> Builder<'a> {

@@ -1,27 +1,58 @@
 //! Generates the call of a precompiled routine. Operands and results pass through the frame.
 
-use pjrt_compiler::plan::{ExprId, Op};
+use pjrt_compiler::plan::{ExprId, Op, Scalar};
 use pjrt_core::{Error, Result};
+use smallvec::SmallVec;
 
 use super::builder::{Builder, Vectors};
-use super::routine::{Routine, enter};
-use super::x86::{Address, Instruction, Spacing};
+use super::routine::{Routine, enter, is_call};
+use super::x86::{Address, Call, Instruction, Spacing};
 
 /// A routine takes fewer elements than this one at a time.
 const ROUTINE_LANES: usize = 16;
 /// An op of this cost takes them one at a time anyway.
 const SCALAR_COST: u32 = 60;
 
+/// A routine whose operands are in the frame.
+struct Prepared {
+    call: Call,
+    /// Where it writes each vector of its result.
+    results: SmallVec<[Spacing; 4]>,
+}
+
 impl Builder<'_> {
     pub fn call(&mut self, id: ExprId, op: Op, operands: &[ExprId]) -> Result<Vectors> {
+        let Prepared { call, results } = self.prepare(id, op, operands)?;
+        self.function.push(Instruction::Call(call));
+        let scalar = self.expr(id).scalar;
+        Ok(results.into_iter().map(|result| self.function.load(scalar, result)).collect())
+    }
+
+    /// The routine's result if the byte at `flag` in the frame is set, and otherwise `usual`.
+    pub fn call_if(&mut self, flag: usize, id: ExprId, op: Op, operand: ExprId, usual: &Vectors) -> Result<Vectors> {
+        let Prepared { call, results } = self.prepare(id, op, &[operand])?;
+        let scalar = self.expr(id).scalar;
+        for (vector, &result) in results.iter().enumerate() {
+            self.function.store(scalar, usual[vector.min(usual.len() - 1)], result);
+        }
+        self.function.push(Instruction::RareCall { flag, call });
+        Ok(results.into_iter().map(|result| self.function.load(scalar, result)).collect())
+    }
+
+    fn prepare(&mut self, id: ExprId, op: Op, operands: &[ExprId]) -> Result<Prepared> {
         let (expr, operand) = (self.expr(id), self.expr(operands[operands.len() - 1]).scalar);
         let missing = || Error::internal(format!("no routine for {op:?} from {operand} to {}", expr.scalar));
         let map = pjrt_simd::elementwise(self.isa, op, operand, expr.scalar).ok_or_else(missing)?.map;
         let count = if self.layout.is_vector(expr.axes) { self.count } else { 1 };
         let lanes = self.layout.lanes();
-        let columns =
-            if count > 2 && op.cost() < SCALAR_COST { count.next_multiple_of(lanes).max(ROUTINE_LANES) } else { count };
-        let spacing = |frame: usize, scalar: pjrt_compiler::plan::Scalar, first: usize| {
+        let columns = if count <= 2 || op.cost() >= SCALAR_COST {
+            count
+        } else if is_call(self.kernel, expr) {
+            count.next_multiple_of(lanes).max(ROUTINE_LANES)
+        } else {
+            count.next_multiple_of(lanes)
+        };
+        let spacing = |frame: usize, scalar: Scalar, first: usize| {
             Spacing::dense(Address::Frame(frame + first * scalar.bytes()), scalar, lanes.min(columns - first))
         };
 
@@ -35,11 +66,14 @@ impl Builder<'_> {
         }
         let out = self.function.reserve(columns * expr.scalar.bytes());
         let routine = Box::new(Routine { map, inputs, out, columns });
-        let (function, argument) =
-            ((enter as *const ()).expose_provenance(), (&raw const *routine).expose_provenance());
-        self.function.push(Instruction::Call { function, argument });
+        let call = Call {
+            function: (enter as *const ()).expose_provenance(),
+            argument: (&raw const *routine).expose_provenance(),
+        };
         self.routines.push(routine);
-        let result = |first| self.function.load(expr.scalar, spacing(out, expr.scalar, first));
-        Ok((0..count).step_by(lanes).map(result).collect())
+        Ok(Prepared {
+            call,
+            results: (0..count).step_by(lanes).map(|first| spacing(out, expr.scalar, first)).collect(),
+        })
     }
 }

@@ -4,11 +4,10 @@
 use pjrt_compiler::plan::{Axes, ExprKind, Index, Kernel, Scalar};
 use smallvec::SmallVec;
 
-use super::cycles;
 use super::layout::{CACHED_BYTES, LANES, LONGEST_STEP, Layout, TOTAL_REGISTERS, WIDEST_DENSE_STRIDE, elements};
 use super::routine::is_call;
-use super::staging;
 use super::x86::Width;
+use super::{cycles, pairs, staging};
 
 /// An access is rare if the kernel has this many points for each of its elements.
 const RARE_ACCESS: f64 = 32.0;
@@ -54,7 +53,8 @@ pub fn widen(layout: &mut Layout, kernel: &Kernel) {
 struct Access<'a> {
     index: &'a Index,
     scalar: Scalar,
-    is_store: bool,
+    /// Its position among the kernel's stores, unless it is a load.
+    store: Option<usize>,
 }
 
 impl Access<'_> {
@@ -107,11 +107,11 @@ fn registers(scalar: Scalar) -> usize {
 
 impl<'a> Model<'a> {
     fn new(kernel: &'a Kernel) -> Self {
-        let loads = kernel.loads().map(|(access, scalar)| Access { index: &access.index, scalar, is_store: false });
-        let stores = kernel.stores.iter().map(|store| Access {
+        let loads = kernel.loads().map(|(access, scalar)| Access { index: &access.index, scalar, store: None });
+        let stores = kernel.stores.iter().enumerate().map(|(position, store)| Access {
             index: &store.access.index,
             scalar: kernel.exprs[store.value.index()].scalar,
-            is_store: true,
+            store: Some(position),
         });
         let mut arithmetic = Vec::<Arithmetic>::new();
         let mut totals = 0;
@@ -231,16 +231,19 @@ impl<'a> Model<'a> {
 
     fn pattern(&self, access: &Access, layout: &Layout, axis: usize) -> Pattern {
         let kernel = self.kernel;
-        let Access { index, scalar, is_store } = *access;
+        let Access { index, scalar, store } = *access;
         let stride = index.strides[axis];
-        let is_dense = if is_store { stride == 1 } else { stride.abs() <= WIDEST_DENSE_STRIDE };
+        let is_dense = match store {
+            Some(position) => stride == 1 || pairs::is_paired(kernel, position, axis),
+            None => stride.abs() <= WIDEST_DENSE_STRIDE,
+        };
         if index.terms.iter().any(|term| kernel.exprs[term.0.index()].axes.contains(axis)) {
             Pattern::Indexed
         } else if !kernel.axes_of(index).contains(axis) {
             Pattern::Broadcast
         } else if is_dense {
             Pattern::Dense
-        } else if !is_store && staging::is_worthwhile(kernel, layout, index, scalar) {
+        } else if store.is_none() && staging::is_worthwhile(kernel, layout, index, scalar) {
             Pattern::Staged
         } else if access.bytes(kernel) > NEAR_BYTES && access.step_bytes(axis) >= LINE_BYTES {
             Pattern::Transposing
@@ -257,9 +260,9 @@ impl<'a> Model<'a> {
 
         // The last lanes of a row are moved in pieces of 4, 2 and 1.
         let extra_pieces = f64::from((extent % LANES).count_ones().saturating_sub(1)) / vectors;
-        let per_register = if access.is_store { cycles::DENSE_STORE } else { cycles::DENSE_LOAD };
+        let per_register = if access.store.is_some() { cycles::DENSE_STORE } else { cycles::DENSE_LOAD };
         let dense = registers(access.scalar) as f64 * per_register + extra_pieces;
-        let by_lane = lanes * if access.is_store { cycles::LANE_STORE } else { cycles::LANE_LOAD };
+        let by_lane = lanes * if access.store.is_some() { cycles::LANE_STORE } else { cycles::LANE_LOAD };
 
         let innermost = layout.order[..layout.level(kernel.axes_of(access.index))].last();
         let jumps = innermost.is_some_and(|&last| last != axis && access.step_bytes(last) > LINE_BYTES);

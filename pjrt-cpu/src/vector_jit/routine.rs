@@ -1,15 +1,17 @@
 //! Ops that generated code leaves to a precompiled routine.
 
-use pjrt_compiler::plan::{Expr, ExprKind, Kernel};
+use pjrt_compiler::plan::{Expr, ExprKind, Kernel, Op};
 use pjrt_simd::formula::formula;
 use pjrt_simd::{Entry, Input, Map, Rows};
 
 use super::x86::has_instructions;
 
+/// Whether the routine is called for all operands, and not only for rare ones.
 pub fn is_call(kernel: &Kernel, expr: &Expr) -> bool {
     let ExprKind::Apply(op, operands) = &expr.kind else { return false };
     let operand = kernel.exprs[operands[operands.len() - 1].index()].scalar;
-    !has_instructions(*op, operand, expr.scalar) && formula(*op, operand).is_none()
+    let is_expanded = matches!(op, Op::Sin | Op::Cos) || formula(*op, operand).is_some();
+    !has_instructions(*op, operand, expr.scalar) && !is_expanded
 }
 
 /// A routine, and where in the frame it reads and writes.

@@ -15,7 +15,7 @@ pub use gamma::{is_special_gamma, lgamma};
 pub use logarithm::{is_special_power, is_special_power_f64, log, log1p, log2, pow, pow_f64};
 use real::Plain;
 pub use real::{Bits, Real};
-pub use trigonometric::{atan2, cos, cos_alone, is_huge_angle, is_special_point, sin, sin_alone, tan};
+pub use trigonometric::{atan2, cos, cos_alone, is_huge_angle, is_special_point, sin, sin_alone, sin_cos, tan};
 
 const INVERSE_FACTORIALS: [f64; 20] = {
     let (mut table, mut factorial, mut n) = ([1.0; 20], 1.0, 1);

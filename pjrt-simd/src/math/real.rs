@@ -32,6 +32,8 @@ pub trait Bits: Copy + Shl<u32, Output = Self> + Shr<u32, Output = Self> {
     fn integer(value: i64) -> Self;
     fn sum(self, other: Self) -> Self;
     fn difference(self, other: Self) -> Self;
+    fn and(self, other: Self) -> Self;
+    fn xor(self, other: Self) -> Self;
 }
 
 /// A real number at hand, which code may branch on.
@@ -66,6 +68,8 @@ macro_rules! reals {
             #[inline(always)] fn integer(value: i64) -> Self { value as Self }
             #[inline(always)] fn sum(self, other: Self) -> Self { self.wrapping_add(other) }
             #[inline(always)] fn difference(self, other: Self) -> Self { self.wrapping_sub(other) }
+            #[inline(always)] fn and(self, other: Self) -> Self { self & other }
+            #[inline(always)] fn xor(self, other: Self) -> Self { self ^ other }
         }
     )*};
 }

@@ -2,12 +2,12 @@
 
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4};
 
-use super::{Bits, INVERSE_FACTORIALS, Plain, nearest, per_type, series};
+use super::{Bits, INVERSE_FACTORIALS, Plain, Real, nearest, per_type, series};
 
 /// Whether three floats hold too few digits of π to reduce this angle.
 #[inline(always)]
-pub fn is_huge_angle<F: Plain>(x: F) -> bool {
-    x.size() > per_type(1e5, 1e9)
+pub fn is_huge_angle<F: Real>(x: F) -> F::Truth {
+    per_type::<F>(1e5, 1e9).is_below(x.size())
 }
 
 /// Below this an angle is less than half a quarter turn, however the product with 2/π is rounded.
@@ -15,7 +15,7 @@ const SMALL_ANGLE: f64 = 0.785;
 
 /// The nearest whole number of quarter turns, and the rest of the angle.
 #[inline(always)]
-fn reduce<F: Plain>(x: F) -> (F::Bits, F) {
+fn reduce<F: Real>(x: F) -> (F::Bits, F) {
     let (whole, turns) = nearest(x, FRAC_2_PI);
     let r = whole.fma(-F::of(FRAC_PI_2), x);
     let r = whole.fma(per_type(4.371_139e-8, -6.123_233_995_736_766e-17), r);
@@ -24,19 +24,28 @@ fn reduce<F: Plain>(x: F) -> (F::Bits, F) {
 
 /// The sine and cosine of a small angle.
 #[inline(always)]
-fn both<F: Plain>(r: F) -> (F, F) {
+fn both<F: Real>(r: F) -> (F, F) {
     let (z, terms) = (r * -r, if F::IS_DOUBLE { 8 } else { 4 });
     let sine = (r * z).fma(series(z, &INVERSE_FACTORIALS, 3, 2, terms), r);
     (sine, (z * z).fma(series(z, &INVERSE_FACTORIALS, 4, 2, terms), z.fma(F::of(0.5), F::of(1.0))))
 }
 
-/// The sine of `x` plus a number of quarter turns.
+/// The sine and the cosine, which share nearly all their work.
 #[inline(always)]
-fn turned_sine<F: Plain>(x: F, quarters: i64) -> F {
-    let (turns, r) = reduce(x);
-    let ((sine, cosine), turns) = (both(r), turns.sum(F::Bits::integer(quarters)));
-    let unsigned = if turns & F::Bits::integer(1) == F::Bits::integer(0) { sine } else { cosine };
-    F::with_bits(unsigned.bits() ^ ((turns >> 1) << (8 * size_of::<F>() as u32 - 1)))
+pub fn sin_cos<F: Real>(x: F) -> (F, F) {
+    let (turns, r) = reduce(x.size());
+    let (sine, cosine) = both(r);
+    let one = F::Bits::integer(1);
+    let sign_bit = F::of(-0.0).bits();
+
+    // An odd number of quarter turns exchanges the two.
+    let is_odd = F::Bits::integer(0).difference(turns.and(one));
+    let exchange = sine.bits().xor(cosine.bits()).and(is_odd);
+    // Bit 1 counts half turns, each of which changes the sign.
+    let bit_1_to_sign = if F::IS_DOUBLE { 62 } else { 30 };
+    let sine_sign = (turns << bit_1_to_sign).xor(x.bits()).and(sign_bit);
+    let cosine_sign = (turns.sum(one) << bit_1_to_sign).and(sign_bit);
+    (F::with_bits(sine.bits().xor(exchange).xor(sine_sign)), F::with_bits(cosine.bits().xor(exchange).xor(cosine_sign)))
 }
 
 #[inline(always)]
@@ -50,19 +59,19 @@ pub fn cos_alone<F: Plain>(x: F) -> F {
 }
 
 #[inline(always)]
-pub fn sin<F: Plain>(x: F) -> F {
-    let sine = turned_sine(x, 0);
-    if x == F::of(0.0) { x } else { sine }
+pub fn sin<F: Real>(x: F) -> F {
+    sin_cos(x).0
 }
 
 #[inline(always)]
-pub fn cos<F: Plain>(x: F) -> F {
-    turned_sine(x, 1)
+pub fn cos<F: Real>(x: F) -> F {
+    sin_cos(x).1
 }
 
 #[inline(always)]
 pub fn tan(x: f32) -> f32 {
-    (sin(f64::from(x)) / cos(f64::from(x))) as f32
+    let (sine, cosine) = sin_cos(f64::from(x));
+    (sine / cosine) as f32
 }
 
 /// Chebyshev fits of `(atan(t) / t - 1) / t²` in `t²`, for `|t| ≤ 1/2`.

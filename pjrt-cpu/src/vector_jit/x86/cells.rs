@@ -5,7 +5,8 @@ use super::function::{Address, Base, Cell, Function, Start, Term};
 
 /// Those that the function must restore, and that in turn survive its calls.
 const PRESERVED: [u8; 5] = [5, 12, 13, 14, 15];
-const VOLATILE: [u8; 6] = [6, 7, 8, 9, 10, 11];
+/// Those that a call may change. Their number is even, so pushing them all keeps the stack aligned.
+pub const VOLATILE: [u8; 6] = [6, 7, 8, 9, 10, 11];
 
 /// The frame's address stays in `rbx`. `rax`, `rcx` and `rdx` are free for the making of one address.
 pub fn in_frame(offset: usize) -> Operand {

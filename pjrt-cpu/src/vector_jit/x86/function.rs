@@ -70,6 +70,13 @@ pub enum Source {
     Memory(Address),
 }
 
+/// The address of a C function, which takes `argument` and the frame.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub function: usize,
+    pub argument: usize,
+}
+
 pub enum Instruction {
     Vector(VectorInstruction),
     /// Sets a cell to another, or to the frame's address, plus bytes and terms.
@@ -79,10 +86,11 @@ pub enum Instruction {
         bytes: i64,
         terms: Vec<Term>,
     },
-    /// Calls the C function at that address with `argument` and the frame.
-    Call {
-        function: usize,
-        argument: usize,
+    Call(Call),
+    /// Calls only if the byte at this place in the frame is set, and then leaves every register as it was.
+    RareCall {
+        flag: usize,
+        call: Call,
     },
     Prefetch(Address),
 }
@@ -178,6 +186,7 @@ pub struct Function {
     pub(super) frame_bytes: usize,
     pub(super) fixed_registers: u8,
     pub(super) calls: bool,
+    pub(super) rarely_calls: bool,
 }
 
 impl Function {
@@ -211,7 +220,8 @@ impl Function {
     }
 
     pub fn push(&mut self, instruction: Instruction) {
-        self.calls |= matches!(instruction, Instruction::Call { .. });
+        self.calls |= matches!(instruction, Instruction::Call(_));
+        self.rarely_calls |= matches!(instruction, Instruction::RareCall { .. });
         self.pieces[self.current].instructions.push(instruction);
     }
 
@@ -243,7 +253,7 @@ impl Function {
         self.term_lists.len() as u32 - 1
     }
 
-    /// Takes a register out of allocation. No function that calls may have one.
+    /// Takes a register out of allocation. No function with an [`Instruction::Call`] may have one.
     pub fn fixed(&mut self, number: u8) -> Source {
         self.fixed_registers = self.fixed_registers.max(number + 1);
         Source::Fixed(number)

@@ -158,6 +158,14 @@ impl Function {
             let (opcode, memory) = self.masked([x86::LOAD_BYTES, x86::WIDEN_WORDS, x86::LOAD], scalar, from, half);
             return self.unary(opcode, memory);
         }
+        let per_half = LANES / 2;
+        if scalar.bytes() == 8 && from.stride(scalar) == Some(2) && from.lanes >= per_half * (half + 1) {
+            // The second load starts one element early, so that it ends with the last lane.
+            let first = from.first.plus(from.step * (per_half * half) as i32);
+            let low = self.unary(x86::LOAD, Source::Memory(first));
+            let mixed = self.binary(x86::MIX.with(0b1100_1100), low, Source::Memory(first.plus(24)));
+            return self.unary(x86::SWAP_MIDDLE_QUARTERS, mixed);
+        }
         let (words, mut whole) = (scalar.bytes().div_ceil(4), None);
         for (lane, length) in from.runs(scalar, half) {
             let copies = self.unary(x86::BROADCAST[(scalar.bytes() * length).ilog2() as usize], from.lane(lane));
@@ -199,6 +207,24 @@ impl Function {
                     _ => *upper.get_or_insert_with(|| self.high_half(register)),
                 };
                 self.write(x86::store(size * length, byte % 16), to.lane(lane), part);
+            }
+        }
+    }
+
+    /// Stores two values of 32- or 64-bit elements, the lanes of `second` in the gaps that `to` leaves.
+    pub fn store_pair(&mut self, scalar: Scalar, first: Value, second: Value, to: Spacing) {
+        let size = scalar.bytes();
+        if self.width == Width::Avx512 || to.lanes < LANES {
+            self.store(scalar, first, to);
+            return self.store(scalar, second, Spacing { first: to.first.plus(size as i32), ..to });
+        }
+        for half in 0..size / 4 {
+            let [low, high] =
+                x86::ALTERNATE.map(|opcode| self.binary(opcode.sized(size == 8), first[half], second[half]));
+            let vectors = [self.join(low, high), self.binary(x86::JOIN_HIGH_HALVES, low, high)];
+            for (number, vector) in vectors.into_iter().enumerate() {
+                let address = to.first.plus(((2 * half + number) * VECTOR_BYTES) as i32);
+                self.write(x86::STORE, Source::Memory(address), vector);
             }
         }
     }

@@ -29,7 +29,7 @@ impl Function {
         assembler.bytes.extend(words.flat_map(|word| word.to_le_bytes()));
         let start = assembler.bytes.len();
         // A call needs the stack aligned to 16 bytes, and the return address counts too.
-        let padding = if self.calls && cells.borrowed.len().is_multiple_of(2) { 8 } else { 0 };
+        let padding = if (self.calls || self.rarely_calls) && cells.borrowed.len().is_multiple_of(2) { 8 } else { 0 };
         cells.borrowed.iter().for_each(|&register| assembler.push(register));
         assembler.add(Operand::Register(RSP), -padding);
         assembler.scalar(Scalar::Load, RBX, Operand::Register(RSI));

@@ -13,6 +13,6 @@ mod opcodes;
 mod registers;
 mod select;
 
-pub use function::{Address, Base, Cell, Control, Function, Instruction, Source, Start, Term, Trips, Width};
+pub use function::{Address, Base, Call, Cell, Control, Function, Instruction, Source, Start, Term, Trips, Width};
 pub use lanes::{Spacing, Value};
 pub use select::has_instructions;

@@ -176,6 +176,10 @@ pub const JOIN_HALVES: [Opcode; 2] = [op(1, 3, 0x38).with(1), op(1, 3, 0x3a).wit
 pub const EVEN_ELEMENTS: Opcode = op(0, 1, 0xc6).with(0x88);
 /// The same, but the odd ones of the second operand.
 pub const EVEN_THEN_ODD_ELEMENTS: Opcode = op(0, 1, 0xc6).with(0xd8);
+/// Elements of the two operands in turn, from the first or the second quarter of each half. They are `sized`.
+pub const ALTERNATE: [Opcode; 2] = [op(0, 1, 0x14), op(0, 1, 0x15)];
+/// The upper halves of both operands.
+pub const JOIN_HIGH_HALVES: Opcode = op(1, 3, 0x46).with(0x31);
 /// The elements of the second operand that the first names.
 pub const PERMUTE: Opcode = op(1, 2, 0x36);
 /// Exchanges each 16, 8 or 4 bytes with the next.

@@ -1,8 +1,8 @@
 //! Gives straight-line code real vector registers while encoding it. The value that is needed last makes way.
 
-use super::assembler::{Assembler, Operand, RAX, RBX, RDI, RSI, Scalar};
-use super::cells::{Cells, in_frame};
-use super::function::{Function, Instruction, Source, Third, VectorInstruction, Width};
+use super::assembler::{Assembler, Condition, Operand, RAX, RBX, RDI, RSI, Scalar};
+use super::cells::{Cells, VOLATILE, in_frame};
+use super::function::{Call, Function, Instruction, Source, Third, VectorInstruction, Width};
 use super::opcodes as x86;
 
 const NEVER: u32 = u32::MAX;
@@ -67,7 +67,11 @@ impl<'a> Encoder<'a> {
                 Instruction::Locate { cell, from, bytes, terms } => {
                     self.cells.locate(self.assembler, *cell, *from, *bytes, terms);
                 }
-                &Instruction::Call { function, argument } => self.call(function, argument),
+                &Instruction::Call(call) => {
+                    (0..self.function.width.registers()).for_each(|register| self.evict(register));
+                    self.call(call);
+                }
+                &Instruction::RareCall { flag, call } => self.rare_call(flag, call),
                 &Instruction::Prefetch(address) => {
                     let operand = self.cells.operand(self.assembler, address);
                     self.assembler.prefetch(operand);
@@ -80,8 +84,29 @@ impl<'a> Encoder<'a> {
         self.states[index].next_read == NEVER && self.function.virtuals[index].frame.is_none()
     }
 
-    fn call(&mut self, function: usize, argument: usize) {
-        (0..self.function.width.registers()).for_each(|register| self.evict(register));
+    fn rare_call(&mut self, flag: usize, call: Call) {
+        self.assembler.load_byte(RAX, in_frame(flag));
+        self.assembler.scalar(Scalar::Test, RAX, Operand::Register(RAX));
+        let skip = self.assembler.jump_if(Condition::Zero);
+        let mut saved = Vec::new();
+        for register in 0..self.function.width.registers() as u8 {
+            if register < self.function.fixed_registers || self.holders[usize::from(register)].is_some() {
+                let frame = self.free_spill();
+                self.assembler.vector(x86::STORE, register, 0, in_frame(frame));
+                saved.push((register, frame));
+            }
+        }
+        VOLATILE.into_iter().for_each(|register| self.assembler.push(register));
+        self.call(call);
+        VOLATILE.into_iter().rev().for_each(|register| self.assembler.pop(register));
+        for (register, frame) in saved {
+            self.assembler.vector(x86::LOAD, register, 0, in_frame(frame));
+            self.free_spills.push(frame);
+        }
+        self.assembler.aim(skip, self.assembler.bytes.len());
+    }
+
+    fn call(&mut self, Call { function, argument }: Call) {
         self.assembler.clear_upper_halves();
         self.assembler.set(Operand::Register(RDI), argument as i64);
         self.assembler.scalar(Scalar::Load, RSI, Operand::Register(RBX));
@@ -156,12 +181,16 @@ impl<'a> Encoder<'a> {
         let Some(held) = self.holders[register].take() else { return };
         self.states[held].register = None;
         if self.states[held].saved.is_none() {
-            let frame = self.free_spills.pop().unwrap_or_else(|| {
-                self.frame_bytes += self.function.width.bytes();
-                self.frame_bytes - self.function.width.bytes()
-            });
+            let frame = self.free_spill();
             self.save(held, register as u8, frame);
         }
+    }
+
+    fn free_spill(&mut self) -> usize {
+        self.free_spills.pop().unwrap_or_else(|| {
+            self.frame_bytes += self.function.width.bytes();
+            self.frame_bytes - self.function.width.bytes()
+        })
     }
 
     fn free_register(&mut self) -> u8 {
