@@ -26,6 +26,8 @@ const VECTOR_LENGTH: usize = 8;
 /// Short rows into targets that stay in the cache are done before a thread has picked out its own.
 const SHORT_ROW: usize = 16;
 const CACHED_ELEMENTS: usize = 1 << 16;
+/// With this many windows it pays to generate a second function, for the batches that need no picking.
+const MANY_WINDOWS: usize = 1 << 15;
 
 pub struct Scattering {
     /// The targets, then the updates.
@@ -39,7 +41,15 @@ pub struct Scattering {
     row_length: usize,
     element_bytes: usize,
     method: Method,
+    direct: Option<Direct>,
     tasks: usize,
+}
+
+/// Applies a batch straight from its starts. Sorted starts, as in a sparse matrix, give a task whole batches or nothing.
+struct Direct {
+    entry: code::Entry,
+    /// The bytes of one window in each list of updates.
+    window_bytes: Vec<usize>,
 }
 
 /// How one row of a window is applied.
@@ -71,6 +81,13 @@ pub fn compile(scatter: &Scatter, compiler: &mut Compiler) -> Result<Scattering>
             _ if is_vector && scatter.combine.is_assignment() => Method::Assign,
             _ => Method::Native(compiler.generator.scatter(scatter, row, &mut compiler.code)?),
         };
+    let mut direct = None;
+    if matches!(method, Method::Native(_)) && outer_axes.is_empty() && scatter.count >= MANY_WINDOWS {
+        direct = Some(Direct {
+            entry: compiler.generator.whole_scatter(scatter, row, &mut compiler.code)?,
+            window_bytes: scatter.targets.iter().map(|target| row.0 * target.scalar.bytes()).collect(),
+        });
+    }
     let window: usize = scatter.window.iter().map(|axis| axis.0).product();
     // Every task reads all starts, so more tasks than threads would only add work.
     let tasks = compiler.tasks(compiler.settings.threads, scatter.count as f64 * (window as f64 / 2.0 + 1.0));
@@ -85,6 +102,7 @@ pub fn compile(scatter: &Scatter, compiler: &mut Compiler) -> Result<Scattering>
         row_length: row.0,
         element_bytes: scalar.bytes(),
         method,
+        direct,
         tasks,
     })
 }
@@ -101,7 +119,13 @@ impl Leaf for Scattering {
         if let Method::Whole(entry) = self.method {
             let arrays = self.arrays.iter().chain([&self.starts]).map(|&array| context.address(array));
             // SAFETY: the function was generated for these arrays.
-            unsafe { context.call(entry, arrays.collect::<SmallVec<[_; 4]>>().as_ptr(), [0; 3]) };
+            unsafe {
+                context.call(
+                    entry,
+                    arrays.collect::<SmallVec<[_; 4]>>().as_ptr(),
+                    [self.count, 0, self.target_elements],
+                )
+            };
             return Ok(());
         }
         context.split(self.target_elements, self.tasks, |owned| {
@@ -117,8 +141,54 @@ impl Leaf for Scattering {
     }
 }
 
+/// The type of the starts.
+trait Start: Copy + Ord + Into<i64> + TryFrom<usize> {
+    const MAX: Self;
+}
+
+impl Start for i32 {
+    const MAX: Self = Self::MAX;
+}
+
+impl Start for i64 {
+    const MAX: Self = Self::MAX;
+}
+
+/// Whose targets the windows of a batch start in.
+#[derive(PartialEq)]
+enum Owners {
+    ThisTask,
+    OtherTasks,
+    Mixed,
+}
+
+impl Owners {
+    fn of<I: Start>(starts: &[I], owned: &Range<usize>) -> Self {
+        // Compared in their own type and without branches, the starts go by vectors.
+        let Ok(first) = I::try_from(owned.start) else { return Self::OtherTasks };
+        let last = I::try_from(owned.end.saturating_sub(1)).unwrap_or(I::MAX);
+        let count: u32 = starts.iter().map(|&start| u32::from((start >= first) & (start <= last))).sum();
+        match count as usize {
+            0 => Self::OtherTasks,
+            count if count == starts.len() => Self::ThisTask,
+            _ => Self::Mixed,
+        }
+    }
+}
+
+impl Direct {
+    unsafe fn run<I>(&self, context: &Context, arrays: &[*mut u8], first: usize, starts: &[I], owned: &Range<usize>) {
+        let (targets, updates) = arrays.split_at(self.window_bytes.len());
+        let mut table = SmallVec::<[*mut u8; 4]>::from_slice(targets);
+        table.extend(updates.iter().zip(&self.window_bytes).map(|(list, bytes)| list.wrapping_add(first * bytes)));
+        table.push(starts.as_ptr().cast_mut().cast());
+        // SAFETY: the function was generated for these arrays, and the caller passes the starts of those windows.
+        unsafe { context.call(self.entry, table.as_ptr(), [starts.len(), owned.start, owned.len()]) };
+    }
+}
+
 impl Scattering {
-    unsafe fn run_range<I: Copy + Into<i64>>(&self, context: &Context, owned: Range<usize>) -> Result<()> {
+    unsafe fn run_range<I: Start>(&self, context: &Context, owned: Range<usize>) -> Result<()> {
         let arrays: SmallVec<[*mut u8; 4]> = self.arrays.iter().map(|&array| context.address(array)).collect();
         let window_rows: usize = self.outer_axes.iter().map(|axis| axis.0).product();
         // SAFETY: there is a start for each window.
@@ -126,6 +196,17 @@ impl Scattering {
         // Per row, its element in the targets and in the updates.
         let (mut first_rows, mut rows) = ([[0usize; 2]; BATCH], Vec::new());
         for (batch, starts) in starts.chunks(BATCH).enumerate() {
+            if let Some(direct) = &self.direct {
+                let owners = Owners::of(starts, &owned);
+                if owners == Owners::ThisTask {
+                    context.check_stop()?;
+                    // SAFETY: these are the starts of the windows from that one on, and this task owns them.
+                    unsafe { direct.run(context, &arrays, batch * BATCH, starts, &owned) };
+                }
+                if owners != Owners::Mixed {
+                    continue;
+                }
+            }
             let mut found = 0;
             for (within, &start) in starts.iter().enumerate() {
                 let start = start.into() as usize;

@@ -70,19 +70,20 @@ impl Generator {
         })
     }
 
-    /// Takes the targets, the updates and the starts, and applies every window. A window is one row, of a length and
-    /// a stride in the targets.
+    /// Takes the targets, updates and starts of windows that are one row each, and the number of windows. It applies
+    /// those that start within a range of the targets, given as its first element and its length.
     pub fn whole_scatter(&mut self, scatter: &Scatter, row: (usize, usize), code: &mut CodeBuilder) -> Result<Entry> {
-        self.function(code, |emitter, _| {
+        self.function(code, |emitter, [count, first, length]| {
             let lists = scatter.targets.len();
             let [targets, updates] = [0, 1].map(|list| emitter.arrays(list * lists, &scatter.targets));
-            let (starts, count) = (emitter.arrays(2 * lists, &[scatter.starts]), emitter.word(scatter.count as i64));
+            let starts = emitter.arrays(2 * lists, &[scatter.starts]);
             emitter.repeat(count, &[], |emitter, index, _| {
                 let start = emitter.at(&starts, index, 1);
                 let start = emitter.load_all(&start)[0];
                 let start = emitter.resize(start, types::I64, true);
                 let [inside, next] = [(); 2].map(|()| emitter.builder.create_block());
-                let is_skipped = emitter.builder.ins().icmp_imm_s(IntCC::SignedLessThan, start, 0);
+                let within = emitter.builder.ins().isub(start, first);
+                let is_skipped = emitter.builder.ins().icmp(IntCC::UnsignedGreaterThanOrEqual, within, length);
                 emitter.builder.ins().brif(is_skipped, next, &[], inside, &[]);
                 emitter.builder.switch_to_block(inside);
                 let firsts = [emitter.at(&targets, start, 1), emitter.at(&updates, index, row.0)];
