@@ -35,6 +35,7 @@ rewrites! {
     ChloComposite "chlo_composite",
     ConvolutionPhases "convolution_phases",
     DisjointWindows "disjoint_windows",
+    InterleavedMatmul "interleaved_matmul",
     RunningWindow "running_window",
     SingleWindowScatter "single_window_scatter",
     SortKeys "sort_keys",

@@ -14,6 +14,7 @@ mod index;
 mod matmul;
 mod movement;
 mod node;
+mod pairs;
 mod print;
 mod reduction;
 pub mod rewrites;

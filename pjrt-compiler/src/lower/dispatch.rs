@@ -110,7 +110,7 @@ fn single_result<'g>(graph: &'g Builder, kind: &OpKind, operands: &[Tensor<'g>],
         (OpKind::BitcastConvert, &[x]) => packing::bitcast(x, result)?,
 
         (OpKind::BroadcastInDim { dimensions }, &[x]) => x.map(|part| part.broadcast(dims, dimensions)),
-        (OpKind::Reshape, &[x]) => x.map(|part| part.reshape(dims)),
+        (OpKind::Reshape, &[x]) => x.reshape(dims),
         (OpKind::Transpose { permutation }, &[x]) => x.map(|part| part.transpose(permutation)),
         (OpKind::Reverse { dimensions }, &[x]) => x.map(|part| part.reverse(dimensions)),
         (OpKind::Slice { start, strides, .. }, &[x]) => movement::slice(x, start, strides, dims),

@@ -6,11 +6,10 @@
 use std::f64::consts::{FRAC_PI_2, PI};
 
 use pjrt_core::{Error, Result, Shape};
-use pjrt_stablehlo::ir::FftKind;
 
 use super::tensor::Tensor;
 use crate::graph::{MatmulOptions, Value, size_of};
-use crate::plan::{Fft, FftSides, LibraryOp, Op, Scalar};
+use crate::plan::{Fft, FftKind, LibraryOp, Op, Scalar};
 use crate::rewrite::Rewrite;
 
 /// The size that stages aim for: their matmuls are then as quick as their passes over memory.
@@ -31,55 +30,62 @@ pub fn fft<'g>(x: Tensor<'g>, kind: FftKind, lengths: &[usize], result: &Shape) 
         return Err(Error::unimplemented(format!("a length of {length} is over the limit of {LONGEST}")));
     }
     let (last, length) = (result.rank() - 1, lengths[lengths.len() - 1]);
-    let leading = |x| (result.rank() - lengths.len()..last).fold(x, transform);
-    // The inverse is the conjugate of the conjugate's transform.
-    let inverted = |y: Tensor<'g>| y.conj().map(|part| part / size_of(lengths) as f64);
-    let lines = size_of(&result.dims()[..last]);
-    let real_step = |sides| {
-        let fft = Fft { scalar: x.re.scalar(), extents: [lines, length, 1], sides };
-        x.re.graph.has_library_step(&LibraryOp::Fft(fft)).then_some(fft)
-    };
-    let as_result = |y: Tensor<'g>| y.map(|part| part.reshape(result.dims()));
-    if let (FftKind::Rfft, Some(fft)) = (kind, real_step(FftSides::RealInput)) {
-        return Ok(leading(as_result(step(fft, x))));
-    }
-    if let (FftKind::Irfft, Some(fft)) = (kind, real_step(FftSides::RealOutput)) {
-        return Ok(inverted(as_result(step(fft, leading(x.conj())))));
-    }
+    let leading = result.rank() - lengths.len()..last;
+    let real_step = Fft { scalar: x.re.scalar(), extents: [size_of(&result.dims()[..last]), length, 1], kind };
     Ok(match kind {
-        FftKind::Fft => leading(transform(x, last)),
-        FftKind::Ifft => inverted(leading(transform(x.conj(), last))),
-        FftKind::Rfft => leading(transform(x, last).map(|part| part.slice(last, 0, length / 2 + 1))),
+        FftKind::Fft => leading.fold(transform(x, last), transform),
+        FftKind::Ifft => leading.fold(inverse(x, last), inverse),
+        FftKind::Rfft => {
+            let by_expansion = || transform(x, last).map(|part| part.slice(last, 0, length / 2 + 1));
+            leading.fold(step(real_step, x, result.dims()).unwrap_or_else(by_expansion), transform)
+        }
         FftKind::Irfft => {
-            let half = leading(x.conj());
-            let mirror = half.map(|part| part.slice(last, 1, (length - 1) / 2).reverse(&[last])).conj();
-            let whole = half.zip(mirror, |half, mirror| Value::concatenate(&[half, mirror], last));
-            inverted(Tensor::of(transform(whole, last).re, None))
+            let half = leading.fold(x, inverse);
+            step(real_step, half, result.dims()).unwrap_or_else(|| {
+                let mirror = half.map(|part| part.slice(last, 1, (length - 1) / 2).reverse(&[last])).conj();
+                let whole = half.zip(mirror, |half, mirror| Value::concatenate(&[half, mirror], last));
+                Tensor::of(inverse(whole, last).re, None)
+            })
         }
     })
 }
 
 /// The forward transform along one dimension of a real or complex tensor.
 fn transform(x: Tensor<'_>, dimension: usize) -> Tensor<'_> {
+    let (dims, fft) = (x.dims(), along(x, dimension, FftKind::Fft));
+    step(fft, x, &dims).unwrap_or_else(|| {
+        let y = expansion(x, fft.extents);
+        Tensor::complex(y.re, y.imag()).reshape(&dims)
+    })
+}
+
+fn inverse(x: Tensor<'_>, dimension: usize) -> Tensor<'_> {
+    let dims = x.dims();
+    // The inverse is the conjugate of the conjugate's transform.
+    step(along(x, dimension, FftKind::Ifft), x, &dims)
+        .unwrap_or_else(|| transform(x.conj(), dimension).conj().map(|part| part / dims[dimension] as f64))
+}
+
+fn along(x: Tensor<'_>, dimension: usize, kind: FftKind) -> Fft {
     let dims = x.dims();
     let extents = [size_of(&dims[..dimension]), dims[dimension], size_of(&dims[dimension + 1..])];
-    let x = x.map(|part| part.reshape(&extents));
-    let y = complex_step(x, extents).unwrap_or_else(|| expansion(x, extents));
-    Tensor::complex(y.re, y.imag()).map(|part| part.reshape(&dims))
+    Fft { scalar: x.re.scalar(), extents, kind }
 }
 
-/// Transforms the middle dimension of `extents` with the target's step, if it takes that.
-fn complex_step(x: Tensor<'_>, extents: [usize; 3]) -> Option<Tensor<'_>> {
-    let fft = Fft { scalar: x.re.scalar(), extents, sides: FftSides::Complex };
-    x.re.graph.has_library_step(&LibraryOp::Fft(fft)).then(|| step(fft, Tensor::complex(x.re, x.imag())))
-}
-
-fn step(fft: Fft, x: Tensor<'_>) -> Tensor<'_> {
+/// The result of the target's step, with `dims`, if the target takes it. Only the order of the elements of `x` matters.
+fn step<'g>(fft: Fft, x: Tensor<'g>, dims: &[usize]) -> Option<Tensor<'g>> {
+    let (graph, op) = (x.re.graph, LibraryOp::Fft(fft));
+    if !graph.has_library_step(&op) {
+        return None;
+    }
     let length = fft.extents[1];
     let roots: Vec<_> = (0..length).flat_map(|power| root(power, length)).collect();
-    let inputs: Vec<_> = [table(x.re, &[length, 2], |at| roots[at])].into_iter().chain(x.parts()).collect();
-    let outputs = x.re.graph.library_step(LibraryOp::Fft(fft), &inputs);
-    Tensor::of(outputs[0], outputs.get(1).copied())
+    let signal = if fft.kind == FftKind::Rfft { x.re } else { Tensor::complex(x.re, x.imag()).interleaved() };
+    let output = graph.library_step(op, &[table(x.re, &[length, 2], |at| roots[at]), signal])[0];
+    Some(match fft.kind {
+        FftKind::Irfft => Tensor::of(output.reshape(dims), None),
+        _ => Tensor::from_interleaved(output.reshape(&[dims, &[2]].concat())),
+    })
 }
 
 fn expansion(x: Tensor<'_>, [outer, length, inner]: [usize; 3]) -> Tensor<'_> {
@@ -90,7 +96,10 @@ fn expansion(x: Tensor<'_>, [outer, length, inner]: [usize; 3]) -> Tensor<'_> {
         _ if length <= 2 * RADIX => 1,
         _ => (length - 1).ilog(RADIX) as usize + 1,
     };
-    radices(length, stages).map_or_else(|| bluestein(x), |radices| stockham(x, &radices))
+    match radices(length, stages) {
+        Some(radices) => stockham(x, [outer, length, inner], &radices),
+        None => bluestein(x.reshape(&[outer, length, inner])),
+    }
 }
 
 /// Up to `stages` factors of `length` that are about equal, unless it has a large prime factor.
@@ -106,19 +115,18 @@ fn radices(length: usize, stages: usize) -> Option<Vec<usize>> {
     (rest == 1).then_some(radices)
 }
 
-/// Transforms the middle dimension of `[outer, length, inner]`.
-fn stockham<'g>(mut x: Tensor<'g>, radices: &[usize]) -> Tensor<'g> {
-    let [outer, length, inner] = x.dims()[..] else { unreachable!("three dimensions") };
+/// Transforms the middle dimension of `x`, taken as `[outer, length, inner]`. The result has its elements in that order.
+fn stockham<'g>(mut x: Tensor<'g>, [outer, length, inner]: [usize; 3], radices: &[usize]) -> Tensor<'g> {
     let mut done = 1;
     for &radix in radices {
         let rest = length / done / radix;
-        x = butterflies(x.map(|part| part.reshape(&[outer, done, radix, rest * inner])));
+        x = butterflies(x, [outer, done, radix, rest * inner]);
         if rest > 1 {
             x = twiddled(x, rest);
         }
         done *= radix;
     }
-    x.map(|part| part.reshape(&[outer, length, inner]))
+    x
 }
 
 /// Multiplies `[outer, radix, done, rest × inner]` by `root(row × column, radix × rest)`: one table for each digit of
@@ -136,18 +144,19 @@ fn twiddled(x: Tensor<'_>, rest: usize) -> Tensor<'_> {
     x.map(|part| part.reshape(&dims)) * tables.reduce(|product, table| product * table).expect("a digit")
 }
 
-/// From `[outer, done, radix, rest]` to its short transforms, as `[outer, radix, done, rest]`.
-fn butterflies(x: Tensor<'_>) -> Tensor<'_> {
-    let [outer, done, radix, rest] = x.dims()[..] else { unreachable!("four dimensions") };
-    let lines = [outer * done, radix, rest];
-    let y = match complex_step(x, lines) {
+/// From `x`, taken as `[outer, done, radix, rest]`, to its short transforms, as `[outer, radix, done, rest]`.
+fn butterflies(x: Tensor<'_>, dims: [usize; 4]) -> Tensor<'_> {
+    let [outer, done, radix, rest] = dims;
+    let fft = Fft { scalar: x.re.scalar(), extents: [outer * done, radix, rest], kind: FftKind::Fft };
+    let y = match step(fft, x, &dims) {
         // Unequal factors can leave one too long for a matrix.
-        None if radix > LARGEST_MATRIX => Some(transform(x.map(|part| part.reshape(&lines)), 1)),
+        None if radix > LARGEST_MATRIX => Some(transform(x.reshape(&dims), 2)),
         y => y,
     };
     if let Some(y) = y {
-        return y.map(|part| part.reshape(&x.dims()).transpose(&[0, 2, 1, 3]));
+        return y.map(|part| part.transpose(&[0, 2, 1, 3]));
     }
+    let x = x.reshape(&dims);
     let planes: Vec<_> = x.parts().map(|part| part.with_unit(0)).collect();
     let matrix = table(x.re, &[2, radix, planes.len(), radix], |position| {
         let (row, column) = (position / (planes.len() * radix), position % (planes.len() * radix));

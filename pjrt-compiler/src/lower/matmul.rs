@@ -4,6 +4,7 @@ use pjrt_core::{ElementType, Shape};
 use pjrt_stablehlo::ir::{DotGeneral, Precision, accumulation_type};
 
 use super::convert::{narrow, wide};
+use super::rewrites::interleaved_matmul;
 use super::tensor::Tensor;
 use crate::graph::{Dims, MatmulOptions, Value};
 
@@ -47,12 +48,18 @@ pub fn dot_general<'g>(lhs: Tensor<'g>, rhs: Tensor<'g>, dot: &DotGeneral, resul
         positions.iter().zip(&own).for_each(|(&position, &dim)| dims[position] = dim);
         operand.broadcast(&dims, &positions)
     };
+    let first_of_rhs = lhs.re.rank() - dot.lhs_contracting.len();
+    let align_lhs = |part| align(part, &dot.lhs_batching, &dot.lhs_contracting, dot.lhs_batching.len());
+    let align_rhs = |part| align(part, &dot.rhs_batching, &dot.rhs_contracting, first_of_rhs);
+    let options = options(dot.precision, false);
+    if lhs.element.is_complex()
+        && lhs.element == result.element()
+        && let Some(product) = interleaved_matmul::apply(lhs.map(align_lhs), rhs.map(align_rhs), kept, options)
+    {
+        return product;
+    }
     multiply(lhs, rhs, result.element(), |lhs, rhs| {
-        let rhs = align(rhs, &dot.rhs_batching, &dot.rhs_contracting, lhs.rank() - dot.lhs_contracting.len());
-        align(lhs, &dot.lhs_batching, &dot.lhs_contracting, dot.lhs_batching.len()).matmul(
-            rhs,
-            kept,
-            options(dot.precision, false),
-        )
+        let rhs = align_rhs(rhs);
+        align_lhs(lhs).matmul(rhs, kept, options)
     })
 }

@@ -35,13 +35,10 @@ pub fn unpack<'g>(shape: &Shape, stored: Value<'g>) -> Tensor<'g> {
 /// The array as it lies in device memory.
 pub fn result(tensor: Tensor<'_>) -> Value<'_> {
     let (bits, count) = (tensor.element.bits(), tensor.re.size());
-    match tensor.im {
-        Some(im) => Value::stack(&[tensor.re, im]),
-        None if tensor.element.is_sub_byte() => {
-            regroup(tensor.re.reshape(&[count]), bits, 8, (count * bits).div_ceil(8))
-        }
-        None => tensor.re,
+    if tensor.element.is_sub_byte() {
+        return regroup(tensor.re.reshape(&[count]), bits, 8, (count * bits).div_ceil(8));
     }
+    tensor.interleaved()
 }
 
 pub fn constant<'g>(graph: &'g Builder, literal: &Literal) -> Tensor<'g> {
@@ -80,11 +77,7 @@ fn interleaved_dims(shape: &Shape) -> Dims {
 }
 
 fn split(element: ElementType, stored: Value<'_>) -> Tensor<'_> {
-    if !element.is_complex() {
-        return Tensor::real(element, stored);
-    }
-    let last = stored.rank() - 1;
-    Tensor::complex(stored.pick(last, 0), stored.pick(last, 1))
+    if element.is_complex() { Tensor::from_interleaved(stored) } else { Tensor::real(element, stored) }
 }
 
 /// Reads a row of unsigned units of `from` bits, low bits first, as `count` units of `to` bits.

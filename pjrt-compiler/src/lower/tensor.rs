@@ -71,6 +71,28 @@ impl<'g> Tensor<'g> {
         }
     }
 
+    /// From an array whose last dimension holds the two parts.
+    pub fn from_interleaved(both: Value<'g>) -> Self {
+        let last = both.rank() - 1;
+        Self::complex(both.pick(last, 0), both.pick(last, 1))
+    }
+
+    /// A real tensor's elements, or else the inverse of [`from_interleaved`](Self::from_interleaved).
+    pub fn interleaved(self) -> Value<'g> {
+        match self.im {
+            Some(im) => self.re.as_dense_pairs(im).unwrap_or_else(|| Value::stack(&[self.re, im])),
+            None => self.re,
+        }
+    }
+
+    /// Parts that lie side by side in memory stay there.
+    pub fn reshape(self, dims: &[usize]) -> Self {
+        match self.im.and_then(|im| self.re.as_dense_pairs(im)) {
+            Some(both) => Self::from_interleaved(both.reshape(&[dims, &[2]].concat())),
+            None => self.map(|part| part.reshape(dims)),
+        }
+    }
+
     pub fn token(graph: &'g Builder) -> Self {
         Self::real(ElementType::Token, graph.splat(Scalar::U8, 0, &[0]))
     }

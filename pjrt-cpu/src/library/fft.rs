@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use pjrt_compiler::plan::{BufferId, Fft, FftSides, LibraryCall, Scalar};
+use pjrt_compiler::plan::{Fft, FftKind, LibraryCall, Scalar};
 use pjrt_core::{Error, Result};
-use pjrt_simd::fourier::{Stages, Transform, Transformer};
+use pjrt_simd::fourier::{Direction, Stages, Transform, Transformer};
 
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;
@@ -21,10 +21,11 @@ const LONGEST_FACTOR: usize = LONGEST / 4;
 const FEW_LINES: usize = 8;
 const SHORT_LINE: usize = 256;
 
-pub fn takes(&Fft { extents: [outer, length, inner], sides, .. }: &Fft) -> bool {
+pub fn takes(fft: &Fft) -> bool {
+    let [outer, length, inner] = fft.extents;
     (2..=longest(outer * inner)).contains(&length)
         && has_small_primes(length)
-        && (sides == FftSides::Complex || length.is_multiple_of(2))
+        && (!fft.has_real_side() || length.is_multiple_of(2) && inner == 1)
 }
 
 /// See [`Target::fft_factor`](pjrt_compiler::Target::fft_factor).
@@ -47,8 +48,10 @@ fn has_small_primes(mut length: usize) -> bool {
 
 struct Transforming<E> {
     transformer: Transformer<E>,
-    input: (Location, Option<Location>),
-    output: (Location, Option<Location>),
+    direction: Direction,
+    input: Location,
+    output: Location,
+    scale: E,
     roots: Location,
     extents: [usize; 3],
     stages: Stages,
@@ -60,25 +63,33 @@ struct Transforming<E> {
 
 pub fn compile(fft: &Fft, call: &LibraryCall, compiler: &Compiler) -> Result<Box<dyn Leaf>> {
     let isa = compiler.settings.isa;
+    let scale = 1.0 / fft.extents[1] as f64;
     Ok(match fft.scalar {
-        Scalar::F32 => Box::new(Transforming::new(fft, call, Transformer::single(isa), compiler)?),
-        _ => Box::new(Transforming::new(fft, call, Transformer::double(isa), compiler)?),
+        Scalar::F32 => Box::new(Transforming::new(fft, call, Transformer::single(isa), scale as f32, compiler)?),
+        _ => Box::new(Transforming::new(fft, call, Transformer::double(isa), scale, compiler)?),
     })
 }
 
 impl<E> Transforming<E> {
-    fn new(fft: &Fft, call: &LibraryCall, transformer: Transformer<E>, compiler: &Compiler) -> Result<Self> {
+    fn new(fft: &Fft, call: &LibraryCall, transformer: Transformer<E>, scale: E, compiler: &Compiler) -> Result<Self> {
         let [outer, length, inner] = fft.extents;
-        let side = |parts: &[BufferId]| (compiler.location(parts[0]), parts.get(1).map(|&im| compiler.location(im)));
-        let points = if fft.sides == FftSides::Complex { length } else { length / 2 };
+        let direction = match fft.kind {
+            FftKind::Fft => Direction::Forward,
+            FftKind::Ifft => Direction::Inverse,
+            FftKind::Rfft => Direction::FromReal,
+            FftKind::Irfft => Direction::ToReal,
+        };
+        let points = if fft.has_real_side() { length / 2 } else { length };
         let stages =
             Stages::new(points).ok_or_else(|| Error::internal(format!("the CPU has no FFT of length {length}")))?;
         let run = if inner >= transformer.lanes { inner } else { outer * inner };
         let tiles = outer * inner / run * run.div_ceil(transformer.lanes);
         Ok(Self {
             roots: compiler.location(call.inputs[0]),
-            input: side(&call.inputs[1..]),
-            output: side(&call.outputs),
+            direction,
+            input: compiler.location(call.inputs[1]),
+            output: compiler.location(call.outputs[0]),
+            scale,
             extents: fft.extents,
             stages,
             tasks: compiler.tasks(tiles, tiles as f64 * points as f64 * (20.0 + 3.0 * (points as f64).log2())),
@@ -95,14 +106,16 @@ impl<E> Transforming<E> {
     }
 }
 
-impl<E> Leaf for Transforming<E> {
+impl<E: Copy + Send + Sync> Leaf for Transforming<E> {
     unsafe fn run(&self, context: &Context) -> Result<()> {
         let elements = self.stages.tile_vectors() * self.transformer.lanes;
         context.split(self.tiles, self.tasks, |tiles| {
             let mut scratch = Scratch::new(Scratch::room::<E>(elements))?;
             let mut call = Transform {
-                input: (context.address(self.input.0), self.input.1.map(|im| context.address::<E>(im).cast_const())),
-                output: (context.address(self.output.0), self.output.1.map(|im| context.address(im))),
+                direction: self.direction,
+                input: context.address(self.input),
+                output: context.address(self.output),
+                scale: self.scale,
                 length: self.extents[1],
                 inner: self.extents[2],
                 lines: 0..0,

@@ -51,7 +51,9 @@ fn suits_a_kernel(query: &MatmulQuery) -> bool {
     // Storing a computed matrix for a step that reads it once would only add to the traffic.
     let streams = m.min(n) == 1 && (work(query) <= CACHED_MATRIX || k <= SHORT_SUM || matrix.is_computed);
     let is_thin = m >= n && n.saturating_mul(k) <= THIN_ELEMENTS && k <= THIN_DEPTH;
-    work(query) <= TINY_WORK || streams || is_thin
+    // A tiny matrix along one axis of a large array, as a quantum gate is, leaves rows too short for a step.
+    let is_gate = m <= SHORT_SUM && k <= SHORT_SUM;
+    work(query) <= TINY_WORK || streams || is_thin || is_gate
 }
 
 fn operand_types(query: &MatmulQuery, isa: Isa) -> OperandTypes {

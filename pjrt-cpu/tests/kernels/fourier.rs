@@ -22,8 +22,10 @@ pub fn transforms(rig: &Rig) {
     let layouts = [([35, 20], 1), ([12, 37], 2), ([10, 16], 2), ([8, 280], 1), ([1, 600], 1)];
     let layouts = layouts.map(|(dims, rank)| (dims.to_vec(), rank)).into_iter().chain([(vec![7, 4, 3, 6], 3)]);
     for (dims, rank) in lengths.into_iter().chain(layouts) {
-        for (kind, real) in [("FFT", "f32"), ("RFFT", "f32"), ("IRFFT", "f32"), ("IFFT", "f64"), ("RFFT", "f64")] {
-            rig.check_near(&transform(kind, &dims, rank, real), 8.0);
+        for kind in ["FFT", "IFFT", "RFFT", "IRFFT"] {
+            for real in ["f32", "f64"] {
+                rig.check_near(&transform(kind, &dims, rank, real), 8.0);
+            }
         }
     }
 }

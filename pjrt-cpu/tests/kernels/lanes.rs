@@ -137,7 +137,7 @@ pub fn division_by_constants(rig: &Rig) {
 /// The accuracy tests are of the precompiled routines, so all other ways must give their bits.
 pub fn elementary_functions(rig: &Rig) {
     let precompiled = Rig::new(rig.options.clone().with("cpu_jit", false));
-    let functions = "exponential exponential_minus_one tanh log log_plus_one logistic sine cbrt";
+    let functions = "exponential exponential_minus_one tanh log log_plus_one logistic sine cosine cbrt";
     for (element, length) in [("f32", 2_003), ("f64", 2_003), ("f32", 5), ("f64", 1)] {
         for function in functions.split(' ').map(|name| format!("stablehlo.{name}")).chain(["chlo.erf".to_owned()]) {
             let array = format!("{length}x{element}");
@@ -152,6 +152,47 @@ pub fn elementary_functions(rig: &Rig) {
             for data in [Data::Edges, Data::Fractions] {
                 assert!(rig.run(&text, data) == precompiled.run(&text, data), "{text}");
             }
+        }
+    }
+}
+
+/// A huge angle calls a routine in the middle of a turn, while totals, addresses and other values are in registers.
+pub fn huge_angles(rig: &Rig) {
+    let precompiled = Rig::new(rig.options.clone().with("cpu_jit", false));
+    for element in ["f32", "f64"] {
+        for (along, length) in [(0, 45), (1, 7)] {
+            let [array, result] = [shape(&[7, 45], element), shape(&[length], element)];
+            let body = format!(
+                "%huge = stablehlo.constant dense<1.0e12> : tensor<{array}>
+                 %limit = stablehlo.constant dense<11.5> : tensor<{array}>
+                 %is = stablehlo.compare GT, %b, %limit : (tensor<{array}>, tensor<{array}>) -> tensor<7x45xi1>
+                 %far = stablehlo.multiply %a, %huge : tensor<{array}>
+                 %x = stablehlo.select %is, %far, %a : tensor<7x45xi1>, tensor<{array}>
+                 %s = stablehlo.sine %x : tensor<{array}>
+                 %t = stablehlo.cosine %x : tensor<{array}>
+                 %u = stablehlo.multiply %s, %b : tensor<{array}>
+                 %v = stablehlo.add %u, %t : tensor<{array}>
+                 %r = stablehlo.reduce(%v init: %c) applies stablehlo.maximum across dimensions = [{along}]
+                   : (tensor<{array}>, tensor<{element}>) -> tensor<{result}>"
+            );
+            let text = program(&[&array, &array, element], &result, &body);
+            assert!(rig.run(&text, Data::Fractions) == precompiled.run(&text, Data::Fractions), "{text}");
+        }
+    }
+}
+
+/// The parts of complex numbers are loaded and stored together, in rows of every remainder and beside gaps.
+pub fn interleaved_parts(rig: &Rig) {
+    for element in ["complex<f32>", "complex<f64>"] {
+        for length in [3, 4, 7, 8, 13, 32, 45] {
+            let [wide, row] = [length + 3, length].map(|columns| shape(&[5, columns], element));
+            let body = format!(
+                "%s = stablehlo.slice %a [0:5, 3:{}] : (tensor<{wide}>) -> tensor<{row}>
+                 %p = stablehlo.multiply %s, %b : tensor<{row}>
+                 %r = stablehlo.add %p, %s : tensor<{row}>",
+                length + 3
+            );
+            rig.check_near(&program(&[&wide, &row], &row, &body), 2.0);
         }
     }
 }

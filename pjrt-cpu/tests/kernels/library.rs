@@ -67,3 +67,23 @@ pub fn scatters(rig: &Rig) {
         }
     }
 }
+
+/// Sorted indices give a thread whole batches. Here the first and last are out of range, and some batches are mixed.
+pub fn segment_sums(rig: &Rig) {
+    for index in ["i32", "i64"] {
+        let body = format!(
+            "%i = stablehlo.iota dim = 0 : tensor<40000x1x{index}>
+             %two = stablehlo.constant dense<2> : tensor<40000x1x{index}>
+             %five = stablehlo.constant dense<5> : tensor<40000x1x{index}>
+             %early = stablehlo.constant dense<3000> : tensor<40000x1x{index}>
+             %half = stablehlo.divide %i, %two : tensor<40000x1x{index}>
+             %far = stablehlo.multiply %half, %five : tensor<40000x1x{index}>
+             %at = stablehlo.subtract %far, %early : tensor<40000x1x{index}>
+             %r = \"stablehlo.scatter\"(%a, %at, %b) <{{scatter_dimension_numbers = #stablehlo.scatter<
+               inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}}> {}
+               : (tensor<90000xf32>, tensor<40000x1x{index}>, tensor<40000xf32>) -> tensor<90000xf32>",
+            region("subtract", "f32")
+        );
+        rig.check(&program(&["90000xf32", "40000xf32"], "90000xf32", &body), Data::Whole);
+    }
+}

@@ -31,6 +31,8 @@ const TESTS: &[Test] = &[
     ("long_sums", lanes::long_sums),
     ("division_by_constants", lanes::division_by_constants),
     ("elementary_functions", lanes::elementary_functions),
+    ("huge_angles", lanes::huge_angles),
+    ("interleaved_parts", lanes::interleaved_parts),
     ("matrices", products::matrices),
     ("narrow_matrices", products::narrow_matrices),
     ("short_matrices", products::short_matrices),
@@ -39,6 +41,7 @@ const TESTS: &[Test] = &[
     ("sorts", library::sorts),
     ("scans", library::scans),
     ("scatters", library::scatters),
+    ("segment_sums", library::segment_sums),
     ("fourier_transforms", fourier::transforms),
     ("same_bits_for_any_threads", threads::same_bits),
 ];

@@ -5,11 +5,14 @@ use std::ops::Range;
 
 use crate::target::{MOST_LANES, Target, Vector};
 
-/// The side of the squares that [`Target::transpose`] takes.
+/// The side of the squares that [`Target::transpose`] takes, and the rows whose parts fill one.
 const SQUARE: usize = 8;
+const SQUARE_ROWS: usize = SQUARE / 2;
 
-/// Some lines along the middle dimension of `[outer, rows, inner]`.
+/// Some lines along the middle dimension of `[outer, rows, inner]`, an array of pairs. In a tile each row is two vectors:
+/// the first parts of its pairs, then the second.
 pub struct Lines {
+    /// Spare lanes repeat the first line, and so compute and write the same numbers as its own lane.
     starts: [usize; MOST_LANES],
     count: usize,
     rows: usize,
@@ -19,7 +22,8 @@ pub struct Lines {
 impl Lines {
     #[inline(always)]
     pub fn new(lines: Range<usize>, rows: usize, inner: usize) -> Self {
-        let (mut starts, mut outer, mut within) = ([0; MOST_LANES], lines.start / inner, lines.start % inner);
+        let (mut outer, mut within) = (lines.start / inner, lines.start % inner);
+        let mut starts = [outer * rows * inner + within; MOST_LANES];
         for start in &mut starts[..lines.len()] {
             *start = outer * rows * inner + within;
             (outer, within) = if within + 1 == inner { (outer + 1, 0) } else { (outer, within + 1) };
@@ -27,81 +31,106 @@ impl Lines {
         Self { starts, count: lines.len(), rows, inner }
     }
 
-    /// Whether each row of them is one whole vector in memory.
+    /// Whether each row of them is two whole vectors in memory.
     #[inline(always)]
     fn are_adjacent<V: Vector>(&self) -> bool {
         self.count == V::LANES && self.starts[self.count - 1] == self.starts[0] + self.count - 1
     }
 
-    /// The lanes and the rows that can be moved as squares.
+    /// The first rows, which can be moved as squares.
     #[inline(always)]
-    fn squares<V: Vector>(&self) -> (usize, usize) {
-        let can = size_of::<V::Element>() == 4 && self.inner == 1;
-        if can { (self.count / SQUARE * SQUARE, self.rows / SQUARE * SQUARE) } else { (0, 0) }
+    fn rows_in_squares<V: Vector>(&self) -> usize {
+        let can = size_of::<V::Element>() == 4 && V::LANES >= SQUARE && self.count == V::LANES && self.inner == 1;
+        if can { self.rows / SQUARE_ROWS * SQUARE_ROWS } else { 0 }
     }
 
-    /// Fills every `step`th vector of the tile with a row. Spare lanes get zeros, which are quick to compute with.
-    ///
     /// # Safety
-    /// The processor has `T`, the lines lie within the array, and the tile has those vectors.
+    /// The processor has `T`, the lines lie within the array, and the tile has two vectors for each row.
     #[inline(always)]
-    pub unsafe fn load<T: Target, V: Vector>(&self, array: *const V::Element, tile: *mut V, step: usize) {
-        let at = |row: usize, lane| tile.wrapping_add(row * step).cast::<V::Element>().wrapping_add(lane);
+    pub unsafe fn load<T: Target, V: Vector>(&self, array: *const [V::Element; 2], tile: *mut V) {
         // SAFETY: each access is to a row and a line that the caller passes.
         unsafe {
             if self.are_adjacent::<V>() {
-                let first = array.add(self.starts[0]);
-                return (0..self.rows).for_each(|row| *tile.add(row * step) = V::load(first.add(row * self.inner)));
+                for row in 0..self.rows {
+                    let first = array.add(self.starts[0] + row * self.inner);
+                    separate(|lane| first.add(lane).read(), tile.add(2 * row));
+                }
+                return;
             }
-            if self.count < V::LANES {
-                (0..self.rows).for_each(|row| tile.add(row * step).write_bytes(0, 1));
-            }
-            let (lanes, rows) = self.squares::<V>();
-            for lane in (0..lanes).step_by(SQUARE) {
-                for row in (0..rows).step_by(SQUARE) {
+            let in_squares = self.rows_in_squares::<V>();
+            for lane in (0..V::LANES).step_by(SQUARE) {
+                for row in (0..in_squares).step_by(SQUARE_ROWS) {
                     let sources = from_fn(|i| array.add(self.starts[lane + i] + row).cast());
-                    T::transpose(sources, at(row, lane).cast(), (step * size_of::<V>()) as isize);
+                    let to = tile.add(2 * row).cast::<V::Element>().add(lane);
+                    T::transpose(sources, to.cast(), size_of::<V>() as isize);
                 }
             }
-            for row in if lanes == self.count { rows } else { 0 }..self.rows {
-                for lane in if row < rows { lanes } else { 0 }..self.count {
-                    *at(row, lane) = *array.add(self.starts[lane] + row * self.inner);
-                }
+            for row in in_squares..self.rows {
+                separate(|lane| array.add(self.starts[lane] + row * self.inner).read(), tile.add(2 * row));
             }
         }
     }
 
-    /// Writes each row from the vector of the tile that `place` names.
+    /// Writes part `p` of row `r` from the vector of the tile at `place(2 × r + p)`.
     ///
     /// # Safety
     /// As for [`load`](Self::load), and nothing else uses these lines.
     #[inline(always)]
     pub unsafe fn store<T: Target, V: Vector>(
         &self,
-        array: *mut V::Element,
+        array: *mut [V::Element; 2],
         tile: *const V,
         place: impl Fn(usize) -> usize,
     ) {
-        let at = |row, lane| tile.wrapping_add(place(row)).cast::<V::Element>().wrapping_add(lane);
         // SAFETY: each access is to a row and a line that the caller passes.
         unsafe {
+            let parts = |row: usize| [*tile.add(place(2 * row)), *tile.add(place(2 * row + 1))];
             if self.are_adjacent::<V>() {
-                let first = array.add(self.starts[0]);
-                return (0..self.rows).for_each(|row| (*tile.add(place(row))).store(first.add(row * self.inner)));
+                for row in 0..self.rows {
+                    let first = array.add(self.starts[0] + row * self.inner);
+                    join(parts(row), |lane, pair| first.add(lane).write(pair));
+                }
+                return;
             }
-            let (lanes, rows) = self.squares::<V>();
-            for lane in (0..lanes).step_by(SQUARE) {
-                for row in (0..rows).step_by(SQUARE) {
-                    let (sources, stride) = (from_fn(|i| at(row + i, lane).cast()), self.rows * size_of::<u32>());
+            let in_squares = self.rows_in_squares::<V>();
+            for lane in (0..V::LANES).step_by(SQUARE) {
+                for row in (0..in_squares).step_by(SQUARE_ROWS) {
+                    let sources = from_fn(|i| tile.add(place(2 * row + i)).cast::<V::Element>().add(lane).cast());
+                    let stride = self.rows * size_of::<[V::Element; 2]>();
                     T::transpose(sources, array.add(self.starts[lane] + row).cast(), stride as isize);
                 }
             }
-            for row in if lanes == self.count { rows } else { 0 }..self.rows {
-                let first = at(row, 0);
-                for lane in if row < rows { lanes } else { 0 }..self.count {
-                    *array.add(self.starts[lane] + row * self.inner) = *first.add(lane);
-                }
+            for row in in_squares..self.rows {
+                join(parts(row), |lane, pair| array.add(self.starts[lane] + row * self.inner).write(pair));
             }
         }
+    }
+}
+
+/// Writes the first parts of each lane's pair to one vector, and the second parts to the next.
+#[inline(always)]
+unsafe fn separate<V: Vector>(pair: impl Fn(usize) -> [V::Element; 2], to: *mut V) {
+    let [mut first, mut second] = [[V::Element::default(); MOST_LANES]; 2];
+    for lane in 0..V::LANES {
+        [first[lane], second[lane]] = pair(lane);
+    }
+    // SAFETY: the caller has the vectors, and passes room for two.
+    unsafe {
+        *to = V::load(first.as_ptr());
+        *to.add(1) = V::load(second.as_ptr());
+    }
+}
+
+/// The inverse of [`separate`].
+#[inline(always)]
+unsafe fn join<V: Vector>(vectors: [V; 2], write: impl Fn(usize, [V::Element; 2])) {
+    let [mut first, mut second] = [[V::Element::default(); MOST_LANES]; 2];
+    // SAFETY: the caller has the vectors, and no vector has more lanes than that.
+    unsafe {
+        vectors[0].store(first.as_mut_ptr());
+        vectors[1].store(second.as_mut_ptr());
+    }
+    for lane in 0..V::LANES {
+        write(lane, [first[lane], second[lane]]);
     }
 }

@@ -17,18 +17,31 @@ use crate::Entry;
 use crate::isa::{Isa, Lookup};
 use crate::target::{Routine, Target, Vector};
 
-/// The arguments of the forward transform along the middle dimension of `[outer, length, inner]`.
-///
-/// Opposite a side that has no imaginary parts lie only `length / 2 + 1` rows, which the others mirror.
+/// Opposite a real side lie only `length / 2 + 1` rows, which the others mirror.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Direction {
+    Forward,
+    Inverse,
+    FromReal,
+    /// The inverse of `FromReal`.
+    ToReal,
+}
+
+/// The arguments of a transform along the middle dimension of `[outer, length, inner]`.
 #[derive(Clone, Debug)]
 pub struct Transform<E> {
-    /// The real and the imaginary parts.
-    pub input: (*const E, Option<*const E>),
-    /// The real and the imaginary parts. One side at least has both.
-    pub output: (*mut E, Option<*mut E>),
+    /// Which transform it is.
+    pub direction: Direction,
+    /// Complex numbers, or each two neighbours of a real line.
+    pub input: *const [E; 2],
+    /// Likewise.
+    pub output: *mut [E; 2],
+    /// What an inverse is multiplied by.
+    pub scale: E,
     /// Even, if a side is real.
     pub length: usize,
-    /// The elements from one row to the next.
+    /// The numbers from one row to the next. It is 1 if a side is real.
     pub inner: usize,
     /// Positions in `[outer, inner]`: no more than a vector has lanes.
     pub lines: Range<usize>,
@@ -88,14 +101,10 @@ impl<V: Vector<Element: From<f32>>> Routine for Transforming<V> {
         unsafe {
             let (stages, vectors, tile) = (&*call.stages, call.tile.cast::<V>(), call.tile.cast::<Complex<V>>());
             let (points, places) = (stages.points(), stages.places());
-            let rows = if points == call.length { points } else { points + 1 };
-            let [real, complex] = [call.length, rows].map(|rows| Lines::new(call.lines.clone(), rows, call.inner));
+            let lines = |rows| Lines::new(call.lines.clone(), rows, call.inner);
 
-            for (part, from) in [Some(call.input.0), call.input.1].into_iter().flatten().enumerate() {
-                let (lines, step) = if call.input.1.is_some() { (&complex, 2) } else { (&real, 1) };
-                lines.load::<T, V>(from, vectors.add(part), step);
-            }
-            if call.output.1.is_none() {
+            lines(points + usize::from(call.direction == Direction::ToReal)).load::<T, V>(call.input, vectors);
+            if call.direction == Direction::ToReal {
                 for edge in [tile, tile.add(points)] {
                     *edge = (*edge).real_part();
                 }
@@ -106,7 +115,7 @@ impl<V: Vector<Element: From<f32>>> Routine for Transforming<V> {
                 }
             }
             stages.run(tile, call.roots, call.length);
-            if call.input.1.is_none() {
+            if call.direction == Direction::FromReal {
                 (*tile, *tile.add(points)) = (*tile).sum_and_difference();
                 for k in 1..=points / 2 {
                     let (low, high) = (tile.add(places[k]), tile.add(places[points - k]));
@@ -115,14 +124,24 @@ impl<V: Vector<Element: From<f32>>> Routine for Transforming<V> {
                     (*low, *high) = (sum - turned, (sum + turned).conjugate());
                 }
             }
-            match call.output {
-                (re, None) => real.store::<T, V>(re, vectors, |row| 2 * places[row / 2] + row % 2),
-                (re, Some(im)) => {
-                    for (part, to) in [re, im].into_iter().enumerate() {
-                        complex.store::<T, V>(to, vectors.add(part), |row| 2 * places[row]);
-                    }
-                }
+            if matches!(call.direction, Direction::Inverse | Direction::ToReal) {
+                (0..points).for_each(|row| *tile.add(row) = (*tile.add(row)).scaled(call.scale));
             }
+            // The inverse transform is the forward one, read backwards from its first element.
+            let backwards = |at: usize| if at == 0 { 0 } else { call.length - at };
+            let place = |part: usize| {
+                let part = match call.direction {
+                    Direction::Forward | Direction::FromReal => part,
+                    Direction::Inverse => 2 * backwards(part / 2) + part % 2,
+                    Direction::ToReal => backwards(part),
+                };
+                2 * places[part / 2] + part % 2
+            };
+            lines(points + usize::from(call.direction == Direction::FromReal)).store::<T, V>(
+                call.output,
+                vectors,
+                place,
+            );
         }
     }
 }

@@ -112,7 +112,17 @@ impl Div for Tensor<'_> {
 }
 
 fn divide<'g>(x: Tensor<'g>, y: Tensor<'g>) -> Tensor<'g> {
-    let quotient = smith(x, y);
+    with_limits(smith(x, y), x, y)
+}
+
+/// The quotient of `F32` parts. In `F64` their products are exact and in range, so the plain formula serves.
+pub fn divide_single<'g>(x: Tensor<'g>, y: Tensor<'g>) -> Tensor<'g> {
+    let [wide_x, wide_y] = [x, y].map(|z| z.convert(ElementType::C128));
+    let quotient = (wide_x * wide_y.conj()).scale(wide_y.re.like(1) / wide_y.norm_squared());
+    with_limits(quotient.convert(ElementType::C64), x, y)
+}
+
+fn with_limits<'g>(quotient: Tensor<'g>, x: Tensor<'g>, y: Tensor<'g>) -> Tensor<'g> {
     quotient.except(quotient.re.is_nan() & quotient.imag().is_nan(), limit_of_quotient(x, y))
 }
 
@@ -130,10 +140,10 @@ fn smith<'g>(x: Tensor<'g>, y: Tensor<'g>) -> Tensor<'g> {
 fn limit_of_quotient<'g>(x: Tensor<'g>, y: Tensor<'g>) -> Tensor<'g> {
     let direction = |z: Tensor<'g>| z.map(|part| part.is_infinite().convert(part.scalar()).copysign(part));
     let is_infinite = |z: Tensor<'g>| z.re.is_infinite() | z.imag().is_infinite();
-    let is_finite = |z: Tensor<'g>| z.largest_part().lt(f64::INFINITY);
+    let is_finite = |z: Tensor<'g>| z.re.abs().lt(f64::INFINITY) & z.imag().abs().lt(f64::INFINITY);
     let infinity = y.re.like(f64::INFINITY);
     y.map(|part| part.like(f64::NAN))
-        .except(is_infinite(y) & is_finite(x), (x * direction(y).conj()).map(|part| part * 0.0))
+        .except(is_infinite(y) & is_finite(x), (x * direction(y).conj()).map(|part| part.like(0).copysign(part)))
         .except(is_infinite(x) & is_finite(y), (direction(x) * y.conj()).scale(infinity))
-        .except(y.largest_part().eq(0), Tensor::complex(x.re, x.imag()).scale(infinity.copysign(y.re)))
+        .except(y.re.eq(0) & y.imag().eq(0), Tensor::complex(x.re, x.imag()).scale(infinity.copysign(y.re)))
 }

@@ -6,7 +6,7 @@ use super::precise::{LN_2_PARTS, Precise, Precision, two_sum};
 use super::real::{self, hypot};
 use crate::graph::Value;
 use crate::lower::tensor::Tensor;
-use crate::plan::Op;
+use crate::plan::{Op, Scalar};
 
 /// Beside a part this large, 1 is negligible, and its square is near overflow.
 pub const HUGE: f64 = 1e150;
@@ -50,6 +50,16 @@ pub fn exp(z: Pair<'_>) -> Pair<'_> {
     let (is_large, exponent) = halved_if_large(z.re);
     let size = exponent.exp();
     polar(size, z.im).map(|part| part.except(is_large, times(size, part)))
+}
+
+/// [`exp`] of `F32` parts, whose products cannot overflow in `F64`.
+pub fn exp_single(z: Tensor<'_>) -> Tensor<'_> {
+    // Even the sine of the least angle leaves the exponential of this too large for an `F32`.
+    const OVERFLOWS: f64 = 256.0;
+    let size = z.re.min(OVERFLOWS).convert(Scalar::F64).exp();
+    let angle = z.imag().convert(Scalar::F64);
+    let [re, im] = [angle.cos(), angle.sin()].map(|part| (size * part).convert(Scalar::F32));
+    Tensor::complex(re, z.imag().eq(0).select(z.imag(), im))
 }
 
 pub fn exp2(z: Pair<'_>) -> Pair<'_> {

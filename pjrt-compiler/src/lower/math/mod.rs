@@ -51,6 +51,7 @@ pub fn complex_unary(op: UnaryOp, z: Tensor<'_>) -> Option<Tensor<'_>> {
     Some(match op {
         UnaryOp::Abs => Tensor::of(real::hypot(z.re, z.imag()), None),
         UnaryOp::Conj => z.conj(),
+        UnaryOp::Exponential if z.element == ElementType::C64 => complex::exp_single(z),
         UnaryOp::Imag => Tensor::of(z.imag(), None),
         UnaryOp::Negate => -z,
         UnaryOp::Real => Tensor::of(z.re, None),
@@ -102,7 +103,8 @@ pub fn complex_binary<'g>(op: BinaryOp, x: Tensor<'g>, y: Tensor<'g>) -> Option<
     Some(match op {
         BinaryOp::Add => x + y,
         BinaryOp::Atan2 => precisely(&complex::atan2),
-        BinaryOp::Divide => precisely(&|x, y| x / y),
+        BinaryOp::Divide if x.element == ElementType::C64 => arithmetic::divide_single(x, y),
+        BinaryOp::Divide => x / y,
         BinaryOp::Maximum => complex::extreme(x, y, Value::gt),
         BinaryOp::Minimum => complex::extreme(x, y, Value::lt),
         BinaryOp::Multiply => x * y,

@@ -4,6 +4,7 @@ pub mod argmax;
 pub mod chlo_composite;
 pub mod convolution_phases;
 pub mod disjoint_windows;
+pub mod interleaved_matmul;
 mod running_window;
 pub mod single_window_scatter;
 pub mod sort_keys;

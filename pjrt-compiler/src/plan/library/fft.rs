@@ -1,54 +1,50 @@
 //! The fast Fourier transform as a library op.
 
 use pjrt_scalar::Scalar;
+pub use pjrt_stablehlo::ir::FftKind;
 
 use super::description::{ArrayType, Description};
 
 /// The operations of a complex transform of length `n`, in units of `n log₂ n`. A real one takes half.
 const OPERATIONS: f64 = 5.0;
 
-/// The forward transform along the middle dimension of `[outer, length, inner]`.
+/// The transform along the middle dimension of `[outer, length, inner]`.
 ///
-/// A complex array is its real parts, then its imaginary parts. The first input is `[length, 2]`: the two parts of
-/// `exp(-2πi × k / length)` for each `k`. The signal follows.
+/// A complex array has a last dimension of 2, for the parts. The first input is `[length, 2]`: `exp(-2πi × k / length)`
+/// for each `k`. The second is the signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fft {
     /// `F32` or `F64`.
     pub scalar: Scalar,
-    /// `[outer, length, inner]`.
+    /// `[outer, length, inner]`. With a real side, `inner` is 1.
     pub extents: [usize; 3],
-    /// Which of its input and output is real.
-    pub sides: FftSides,
-}
-
-/// Opposite a real side, the complex one has only `length / 2 + 1` rows, which the other rows mirror.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum FftSides {
-    Complex,
-    RealInput,
-    RealOutput,
+    /// An inverse divides by the length. Opposite a real side lie only `length / 2 + 1` rows, which the others mirror.
+    pub kind: FftKind,
 }
 
 impl Fft {
+    /// Whether its input or its output is real.
+    pub fn has_real_side(&self) -> bool {
+        matches!(self.kind, FftKind::Rfft | FftKind::Irfft)
+    }
+
     pub(super) fn describe(&self) -> Description {
         let [outer, length, inner] = self.extents;
-        let whole = ArrayType::new(self.scalar, &self.extents);
-        let half = ArrayType::new(self.scalar, &[outer, length / 2 + 1, inner]);
-        let (mut inputs, outputs) = match self.sides {
-            FftSides::Complex => (vec![whole.clone(); 2], vec![whole; 2]),
-            FftSides::RealInput => (vec![whole], vec![half; 2]),
-            FftSides::RealOutput => (vec![half; 2], vec![whole]),
+        let real = ArrayType::new(self.scalar, &self.extents);
+        let complex = ArrayType::new(self.scalar, &[outer, length, inner, 2]);
+        let half = ArrayType::new(self.scalar, &[outer, length / 2 + 1, inner, 2]);
+        let (name, input, output) = match self.kind {
+            FftKind::Fft => ("fft", complex.clone(), complex),
+            FftKind::Ifft => ("inverse fft", complex.clone(), complex),
+            FftKind::Rfft => ("real fft", real, half),
+            FftKind::Irfft => ("inverse real fft", half, real),
         };
-        inputs.insert(0, ArrayType::new(self.scalar, &[length, 2]));
-
-        let is_complex = self.sides == FftSides::Complex;
         let operations = OPERATIONS * outer as f64 * inner as f64 * length as f64 * (length as f64).log2();
         Description {
-            title: format!("{}fft {:?}", if is_complex { "" } else { "real " }, self.extents),
-            inputs,
-            outputs,
-            operations: if is_complex { operations } else { operations / 2.0 },
+            title: format!("{name} {:?}", self.extents),
+            inputs: vec![ArrayType::new(self.scalar, &[length, 2]), input],
+            outputs: vec![output],
+            operations: if self.has_real_side() { operations / 2.0 } else { operations },
         }
     }
 }

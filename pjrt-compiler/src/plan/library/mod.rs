@@ -10,7 +10,7 @@ mod linalg;
 mod sparse;
 
 pub use description::{ArrayType, Description};
-pub use fft::{Fft, FftSides};
+pub use fft::{Fft, FftKind};
 pub use linalg::{Entries, Linalg, Routine, Slot, SvdVectors, TriangularSystem};
 pub use sparse::SparseMatmul;
 
