@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Instant;
 
+use crate::ffi::UserData;
 use crate::{
     Alias, Buffer, CancelHandle, Device, DeviceAssignment, Error, Event, HostChannels, MemoryKind, Profile, Result,
     Shape, Sharding,
@@ -115,8 +116,8 @@ impl Outputs {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ExecutionMode {
-    /// The caller's if the launch is known to be short, whatever its data, and calls none of the user's code.
-    /// Otherwise a worker.
+    /// The caller's if the launch is short and calls none of the user's code, and otherwise a worker. One whose length
+    /// depends on its data may be tried there for a few milliseconds, and then start afresh on a worker.
     #[default]
     Automatic,
     /// The caller's, which saves two thread switches if it would only wait for the result. It must not be
@@ -147,6 +148,8 @@ pub struct ExecuteOptions {
     pub profile: Option<Profile>,
     /// Who serves the program's transfers with the host: one entry for all devices, or one per argument list.
     pub channels: Vec<HostChannels>,
+    /// What the launch gives to its [FFI handlers](crate::ffi).
+    pub user_data: UserData,
 }
 
 impl ExecuteOptions {
@@ -190,6 +193,12 @@ impl ExecuteOptions {
     #[must_use]
     pub fn with_profile(self, profile: &Profile) -> Self {
         Self { profile: Some(profile.clone()), ..self }
+    }
+
+    /// Sets [`user_data`](Self::user_data).
+    #[must_use]
+    pub fn with_user_data(self, user_data: UserData) -> Self {
+        Self { user_data, ..self }
     }
 
     /// Adds to [`channels`](Self::channels). Call it once for all devices, or once for each.

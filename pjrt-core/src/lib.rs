@@ -24,7 +24,7 @@
 //! | Fill buffers after handing them out | [`TransferManager`] |
 //! | Donate arguments, or launch on several devices | [`LoadedExecutable::execute`], [`CompileOptions`] |
 //! | Exchange arrays with a running program | [`HostChannels`], [`Rendezvous`] |
-//! | Have programs call your own code | [`CustomCall`] |
+//! | Have programs call your own code | [`CustomCall`], or [`ffi`] for a handler that is written for XLA |
 //! | Wait, await or be called back | [`Event`] |
 //! | Stop a launch | [`CancelHandle`], [`ExecuteOptions::with_deadline`] |
 //! | Share memory with another library | [`DlpackTensor`], [`View`], [`ExternalReference`] |
@@ -59,6 +59,7 @@ mod error;
 mod event;
 mod executable;
 mod external;
+pub mod ffi;
 mod fork;
 mod guard;
 mod host;

@@ -36,6 +36,7 @@ impl CpuProgram {
         let code = compiler.code.finish()?;
         let mut info = plan.info();
         info.generated_code_bytes = code.bytes().len();
+        info.is_restartable = true;
         Ok(Self { plan, info, steps, code, labels, pool })
     }
 }

@@ -2,10 +2,11 @@
 //!
 //! The client option `backend`, or else the variable `PJRT_BACKEND`, is `cpu` (the default) or `cuda`.
 
-use std::sync::Arc;
-use std::time::Duration;
+mod handlers;
+mod interrupts;
 
-use pjrt_capi::export::last_launch;
+use std::sync::Arc;
+
 use pjrt_core::{Client, ClientOptions, Error, Result};
 
 fn create_client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
@@ -23,15 +24,3 @@ fn create_client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
 }
 
 pjrt_capi::export_plugin!(create_client, stablehlo = pjrt_stablehlo::BYTECODE_VERSIONS, settings = []);
-
-/// For the Python package: waits for this thread's last launch with callbacks, and tells whether it has ended.
-#[unsafe(no_mangle)]
-pub extern "C" fn PjrtRustWaitForLastLaunch(milliseconds: u32) -> bool {
-    last_launch::wait(Duration::from_millis(milliseconds.into()))
-}
-
-/// For the Python package: stops that launch.
-#[unsafe(no_mangle)]
-pub extern "C" fn PjrtRustStopLastLaunch() {
-    last_launch::stop();
-}

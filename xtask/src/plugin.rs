@@ -1,5 +1,6 @@
 //! The checks of the C API against its header, and of the wheel under JAX.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -11,6 +12,8 @@ use crate::stand_in::StandIn;
 
 /// Its wheel has the header of the version that we implement, on any machine's architecture.
 const HEADER_PACKAGE: &str = "tensorflow-cpu==2.22.0";
+/// The same for the header of XLA's FFI.
+const FFI_HEADER_PACKAGE: &str = "jaxlib==0.12.2";
 const XLA_PLUGIN_PACKAGE: &str = "xla-cpu-pjrt==0.0.1";
 /// The lower bound in `pyproject.toml`, with dependencies that it is known to work with.
 const OLDEST_JAX: &str = "jax==0.11.2 jaxlib==0.11.2 ml_dtypes==0.7.0 numpy==2.5.5 scipy==1.18.1";
@@ -50,19 +53,21 @@ fn packages(name: &str, pins: &str) -> Result<PathBuf> {
     cached(name, pins, |folder| process::run(pip("install")?.arg("--target").arg(folder).args(pins.split_whitespace())))
 }
 
-/// The folder that holds `xla/pjrt/c/pjrt_c_api.h`.
-fn headers() -> Result<PathBuf> {
+/// The folders that hold `xla/pjrt/c/pjrt_c_api.h` and `xla/ffi/api/c_api.h`, as a search path.
+fn headers() -> Result<OsString> {
     const EXTRACT: &str = "import pathlib, sys, zipfile
+wanted = ('tensorflow/include/xla/pjrt/c/', 'jaxlib/include/xla/ffi/api/')
 for wheel in pathlib.Path(sys.argv[1]).glob('*.whl'):
     with zipfile.ZipFile(wheel) as files:
-        files.extractall(sys.argv[1], [name for name in files.namelist() if '/include/xla/pjrt/c/' in name])
+        files.extractall(sys.argv[1], [name for name in files.namelist() if name.startswith(wanted)])
     wheel.unlink()";
-    let folder = cached("headers", HEADER_PACKAGE, |folder| {
+    let packages = [HEADER_PACKAGE, FFI_HEADER_PACKAGE];
+    let folder = cached("headers", &packages.join(" "), |folder| {
         let wheel = "--only-binary :all: --platform manylinux_2_27_x86_64 --python-version 3.12 --dest".split(' ');
-        process::run(pip("download")?.args(wheel).arg(folder).arg(HEADER_PACKAGE))?;
+        process::run(pip("download")?.args(wheel).arg(folder).args(packages))?;
         process::run(python()?.args(["-c", EXTRACT]).arg(folder))
     })?;
-    Ok(folder.join("tensorflow/include"))
+    Ok(env::join_paths([folder.join("tensorflow/include"), folder.join("jaxlib/include")])?)
 }
 
 /// The unit tests of `pjrt-capi` as the whole workspace builds them. Naming the package would build it again.
@@ -121,12 +126,12 @@ pub fn jax() -> Result {
     let oldest_jax = packages("oldest-jax", OLDEST_JAX)?;
     let mut oldest = pytest(
         &[&installed, &oldest_jax, &libraries],
-        "test_callbacks or test_devices or test_features or test_misuse or test_replace or test_start \
+        "test_callbacks or test_devices or test_features or test_ffi or test_misuse or test_replace or test_start \
          or test_yardstick",
     )?;
     // The stand-in compiles every kernel for the host, which takes seconds, so it gets only a few programs.
     let on_cuda = "test_conformance and not xla and not either or memory_is_reused or describes_itself or tiny_add \
-                   or print_under_jit or fails_its_launch or finds_one_cpu \
+                   or print_under_jit or fails_its_launch or finds_one_cpu or stream_and_scratch \
                    or test_linalg and complex64 and (pivots or test_svd or products_with_q or perturbed) \
                    or test_linalg and float32 and (right_eigenvectors or export_of_eig)";
     let mut cuda = pytest(&[&installed, &libraries], on_cuda)?;

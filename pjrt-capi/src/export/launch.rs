@@ -3,9 +3,9 @@
 use pjrt_core::{Buffer, CancelHandle, Error, ExecuteOptions, Result};
 use smallvec::SmallVec;
 
-use super::entry::{CallerArray, CallerHandle, CallerStruct, Serve, boxed, check_output, opaque};
+use super::entry::{CallerArray, CallerHandle, CallerStruct, Serve, check_output};
 use super::loan::Loan;
-use super::{buffer, channels, event, last_launch};
+use super::{buffer, channels, event, waiting};
 use crate::convert::{EXECUTION_MODES, natural, refuse_any};
 use crate::sys::{self, Span};
 
@@ -24,6 +24,10 @@ unsafe fn read_options(args: &sys::LoadedExecutable_Execute) -> Result<(ExecuteO
     // SAFETY: the caller's array.
     for &index in unsafe { given.non_donatable_input_indices.read("non_donatable_input_indices") }? {
         options.non_donatable.push(natural(index, "a non-donatable index")?);
+    }
+    // SAFETY: the caller's handle.
+    if let Some(user_data) = unsafe { given.context.optional_handle() } {
+        options.user_data = user_data.clone();
     }
     let mut loans = Vec::new();
     if given.num_send_ops > 0 || given.num_recv_ops > 0 {
@@ -57,7 +61,7 @@ unsafe fn per_device<T>(
         .collect())
 }
 
-/// Everything is checked before the launch, which cannot be taken back.
+/// Everything is checked before the launch, which cannot be taken back. Only [`waiting`] fails after it.
 unsafe fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions, loans: Vec<Loan>) -> Result<()> {
     // SAFETY: the caller's handle.
     let handle = unsafe { args.executable.handle() }?;
@@ -94,7 +98,7 @@ unsafe fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions
     }
     if !loans.is_empty() {
         let device = options.device.as_ref().or(handle.executable.devices().first());
-        last_launch::remember(&handle.owner.client, device, options.launch_id, &launched);
+        waiting::wait(&*handle.owner.client, device, options.launch_id, &launched)?;
     }
     let mut loans = loans.into_iter();
     for (device, (outputs, list)) in launched.into_iter().zip(output_lists).enumerate() {
@@ -154,22 +158,5 @@ impl Serve for sys::Rust_LoadedExecutable_ExecuteStoppable {
         });
         // SAFETY: the caller's struct.
         execute_extended(&unsafe { self.extended.load() }?, Some(handle))
-    }
-}
-
-// Only XLA's FFI extension puts anything in a context.
-opaque!(ExecuteContext = ());
-
-impl Serve for sys::ExecuteContext_Create {
-    unsafe fn serve(&mut self) -> Result<()> {
-        self.context = boxed(());
-        Ok(())
-    }
-}
-
-impl Serve for sys::ExecuteContext_Destroy {
-    unsafe fn serve(&mut self) -> Result<()> {
-        // SAFETY: the caller's handle, which it gives up.
-        unsafe { self.context.destroy() }
     }
 }

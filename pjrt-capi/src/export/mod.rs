@@ -13,7 +13,7 @@ mod entry;
 mod error;
 mod event;
 mod executable;
-pub mod last_launch;
+mod ffi;
 mod launch;
 mod layouts;
 mod loan;
@@ -24,6 +24,7 @@ mod shardings;
 mod transfer;
 mod unsupported;
 mod upload;
+pub mod waiting;
 
 use std::ffi::c_void;
 use std::ops::RangeInclusive;
@@ -149,7 +150,8 @@ macro_rules! extension {
 
 extension!(LAYOUTS, (&raw const SHARDINGS).cast());
 extension!(SHARDINGS, (&raw const STREAM).cast());
-extension!(STREAM, (&raw const RUST).cast());
+extension!(STREAM, (&raw const FFI).cast());
+extension!(FFI, (&raw const RUST).cast());
 extension!(RUST, std::ptr::null());
 
 /// The table of a plugin.

@@ -11,6 +11,7 @@ use pjrt_core::{
 use super::buffer::PluginBuffer;
 use super::channels::Callbacks;
 use super::client::Connection;
+use super::context::Context;
 use super::stop::Stopper;
 use super::{attributes, copied, layout, optional, take_bytes, text};
 use crate::convert::{self, Addresses, EXECUTION_MODES, natural, signed};
@@ -247,7 +248,8 @@ impl PluginExecutable {
         }
         let link = callbacks.as_deref().map(Callbacks::link).unwrap_or_default();
         let stopper = Stopper::new(connection.plugin, options, link)?;
-        self.launch(args, &non_donatable, callbacks.as_deref(), stopper.as_ref(), options)?;
+        let context = Context::new(connection.plugin, &options.user_data)?;
+        self.launch(args, &non_donatable, callbacks.as_deref(), stopper.as_ref(), context.as_ref(), options)?;
 
         // Every handle gets an owner before any failure is looked at.
         let done = |(event, callbacks): (_, Option<Arc<Callbacks>>)| match callbacks {
@@ -258,6 +260,9 @@ impl PluginExecutable {
             events.into_iter().zip(std::iter::repeat_n(callbacks.take(), num_devices)).map(done).collect();
         if let Some(stopper) = stopper {
             stopper.keep_until(&done);
+        }
+        if let Some(context) = context {
+            context.keep_until(&done);
         }
         let buffers: Vec<_> = outputs.into_iter().map(|output| PluginBuffer::new(connection, output)).collect();
         let mut buffers = buffers.into_iter().map(|buffer| Ok(Box::new(buffer?) as Box<dyn Buffer>));
@@ -273,6 +278,7 @@ impl PluginExecutable {
         non_donatable: &[i64],
         callbacks: Option<&Callbacks>,
         stopper: Option<&Stopper>,
+        context: Option<&Context>,
         options: &ExecuteOptions,
     ) -> Result<()> {
         let plugin = self.raw.connection.plugin;
@@ -280,6 +286,7 @@ impl PluginExecutable {
         let mut given = sys::ExecuteOptions {
             launch_id: launch_id.unwrap_or(0),
             non_donatable_input_indices: Span::of(non_donatable),
+            context: context.map_or(null_mut(), Context::raw),
             ..Default::default()
         };
         callbacks.inspect(|callbacks| callbacks.add_to(&mut given));

@@ -16,6 +16,7 @@ macro_rules! call {
 mod buffer;
 mod channels;
 mod client;
+mod context;
 mod event;
 mod executable;
 mod layout;

@@ -1,4 +1,4 @@
-//! The arguments of the functions in extensions: three of XLA's, and ours.
+//! The arguments of the functions in extensions: those of XLA's, and ours.
 
 use super::*;
 
@@ -47,7 +47,32 @@ functions! {
     }
 }
 
+#[repr(C)]
+pub struct FFI_Type_Info {
+    pub deleter: Option<Deleter>,
+    pub serialize: *const c_void,
+    pub deserialize: *const c_void,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct FFI_UserData {
+    pub type_id: i64,
+    pub data: *mut c_void,
+}
+
+functions! {
+    FFI_Type_Register { type_name & type_name_size: Span<u8>, type_id: i64 } + { type_info: *const FFI_Type_Info }
+    FFI_UserData_Add { context: *mut ExecuteContext, user_data: FFI_UserData }
+}
+
 sized_structs! { "_Args"
+    FFI_Register_Handler {
+        target_name & target_name_size: Span<u8>,
+        handler: Option<pjrt_core::ffi::sys::Handler>,
+        platform_name & platform_name_size: Span<u8>,
+        traits: u32,
+    }
     Get_Stream_For_External_Ready_Events { device: *mut Device, stream: usize }
     Wait_Until_Buffer_Ready_On_Stream { stream: usize, buffer: *mut Buffer }
 }

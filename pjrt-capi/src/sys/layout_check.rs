@@ -1,10 +1,10 @@
-//! Compares this module with the real header, by writing a C program that includes it.
+//! Compares this module, and core's of XLA's FFI, with the real headers, by writing a C program that includes them.
 
 use std::fmt::Write;
 use std::mem::offset_of;
 use std::process::Command;
 
-use pjrt_core::HostBufferSemantics;
+use pjrt_core::{ElementType, HostBufferSemantics, ffi};
 
 use super::*;
 use crate::convert::{ELEMENT_TYPES, ERROR_CODES, EXTRA_ELEMENT_TYPES};
@@ -12,6 +12,8 @@ use crate::convert::{ELEMENT_TYPES, ERROR_CODES, EXTRA_ELEMENT_TYPES};
 const PRELUDE: &str = r#"
 #include <stdio.h>
 #include "xla/pjrt/c/pjrt_c_api.h"
+#include "xla/ffi/api/c_api.h"
+#include "xla/pjrt/c/pjrt_c_api_ffi_extension.h"
 #include "xla/pjrt/c/pjrt_c_api_layouts_extension.h"
 #include "xla/pjrt/c/pjrt_c_api_shardings_extension.h"
 #include "xla/pjrt/c/pjrt_c_api_stream_extension.h"
@@ -57,6 +59,7 @@ impl Beliefs {
     fn add_structs(&mut self) {
         self.add_table("PJRT_Api", &MAIN, &[]);
         self.add_table("PJRT_Stream_Extension", &STREAM, &["get_stream", "wait_stream"]);
+        self.add_table("PJRT_FFI", &FFI, &["type_register", "user_data_add", "register_handler"]);
         self.add_table("PJRT_Layouts_Extension", &LAYOUTS, &[]);
         self.add_table("PJRT_Shardings_Extension", &SHARDINGS, &[]);
         for signature in [
@@ -91,6 +94,8 @@ impl Beliefs {
             )*};
         }
         plain! {
+            FFI_Type_Info { deleter serialize deserialize }
+            FFI_UserData { type_id data }
             Chunk { data size deleter deleter_arg }
             SendCallbackInfo { channel_id user_arg send_callback }
             RecvCallbackInfo { channel_id user_arg recv_callback }
@@ -103,7 +108,7 @@ impl Beliefs {
         use HostBufferSemantics::*;
         self.add("PJRT_API_MAJOR", MAJOR_VERSION);
         self.add("PJRT_API_MINOR", MINOR_VERSION);
-        for (name, table) in [("Stream", STREAM), ("Layouts", LAYOUTS), ("Shardings", SHARDINGS)] {
+        for (name, table) in [("Stream", STREAM), ("FFI", FFI), ("Layouts", LAYOUTS), ("Shardings", SHARDINGS)] {
             self.add(format!("PJRT_Extension_Type_{name}"), table.extension.unwrap());
         }
         for (number, element) in (1..).zip(ELEMENT_TYPES).chain(EXTRA_ELEMENT_TYPES) {
@@ -115,6 +120,7 @@ impl Beliefs {
                 .flat_map(|letter| letter.is_uppercase().then_some('_').into_iter().chain(letter.to_uppercase()))
                 .collect();
             self.add(format!("PJRT_Error_Code{name}"), code as i32);
+            self.add(format!("XLA_FFI_Error_Code{name}"), code as i32);
         }
         for semantics in [ImmutableOnlyDuringCall, ImmutableUntilTransferCompletes, ImmutableZeroCopy, MutableZeroCopy]
         {
@@ -129,6 +135,43 @@ impl Beliefs {
         self.add("PJRT_Buffer_MemoryLayout_Type_Strides", Buffer_MemoryLayout::STRIDES);
     }
 
+    fn add_ffi(&mut self) {
+        for description in ffi::sys::DESCRIPTIONS {
+            let name = format!("XLA_FFI_{}", description.name);
+            self.add(format!("sizeof({name})"), description.size);
+            if let Some(size) = description.struct_size {
+                self.add(format!("{name}_STRUCT_SIZE"), size);
+            }
+            for &(field, offset, size) in description.fields {
+                let field = field.trim_start_matches("r#");
+                self.add(format!("offsetof({name}, {field})"), offset);
+                self.add(format!("FIELD_SIZE({name}, {field})"), size);
+            }
+        }
+        for &element in ElementType::ALL {
+            if let Some(number) = ffi::sys::data_type(element) {
+                self.add(format!("XLA_FFI_DataType_{}", format!("{element:?}").to_uppercase()), number);
+            }
+        }
+        for (name, value) in [
+            ("API_MAJOR", ffi::sys::API_MAJOR),
+            ("API_MINOR", ffi::sys::API_MINOR),
+            ("Extension_Metadata", ffi::sys::EXTENSION_METADATA),
+            ("ArgType_BUFFER", ffi::sys::TYPE_BUFFER),
+            ("RetType_BUFFER", ffi::sys::TYPE_BUFFER),
+            ("AttrType_ARRAY", ffi::sys::ATTR_ARRAY),
+            ("AttrType_DICTIONARY", ffi::sys::ATTR_DICTIONARY),
+            ("AttrType_SCALAR", ffi::sys::ATTR_SCALAR),
+            ("AttrType_STRING", ffi::sys::ATTR_STRING),
+            ("ExecutionStage_INSTANTIATE", ffi::sys::STAGE_INSTANTIATE),
+            ("ExecutionStage_PREPARE", ffi::sys::STAGE_PREPARE),
+            ("ExecutionStage_INITIALIZE", ffi::sys::STAGE_INITIALIZE),
+            ("ExecutionStage_EXECUTE", ffi::sys::STAGE_EXECUTE),
+        ] {
+            self.add(format!("XLA_FFI_{name}"), value);
+        }
+    }
+
     /// The differences that the C program finds.
     fn differences(&self, include: &std::ffi::OsStr) -> Vec<String> {
         let mut source = format!("{PRELUDE}int main(void) {{\n");
@@ -139,7 +182,7 @@ impl Beliefs {
         let program = std::env::temp_dir().join(format!("pjrt-layout-check-{}", std::process::id()));
         let file = program.with_extension("c");
         std::fs::write(&file, source).unwrap();
-        let compiled = Command::new("cc").arg("-I").arg(include).arg(&file).arg("-o").arg(&program).output().unwrap();
+        let compiled = Command::new("cc").env("CPATH", include).arg(&file).arg("-o").arg(&program).output().unwrap();
         std::fs::remove_file(file).unwrap();
         assert!(compiled.status.success(), "{}", String::from_utf8_lossy(&compiled.stderr));
         let output = Command::new(&program).output().unwrap();
@@ -151,10 +194,11 @@ impl Beliefs {
 #[test]
 #[ignore = "needs the header: `cargo xtask test` fetches it and sets PJRT_C_API_INCLUDE"]
 fn every_offset_and_constant_is_the_headers() {
-    let include = std::env::var_os("PJRT_C_API_INCLUDE").expect("PJRT_C_API_INCLUDE names the folder that holds xla/");
+    let include = std::env::var_os("PJRT_C_API_INCLUDE").expect("PJRT_C_API_INCLUDE lists the folders that hold xla/");
     let mut beliefs = Beliefs::default();
     beliefs.add_structs();
     beliefs.add_constants();
+    beliefs.add_ffi();
     // One false belief shows that the program can tell.
     beliefs.add("sizeof(char)", 2);
     assert_eq!(beliefs.differences(&include), ["sizeof(char): the header has 1, we have 2"]);

@@ -128,6 +128,9 @@ macro_rules! functions_of {
             Shardings_PJRT_Executable_ParameterShardings Shardings_PJRT_Executable_OutputShardings
         }
     };
+    (FFI, $consumer:ident) => {
+        $consumer! { FFI: FFI_Type_Register FFI_UserData_Add FFI_Register_Handler }
+    };
     (RUST, $consumer:ident) => {
         $consumer! { RUST:
             Rust_Client_Compile Rust_Client_CreateMutableView Rust_Client_ReleasePooledMemory
@@ -160,6 +163,7 @@ mod extension_types {
     pub const MAIN: Option<i32> = None;
     pub const STREAM: Option<i32> = Some(3);
     pub const LAYOUTS: Option<i32> = Some(4);
+    pub const FFI: Option<i32> = Some(5);
     pub const SHARDINGS: Option<i32> = Some(19);
     /// Far from XLA's numbers, which count up from zero.
     pub const RUST: Option<i32> = Some(i32::from_be_bytes(*b"RUST"));
@@ -169,6 +173,7 @@ functions_of!(MAIN, define_table);
 functions_of!(STREAM, define_table);
 functions_of!(LAYOUTS, define_table);
 functions_of!(SHARDINGS, define_table);
+functions_of!(FFI, define_table);
 functions_of!(RUST, define_table);
 
 impl Api {

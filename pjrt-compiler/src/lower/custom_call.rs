@@ -60,10 +60,8 @@ impl<'g> Frame<'g> {
             Some(Attribute::Dictionary(settings)) => settings.get("reduction_dim"),
             _ => None,
         };
-        let dimension = match setting("mhlo.backend_config").or(setting("backend_config")) {
-            Some(&Attribute::Integer(dimension)) => dimension as usize,
-            _ => usize::MAX,
-        };
+        let dimension = setting("mhlo.backend_config").or(setting("backend_config")).and_then(Attribute::as_integer);
+        let dimension = dimension.map_or(usize::MAX, |dimension| dimension as usize);
         expect(!results.is_empty() && shapes.len() == 2 * results.len(), "an array and an initial value per result")?;
         expect(dimension < shapes[0].rank().min(results[0].rank()), "a `reduction_dim` that the arrays have")?;
         let (mut kept, length) = (shapes[0].dims().to_vec(), shapes[0].dims()[dimension]);

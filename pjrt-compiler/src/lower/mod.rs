@@ -1,6 +1,7 @@
 //! Rewrites StableHLO as the graph's few primitives, inlining calls and flattening tuples on the way.
 
 mod addressing;
+mod backend_config;
 mod bits;
 mod collective;
 mod control;

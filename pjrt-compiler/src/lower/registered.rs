@@ -1,4 +1,4 @@
-//! Custom calls that the compiler does not know. Core looks for a registered function when it loads the plan.
+//! Custom calls that the compiler does not know. Core looks for a function or an FFI handler when it loads the plan.
 
 use std::sync::Arc;
 
@@ -6,10 +6,11 @@ use pjrt_core::backend::CallSite;
 use pjrt_core::{Error, Result, Shape};
 use pjrt_stablehlo::ir::{self, Attribute, CustomCall, Rules, Type, ValueId};
 
+use super::backend_config::{self, unsupported_with};
 use super::packing;
 use super::tensor::Tensor;
 use crate::graph::Builder;
-use crate::layouts::{is_row_major, is_untiled};
+use crate::layouts::{self, is_untiled};
 use crate::plan::EffectKind;
 
 /// A custom call in its function.
@@ -23,41 +24,92 @@ pub struct Call<'a> {
 impl Call<'_> {
     pub fn lower<'g>(&self, graph: &'g Builder, operands: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
         let Self { op, call, .. } = *self;
-        self.refuse_what_the_function_cannot_see()?;
         let mut site = CallSite::default();
         site.target.clone_from(&call.target);
         site.location = op.location.to_string();
         site.inputs = self.shapes(&op.operands);
         site.outputs = self.shapes(&op.results);
-        for name in ["backend_config", "mhlo.backend_config"] {
-            match call.attributes.get(name) {
-                Some(Attribute::String(bytes)) => site.config.clone_from(bytes),
-                Some(Attribute::Dictionary(entries)) => self.flatten("", entries, &mut site.attributes)?,
-                _ => {}
-            }
-        }
         let in_place = self.aliases(&site.inputs, &site.outputs)?;
-        let outputs = site.outputs.clone();
+        let (input_orders, output_orders) = self.describe(&mut site, &in_place);
+
+        let mut stored_operands = Vec::new();
+        for (&operand, order) in operands.iter().zip(&input_orders) {
+            stored_operands.push(packing::result(transposed(operand, order)));
+        }
+        let outputs = site.outputs.iter().zip(&output_orders).map(|(shape, order)| permuted(shape, order));
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
         let kind = EffectKind::Call { site: Arc::new(site), has_side_effect: call.has_side_effect, in_place };
-        let operands: Vec<_> = operands.iter().copied().map(packing::result).collect();
-        let results = graph.effect(kind, &operands, outputs.iter().map(packing::stored).collect());
-        Ok(outputs.iter().zip(results).map(|(shape, stored)| packing::unpack(shape, stored)).collect())
+        let stored_results = graph.effect(kind, &stored_operands, outputs.iter().map(packing::stored).collect());
+        let mut results = Vec::new();
+        for ((shape, order), stored) in outputs.iter().zip(&output_orders).zip(stored_results) {
+            results.push(transposed(packing::unpack(shape, stored), &inverse(order)));
+        }
+        Ok(results)
+    }
+
+    /// Fills in the site's attributes, and gives the layouts of its operands and of its results.
+    ///
+    /// What cannot be honoured is only noted in the site, since an unknown target is the more useful error.
+    fn describe(&self, site: &mut CallSite, in_place: &[(usize, usize)]) -> (Vec<Order>, Vec<Order>) {
+        site.unfit_for_function = backend_config::give_to_function(self.call, self.rules, site).err();
+        site.unfit_for_handler = backend_config::give_to_handler(self.call, site).err();
+        let orders = self.check_attributes().and_then(|()| self.orders(site, in_place));
+        let (inputs, outputs) = orders.unwrap_or_else(|error| {
+            site.unfit_for_function = Some(error.clone());
+            site.unfit_for_handler = Some(error);
+            let row_major = |shapes: &[Shape]| shapes.iter().map(|shape| (0..shape.rank()).collect()).collect();
+            (row_major(&site.inputs), row_major(&site.outputs))
+        });
+        if !inputs.iter().chain(&outputs).all(is_row_major) {
+            site.unfit_for_function = Some(unsupported_with("layouts that are not row-major"));
+        }
+        (inputs, outputs)
+    }
+
+    fn orders(&self, site: &CallSite, in_place: &[(usize, usize)]) -> Result<(Vec<Order>, Vec<Order>)> {
+        let inputs = self.orders_in("operand_layouts", &site.inputs)?;
+        let outputs = self.orders_in("result_layouts", &site.outputs)?;
+        if let Some((from, to)) = in_place.iter().find(|&&(from, to)| inputs[from] != outputs[to]) {
+            return Err(Error::invalid_argument(format!("result {to} aliases operand {from}, but has another layout")));
+        }
+        Ok((inputs, outputs))
+    }
+
+    fn orders_in(&self, name: &str, shapes: &[Shape]) -> Result<Vec<Order>> {
+        let layouts = match self.call.attributes.get(name) {
+            Some(Attribute::Array(layouts))
+                if layouts.len() == shapes.len() && !layouts.iter().all(layouts::is_row_major) =>
+            {
+                layouts
+            }
+            Some(other) if !layouts::is_row_major(other) => {
+                return Err(Error::invalid_argument(format!("expected `{name}` to have one entry for each array")));
+            }
+            _ => return Ok(shapes.iter().map(|shape| (0..shape.rank()).collect()).collect()),
+        };
+        let mut orders = Vec::new();
+        for (position, (layout, shape)) in layouts.iter().zip(shapes).enumerate() {
+            let minor_to_major = layout.as_integers().unwrap_or_default();
+            let order: Order = minor_to_major.iter().rev().map(|&dimension| dimension as usize).collect();
+            if order.len() != shape.rank() || !(0..shape.rank()).all(|dimension| order.contains(&dimension)) {
+                return Err(Error::invalid_argument(format!("entry {position} of `{name}` is no layout of {shape}")));
+            }
+            orders.push(order);
+        }
+        Ok(orders)
     }
 
     pub fn shapes(&self, values: &[ValueId]) -> Vec<Shape> {
         values.iter().flat_map(|&value| self.function.type_of(value).leaves()).cloned().collect()
     }
 
-    /// A registered function gets row-major arrays and the `backend_config`, and nothing else.
-    fn refuse_what_the_function_cannot_see(&self) -> Result<()> {
+    /// A function or handler gets its arrays and the `backend_config`, and nothing else.
+    fn check_attributes(&self) -> Result<()> {
         if !self.call.called_computations.is_empty() {
             return Err(unsupported_with("`called_computations`"));
         }
         for (name, value) in &self.call.attributes.0 {
             let is_honoured = match name.as_str() {
-                "operand_layouts" | "result_layouts" if !is_row_major(value) => {
-                    return Err(unsupported_with(&format!("`{name}` that are not row-major")));
-                }
                 "operand_layouts" | "result_layouts" | "output_operand_aliases" | "backend_config" => true,
                 // The first is a calling convention of XLA's, and the others repeat the result's type.
                 "api_version" | "xla_shape" | "result_layout" => true,
@@ -101,43 +153,30 @@ impl Call<'_> {
         }
         Ok(pairs)
     }
-
-    /// The entries of an inner dictionary are named `outer.inner`.
-    fn flatten(
-        &self,
-        prefix: &str,
-        entries: &ir::Attributes,
-        flat: &mut Vec<(String, pjrt_core::Attribute)>,
-    ) -> Result<()> {
-        for (name, value) in &entries.0 {
-            let name = format!("{prefix}{name}");
-            let refusal = || unsupported_with(&format!("a value like that of `{name}`"));
-            let value = match value {
-                _ if self.rules == Rules::Current && would_arrive_changed(value) => return Err(refusal()),
-                Attribute::Unit => pjrt_core::Attribute::Bool(true),
-                &Attribute::Bool(value) => pjrt_core::Attribute::Bool(value),
-                &Attribute::Integer(value) => pjrt_core::Attribute::Int(value),
-                &Attribute::Float(value) => pjrt_core::Attribute::Float(value as f32),
-                Attribute::String(bytes) => pjrt_core::Attribute::String(String::from_utf8_lossy(bytes).into_owned()),
-                Attribute::Dictionary(inner) => {
-                    self.flatten(&format!("{name}."), inner, flat)?;
-                    continue;
-                }
-                other => pjrt_core::Attribute::IntList(other.as_integers().ok_or_else(refusal)?),
-            };
-            flat.push((name, value));
-        }
-        Ok(())
-    }
 }
 
-/// A registered function gets floats as `f32`, and strings as UTF-8.
-fn would_arrive_changed(value: &Attribute) -> bool {
-    match value {
-        &Attribute::Float(value) => f64::from(value as f32) != value && !value.is_nan(),
-        Attribute::String(bytes) => str::from_utf8(bytes).is_err(),
-        _ => false,
+/// The dimensions of one array, from major to minor.
+type Order = Vec<usize>;
+
+fn is_row_major(order: &Order) -> bool {
+    order.is_sorted()
+}
+
+fn inverse(order: &Order) -> Order {
+    let mut inverse = vec![0; order.len()];
+    for (position, &dimension) in order.iter().enumerate() {
+        inverse[dimension] = position;
     }
+    inverse
+}
+
+/// The row-major array that has the bytes of `shape` in that order.
+fn permuted(shape: &Shape, order: &Order) -> Result<Shape> {
+    Shape::new(shape.element(), order.iter().map(|&dimension| shape.dims()[dimension]).collect::<Vec<_>>())
+}
+
+fn transposed<'g>(tensor: Tensor<'g>, order: &Order) -> Tensor<'g> {
+    if is_row_major(order) { tensor } else { tensor.map(|part| part.transpose(order)) }
 }
 
 /// The positions among the leaves of `operands` and of `results` that an `#stablehlo.output_operand_alias` names.
@@ -151,8 +190,4 @@ fn alias_pair(alias: &Attribute, operands: &Type, results: &Type) -> Option<(usi
     let &Attribute::Integer(operand) = fields.get("operand_index")? else { return None };
     let from = position(operands, [vec![operand], path("operand_tuple_indices")?].concat())?;
     Some((from, position(results, path("output_tuple_indices")?)?))
-}
-
-fn unsupported_with(what: &str) -> Error {
-    Error::unimplemented(format!("this target is not supported with {what}"))
 }

@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{HostLink, Launch};
 use crate::custom_call::Access;
 use crate::runtime::workers;
 use crate::{
     Attribute, Channel, CustomCall, CustomCallFunction, DeviceArray, DevicePtr, Error, HostArray, Result, Shape,
-    Stream, guard,
+    Stream, ffi, guard,
 };
 
-/// A `custom_call` op whose target the compiler leaves to a registered function.
+/// A `custom_call` op whose target the compiler leaves to a registered function or an FFI handler.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CallSite {
@@ -28,12 +29,32 @@ pub struct CallSite {
     pub config: Vec<u8>,
     /// See [`CustomCall::attributes`].
     pub attributes: Vec<(String, Attribute)>,
+    /// The same entries with their exact types, for an FFI handler.
+    pub typed_attributes: Vec<(String, ffi::Attribute)>,
+    /// Why a registered function cannot serve the op. Core reports it only if the target has one.
+    pub unfit_for_function: Option<Error>,
+    /// The same for an FFI handler.
+    pub unfit_for_handler: Option<Error>,
+    /// An FFI handler has one state for each id.
+    pub id: SiteId,
 }
 
-/// Custom calls by name.
+/// Tells call sites apart. Each default is new, and a clone is the same site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SiteId(u64);
+
+impl Default for SiteId {
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// What serves custom calls.
 #[derive(Default)]
 pub(crate) struct Functions {
     pub by_name: HashMap<String, CustomCallFunction>,
+    pub handlers: HashMap<SiteId, ffi::Instance>,
     pub is_memory_on_host: bool,
 }
 
@@ -48,6 +69,8 @@ impl Drop for Functions {
 pub(crate) struct Effects {
     /// With the position of the device in the launch.
     pub link: Option<(Arc<HostLink>, usize)>,
+    /// Present if the program has FFI handlers. Its states may refer to those of `functions`, so it goes first.
+    pub ffi: Option<Arc<ffi::LaunchState>>,
     pub functions: Option<Arc<Functions>>,
 }
 
@@ -80,7 +103,7 @@ impl Launch {
         link.recv(*position, channel, shape)?.to_device(write)
     }
 
-    /// Calls the function of one of [`ProgramInfo::custom_calls`](super::ProgramInfo::custom_calls).
+    /// Calls the function or the FFI handler of one of [`ProgramInfo::custom_calls`](super::ProgramInfo::custom_calls).
     ///
     /// # Safety
     /// There is an address for each shape of `site`, and it holds that array in the device's memory: now, or in the
@@ -95,6 +118,27 @@ impl Launch {
     ) -> Result<()> {
         self.check_stop()?;
         let functions = self.effects.functions.as_ref().ok_or_else(|| undeclared("custom calls"))?;
+        let outcome = match (functions.handlers.get(&site.id), &self.effects.ffi) {
+            (Some(handler), Some(ffi)) => {
+                // SAFETY: the caller's promise.
+                workers::blocking(|| unsafe { handler.run(self, ffi, inputs, outputs, stream) })
+            }
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.call_function(functions, site, inputs, outputs, stream) },
+        };
+        outcome.map_err(|error| error.context(format_args!("custom call `{}`", site.target)))
+    }
+
+    /// # Safety
+    /// As for [`call`](Self::call).
+    unsafe fn call_function(
+        &self,
+        functions: &Functions,
+        site: &CallSite,
+        inputs: &[DevicePtr],
+        outputs: &[DevicePtr],
+        stream: Option<Stream>,
+    ) -> Result<()> {
         let function = functions.by_name.get(&site.target).ok_or_else(|| undeclared("custom calls"))?;
         let is_on_host = functions.is_memory_on_host && stream.is_none();
         let access = if is_on_host { Access::Host } else { Access::Device };
@@ -120,6 +164,5 @@ impl Launch {
         let (config, attributes, stream) = (&site.config, &site.attributes, stream.map(Stream::as_raw));
         let call = CustomCall { inputs: &read, outputs: &mut written, config, attributes, device: self.device, stream };
         workers::blocking(|| guard::catch("its function", || function(call)))
-            .map_err(|error| error.context(format_args!("custom call `{}`", site.target)))
     }
 }

@@ -33,7 +33,7 @@ pub(crate) mod stop;
 use std::sync::{Arc, Weak};
 
 pub use collective::{Communicator, Exchange, Message};
-pub use effects::CallSite;
+pub use effects::{CallSite, SiteId};
 pub use host::{HostBackend, HostCompiler, HostProgram};
 #[doc(hidden)]
 pub use host_memory::capacity as host_capacity;
@@ -174,6 +174,9 @@ pub struct ProgramInfo {
     pub partitions: usize,
     /// Whether a launch may wait for a device, and so must never run on the calling thread.
     pub may_block: bool,
+    /// Whether core may stop a launch and start it again, which lets it try a launch of unknown length on the calling
+    /// thread. That needs host memory, launches that end before they return, and [frequent polls](Launch::check_stop).
+    pub is_restartable: bool,
     /// Whether it exchanges data between devices, through [`Launch::communicator`].
     pub communicates: bool,
     /// Where each parameter lies in a whole array, if the compiler has partitioned the program; or else none.
@@ -184,7 +187,7 @@ pub struct ProgramInfo {
     pub send_channels: Vec<Channel>,
     /// The channels of its [receives](Launch::recv), likewise.
     pub recv_channels: Vec<Channel>,
-    /// Its [custom calls](Launch::call). Core refuses the program unless each has a registered function.
+    /// Its [custom calls](Launch::call). Core refuses the program unless each has a function or an FFI handler.
     pub custom_calls: Vec<CallSite>,
 }
 
@@ -204,6 +207,7 @@ impl ProgramInfo {
             replicas: 1,
             partitions: 1,
             may_block: false,
+            is_restartable: false,
             communicates: false,
             parameter_shardings: Vec::new(),
             result_shardings: Vec::new(),

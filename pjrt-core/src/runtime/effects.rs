@@ -1,11 +1,12 @@
 //! Joining a program to the host: its custom calls when it is compiled, and its channels when it is launched.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use super::Runtime;
+use super::{Runtime, workers};
 use crate::backend::effects::Functions;
-use crate::backend::{HostLink, ProgramInfo};
-use crate::{CustomCallFunction, Error, ErrorCode, ExecuteOptions, Result};
+use crate::backend::{CallSite, HostLink, ProgramInfo};
+use crate::{CustomCallFunction, Error, ErrorCode, ExecuteOptions, Result, ffi};
 
 impl Runtime {
     pub(super) fn register_custom_call(&self, name: &str, function: CustomCallFunction) -> Result<()> {
@@ -30,15 +31,34 @@ impl Runtime {
         functions.is_memory_on_host =
             self.platform.devices().iter().all(|device| device.default_memory().description().host_accessible);
         for site in &info.custom_calls {
-            let function = self.custom_calls.lock().by_name.get(&site.target).cloned().ok_or_else(|| {
-                Error::unimplemented(format!(
-                    "{}: stablehlo.custom_call: the target `{}` is not supported, and no function is registered for it",
-                    site.location, site.target
-                ))
-            })?;
-            functions.by_name.insert(site.target.clone(), function);
+            self.bind(site, &mut functions)
+                .map_err(|error| error.context(format_args!("{}: stablehlo.custom_call", site.location)))?;
         }
         Ok(Some(Arc::new(functions)))
+    }
+
+    /// The client's own function comes before a handler of the process.
+    fn bind(&self, site: &CallSite, functions: &mut Functions) -> Result<()> {
+        let target = &site.target;
+        let check = |unfit: &Option<Error>| unfit.clone().map_or(Ok(()), |error| Err(error.context(target)));
+        let function = self.custom_calls.lock().by_name.get(target).cloned();
+        if let Some(function) = function {
+            check(&site.unfit_for_function)?;
+            functions.by_name.insert(target.clone(), function);
+            return Ok(());
+        }
+        let handler = ffi::find_handler(&self.platform, target).ok_or_else(|| {
+            Error::unimplemented(format!(
+                "the target `{target}` is not supported, and no function or FFI handler is registered for it"
+            ))
+        })?;
+        check(&site.unfit_for_handler)?;
+        // An unrolled loop repeats a site.
+        if let Entry::Vacant(entry) = functions.handlers.entry(site.id) {
+            let instance = workers::blocking(|| ffi::Instance::new(handler, site, self));
+            entry.insert(instance.map_err(|error| error.context(target))?);
+        }
+        Ok(())
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::archive::Source;
 use super::launch::Accepted;
 use super::placement::{self, Seat};
+use super::trial::Pause;
 use super::{Runtime, effects};
 use crate::backend::effects::Functions;
 use crate::backend::{CompiledProgram, ProgramInfo};
@@ -35,6 +36,7 @@ pub struct Compiled {
     pub kernels: Arc<KernelNames>,
     /// What the compiler's estimate of the work would take.
     pub estimated_time: Duration,
+    pub trial_pause: Pause,
     /// How long the backend took over the last two launches, in nanoseconds. One may have been preempted.
     recent_times: [AtomicU64; 2],
 }
@@ -69,6 +71,7 @@ impl Compiled {
             memory_stats,
             kernels: Arc::default(),
             estimated_time: Duration::from_nanos(guess),
+            trial_pause: Pause::new(),
             recent_times,
         })
     }

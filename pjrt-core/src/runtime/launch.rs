@@ -19,7 +19,8 @@ use super::work::{Events, Thread, Work};
 use crate::backend::effects::Effects;
 use crate::backend::stop::Stop;
 use crate::backend::{HostLink, KernelRecorder, Launch};
-use crate::{Buffer, DevicePtr, Event, ExecuteOptions, ExecutionMode, Outputs, Result};
+use crate::ffi::LaunchState;
+use crate::{Buffer, DevicePtr, Event, ExecuteOptions, ExecutionMode, LoadedExecutable, Outputs, Result};
 
 /// A launch that has its memory and its arguments, and can no longer be rejected.
 pub struct Accepted<'a> {
@@ -46,9 +47,13 @@ impl<'a> Accepted<'a> {
             link.check(&info.send_channels, &info.recv_channels)?;
         }
         let mut accepted = Self { executable, devices: SmallVec::new(), aftermath: Aftermath::default() };
+        let has_handlers = executable.functions.as_ref().is_some_and(|functions| !functions.handlers.is_empty());
+        let run_id = has_handlers.then(LaunchState::next_run_id);
         for (position, seat) in seats.iter().enumerate() {
             let link = link.map(|link| (link.clone(), position));
-            let effects = Effects { link, functions: executable.functions.clone() };
+            let ffi =
+                run_id.map(|id| Arc::new(LaunchState::new(id, &options.user_data, executable.device_assignment())));
+            let effects = Effects { link, ffi, functions: executable.functions.clone() };
             accepted.devices.push(Prepared::allocate(executable, seat, effects, is_behind_others)?);
         }
         if options.launch_id.is_some() || options.may_stop() || seats.len() > 1 {
@@ -93,7 +98,7 @@ impl<'a> Accepted<'a> {
     }
 
     pub fn start(self, options: &ExecuteOptions) -> Vec<Outputs> {
-        let Self { executable, devices, aftermath } = self;
+        let Self { executable, mut devices, aftermath } = self;
         let RuntimeExecutable { runtime, compiled, .. } = executable;
         if let (Some(launch_id), Some(stop)) = (options.launch_id, &devices[0].run.launch.stop) {
             runtime.backlog.name(launch_id, stop);
@@ -108,7 +113,16 @@ impl<'a> Accepted<'a> {
         }
 
         let count = devices.len();
-        let schedule = Schedule::choose(executable, count, options.mode);
+        for Prepared { results, run, .. } in &mut devices {
+            run.launch.results = results.iter().map(Hold::address).collect();
+            run.launch.recorder =
+                KernelRecorder::new(&compiled.kernels, options.profile.as_ref(), runtime.trace.as_ref());
+        }
+        let mut schedule = Schedule::choose(executable, count, options.mode);
+        if schedule == Schedule::Tried {
+            let Prepared { run, work, .. } = &mut devices[0];
+            schedule = if run.try_here(work) { Schedule::Inline } else { Schedule::Awaited };
+        }
         let is_awaited =
             schedule == Schedule::Awaited && devices.iter().all(|own| own.work.starts_at_once(Thread::Caller));
         if is_awaited {
@@ -127,7 +141,7 @@ impl<'a> Accepted<'a> {
                 own.prepare_to_wait(executable);
                 is_queued = true;
             }
-            outputs.push(own.submit(executable, options, thread));
+            outputs.push(own.submit(executable, thread));
         }
         drop(aftermath.given_up);
         if is_awaited {
@@ -205,13 +219,11 @@ impl<'a> Prepared<'a> {
         self.run.queued = Some(executable.runtime.backlog.enter(stats.output_bytes - stats.alias_bytes));
     }
 
-    fn submit(self, executable: &RuntimeExecutable, options: &ExecuteOptions, thread: Thread) -> Outputs {
+    fn submit(self, executable: &RuntimeExecutable, thread: Thread) -> Outputs {
         let RuntimeExecutable { runtime, compiled, .. } = executable;
-        let Self { seat, results, mut run, work, .. } = self;
+        let Self { seat, results, run, work, .. } = self;
         let mut ready = work.result().clone();
         let mut done = work.event().clone();
-        run.launch.results = results.iter().map(Hold::address).collect();
-        run.launch.recorder = KernelRecorder::new(&compiled.kernels, options.profile.as_ref(), runtime.trace.as_ref());
         work.submit(run, thread);
         let mut users = Events::new();
         if done.has_succeeded() {

@@ -7,6 +7,7 @@
 //! | `slot` | A handle gives its memory up once; a launch takes all of its arguments or none |
 //! | `work` | Work starts when its data allows, and its failure is the poison of its event |
 //! | `schedule` | Only a launch that is sure to be short runs on the calling thread |
+//! | `trial` | A launch that is only likely to be short is tried there, and restarted on a worker if it is not |
 //! | `team` | Devices that wait for each other or for the host succeed together or fail together |
 //! | `workers` | Code that blocks never keeps other work from running |
 //!
@@ -34,6 +35,7 @@ mod schedule;
 mod slot;
 mod team;
 mod transfer_manager;
+mod trial;
 mod upload;
 mod work;
 pub(crate) mod workers;
@@ -42,10 +44,11 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allocation::Hold;
+pub(crate) use allocation::Hold;
 use backlog::Backlog;
 use pool::{Limits, Pool, Reuse};
 pub(crate) use team::Member;
+use trial::Watchdog;
 use work::Thread;
 use workers::Workers;
 
@@ -81,6 +84,7 @@ pub(crate) struct Runtime {
     backlog: Inherited<Backlog>,
     custom_calls: Inherited<Mutex<Functions>>,
     workers: Inherited<Workers>,
+    watchdog: Inherited<Watchdog>,
     /// One per memory space.
     pools: Inherited<Vec<Arc<Pool>>>,
     backend: Inherited<Arc<dyn Backend>>,
@@ -109,10 +113,24 @@ impl Runtime {
             backlog: Inherited::new(Backlog::default()),
             custom_calls: Inherited::new(Mutex::default()),
             workers: Inherited::new(Workers::new(threads)),
+            watchdog: Inherited::new(Watchdog::default()),
             pools: Inherited::new(pools),
             backend: Inherited::new(backend),
             platform,
         })
+    }
+
+    pub(crate) fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    pub(crate) fn workers(&self) -> &Workers {
+        &self.workers
+    }
+
+    /// Memory of a device's default kind that nothing is using.
+    pub(crate) fn allocate_on(&self, device: usize, bytes: usize) -> Result<Hold> {
+        self.allocate(self.platform.device(device)?.default_memory().id(), bytes, Reuse::Idle)
     }
 
     fn memory(&self, id: usize) -> &MemorySpace {

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use super::backlog::Queued;
 use super::executable::Compiled;
 use super::pool::Reuse;
-use super::work::{Task, Work};
+use super::trial::{self, Trial};
+use super::work::{Task, Thread, Work};
 use super::{Runtime, workers};
 use crate::backend::stop::Stop;
 use crate::backend::{Launch, RunTime};
@@ -24,6 +25,7 @@ pub struct Run {
     /// The memory space of the arena, until that is allocated.
     arena_to_take: Option<usize>,
     has_started: bool,
+    trial: Trial,
     compiled: Arc<Compiled>,
 }
 
@@ -35,6 +37,7 @@ impl Run {
             stop_guard: None,
             arena_to_take: Some(arena_memory),
             has_started: false,
+            trial: Trial::NotMade,
             compiled: compiled.clone(),
         }
     }
@@ -47,7 +50,33 @@ impl Run {
         Ok(())
     }
 
+    /// Makes a [trial](trial) of a restartable launch, if it could start now. Tells whether that has written the results.
+    pub fn try_here(&mut self, work: &mut Work) -> bool {
+        // A trial would be missing from a profile, or count twice there.
+        if self.launch.recorder.is_some() || !work.starts_at_once(Thread::Caller) {
+            return false;
+        }
+        if let Err(error) = self.take_arena(work) {
+            work.needs(&Event::failed(error));
+        }
+        if !work.fences().is_ok_and(|fences| fences.is_empty()) {
+            return false;
+        }
+        let started_at = Instant::now();
+        // SAFETY: the work keeps every address, and all that it follows has succeeded.
+        self.trial = unsafe { trial::make(&self.compiled, &mut self.launch, &work.runtime().watchdog) };
+        match self.trial {
+            Trial::Succeeded => self.compiled.record_time(started_at.elapsed()),
+            Trial::Failed => self.compiled.trial_pause.note_waste(),
+            Trial::Stopped | Trial::NotMade => {}
+        }
+        self.trial == Trial::Succeeded
+    }
+
     fn hand_over(&mut self, work: &mut Work) -> Result<Event> {
+        if self.trial == Trial::Succeeded {
+            return Ok(Event::done());
+        }
         self.take_arena(work)?;
         self.launch.after = work.fences()?;
         let Self { launch, compiled, .. } = self;
@@ -66,6 +95,9 @@ impl Run {
         // A launch that ended early says nothing about the next one's length.
         if launch.check_stop().is_ok() {
             compiled.record_time(started_at.elapsed());
+        }
+        if self.trial == Trial::Stopped && started_at.elapsed() > work.runtime().inline_limit {
+            compiled.trial_pause.note_waste();
         }
         Ok(started)
     }

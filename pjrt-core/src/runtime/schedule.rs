@@ -1,14 +1,15 @@
 //! Which thread runs a launch whose inputs are ready.
 //!
 //! A thread switch costs more than a short launch does, so short launches run on the calling thread. But nothing can
-//! take a launch off that thread again, so one whose length depends on its data never runs there unasked. If it was
-//! short before, the caller waits for its worker for a moment instead, and both spin rather than sleep.
+//! take a launch off that thread again, so one whose length depends on its data only gets a [`trial`] there, if it was
+//! short before. Failing that, the caller waits for its worker for a moment, and both spin rather than sleep.
 
 use std::time::{Duration, Instant};
 
 use crossbeam::utils::Backoff;
 
 use super::executable::RuntimeExecutable;
+use super::trial;
 use super::work::Thread;
 use super::workers::LONGEST_SPIN;
 use crate::backend::RunTime;
@@ -23,6 +24,8 @@ const HARMLESS_TIME: Duration = Duration::from_millis(1);
 pub enum Schedule {
     /// On the calling thread.
     Inline,
+    /// Tried on the calling thread, and otherwise awaited.
+    Tried,
     /// On a worker, for which the caller waits briefly.
     Awaited,
     /// On a worker. Its length is known, so the calling thread could run it if there were a reason to.
@@ -53,9 +56,12 @@ impl Schedule {
             RunTime::Fixed | RunTime::AtMostCost => compiled.estimated_time < HARMLESS_TIME,
         };
         let is_short = compiled.expected_time() < runtime.inline_limit;
+        let can_restart =
+            info.is_restartable && devices == 1 && compiled.memory_stats.alias_bytes <= trial::MOST_SAVED_BYTES;
         match is_predictable {
             true if is_short || has_transfers => Self::Inline,
             true => Self::Offloaded,
+            false if is_short && can_restart && compiled.trial_pause.is_over() => Self::Tried,
             false if is_short => Self::Awaited,
             false => Self::Detached,
         }

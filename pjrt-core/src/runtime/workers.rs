@@ -347,6 +347,11 @@ impl Workers {
         }))
     }
 
+    /// How many run at once.
+    pub fn limit(&self) -> usize {
+        self.0.limit
+    }
+
     /// Says that the next job is short and awaited, and that another such is likely to follow it soon.
     pub fn expect_more(&self) {
         self.0.expects_more.store(true, Ordering::Relaxed);

@@ -5,11 +5,13 @@ mod collectives;
 mod custom_calls;
 mod endless;
 mod engines;
+mod ffi;
 mod mistakes;
 mod profile;
 mod serialised;
 mod shardings;
 mod stopping;
+mod trials;
 
 use std::sync::Arc;
 

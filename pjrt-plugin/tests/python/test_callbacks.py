@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from jax.experimental import checkify, io_callback
+from jax.experimental.buffer_callback import ExecutionStage, buffer_callback
 
 
 def like(x):
@@ -309,8 +310,61 @@ def test_a_later_call_also_waits_for_its_pure_callback(device):
     checked = jax.jit(lambda x: jax.pure_callback(refuse_negative, like(x), x))
     for _ in range(2):
         assert checked(slow(jnp.eye(300)) + 2) == 1
-    with pytest.raises(Exception, match="it is negative"):
+    # That is the class that JAX's fast dispatch gives to an error of any backend.
+    with pytest.raises(ValueError, match="it is negative"):
         checked(slow(jnp.eye(300)))
+
+
+@pytest.mark.parametrize("variables", [{}, {"JAX_PLATFORMS": "cpu", "PJRT_REPLACE_CPU": "1"}], ids=["own name", "cpu"])
+def test_a_call_whose_callback_is_not_taken_runs_no_python(new_process, variables):
+    script = """
+        import sys
+        import jax, jax.numpy as jnp, numpy as np
+        from jax.experimental.buffer_callback import buffer_callback
+
+        def refuse(x):
+            raise ValueError("it is negative")
+
+        @jax.jit
+        def halve(x):
+            x = jax.lax.while_loop(lambda x: x > 1, lambda x: x / 2, x)
+            return jax.lax.cond(x < 0, lambda: jax.pure_callback(refuse, x, x), lambda: x)
+
+        x = jnp.float32(6)
+        halve(x)
+        called = []
+        sys.setprofile(lambda frame, event, _: called.append(frame.f_code.co_name) if event == "call" else None)
+        for _ in range(10):
+            y = halve(x)
+        sys.setprofile(None)
+        print(y, called)
+        try:
+            halve(-x)
+        except ValueError as error:
+            print("it is negative" in str(error))
+        print(buffer_callback(lambda _, out, x: np.copyto(np.asarray(out), np.asarray(x) + 1), x)(x))
+    """
+    assert new_process(script, **variables).stdout == "0.75 []\nTrue\n7.0\n"
+
+
+def test_a_buffer_callback_fills_its_results_beside_other_callbacks(device):
+    def add(context, results, x, *, y):
+        assert context.stage == ExecutionStage.EXECUTE
+        assert (x.writeable, results["sum"].writeable, x.shape, x.dtype) == (False, True, (3,), np.float32)
+        np.asarray(results["sum"])[...] = np.from_dlpack(x) + np.asarray(y)
+
+    def double_in_place(_, result, x):
+        assert np.asarray(result).ctypes.data == np.asarray(x).ctypes.data
+        np.asarray(result)[...] *= 2
+
+    @jax.jit
+    def run(x):
+        total = buffer_callback(add, {"sum": x})(x, y=host_sin(0 * x) + 1)["sum"]
+        return total, buffer_callback(double_in_place, x, input_output_aliases={0: 0})(total)
+
+    np.testing.assert_array_equal(run(jnp.arange(3.0)), [[1, 2, 3], [2, 4, 6]])
+    with pytest.raises(jax.errors.JaxRuntimeError, match="must not return any values"):
+        buffer_callback(lambda *_: 1, jnp.zeros(3))()
 
 
 def test_a_transfer_guard_lets_a_callback_through(device):

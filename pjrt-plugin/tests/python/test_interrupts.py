@@ -71,6 +71,33 @@ def test_an_interrupted_call_with_callbacks_stops_its_launch(new_process, body):
     assert run(new_process, script) == "3.0\n"
 
 
+def test_a_signal_handlers_own_exception_ends_a_call_on_the_fast_path(new_process):
+    script = """
+        def checked_count(x, n):
+            return lax.cond(n < 0, lambda: jax.pure_callback(np.asarray, x, x), lambda: count(x, n))
+
+        alarms = []
+
+        def on_alarm(*_):
+            alarms.append(None)
+            if len(alarms) == 3:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                raise TimeoutError("the third alarm")
+
+        spin = jax.jit(checked_count)
+        for _ in range(5):
+            assert np.asarray(spin(x, 2))[0] == 2
+        signal.signal(signal.SIGALRM, on_alarm)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+            spin(x, 10**15)
+        except TimeoutError as error:
+            print(error)
+        print(spin(x, 3)[0])
+    """
+    assert run(new_process, script) == "the third alarm\n3.0\n"
+
+
 def test_an_interrupt_inside_a_callback_is_a_keyboard_interrupt(new_process):
     script = """
         nap = jax.jit(lambda seconds: jax.debug.callback(lambda seconds: time.sleep(float(seconds)), seconds))

@@ -58,13 +58,13 @@ CASES = {
     "renamed channel counter": (renamed("new_channel"), CALLBACKS, "Python callbacks"),
     "emitter with an unknown option set": (added_option("True"), CALLBACKS, "Python callbacks"),
     "renamed debug rule": (renamed("debug_callback_lowering"), {"debug_callback"}, "jax.debug.callback"),
-    "renamed field of a launch": (
-        renamed("has_host_callbacks"),
+    "renamed internals of a call": (
+        renamed("has_host_callbacks") + renamed("_handle_token_bufs") + renamed("_get_fastpath_data"),
         set(),
-        ["errors of pure callbacks at the call", "the fast path for waiting for callbacks"],
+        [],
     ),
-    "renamed table of tokens": (renamed("current_tokens"), set(), "the fast path for waiting for callbacks"),
-    "renamed fast path": (renamed("_get_fastpath_data"), set(), "errors of pure callbacks at the call"),
+    "renamed queue of handlers": (renamed("_custom_callback", r"jaxlib\.xla_client"), set(), "jax.ffi"),
+    "renamed look-up of rules": (renamed("_get_lowering_rules"), set(), "libraries' rules for cpu and cuda"),
     "renamed callback rule": (renamed("io_callback_lowering"), set(), "the fast path for a callback's arguments"),
     "placing with a new parameter": (
         added_first("batched_device_put", r"jax\.(?!_src\.lib).*")
@@ -80,8 +80,7 @@ CASES = {
     "renamed registrations": (renamed("_backend_factories"), set(), "a quiet start"),
     "new parameters and types everywhere": (
         added_first("is_cache_used")
-        + added_first("_handle_token_bufs")
-        + added_first("_get_fastpath_data")
+        + added_first("_get_lowering_rules")
         + added_option("None")
         + [(r"jax\..*mlir", r"(_platforms_with_donation = )(\[.*\])", r"\1frozenset(\2)")],
         set(),
@@ -113,13 +112,6 @@ def test_a_change_costs_only_its_feature(later_jax, case):
     assert report["ours"].keys() == lost, report["ours"]
     assert sorted(report["warnings"]) == ([lacking] if isinstance(lacking, str) else lacking)
     assert report["xla"] == {}
-
-
-def test_callbacks_that_could_not_be_waited_for_are_refused(later_jax):
-    report = later_jax(renamed("_handle_token_bufs"))
-    assert report["ours"].keys() == CALLBACKS
-    assert all("it lacks a way to wait for callbacks" in error for error in report["ours"].values())
-    assert (report["xla"], report["warnings"]) == ({}, [])
 
 
 def test_a_tridiagonal_solve_that_could_not_pivot_is_refused(new_process):

@@ -1,5 +1,7 @@
 //! Attributes that the specification leaves open: those of modules, parameters, composites and custom calls.
 
+use std::borrow::Cow;
+
 use pjrt_core::Shape;
 
 use super::Literal;
@@ -17,11 +19,13 @@ pub enum Attribute {
     Integer(i64),
     /// A float of any width.
     Float(f64),
+    /// In a `backend_config`, a number that is neither an `i64` nor an `f64`, as a scalar. FFI handlers check its type.
+    Number(Literal),
     /// A quoted string, which need not be UTF-8.
     String(Vec<u8>),
     /// `@name`.
     Symbol(String),
-    /// `dense<…>`.
+    /// `dense<…>`, and in a `backend_config` also `array<…>`.
     Dense(Literal),
     /// `[…]` or `array<…>`.
     Array(Vec<Attribute>),
@@ -46,12 +50,26 @@ pub enum Attribute {
 }
 
 impl Attribute {
+    /// Whether the numbers within an attribute of this name keep their types.
+    pub(crate) fn keeps_types(name: &str) -> bool {
+        matches!(name, "backend_config" | "mhlo.backend_config")
+    }
+
+    /// A [`Number`](Self::Number) as an [`Integer`](Self::Integer) or a [`Float`](Self::Float), and any other as it is.
+    pub fn widened(&self) -> Cow<'_, Self> {
+        let Self::Number(literal) = self else { return Cow::Borrowed(self) };
+        Cow::Owned(dense::scalar_attribute(literal.shape().element(), dense::little_endian(literal.stored_bytes())))
+    }
+
+    /// An integer of any type.
+    pub fn as_integer(&self) -> Option<i64> {
+        if let Self::Integer(value) = *self.widened() { Some(value) } else { None }
+    }
+
     /// The items of an array of integers, or of a `dense<…>` vector of them. A splat may have at most 64.
     pub fn as_integers(&self) -> Option<Vec<i64>> {
         match self {
-            Self::Array(items) => {
-                items.iter().map(|item| if let &Self::Integer(value) = item { Some(value) } else { None }).collect()
-            }
+            Self::Array(items) => items.iter().map(Self::as_integer).collect(),
             Self::Dense(literal) if literal.shape().rank() == 1 && literal.shape().element().is_integer() => {
                 dense::integers(literal, literal.stored_bytes().len().max(Shape::MAX_RANK))
             }

@@ -62,6 +62,7 @@ impl Display for Attribute {
             Self::Bool(value) => write!(f, "{value}"),
             Self::Integer(value) => write!(f, "{value}"),
             Self::Float(value) => write!(f, "{} : f64", Real(ElementType::F64, value.to_bits())),
+            Self::Number(literal) => write!(f, "{} : {}", Elements(literal), literal.shape().element()),
             Self::String(bytes) => Quoted(bytes).fmt(f),
             Self::Symbol(name) => Symbol(name).fmt(f),
             Self::Dense(literal) => literal.fmt(f),
@@ -84,10 +85,22 @@ impl Display for Attributes {
     }
 }
 
+/// Within a `backend_config` a name says nothing about its value's type.
+fn typed(f: &mut Formatter<'_>, value: &Attribute) -> fmt::Result {
+    let Attribute::Dictionary(entries) = value else { return value.fmt(f) };
+    f.write_char('{')?;
+    for (position, (name, value)) in entries.0.iter().enumerate() {
+        write!(f, "{}{} = ", if position > 0 { ", " } else { "" }, Name(name))?;
+        typed(f, value)?;
+    }
+    f.write_char('}')
+}
+
 fn entry(f: &mut Formatter<'_>, name: &str, value: &Attribute) -> fmt::Result {
     Name(name).fmt(f)?;
     match value {
         Attribute::Unit => Ok(()),
+        _ if Attribute::keeps_types(name) => write!(f, " = {}", fmt::from_fn(|f| typed(f, value))),
         &Attribute::Integer(value) if I32_NAMES.contains(&name) && i32::try_from(value).is_ok() => {
             write!(f, " = {value} : i32")
         }

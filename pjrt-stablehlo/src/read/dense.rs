@@ -65,13 +65,27 @@ pub(crate) fn integers(literal: &Literal, limit: usize) -> Option<Vec<i64>> {
 }
 
 /// A single real number from its bits.
-pub(super) fn scalar_attribute(element: ElementType, bits: u64) -> Attribute {
+pub(crate) fn scalar_attribute(element: ElementType, bits: u64) -> Attribute {
     match element.kind() {
         ElementKind::Boolean => Attribute::Bool(bits != 0),
         ElementKind::Signed => Attribute::Integer(sign_extend(bits, element.bits())),
         ElementKind::Float => Attribute::Float(float_from_bits(element, bits)),
         _ => Attribute::Integer(bits as i64),
     }
+}
+
+/// The same, keeping a type that [`scalar_attribute`] would lose.
+pub(super) fn typed_attribute(element: ElementType, bits: u64) -> Result<Attribute> {
+    if matches!(element, ElementType::Pred | ElementType::S64 | ElementType::F64) {
+        return Ok(scalar_attribute(element, bits));
+    }
+    Literal::new(Shape::scalar(element), bits.to_le_bytes()[..element.host_bytes()].to_vec()).map(Attribute::Number)
+}
+
+/// An `array<…>` with its type, from the bits of its items.
+pub(super) fn typed_array(element: ElementType, items: &[u64]) -> Result<Attribute> {
+    let bytes = items.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(element.host_bytes())).collect();
+    from_elements(&Shape::new(element, [items.len()])?, bytes).map(Attribute::Dense)
 }
 
 /// At most eight bytes as a number.

@@ -49,7 +49,7 @@ pub type Entry = (unsafe extern "C" fn(*mut std::ffi::c_void) -> *mut sys::Error
 
 /// Those of all tables that the plugin has.
 pub fn entries(session: &Session) -> Vec<Entry> {
-    let tables = [sys::MAIN, sys::STREAM, sys::LAYOUTS, sys::SHARDINGS, sys::RUST];
+    let tables = [sys::MAIN, sys::STREAM, sys::LAYOUTS, sys::SHARDINGS, sys::FFI, sys::RUST];
     let all = tables.into_iter().flat_map(|table| session.plugin.slots(table.extension).iter().zip(table.functions));
     let returns_error = |name| !matches!(name, "PJRT_Error_Destroy" | "PJRT_Error_Message");
     all.filter_map(|(slot, signature)| Some(((*slot)?, signature)))

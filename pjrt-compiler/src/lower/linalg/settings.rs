@@ -30,8 +30,8 @@ impl<'a> Settings<'a> {
     }
 
     pub fn count(&mut self, name: &str) -> Result<usize> {
-        match self.take(name) {
-            Some(&Attribute::Integer(value)) if value >= 0 => Ok(value as usize),
+        match self.take(name).and_then(Attribute::as_integer) {
+            Some(value) if value >= 0 => Ok(value as usize),
             _ => Err(expected(name, "an integer that is not negative")),
         }
     }

@@ -11,7 +11,10 @@ JAX finds this package by itself.
 | `_rules`, `_gamma`, `_parallel` | The lowering rules that we borrow or override |
 | `_dlpack` | DLPack for `rust_cpu` |
 | `_patch` | Confines the failure of a patch to its feature |
-| `_waiting` | Lets Ctrl-C interrupt a call that waits for its callbacks |
+| `_borrowing` | Uses a library's rule for `cpu` or `cuda` where there is no other |
+| `_ffi` | Passes on the handlers that libraries register with `jax.ffi` |
+| `_waiting` | Makes a call wait for its callbacks |
+| `_buffers` | `buffer_callback` |
 | `_callbacks`, `_transfers`, `_arguments` | Python callbacks: their patches, their ops, and a fast path |
 """
 

@@ -1,13 +1,11 @@
-"""The patches that give our platforms Python callbacks, and make a call wait for them."""
+"""The patches that give our platforms Python callbacks."""
 
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
-from . import _arguments, _waiting
+from . import _arguments, _borrowing, _waiting
 from ._patch import PLATFORMS, Feature, argument
 
 # The parameters of `emit_python_callback` that `_transfers.emit` needs, in their usual order.
@@ -28,7 +26,10 @@ def enable(feature: Feature) -> None:
     waiting = Feature("a way to wait for callbacks")
     refusal = None
     try:
-        _wait_for_callbacks(feature.platforms)
+        if feature.platforms in (PLATFORMS, ("cpu",)):
+            _waiting.wait_in_our_library()
+        else:
+            _waiting.wait_in_python(feature.platforms)
     except Exception as error:
         refusal = waiting.describe(error)
 
@@ -38,7 +39,7 @@ def enable(feature: Feature) -> None:
     @functools.wraps(emit)
     def also_for_ours(*args: Any, **kwargs: Any) -> Any:
         try:
-            lowered_for = pick["ctx"](args, kwargs).module_context.platforms
+            lowered_for = _borrowing.real_module(pick["ctx"](args, kwargs).module_context).platforms
             if len(lowered_for) == 1 and lowered_for[0] in feature.platforms:
                 if refusal:
                     raise NotImplementedError(f"Python callbacks cannot run on {lowered_for[0]}: {refusal}")
@@ -84,75 +85,3 @@ def enable_checks(feature: Feature) -> None:
     from jax._src.checkify import check_lowering_rule, check_p
 
     feature.register(check_p, check_lowering_rule, cacheable=False)
-
-
-def _calls_back(call: Any, platforms: tuple[str, ...]) -> bool:
-    """Whether one of JAX's `ExecuteReplicated` runs a program with callbacks on one of `platforms`."""
-    return bool(call.has_host_callbacks) and call.backend.platform in platforms
-
-
-def _wait_for_callbacks(platforms: tuple[str, ...]) -> None:
-    """Makes a call of a program with callbacks wait for them and raise their error, as it does on XLA's CPU.
-
-    JAX relies on that. `effects_barrier` waits only for a device's last launch, which here may overtake an earlier one,
-    and the token of a failed launch would fail every later ordered callback.
-    """
-    from jax._src import dispatch
-    from jax._src.interpreters.pxla import ExecuteReplicated
-
-    fast_wait = Feature("the fast path for waiting for callbacks")
-    is_our_library = platforms in (PLATFORMS, ("cpu",))
-    keep_tokens = ExecuteReplicated._handle_token_bufs
-    call_of = argument(keep_tokens, "self", 0)
-    launch_of = argument(keep_tokens, "sharded_token", 2)
-
-    def prepare_wait(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = call_of(args, kwargs)
-        if not _calls_back(call, platforms):
-            return None
-        wait = launch_of(args, kwargs).block_until_ready
-        if is_our_library:
-            wait = _waiting.interruptible(wait)
-        # Once the launch has ended its tokens order nothing, and JAX makes a new one sooner than it passes one on.
-        for effect in call.ordered_effects:
-            dispatch.runtime_tokens.current_tokens.pop(effect, None)
-        return wait
-
-    @functools.wraps(keep_tokens)
-    def once_done(*args: Any, **kwargs: Any) -> Any:
-        try:
-            wait = prepare_wait(args, kwargs)
-        except Exception as error:
-            # The launch has begun, so it is too late to refuse it. The barrier covers it, as it is this thread's last.
-            kept = keep_tokens(*args, **kwargs)
-            try:
-                jax.effects_barrier()
-            finally:
-                fast_wait.warn(error)
-            return kept
-        if wait is None:
-            return keep_tokens(*args, **kwargs)
-        return wait()
-
-    ExecuteReplicated._handle_token_bufs = once_done  # type: ignore[method-assign]
-
-
-def wait_for_pure_callbacks(feature: Feature) -> None:
-    """Keeps later calls of a program whose callbacks are all pure off the path in C++, which would not wait.
-
-    Without this, a callback's error is raised when a result is used, as on JAX's accelerators.
-    """
-    from jax._src import pjit
-
-    fast_path = pjit._get_fastpath_data
-    executable_of = argument(fast_path, "executable", 0)
-
-    @functools.wraps(fast_path)
-    def unless_it_calls_back(*args: Any, **kwargs: Any) -> Any:
-        data = fast_path(*args, **kwargs)
-        with feature:
-            if data is not None and _calls_back(executable_of(args, kwargs).unsafe_call, feature.platforms):
-                return None
-        return data
-
-    pjit._get_fastpath_data = unless_it_calls_back

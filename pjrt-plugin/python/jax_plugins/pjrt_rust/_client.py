@@ -1,5 +1,7 @@
 """The library and the options with which JAX creates a client of ours."""
 
+import ctypes
+import functools
 import importlib.util
 import os
 import re
@@ -19,6 +21,12 @@ def library() -> str:
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist; install jax-pjrt-rust again, or set PJRT_PLUGIN_LIBRARY")
     return str(path)
+
+
+@functools.cache
+def loaded_library() -> ctypes.CDLL:
+    """The same copy that JAX loads, for the functions that the C API lacks."""
+    return ctypes.CDLL(library())
 
 
 def start_quietly(platform: str, may_fail: bool) -> None:

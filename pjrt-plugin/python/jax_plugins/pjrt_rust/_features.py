@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from . import _arguments, _callbacks, _dlpack, _gamma, _parallel, _rules
+from . import _arguments, _borrowing, _buffers, _callbacks, _dlpack, _ffi, _gamma, _parallel, _rules, _waiting
 from ._patch import PLATFORMS, Feature, argument
 
 
@@ -68,9 +68,10 @@ _Patches = dict[str, Callable[[Feature], None]]
 # What every platform that is reached through the C API needs, whatever its name.
 _CALLBACKS: _Patches = {
     "Python callbacks": _callbacks.enable,
-    "errors of pure callbacks at the call": _callbacks.wait_for_pure_callbacks,
     "the fast path for a callback's arguments": _arguments.enable,
+    "buffer_callback": _buffers.enable,
 }
+_OTHER_LIBRARY: _Patches = {"errors of pure callbacks at the call": _waiting.wait_for_pure_callbacks}
 # What the name `cpu` gives for nothing.
 _UNKNOWN_NAME: _Patches = {
     "buffer donation": _enable_donation,
@@ -81,6 +82,7 @@ _UNKNOWN_NAME: _Patches = {
 }
 # What our compiler needs or offers under any name.
 _OUR_COMPILER: _Patches = {
+    "jax.ffi": _ffi.enable,
     "polygamma and zeta": _gamma.enable_polygamma,
     "pbroadcast": _parallel.enable_pbroadcast,
     "psend and precv": _parallel.enable_send_and_receive,
@@ -88,6 +90,7 @@ _OUR_COMPILER: _Patches = {
     "the cost analysis of a lowered program": _enable_cost_analysis,
 }
 _OUR_NAMES: _Patches = {
+    "libraries' rules for cpu and cuda": _borrowing.enable,
     "DLPack export": _dlpack.enable_export,
     "DLPack import": _dlpack.enable_import,
     "the fast lgamma and digamma": _gamma.enable_fast_gamma,
@@ -123,7 +126,7 @@ def enable_for_plugin(platform: str) -> None:
     if platform in PLATFORMS:
         enable_for_our_names()
     else:
-        _enable((platform,), _UNKNOWN_NAME | _CALLBACKS)
+        _enable((platform,), _UNKNOWN_NAME | _CALLBACKS | _OTHER_LIBRARY)
 
 
 def _enable(platforms: tuple[str, ...], patches: _Patches) -> None:

@@ -4,13 +4,14 @@ While `JAX_PLATFORMS` is unset, JAX calls every backend's factory once, and neve
 of the function through which JAX passes each platform name, starts a platform when its name first comes by.
 """
 
+import contextlib
 import functools
 from typing import Any
 
 import jax
 from jax.extend.backend import backends, register_backend_factory
 
-from . import _client, _replace
+from . import _client, _ffi, _replace
 from ._patch import PLATFORMS, Feature, argument
 
 # Below the 0 of JAX's `cpu`, so that only `JAX_PLATFORMS` can make one of ours the default.
@@ -30,6 +31,9 @@ def register() -> None:
     except Exception:
         # This program may never use us. If it does, the error of `_create_if_listed` tells it what to set.
         pass
+    # If this fails, it fails again with a warning when one of our platforms is used.
+    with contextlib.suppress(Exception):
+        _ffi.watch()
     listed = [platform for platform in PLATFORMS if _is_listed(platform)]
     for platform in listed:
         _register_plugin(platform)

@@ -14,6 +14,8 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 from jaxlib.xla_client import Shape
 
+from . import _borrowing
+
 # The types of channel in StableHLO's specification.
 _DEVICE_TO_HOST = 2
 _HOST_TO_DEVICE = 3
@@ -29,7 +31,7 @@ def emit(
     partitioned: bool,
 ) -> tuple[list[Any], Any, None]:
     """Takes and gives what JAX's `emit_python_callback` does."""
-    module = ctx.module_context
+    module = _borrowing.real_module(ctx.module_context)
     backend = module.get_backend()
     if not all(isinstance(size, int) for aval in (*operand_avals, *result_avals) for size in aval.shape):
         raise NotImplementedError(f"a Python callback with symbolic shapes is not supported on {backend.platform}")

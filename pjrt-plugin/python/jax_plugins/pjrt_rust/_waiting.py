@@ -1,51 +1,89 @@
-"""Waits for a launch that has callbacks, in a way that Ctrl-C can interrupt.
+"""Makes a call of a program with callbacks wait for them and raise their error, as it does on XLA's CPU.
 
-jaxlib's own wait for a launch does not return to Python, so signals would not be handled until the launch had ended.
+JAX relies on that. `effects_barrier` waits only for a device's last launch, which here may overtake an earlier one,
+and the token of a failed launch would fail every later ordered callback.
+
+Our own library waits inside the launch, which keeps JAX's fast dispatch. Another plugin's calls wait in Python.
 """
 
 import ctypes
 import functools
-import re
-from collections.abc import Callable
+import threading
+from typing import Any
 
 import jax
 
-from . import library_path
+from . import _client
+from ._patch import Feature, argument
 
-# How long the plugin waits before Python may handle signals again.
-_SLICE_MILLISECONDS = 20
-# How long an interrupted call gives its launch to stop, so that no callback runs while the interpreter exits.
-_STOP_MILLISECONDS = 200
-# The last line of a callback's traceback, in jaxlib's error message.
-_INTERRUPTED_CALLBACK = re.compile(r"^KeyboardInterrupt\b", re.MULTILINE)
+# In the order of the plugin's struct `Python`.
+_PYTHON_FUNCTIONS = (
+    "PyThread_get_thread_ident",
+    "PyGILState_Ensure",
+    "PyGILState_Release",
+    "PyErr_CheckSignals",
+    "PyErr_GetRaisedException",
+    "PyErr_SetRaisedException",
+    "PyErr_SetNone",
+    "Py_AddPendingCall",
+)
 
 
-@functools.cache
-def _plugin() -> tuple[Callable[[int], bool], Callable[[], None]]:
-    library = ctypes.CDLL(str(library_path()))
-    has_ended = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_uint32)(("PjrtRustWaitForLastLaunch", library))
-    return has_ended, ctypes.CFUNCTYPE(None)(("PjrtRustStopLastLaunch", library))
+def wait_in_our_library() -> None:
+    """Also gives the library what it needs to end the wait on Ctrl-C."""
+    words = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON_FUNCTIONS]
+    words += [id(KeyboardInterrupt), threading.main_thread().ident]
+    _client.loaded_library().PjrtRustWaitForCallbacks((ctypes.c_void_p * len(words))(*words))
 
 
-def interruptible(block_until_ready: Callable[[], object]) -> Callable[[], None]:
-    """Takes jaxlib's wait for this thread's last launch, which raises the launch's error."""
-    has_ended, stop = _plugin()
+def _calls_back(call: Any, platforms: tuple[str, ...]) -> bool:
+    """Whether one of JAX's `ExecuteReplicated` runs a program with callbacks on one of `platforms`."""
+    return bool(call.has_host_callbacks) and call.backend.platform in platforms
 
-    def wait() -> None:
+
+def wait_in_python(platforms: tuple[str, ...]) -> None:
+    from jax._src.interpreters.pxla import ExecuteReplicated
+
+    fast_wait = Feature("the fast path for waiting for callbacks")
+    keep_tokens = ExecuteReplicated._handle_token_bufs
+    call_of = argument(keep_tokens, "self", 0)
+    launch_of = argument(keep_tokens, "sharded_token", 2)
+
+    @functools.wraps(keep_tokens)
+    def once_done(*args: Any, **kwargs: Any) -> Any:
         try:
-            while not has_ended(_SLICE_MILLISECONDS):
-                pass
-        except BaseException:
-            # The call will not return, so nobody can use the launch's results.
-            stop()
-            has_ended(_STOP_MILLISECONDS)
-            raise
-        try:
-            block_until_ready()
-        except jax.errors.JaxRuntimeError as error:
-            # A callback that runs on the main thread gets the signal itself.
-            if _INTERRUPTED_CALLBACK.search(str(error)):
-                raise KeyboardInterrupt from error
-            raise
+            wait = launch_of(args, kwargs).block_until_ready if _calls_back(call_of(args, kwargs), platforms) else None
+        except Exception as error:
+            # The launch has begun, so it is too late to refuse it. The barrier covers it, as it is this thread's last.
+            kept = keep_tokens(*args, **kwargs)
+            try:
+                jax.effects_barrier()
+            finally:
+                fast_wait.warn(error)
+            return kept
+        if wait is not None:
+            wait()
+        return keep_tokens(*args, **kwargs)
 
-    return wait
+    ExecuteReplicated._handle_token_bufs = once_done  # type: ignore[method-assign]
+
+
+def wait_for_pure_callbacks(feature: Feature) -> None:
+    """Keeps later calls of a program whose callbacks are all pure off the path in C++, which skips `wait_in_python`.
+
+    Without this, a callback's error is raised when a result is used, as on JAX's accelerators.
+    """
+    from jax._src import pjit
+
+    fast_path = pjit._get_fastpath_data
+    executable_of = argument(fast_path, "executable", 0)
+
+    @functools.wraps(fast_path)
+    def unless_it_calls_back(*args: Any, **kwargs: Any) -> Any:
+        data = fast_path(*args, **kwargs)
+        with feature:
+            if data is not None and _calls_back(executable_of(args, kwargs).unsafe_call, feature.platforms):
+                return None
+        return data
+
+    pjit._get_fastpath_data = unless_it_calls_back

@@ -30,7 +30,11 @@ impl<'a> Decoder<'a, '_> {
     pub(super) fn attributes(&mut self, named: Named) -> Result<Attributes> {
         let mut attributes = Attributes(Vec::with_capacity(named.len()));
         for (name, index) in named {
-            attributes.push(name, self.attribute_at(index)?);
+            let outer = self.keeps_types;
+            self.keeps_types |= Attribute::keeps_types(name);
+            let value = self.attribute_at(index);
+            self.keeps_types = outer;
+            attributes.push(name, value?);
         }
         check_distinct(&attributes).map(|()| attributes)
     }
@@ -138,7 +142,12 @@ impl<'a> Decoder<'a, '_> {
 
     fn number(&mut self, bytes: &mut Bytes) -> Result<Attribute> {
         let element = self.real_element(bytes)?;
-        Ok(dense::scalar_attribute(element, bytes.bits(element.bits())?))
+        let bits = bytes.bits(element.bits())?;
+        if self.keeps_types {
+            dense::typed_attribute(element, bits)
+        } else {
+            Ok(dense::scalar_attribute(element, bits))
+        }
     }
 
     fn dense_array(&mut self, bytes: &mut Bytes) -> Result<Attribute> {
@@ -148,9 +157,12 @@ impl<'a> Decoder<'a, '_> {
             return Err(bytes.corrupt("an array is not as long as declared"));
         }
         self.budget.spend(count * size_of::<Attribute>())?;
-        let item =
-            |item| dense::scalar_attribute(element, dense::little_endian(item) & u64::MAX >> (64 - element.bits()));
-        Ok(Attribute::Array(contents.chunks(element.host_bytes()).map(item).collect()))
+        let bits = |item| dense::little_endian(item) & u64::MAX >> (64 - element.bits());
+        let items = contents.chunks(element.host_bytes()).map(bits);
+        if self.keeps_types {
+            return dense::typed_array(element, &items.collect::<Vec<_>>());
+        }
+        Ok(Attribute::Array(items.map(|bits| dense::scalar_attribute(element, bits)).collect()))
     }
 
     fn type_text(&mut self, bytes: &mut Bytes) -> Result<String> {

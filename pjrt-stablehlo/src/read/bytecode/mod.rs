@@ -38,6 +38,7 @@ pub(super) fn parse<'a>(bytecode: &'a [u8], source_name: Option<&str>, rules: Ru
         tables: &tables,
         program: Program::new(rules),
         depth: 0,
+        keeps_types: false,
         budget: Budget::new(bytecode.len().saturating_mul(8).saturating_add(64 << 20)),
         types: vec![None; tables.types.len()],
         literals: FxHashMap::default(),
@@ -59,6 +60,8 @@ struct Decoder<'a, 't> {
     program: Program<'a>,
     depth: usize,
     budget: Budget,
+    /// Whether the attribute being read is within a `backend_config`.
+    keeps_types: bool,
     types: Vec<Option<types::Decoded>>,
     /// Kept so that all uses share the bytes.
     literals: FxHashMap<usize, Literal>,

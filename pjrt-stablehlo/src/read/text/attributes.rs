@@ -5,7 +5,7 @@ use pjrt_core::{ElementKind, ElementType, Result};
 use super::{Parser, numbers};
 use crate::fault::{Located, invalid};
 use crate::ir::{Attribute, Attributes};
-use crate::read::dense::scalar_attribute;
+use crate::read::dense::{scalar_attribute, typed_array, typed_attribute};
 use crate::read::syntax::check_distinct;
 use crate::read::types::Element;
 
@@ -46,7 +46,11 @@ impl<'a> Parser<'a> {
 
     pub(super) fn entry(&mut self) -> Located<(String, Attribute)> {
         let name = self.at.name("an attribute's name")?.into_owned();
-        Ok((name, if self.at.eat("=") { self.attribute()? } else { Attribute::Unit }))
+        let outer = self.keeps_types;
+        self.keeps_types |= Attribute::keeps_types(&name);
+        let value = if self.at.eat("=") { self.attribute() } else { Ok(Attribute::Unit) };
+        self.keeps_types = outer;
+        Ok((name, value?))
     }
 
     fn symbol_reference(&mut self) -> Located<Attribute> {
@@ -66,6 +70,9 @@ impl<'a> Parser<'a> {
         let token = self.at.number()?;
         let value = match if self.at.eat(":") { Some(self.element_type()?) } else { None } {
             None => untyped(token),
+            Some(Element::Supported(element)) if self.keeps_types => {
+                real_bits(token, element).and_then(|bits| typed_attribute(element, bits))
+            }
             Some(Element::Supported(element)) => typed(token, element),
             Some(_) => Ok(Attribute::Opaque(self.at.since(&start).to_owned())),
         };
@@ -114,17 +121,18 @@ impl<'a> Parser<'a> {
         let Element::Supported(element) = self.element_type()? else {
             return Err(start.expected("an array's element type"));
         };
-        if self.at.eat(">") {
-            return Ok(Attribute::Array(Vec::new()));
-        }
         let item = |parser: &mut Self| match (element == ElementType::Pred).then(|| parser.boolean()).flatten() {
-            Some(value) => Ok(value),
+            Some(value) => Ok(u64::from(value == Attribute::Bool(true))),
             None => {
                 let start = parser.at;
-                typed(parser.at.number()?, element).map_err(|error| start.fault(error))
+                real_bits(parser.at.number()?, element).map_err(|error| start.fault(error))
             }
         };
-        self.list(":", ">", item).map(Attribute::Array)
+        let items = if self.at.eat(">") { Vec::new() } else { self.list(":", ">", item)? };
+        if self.keeps_types {
+            return typed_array(element, &items).map_err(|error| start.fault(error));
+        }
+        Ok(Attribute::Array(items.into_iter().map(|bits| scalar_attribute(element, bits)).collect()))
     }
 
     /// A type, a location, or another of MLIR's own attributes that mean nothing to StableHLO.
@@ -217,8 +225,12 @@ fn untyped(token: &str) -> Result<Attribute> {
 }
 
 fn typed(token: &str, element: ElementType) -> Result<Attribute> {
+    Ok(scalar_attribute(element, real_bits(token, element)?))
+}
+
+fn real_bits(token: &str, element: ElementType) -> Result<u64> {
     if element.kind() == ElementKind::Complex {
         return Err(invalid!("a single number cannot be of type {element}"));
     }
-    Ok(scalar_attribute(element, numbers::element_bits(token, element)?))
+    numbers::element_bits(token, element)
 }

@@ -68,6 +68,8 @@ struct Parser<'a> {
     attribute_aliases: FxHashMap<&'a str, Cursor<'a>>,
     resources: Option<constants::Resources<'a>>,
     budget: Budget,
+    /// Whether the attribute being read is within a `backend_config`.
+    keeps_types: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -75,6 +77,7 @@ impl<'a> Parser<'a> {
         Self {
             at: Cursor::new(text),
             file,
+            keeps_types: false,
             program: Program::new(rules),
             depth: 0,
             names: names::Names::default(),
