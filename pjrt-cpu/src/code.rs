@@ -62,6 +62,7 @@ fn refused(cause: io::Error) -> Error {
 pub struct Code(Option<Mmap>);
 
 impl Code {
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         self.0.as_deref().unwrap_or_default()
     }

@@ -80,6 +80,6 @@ impl Walk<'_, '_> {
         let first_function = self.labels.last().map_or(0, |label| label.functions.end);
         let functions = first_function..self.compiler.code.function_count();
         self.labels.push(Label { path: self.path.clone(), steps, engine: leaf.engine(), functions });
-        Step::Leaf { leaf, label: self.labels.len() - 1 }
+        Step::Leaf { shortcut: leaf.shortcut(), leaf, label: self.labels.len() - 1 }
     }
 }

@@ -4,7 +4,7 @@ use pjrt_compiler::plan::BufferId;
 use pjrt_core::Result;
 
 use crate::compiler::Compiler;
-use crate::leaf::Leaf;
+use crate::leaf::{Leaf, Shortcut};
 use crate::memory::{Context, Location};
 
 const BYTES_PER_CYCLE: f64 = 16.0;
@@ -22,6 +22,11 @@ pub fn compile(from: BufferId, to: BufferId, bytes: usize, compiler: &Compiler) 
 }
 
 impl Leaf for Copying {
+    fn shortcut(&self) -> Option<Shortcut> {
+        let &Self { from, to, bytes, tasks } = self;
+        (tasks <= 1).then_some(Shortcut::Copy { from, to, bytes })
+    }
+
     unsafe fn run(&self, context: &Context) -> Result<()> {
         context.split(self.bytes, self.tasks, |part| {
             let from = context.address::<u8>(self.from);

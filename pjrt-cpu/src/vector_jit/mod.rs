@@ -48,14 +48,11 @@ use pjrt_core::Result;
 use routine::Routine;
 
 use crate::code::Entry;
-use crate::compiler::Compiler;
+use crate::compiler::{Compiler, LONGEST_TASK};
 use crate::engine::Engine;
-use crate::leaf::Leaf;
+use crate::leaf::{Leaf, Shortcut, SmallFrame};
 use crate::memory::Context;
-use crate::scratch::{Line, Scratch};
-
-/// A frame of up to this many cache lines is on the stack.
-const STACK_LINES: usize = 56;
+use crate::scratch::Scratch;
 
 pub struct Nest {
     entry: Entry,
@@ -63,6 +60,8 @@ pub struct Nest {
     /// The leading loops, whose turns are dealt out to tasks: each one's whole turns, and all its turns.
     shared: Vec<(usize, usize)>,
     tasks: usize,
+    /// Whether it runs to its end without looking at the stop flag.
+    is_short: bool,
     /// These run first, and fill memory that `entry` reads.
     copies: Vec<Nest>,
     staged_bytes: usize,
@@ -98,12 +97,18 @@ fn generate(kernel: &Kernel, layout: &Layout, compiler: &mut Compiler) -> Result
     let (function, routines) = build::build(kernel, layout, shared.len(), compiler)?;
     let (entry, frame_bytes) = function.link(&mut compiler.code);
     let tasks = compiler.tasks(count, layout.cycles);
-    Ok(Nest { entry, frame_bytes, shared, tasks, copies: Vec::new(), staged_bytes: 0, _routines: routines })
+    let is_short = layout.cycles <= LONGEST_TASK;
+    Ok(Nest { entry, frame_bytes, shared, tasks, is_short, copies: Vec::new(), staged_bytes: 0, _routines: routines })
 }
 
 impl Leaf for Nest {
     fn engine(&self) -> Engine {
         Engine::VectorJit
+    }
+
+    fn shortcut(&self) -> Option<Shortcut> {
+        let reads_header = !self.is_short || !self.shared.is_empty() || !self.copies.is_empty();
+        (!reads_header && self.frame_bytes <= size_of::<SmallFrame>()).then_some(Shortcut::Call(self.entry))
     }
 
     unsafe fn run(&self, context: &Context) -> Result<()> {
@@ -122,7 +127,7 @@ impl Nest {
     /// The turns of all shared loops are numbered together.
     #[inline]
     unsafe fn run_turns(&self, context: &Context, staged: usize, mut turns: Range<usize>) -> Result<()> {
-        let mut on_stack = MaybeUninit::<[Line; STACK_LINES]>::uninit();
+        let mut on_stack = MaybeUninit::<SmallFrame>::uninit();
         let mut scratch =
             (self.frame_bytes > size_of_val(&on_stack)).then(|| Scratch::new(self.frame_bytes)).transpose()?;
         let frame = scratch.as_mut().map_or(on_stack.as_mut_ptr().cast(), |heap| heap.take::<u8>(self.frame_bytes));
