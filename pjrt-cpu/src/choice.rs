@@ -25,10 +25,10 @@ pub fn scalar_jit_steps(steps: &[Step], runs: f64, settings: &Settings) -> usize
     if !settings.scalar_jit {
         0
     } else if runs >= HOT_RUNS {
-        scalar_jit::tiny_prefix(steps)
+        scalar_jit::tiny_prefix(steps, settings.vector_jit)
     } else if runs * steps[0].action.expected_trips() >= HOT_RUNS {
         // The first step is a loop, and only what is inside it runs often.
-        scalar_jit::tiny_prefix(&steps[..1])
+        scalar_jit::tiny_prefix(&steps[..1], settings.vector_jit)
     } else {
         0
     }

@@ -15,7 +15,11 @@ pub type SmallFrame = [Line; 56];
 pub enum Shortcut {
     /// A generated function of the bases and a [`SmallFrame`], which may hold anything.
     Call(Entry),
-    Copy { from: Location, to: Location, bytes: usize },
+    Copy {
+        from: Location,
+        to: Location,
+        bytes: usize,
+    },
 }
 
 /// A step that has no steps inside.
