@@ -126,8 +126,8 @@ pub fn jax() -> Result {
     let oldest_jax = packages("oldest-jax", OLDEST_JAX)?;
     let mut oldest = pytest(
         &[&installed, &oldest_jax, &libraries],
-        "test_callbacks or test_devices or test_features or test_ffi or test_misuse or test_replace or test_start \
-         or test_yardstick",
+        "test_callbacks or test_devices or test_dlpack or test_features or test_ffi or test_misuse or test_parallel \
+         or test_replace or test_start or test_yardstick",
     )?;
     // The stand-in compiles every kernel for the host, which takes seconds, so it gets only a few programs.
     let on_cuda = "test_conformance and not xla and not either or memory_is_reused or describes_itself or tiny_add \

@@ -12,6 +12,15 @@ fn expect(holds: bool, what: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid_argument(format!("expected {what}"))) }
 }
 
+/// The element-wise function that one of jaxlib's kernels computes.
+pub fn gamma_function(target: &str) -> Option<UnaryOp> {
+    match target {
+        "cpu_lgamma_ffi" | "cu_lgamma_ffi" => Some(UnaryOp::Lgamma),
+        "cpu_digamma_ffi" | "cu_digamma_ffi" => Some(UnaryOp::Digamma),
+        _ => None,
+    }
+}
+
 impl<'g> Frame<'g> {
     pub(super) fn custom_call(
         &self,
@@ -21,6 +30,9 @@ impl<'g> Frame<'g> {
         shapes: &[&Shape],
         results: &[&Shape],
     ) -> Result<Vec<Tensor<'g>>> {
+        if let Some(function) = gamma_function(&call.target) {
+            return float_function(function, operands, shapes, results).map_err(|error| error.context(&call.target));
+        }
         match call.target.as_str() {
             _ if call.is_annotation() => {
                 expect(shapes == results, "results of the operands' types").map(|()| operands.to_vec())
@@ -31,8 +43,6 @@ impl<'g> Frame<'g> {
                 let fits = operands.is_empty() && results == [&Shape::new(ElementType::U64, [2])?];
                 expect(fits, "no operands, and one result of 2xui64").map(|()| vec![random::fresh_seed(self.graph)])
             }
-            "cpu_lgamma_ffi" | "cu_lgamma_ffi" => float_function(UnaryOp::Lgamma, operands, shapes, results),
-            "cpu_digamma_ffi" | "cu_digamma_ffi" => float_function(UnaryOp::Digamma, operands, shapes, results),
             "cpu_csr_sparse_dense_ffi" => sparse::matmul(call, operands, shapes, results).map(|product| vec![product]),
             "ApproxTopK" => self.top_k_by(call, operands, shapes, results),
             _ => {

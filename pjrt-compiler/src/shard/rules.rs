@@ -5,6 +5,7 @@ use pjrt_stablehlo::ir::{
 };
 
 use crate::linalg_target::LinalgTarget;
+use crate::lower::gamma_function;
 
 /// Dimensions that run together. An op takes whole the dimensions that are in none.
 pub(super) struct Factor {
@@ -64,11 +65,17 @@ pub(super) fn factors(
             true => rule.tie(Role::Parallel, [(0, d), (1, d), (operand_count, d)]),
             false => rule.tie(Role::Whole, [(0, d), (operand_count, d)]),
         }),
-        OpKind::Gather { dimensions, .. } => rule.indexed(dimensions, &[0], 1, &[2], true),
+        OpKind::Gather { dimensions, .. } => rule.indexed(dimensions, &[0], 1, &[2], Role::Parallel),
         OpKind::Scatter { dimensions, .. } => {
             let count = operand_count / 2;
             let targets: Vec<_> = (0..count).chain(operand_count..dims.len()).collect();
-            rule.indexed(dimensions, &targets, count, &(count + 1..operand_count).collect::<Vec<_>>(), false);
+            let updates: Vec<_> = (count + 1..operand_count).collect();
+            // Each partition can add its own updates, if summing the targets then moves less than gathering those.
+            let size = |end: usize| dims[end].iter().fold(1_usize, |size, &along| size.saturating_mul(along));
+            let adds = body.and_then(|(body, _)| body.as_binary()) == Some(BinaryOp::Add);
+            let is_summed = count == 1 && adds && size(0) <= size(updates[0]);
+            let role = if is_summed { Role::Reduced(BinaryOp::Add) } else { Role::Whole };
+            rule.indexed(dimensions, &targets, count, &updates, role);
         }
         OpKind::Reduce { dimensions } => {
             rule.reduce(dimensions, body.and_then(|(body, initial)| combiner(body, initial)))
@@ -101,7 +108,7 @@ fn is_elementwise(kind: &OpKind, dims: &[&[usize]]) -> bool {
         Collective(collective) => {
             is_alike && matches!(collective.kind, CollectiveKind::AllReduce | CollectiveKind::Permute)
         }
-        CustomCall(call) => is_alike && call.is_annotation(),
+        CustomCall(call) => is_alike && (call.is_annotation() || gamma_function(&call.target).is_some()),
         _ => false,
     }
 }
@@ -175,8 +182,9 @@ impl Rule<'_> {
         }
     }
 
-    /// A gather reads `arrays` into `pieces`, and a scatter writes `pieces` into them.
-    fn indexed(&mut self, numbers: &IndexDimensions, arrays: &[usize], indices: usize, pieces: &[usize], reads: bool) {
+    /// A gather reads `arrays` into `pieces`, and a scatter writes `pieces` into them. `role` is that of the
+    /// dimensions that list the indices, unless `arrays` have them too.
+    fn indexed(&mut self, numbers: &IndexDimensions, arrays: &[usize], indices: usize, pieces: &[usize], role: Role) {
         let (array, piece) = (self.dims[arrays[0]], self.dims[pieces[0]]);
         let all = |ends: &[usize], d: usize| ends.iter().map(|&end| (end, d)).collect::<Vec<_>>();
         let of_indices = (0..self.dims[indices].len()).filter(|&d| d != numbers.index_vector_dim);
@@ -188,7 +196,7 @@ impl Rule<'_> {
                 is_tied[along] = true;
                 dimensions.extend(all(arrays, along));
             }
-            self.tie(if reads || batch.is_some() { Role::Parallel } else { Role::Whole }, dimensions);
+            self.tie(if batch.is_some() { Role::Parallel } else { role }, dimensions);
         }
         let has_window = |d: &usize| !numbers.collapsed_dims.contains(d) && !numbers.operand_batching_dims.contains(d);
         for (&d, along) in numbers.window_dims.iter().zip((0..array.len()).filter(has_window)) {

@@ -188,7 +188,16 @@ impl Splitting<'_> {
         let (taken, given) = node.ends.split_at(node.operand_count);
         let given_layouts = layouts.split_off(node.operand_count);
         let operands = taken.iter().zip(&layouts).map(|(&value, layout)| self.fetch(value, layout));
-        let operands = operands.collect::<Result<Vec<_>>>()?;
+        let mut operands = operands.collect::<Result<Vec<_>>>()?;
+        let partial = node.factors.iter().zip(&chosen).filter_map(|(factor, axes)| match factor.role {
+            Role::Reduced(combiner) => Some(axes.iter().map(move |&axis| (combiner, axis))),
+            _ => None,
+        });
+        let (combiners, axes): (Vec<_>, Vec<_>) = partial.flatten().unzip();
+        if matches!(kind, OpKind::Scatter { .. }) {
+            // The target counts once in the sum of the partitions' results.
+            operands[0] = self.writer.spread_terms(operands[0], &axes)?;
+        }
         let results = given.iter().zip(&given_layouts).map(|(&value, layout)| self.tile(value, layout));
         let mut results = results.collect::<Result<Vec<_>>>()?;
         let kind = on_tiles(kind, layouts.first(), operands.first().map(|own| &self.writer.types[own.index()]));
@@ -199,11 +208,6 @@ impl Splitting<'_> {
             _ => self.writer.ops.push(op),
         }
 
-        let partial = node.factors.iter().zip(&chosen).filter_map(|(factor, axes)| match factor.role {
-            Role::Reduced(combiner) => Some(axes.iter().map(move |&axis| (combiner, axis))),
-            _ => None,
-        });
-        let (combiners, axes): (Vec<_>, Vec<_>) = partial.flatten().unzip();
         if let Some(&combiner) = combiners.first() {
             results[0] = self.writer.all_reduce(results[0], combiner, &axes)?;
         }

@@ -19,11 +19,27 @@ pub(super) struct Writer {
     grid: Grid,
     /// For each sum over partitions, the axes and this partition's term.
     terms: FxHashMap<ValueId, (Vec<Axis>, ValueId)>,
+    /// For each gathered array, where this partition's tile lies in it.
+    gathered: FxHashMap<ValueId, Gathered>,
+}
+
+#[derive(Clone)]
+struct Gathered {
+    tile: ValueId,
+    dimension: usize,
+    axes: Vec<Axis>,
 }
 
 impl Writer {
     pub fn new(grid: Grid, location: Location) -> Self {
-        Self { types: Vec::new(), ops: Vec::new(), location, grid, terms: FxHashMap::default() }
+        Self {
+            types: Vec::new(),
+            ops: Vec::new(),
+            location,
+            grid,
+            terms: FxHashMap::default(),
+            gathered: FxHashMap::default(),
+        }
     }
 
     pub fn value(&mut self, of: Type) -> ValueId {
@@ -90,7 +106,9 @@ impl Writer {
         let mut dims = shape.dims().to_vec();
         dims[dimension] *= parts(axes);
         let gather = self.along(axes, CollectiveKind::AllGather { dimension });
-        Ok(self.op(gather, &[own], Shape::new(shape.element(), dims)?))
+        let whole = self.op(gather, &[own], Shape::new(shape.element(), dims)?);
+        self.gathered.insert(whole, Gathered { tile: own, dimension, axes: axes.to_vec() });
+        Ok(whole)
     }
 
     pub fn all_reduce(&mut self, own: ValueId, combiner: BinaryOp, axes: &[Axis]) -> Result<ValueId> {
@@ -130,7 +148,8 @@ impl Writer {
         if axes.is_empty() { Ok(own) } else { self.all_reduce(own, BinaryOp::Add, axes) }
     }
 
-    /// Terms along `axes` whose sum is `own`: those that it was made of, or else all of it in the first.
+    /// Terms along `axes` whose sum is `own`: those that it was made of, or each partition's tile among zeros if it
+    /// was gathered, or else all of it in the first.
     pub fn spread_terms(&mut self, own: ValueId, axes: &[Axis]) -> Result<ValueId> {
         if axes.is_empty() {
             return Ok(own);
@@ -140,6 +159,13 @@ impl Writer {
             return Ok(term);
         }
         let shape = self.shape(own)?;
+        if let Some(gathered) = self.gathered.get(&own).filter(|gathered| is_same(&gathered.axes)).cloned() {
+            let size = self.shape(gathered.tile)?.dims()[gathered.dimension];
+            let mut starts = vec![self.number(0)?; shape.rank()];
+            starts[gathered.dimension] = self.position(&gathered.axes, size)?;
+            let operands = [vec![self.zeros(shape.clone())?, gathered.tile], starts].concat();
+            return Ok(self.op(OpKind::DynamicUpdateSlice, &operands, shape));
+        }
         let operands = [self.is_first_along(axes)?, own, self.zeros(shape.clone())?];
         Ok(self.op(OpKind::Select, &operands, shape))
     }

@@ -122,6 +122,17 @@ fn complex_functions_are_accurate_in_each_part() {
     }
 }
 
+/// As Annex G of the C standard has it.
+#[test]
+fn tanh_of_an_infinite_angle_is_nan_unless_the_real_part_is_infinite() {
+    let reals = [1.0, 100.0, -1e30, f64::INFINITY];
+    let arguments = &[array(C64, &[4], |i| C::new(reals[i], f64::INFINITY))];
+    let results = Call { op: "stablehlo.tanh", rest: "", arguments, results: &[shape(C64, &[4])] }.run().unwrap();
+    let values = numbers(&results[0]);
+    assert!(values[..3].iter().all(|z| z.re.is_nan() && z.im.is_nan()), "{values:?}");
+    assert_eq!(values[3], C::ONE);
+}
+
 #[test]
 fn complex_arithmetic_is_accurate_as_a_whole() {
     let relative = |x: C, y: C| (x - y).norm() / y.norm();

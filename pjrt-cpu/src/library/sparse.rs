@@ -120,14 +120,14 @@ impl<E: Number, I: Index> Row<'_, E, I> {
     /// `output` is valid for writing those columns.
     unsafe fn write_block<const N: usize>(&self, first: usize, output: *mut E) -> usize {
         let mut sums = [E::default(); N];
-        for (&entry, &index) in self.entries.iter().zip(self.indices) {
-            let index = index.try_into().unwrap_or(usize::MAX);
+        for (position, &entry) in self.entries.iter().enumerate() {
+            let index = self.indices[position].try_into().unwrap_or(usize::MAX);
             if index >= self.op.depth {
                 continue;
             }
             let factors = &self.dense[index * self.op.columns + first..][..N];
-            for (sum, &factor) in sums.iter_mut().zip(factors) {
-                *sum = *sum + entry * factor;
+            for column in 0..N {
+                sums[column] = sums[column] + entry * factors[column];
             }
         }
         // SAFETY: the caller's promise.

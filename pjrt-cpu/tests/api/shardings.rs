@@ -36,10 +36,10 @@ fn only_what_must_move_is_exchanged() {
     for (parameters, body, exchanges, tiles) in [
         (&[ROWS, COLUMNS][..], "%r = stablehlo.add %a0, %a1 : M", &[][..], [2, 2]),
         (&[ROWS, COLUMNS], PRODUCT, &[], [2, 2]),
-        (&[BOTH, r#"@m, [{"y"}, {}]"#], PRODUCT, &["all_reduce"], [2, 1]),
-        (&[ROWS, ROWS], PRODUCT, &["all_gather"], [2, 1]),
-        (&[BOTH], "%r = stablehlo.reverse %a0, dims = [1] : M", &["all_gather"], [2, 2]),
-        (&[BOTH], &constraint, &["all_gather"], [2, 1]),
+        (&[BOTH, r#"@m, [{"y"}, {}]"#], PRODUCT, &["all-reduce"], [2, 1]),
+        (&[ROWS, ROWS], PRODUCT, &["all-gather"], [2, 1]),
+        (&[BOTH], "%r = stablehlo.reverse %a0, dims = [1] : M", &["all-gather"], [2, 2]),
+        (&[BOTH], &constraint, &["all-gather"], [2, 1]),
         (&[ROWS], &manual(ROWS, "4x8"), &[], [2, 1]),
         (&[BOTH], &manual(r#"@m, [{"x", ?}, {?}]"#, "4x8"), &[], [2, 2]),
     ] {

@@ -385,9 +385,33 @@ def test_a_partitioned_callback_needs_no_exchange_and_works_in_shard_map():
         return x
 
     compiled = jax.jit(note).lower(x).compile()
-    assert "all_gather" in jax.jit(jnp.flip).lower(x).compile().as_text()
-    assert "all_gather" not in compiled.as_text()
+    assert "all-gather" in jax.jit(jnp.flip).lower(x).compile().as_text()
+    assert "all-gather" not in compiled.as_text()
     for function in compiled, jax.jit(jax.shard_map(note, mesh=mesh, in_specs=P("i"), out_specs=P("i"))):
         seen.clear()
         function(x)
         assert sorted(seen) == [[0, 1], [2, 3], [4, 5], [6, 7]]
+
+
+@pytest.mark.parametrize("segments, exchange", [(4, "all-reduce"), (400, "all-gather")])
+def test_a_scattered_sum_moves_the_smaller_of_its_target_and_its_updates(segments, exchange):
+    mesh = square(PLATFORM)
+    target = np.arange(segments * 6).reshape(segments, 6)
+    indices = np.arange(32) * 7 % 5
+    updates = np.arange(32 * 6).reshape(32, 6)
+    expected = target.copy()
+    np.add.at(expected, indices[indices < segments], updates[indices < segments])
+
+    add = jax.jit(lambda target, indices, updates: target.at[indices].add(updates))
+    for columns in None, "y":
+        arguments = put(mesh, target, None, columns), put(mesh, indices, "x"), put(mesh, updates, "x", columns)
+        np.testing.assert_array_equal(add(*arguments), expected)
+        text = add.lower(*arguments).compile().as_text()
+        assert [name for name in ("all-reduce", "all-gather") if name in text] == [exchange]
+
+
+def test_a_sharded_array_becomes_terms_that_hold_its_shards():
+    mesh = line(square(PLATFORM))
+    mesh = Mesh(mesh.devices, "i", axis_types=(AxisType.Explicit,))
+    terms = jax.jit(lambda x: x, out_shardings=NamedSharding(mesh, P(unreduced={"i"})))(put(mesh, np.arange(1, 5), "i"))
+    np.testing.assert_array_equal([shard.data for shard in terms.addressable_shards], np.diag([1, 2, 3, 4]))

@@ -42,6 +42,9 @@ assert view.tolist() == [[1, 2, 3], [4, 5, 6]]
 halves = jnp.arange(4, dtype=jnp.bfloat16)
 back = jnp.from_dlpack(halves)
 assert (back.dtype, back.unsafe_buffer_pointer()) == (halves.dtype, halves.unsafe_buffer_pointer())
+copied = jnp.from_dlpack(halves, copy=True)
+assert (copied.dtype, copied.tolist()) == (halves.dtype, [0, 1, 2, 3])
+assert copied.unsafe_buffer_pointer() != halves.unsafe_buffer_pointer()
 with jax.enable_x64(True):
     wide = jnp.array([2**40])
 assert np.from_dlpack(wide).tolist() == [2**40]

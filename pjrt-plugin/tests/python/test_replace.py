@@ -171,6 +171,16 @@ def test_rules_that_suit_only_xla_are_left_out(replaced):
     assert replaced(script).stdout == "[False, False]\n"
 
 
+def test_jaxlib_s_gamma_kernels_run_on_shards(replaced):
+    script = """
+        import jax, numpy as np
+        x = jax.device_put(np.arange(1.0, 5.0), jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "i"), jax.P("i")))
+        factorial = jax.jit(lambda x: jax.numpy.exp(jax.lax.lgamma(x)).round())
+        print(factorial(x), "all-gather" in factorial.lower(x).compile().as_text())
+    """
+    assert replaced(script, JAX_NUM_CPU_DEVICES="2").stdout == "[1. 1. 2. 6.] False\n"
+
+
 def test_sparse_products_and_solves_match_scipy(replaced):
     script = """
         import jax, numpy as np, scipy.sparse
@@ -192,7 +202,8 @@ def test_sparse_products_and_solves_match_scipy(replaced):
                 np.testing.assert_array_equal(multiply(a, x), dense @ x)
 
         a = scipy.sparse.csr_matrix(np.diag([2.0, 4.0, 8.0]) + np.eye(3, k=1))
-        print(spsolve(a.data, a.indices, a.indptr, a @ np.array([1.0, 2.0, 3.0])))
+        solve = lambda b: spsolve(a.data, a.indices, a.indptr, b)
+        print(jax.jit(lambda b: solve(solve(b)))(a @ a @ np.array([1.0, 2.0, 3.0])))
     """
     assert replaced(script, JAX_ENABLE_X64="1").stdout == "[1. 2. 3.]\n"
 

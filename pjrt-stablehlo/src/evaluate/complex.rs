@@ -221,7 +221,7 @@ fn atanh(z: C) -> C {
 }
 
 fn tanh(z: C) -> C {
-    if z.re.abs() > 40.0 {
+    if z.re.is_infinite() || (z.re.abs() > 40.0 && z.im.is_finite()) {
         let angle = if z.im.is_finite() { sin(z.im) * cos(z.im) } else { 0.0 };
         return C::new(1f64.copysign(z.re), 4.0 * angle * libm::exp(-2.0 * z.re.abs()));
     }

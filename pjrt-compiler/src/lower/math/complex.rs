@@ -102,7 +102,9 @@ pub fn tanh(z: Pair<'_>) -> Pair<'_> {
     let (turn, size) = (sine * cosine, sinh * sinh + cosine * cosine);
     let fading = turn.like(0).except(z.im.value.abs().lt(f64::INFINITY), turn.scaled(4)) / excess / excess;
     let far = Pair { re: z.re.like(x.like(1).copysign(x)), im: fading };
-    Pair { re: sinh * cosh / size, im: turn / size }.except(x.abs().gt(45), far)
+    // An angle that is not finite gives NaN, unless the real part is infinite.
+    let is_far = (x.abs().gt(45) & z.im.value.abs().lt(f64::INFINITY)) | x.is_infinite();
+    Pair { re: sinh * cosh / size, im: turn / size }.except(is_far, far)
 }
 
 /// `huge` where a part is huge, `tiny` where both are tiny, otherwise `usual`.

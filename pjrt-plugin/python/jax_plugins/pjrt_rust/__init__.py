@@ -9,7 +9,7 @@ JAX finds this package by itself.
 | `_client` | The library and the options of a client |
 | `_features` | Switches on what JAX keeps for its own platforms |
 | `_rules`, `_gamma`, `_parallel` | The lowering rules that we borrow or override |
-| `_dlpack` | DLPack for `rust_cpu` |
+| `_dlpack`, `_dlpack_copy` | DLPack for `rust_cpu`, and the copies that an older jaxlib gets wrong |
 | `_patch` | Confines the failure of a patch to its feature |
 | `_borrowing` | Uses a library's rule for `cpu` or `cuda` where there is no other |
 | `_ffi` | Passes on the handlers that libraries register with `jax.ffi` |

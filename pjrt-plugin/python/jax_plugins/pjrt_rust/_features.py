@@ -10,7 +10,19 @@ from typing import Any
 
 import jax
 
-from . import _arguments, _borrowing, _buffers, _callbacks, _dlpack, _ffi, _gamma, _parallel, _rules, _waiting
+from . import (
+    _arguments,
+    _borrowing,
+    _buffers,
+    _callbacks,
+    _dlpack,
+    _dlpack_copy,
+    _ffi,
+    _gamma,
+    _parallel,
+    _rules,
+    _waiting,
+)
 from ._patch import PLATFORMS, Feature, argument
 
 
@@ -84,6 +96,7 @@ _UNKNOWN_NAME: _Patches = {
 _OUR_COMPILER: _Patches = {
     "jax.ffi": _ffi.enable,
     "polygamma and zeta": _gamma.enable_polygamma,
+    "DLPack imports that need a copy": _dlpack_copy.enable,
     "pbroadcast": _parallel.enable_pbroadcast,
     "psend and precv": _parallel.enable_send_and_receive,
     "custom_partitioning on several devices": _parallel.enable_custom_partitioning,
@@ -104,10 +117,10 @@ _OUR_NAMES: _Patches = {
 }
 _NAME_CPU: _Patches = {
     "an error for passes over HLO": _refuse_hlo_passes,
-    # The CPU's rule hashes in a loop, to keep XLA's compile time down. The portable one fuses into one kernel.
-    "fast random numbers": _rules.drop_workarounds("threefry2x32"),
-    "fast LU": _rules.borrow_unless_exporting("tpu", "lu"),
-    "fast permutations from pivots": _rules.borrow_unless_exporting("cuda", "lu_pivots_to_permutation"),
+    # The CPU's rules hash in a loop and take one element at a time. The portable ones fuse into a few kernels.
+    "fast random numbers": _rules.drop_workarounds("threefry2x32", "random_gamma_grad"),
+    "the fast gradient of max pooling": _rules.enable_unpadded_pooling,
+    "fast permutations from pivots": _rules.enable_direct_permutations,
 }
 
 _lock = threading.Lock()

@@ -31,28 +31,36 @@ def borrow(platform: str, *names: str) -> Callable[[Feature], None]:
     return install
 
 
-def borrow_unless_exporting(platform: str, name: str) -> Callable[[Feature], None]:
-    """As `borrow`, for `cpu`. A program that may reach XLA, which lacks the custom call there, keeps JAX's rule."""
+def _prefer(feature: Feature, primitive: Any, preferred: Callable[..., Any]) -> None:
+    """Gives `cpu` a rule that XLA:CPU could not follow. A program that may reach XLA keeps JAX's own."""
+    from jax._src.interpreters import mlir
 
-    def install(feature: Feature) -> None:
-        from jax._src.interpreters import mlir
+    own = (mlir._platform_specific_lowerings["cpu"].get(primitive) or mlir._lowerings[primitive]).rule
 
-        primitive = _linalg_primitive(name)
-        borrowed = rule_of(platform, primitive)
-        own = (mlir._platform_specific_lowerings["cpu"].get(primitive) or mlir._lowerings[primitive]).rule
+    def lower(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        rule = own
+        with feature:
+            module = ctx.module_context
+            # A program for a GPU or TPU uses the CPU's rules for the parts that XLA runs on the host.
+            if tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export:
+                rule = preferred
+        return rule(ctx, *args, **kwargs)
 
-        def lower(ctx: Any, *args: Any, **kwargs: Any) -> Any:
-            rule = own
-            with feature:
-                module = ctx.module_context
-                # A program for a GPU or TPU uses the CPU's rules for the parts that XLA runs on the host.
-                if tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export:
-                    rule = borrowed
-            return rule(ctx, *args, **kwargs)
+    feature.register(primitive, lower)
 
-        feature.register(primitive, lower)
 
-    return install
+def enable_direct_permutations(feature: Feature) -> None:
+    """The CPU's rule turns LU's pivots into a permutation with a loop. CUDA's is one custom call."""
+    primitive = _linalg_primitive("lu_pivots_to_permutation")
+    _prefer(feature, primitive, rule_of("cuda", primitive))
+
+
+def enable_unpadded_pooling(feature: Feature) -> None:
+    """The CPU's rule pads the operand first, to avoid a crash in XLA."""
+    from jax._src.interpreters import mlir
+
+    primitive = jax.lax.select_and_scatter_add_p
+    _prefer(feature, primitive, mlir._lowerings[primitive].rule)
 
 
 def drop_workarounds(*names: str) -> Callable[[Feature], None]:
