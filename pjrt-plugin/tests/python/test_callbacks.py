@@ -396,3 +396,35 @@ def test_a_mistake_with_a_callback_is_not_taken_for_a_change_in_jax(device):
     any_length = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
     with pytest.raises(NotImplementedError, match="symbolic shapes"):
         jax.export.export(jax.jit(host_sin), platforms=[device.platform])(any_length)
+
+
+@pytest.mark.parametrize("can_wait", [True, False])
+def test_another_plugins_calls_wait_in_python_or_are_refused(new_process, can_wait):
+    script = f"""
+        import jax, jax.numpy as jnp, numpy as np
+        from jax._src import xla_bridge
+        from jax._src.interpreters.pxla import ExecuteReplicated
+        from jax_plugins.pjrt_rust import enable_features, library_path
+
+        options = dict(backend="cpu", platform_name="other")
+        xla_bridge.register_plugin("other", library_path=str(library_path()), options=options)
+        if not {can_wait}:
+            del ExecuteReplicated._handle_token_bufs
+        enable_features("other")
+
+        def refuse_negative(x):
+            assert np.asarray(x) >= 0, "it is negative"
+            return x
+
+        checked = jax.jit(lambda x: jax.pure_callback(refuse_negative, x, x))
+        try:
+            print(checked(1.0), checked(2.0))
+            checked(-1.0)
+        except (NotImplementedError, jax.errors.JaxRuntimeError) as error:
+            print(error)
+    """
+    printed = new_process(script, JAX_PLATFORMS="other,cpu").stdout
+    if can_wait:
+        assert printed.startswith("1.0 2.0\n") and "it is negative" in printed
+    else:
+        assert "it lacks a way to wait for callbacks" in printed

@@ -20,7 +20,8 @@ _STAGES = ("instantiate", "prepare", "initialize", "execute")
 
 _lock = threading.Lock()
 _is_watching = False
-_is_enabled = False
+# Set once the plugin gets the registrations.
+_feature: Feature | None = None
 # Each makes one registration. They are kept for good, since a capsule may own its handler's code.
 _registrations: list[Callable[[], None]] = []
 
@@ -54,24 +55,35 @@ def _also_with_us(of_jax: Callable[..., None], ours: Callable[..., None]) -> Cal
         of_jax(*args, **kwargs)
         registration = functools.partial(ours, *args, **kwargs)
         with _lock:
-            if _is_enabled:
-                registration()
             _registrations.append(registration)
+            feature = _feature
+        if feature is not None:
+            _make(registration, feature)
 
     return register
 
 
+def _make(registration: Callable[[], None], feature: Feature) -> None:
+    """A `ValueError` is the user's mistake. Any other error means that jaxlib's parameters have changed."""
+    try:
+        registration()
+    except ValueError:
+        raise
+    except Exception as error:
+        feature.warn(error)
+
+
 def enable(feature: Feature) -> None:
-    global _is_enabled
+    global _feature
     watch()
     failures = []
     with _lock:
-        if _is_enabled:
+        if _feature is not None:
             return
-        _is_enabled = True
+        _feature = feature
         for registration in _registrations:
             try:
-                registration()
+                _make(registration, feature)
             except ValueError as error:
                 failures.append(error)
     # The call that made the mistake has long returned, and the other handlers must not suffer from it.
