@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from . import _client
+from . import _client, library_path
 from ._patch import Feature
 
 # XLA's older interface, of version 0, passes bare pointers.
@@ -76,6 +76,9 @@ def _make(registration: Callable[[], None], feature: Feature) -> None:
 def enable(feature: Feature) -> None:
     global _feature
     watch()
+    if not library_path().is_file():
+        # Starting the platform reports that, and lowering for it needs no library.
+        return
     failures = []
     with _lock:
         if _feature is not None:
