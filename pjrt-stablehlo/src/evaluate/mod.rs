@@ -23,7 +23,7 @@ use pjrt_core::{Error, ErrorCode, Result, Shape};
 
 use self::array::Array;
 use self::scalar::Scalar;
-use crate::ir::{CustomCall, Function, Literal, Module, Op, OpKind, Region, Type};
+use crate::ir::{BinaryOp, CustomCall, Function, Literal, Module, Op, OpKind, Region, Type};
 
 /// Runs a function on the host, slowly and exactly. Tuples in its parameters and results are flattened depth first.
 ///
@@ -39,6 +39,28 @@ pub fn evaluate(module: &Module, function_name: &str, arguments: &[Literal]) -> 
     let mut arrays = arguments.iter().map(Array::from_literal).collect::<Result<Vec<_>>>()?.into_iter();
     let arguments = types.iter().map(|each| Value::assemble(each, &mut arrays)).collect();
     call(module, function, &Cell::new(0), arguments)?.iter().flat_map(Value::leaves).map(Array::to_literal).collect()
+}
+
+/// The one result of a verified op that has no region, or that reduces a vector with one binary op.
+pub(crate) fn fold(op: &Op, operands: &[&Literal], result: &Shape) -> Option<Literal> {
+    let arrays = operands.iter().map(|operand| Array::from_literal(operand)).collect::<Result<Vec<_>>>().ok()?;
+    let folded = match (&op.regions[..], &arrays[..]) {
+        ([], _) => run_simple_op(op, &arrays.iter().collect::<Vec<_>>(), result).ok()?,
+        ([body], [input, initial]) if result.rank() == 0 && input.shape.element() == result.element() => {
+            let is_commutative = |binary: &BinaryOp| {
+                use BinaryOp::{Add, And, Maximum, Minimum, Multiply, Or};
+                matches!(binary, Add | And | Maximum | Minimum | Multiply | Or)
+            };
+            let binary = body.as_binary().filter(is_commutative)?;
+            let mut total = initial.at(0);
+            for position in 0..input.shape.element_count() {
+                total = elementwise::binary(binary, total, input.at(position), result.element());
+            }
+            Array::scalar(total)
+        }
+        _ => return None,
+    };
+    folded.to_literal().ok()
 }
 
 fn find_function<'a>(module: &'a Module, name: &str) -> Result<&'a Function> {

@@ -8,6 +8,7 @@ mod collective;
 mod literal;
 mod name;
 mod op;
+mod pattern;
 mod product;
 mod transfer;
 
@@ -19,6 +20,7 @@ pub use collective::{Collective, CollectiveKind, Grid, Groups, MAX_DEVICES};
 pub use literal::Literal;
 pub(crate) use name::INTEGER_LISTS;
 pub use op::*;
+pub use pattern::ShapePattern;
 use pjrt_core::{ElementType, Shape};
 pub use product::accumulation_type;
 pub use transfer::HostTransfer;

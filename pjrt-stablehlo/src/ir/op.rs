@@ -327,8 +327,11 @@ impl CustomCall {
     /// Whether it only speaks of a layout or a placement, and so gives its operands back, whatever effect it claims.
     #[doc(hidden)]
     pub fn is_annotation(&self) -> bool {
-        ["LayoutConstraint", "Sharding", "annotate_device_placement", "MoveToHost", "MoveToDevice"]
-            .contains(&self.target.as_str())
+        Self::names_an_annotation(&self.target)
+    }
+
+    pub(crate) fn names_an_annotation(target: &str) -> bool {
+        ["LayoutConstraint", "Sharding", "annotate_device_placement", "MoveToHost", "MoveToDevice"].contains(&target)
     }
 }
 

@@ -5,20 +5,25 @@
 
 mod bytecode;
 pub(crate) mod dense;
+mod foreign;
 mod lower;
 mod outline;
+mod stored;
 mod syntax;
+mod template;
 mod text;
 mod types;
+mod usage;
 
 use std::ops::RangeInclusive;
 
 pub use outline::outline;
-use pjrt_core::Result;
+use pjrt_core::{Error, Result};
+pub use template::{Argument, Port, Signature, Specialised, Template};
 pub use text::Meshes;
 
-use crate::fault::{Located, ensure};
-use crate::ir::{Module, Rules};
+use crate::fault::{Fault, Located, ensure, invalid};
+use crate::ir::{Location, Module, Rules};
 use crate::limits::MAX_PROGRAM_BYTES;
 use crate::verify::verify_located;
 
@@ -28,7 +33,8 @@ pub const BYTECODE_VERSIONS: RangeInclusive<[u32; 3]> = [0, 9, 0]..=[1, 25, 3];
 /// Reads and verifies a program: StableHLO text, or MLIR bytecode with VHLO.
 ///
 /// `source_name` names the file in locations and errors. A malformed or ill-typed program gives INVALID_ARGUMENT, and
-/// a valid one with types that the IR cannot hold gives UNIMPLEMENTED.
+/// a valid one with types that the IR cannot hold gives UNIMPLEMENTED. Dynamic shapes are worked out from those of the
+/// entry function's parameters. If these are dynamic too, use a [`Template`].
 ///
 /// ```
 /// let text = "func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
@@ -45,12 +51,27 @@ pub fn read(bytes: &[u8], source_name: Option<&str>) -> Result<Module> {
 
 /// As [`read`], for a program that may come from an older release's serialised executable.
 pub fn read_by_rules(bytes: &[u8], source_name: Option<&str>, rules: Rules) -> Result<Module> {
+    check_length(bytes)?;
+    let module = decode(bytes, source_name, rules).and_then(|program| {
+        if program.types.has_dynamic_shapes() {
+            lower::specialise_public(&stored::Program::new(program)?)
+        } else {
+            lower::lower(program)
+        }
+    });
+    module.and_then(|module| verify_located(&module).map(|()| module)).map_err(|fault| describe(*fault, bytes))
+}
+
+fn check_length(bytes: &[u8]) -> Result<()> {
     ensure!(bytes.len() <= MAX_PROGRAM_BYTES, "a program of {} bytes is over the limit of 2 GiB", bytes.len());
-    let module = decode(bytes, source_name, rules).and_then(lower::lower);
-    module.and_then(|module| verify_located(&module).map(|()| module)).map_err(|fault| match bytecode::find(bytes) {
+    Ok(())
+}
+
+fn describe(fault: Fault, program: &[u8]) -> Error {
+    match bytecode::find(program) {
         Some(_) => fault.into_error(),
-        None => fault.with_excerpt(without_byte_order_mark(bytes)),
-    })
+        None => fault.with_excerpt(without_byte_order_mark(program)),
+    }
 }
 
 /// The programs of a file in which lines of `// -----` separate them, each with the number of its first line.
@@ -70,6 +91,10 @@ pub fn split(file: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
 }
 
 fn decode<'a>(bytes: &'a [u8], source_name: Option<&str>, rules: Rules) -> Located<syntax::Program<'a>> {
+    if let Some(what) = foreign::recognise(bytes) {
+        let file = Location { file: source_name.map(Into::into), line: 0, column: 0 };
+        return Err(Fault::new(invalid!("{what}"), &file));
+    }
     match bytecode::find(bytes) {
         Some(bytecode) => bytecode::parse(bytecode, source_name, rules),
         None => text::parse(without_byte_order_mark(bytes), source_name, rules),

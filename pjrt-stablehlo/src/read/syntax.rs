@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use pjrt_core::Result;
+use rustc_hash::FxHashMap;
 
 use super::types::{TypeId, Types};
 use crate::fault::{ensure, invalid};
@@ -21,6 +22,8 @@ pub(super) struct Program<'a> {
     pub types: Types,
     /// The type of each value. Here a [`ValueId`] counts across all functions.
     pub values: Vec<TypeId>,
+    /// The names that the locations in bytecode give to the parameters of functions.
+    pub value_names: FxHashMap<u32, String>,
     pub rules: Rules,
     op_count: usize,
     size: SizeCheck,
@@ -35,6 +38,7 @@ impl Program<'_> {
             meshes: Vec::new(),
             types: Types::default(),
             values: Vec::new(),
+            value_names: FxHashMap::default(),
             rules,
             op_count: 0,
             size: SizeCheck::of_ops(rules, BYTES_PER_OP),

@@ -8,7 +8,7 @@ use pjrt_core::{ElementType, Error, Result, Shape};
 use rustc_hash::FxHashMap;
 
 use crate::fault::ensure;
-use crate::ir::{Commas, Type};
+use crate::ir::{Commas, ShapePattern, Type};
 use crate::limits;
 
 /// Equal types have equal ids.
@@ -18,18 +18,35 @@ pub(super) struct TypeId(u32);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Entry {
     Supported(Type),
-    /// `feature` is a plural, such as "dynamic shapes".
+    /// A tensor with sizes left open, or without a `pattern` a tuple that holds one.
+    Dynamic {
+        pattern: Option<ShapePattern>,
+        text: String,
+    },
+    /// `feature` is a plural, such as "quantized types".
     Unsupported {
         feature: &'static str,
         text: String,
     },
 }
 
+impl Entry {
+    /// Whether a value that is declared so may have this type.
+    pub fn admits(&self, actual: &Type) -> bool {
+        match (self, actual) {
+            (Self::Supported(declared), _) => declared == actual,
+            (Self::Dynamic { pattern: Some(pattern), .. }, Type::Tensor(shape)) => pattern.admits(shape),
+            (Self::Dynamic { pattern: None, .. }, Type::Tuple(_)) => true,
+            _ => false,
+        }
+    }
+}
+
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Supported(value_type) => value_type.fmt(f),
-            Self::Unsupported { text, .. } => f.write_str(text),
+            Self::Dynamic { text, .. } | Self::Unsupported { text, .. } => f.write_str(text),
         }
     }
 }
@@ -102,10 +119,17 @@ impl Types {
     pub fn resolve(&self, id: TypeId) -> Result<&Type> {
         match self.entry(id) {
             Entry::Supported(value_type) => Ok(value_type),
+            Entry::Dynamic { text, .. } => Err(Error::unimplemented(format!(
+                "dynamic shapes are not supported: {text} must follow from the shapes of the program's arguments"
+            ))),
             Entry::Unsupported { feature, text } => {
                 Err(Error::unimplemented(format!("{feature} are not supported: {text}")))
             }
         }
+    }
+
+    pub fn has_dynamic_shapes(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(entry, Entry::Dynamic { .. }))
     }
 
     /// The type of a constant.
@@ -146,7 +170,13 @@ impl Types {
     }
 
     pub fn unranked(&mut self, element: &Element) -> TypeId {
-        self.unsupported("dynamic shapes", format!("tensor<*x{element}>"))
+        let text = format!("tensor<*x{element}>");
+        match *element {
+            Element::Supported(element) => {
+                self.intern(Entry::Dynamic { pattern: Some(ShapePattern::unranked(element)), text })
+            }
+            _ => self.unsupported("dynamic shapes", text),
+        }
     }
 
     pub fn encoded_tensor(&mut self) -> TypeId {
@@ -162,26 +192,37 @@ impl Types {
                 "a dimension of known size cannot have a bound"
             );
         }
-        let feature = match (dims.iter().copied().collect::<Option<Vec<_>>>(), element) {
-            (Some(dims), &Element::Supported(element)) => {
-                return Ok(self.supported(Type::Tensor(Shape::new(element, dims)?)));
-            }
-            (_, Element::Quantized) => "quantized types",
-            (_, Element::Other(_)) => "elements of this type",
-            (None, Element::Supported(_)) => "dynamic shapes",
-        };
+        if let (Some(dims), &Element::Supported(element)) = (dims.iter().copied().collect::<Option<Vec<_>>>(), element)
+        {
+            return Ok(self.supported(Type::Tensor(Shape::new(element, dims)?)));
+        }
         let show = |extent: &Extent| extent.map_or("?".to_owned(), |size| size.to_string());
-        let dims: String = dims.iter().map(|size| show(size) + "x").collect();
-        let bounds = bounds.map(|bounds| format!(", bounds = [{}]", Commas(bounds.iter().map(show))));
-        Ok(self.unsupported(feature, format!("tensor<{dims}{element}{}>", bounds.unwrap_or_default())))
+        let sizes: String = dims.iter().map(|size| show(size) + "x").collect();
+        let limits = bounds.map(|bounds| format!(", bounds = [{}]", Commas(bounds.iter().map(show))));
+        let text = format!("tensor<{sizes}{element}{}>", limits.unwrap_or_default());
+        Ok(match *element {
+            Element::Quantized => self.unsupported("quantized types", text),
+            Element::Other(_) => self.unsupported("elements of this type", text),
+            Element::Supported(element) => {
+                let pattern = ShapePattern::ranked(element, dims).with_bounds(bounds.unwrap_or_default());
+                self.intern(Entry::Dynamic { pattern: Some(pattern), text })
+            }
+        })
     }
 
-    /// A tuple with an unsupported part is represented by that part.
+    /// A tuple with an unsupported or dynamic part is described by that part.
     pub fn tuple(&mut self, parts: &[TypeId]) -> Result<TypeId> {
         let mut resolved = Vec::with_capacity(parts.len());
+        let mut dynamic = None;
         for &part in parts {
-            let Entry::Supported(value_type) = self.entry(part) else { return Ok(part) };
-            resolved.push(value_type.clone());
+            match self.entry(part) {
+                Entry::Supported(value_type) => resolved.push(value_type.clone()),
+                Entry::Dynamic { .. } => dynamic = dynamic.or(Some(part)),
+                Entry::Unsupported { .. } => return Ok(part),
+            }
+        }
+        if let Some(part) = dynamic {
+            return Ok(self.intern(Entry::Dynamic { pattern: None, text: self.entry(part).to_string() }));
         }
         let tuple = limits::tuple(resolved)?;
         self.tuple_parts.add(&tuple).map(|()| self.supported(tuple))

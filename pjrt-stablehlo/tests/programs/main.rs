@@ -8,6 +8,7 @@ mod limits;
 mod mutants;
 mod rewrites;
 mod syntax;
+mod templates;
 mod upstream;
 
 use std::path::PathBuf;
@@ -91,6 +92,7 @@ fn main() -> ExitCode {
         attributes::trials,
         diagnostics::trials,
         rewrites::trials,
+        templates::trials,
         bytecode::trials,
         limits::trials,
         fuzz::trials,

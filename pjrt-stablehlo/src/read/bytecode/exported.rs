@@ -14,3 +14,12 @@ pub(super) fn module(file: &[u8]) -> Option<&[u8]> {
     let vector = follow(table + usize::from(offset))?;
     file.get(vector + 4..)?.get(..word(vector)? as usize)
 }
+
+/// Whether the file starts like such a buffer, for a file in which no bytecode was found.
+pub(crate) fn is_truncated_export(file: &[u8]) -> bool {
+    /// The root table comes first, after only padding and the list of its fields' offsets.
+    const FURTHEST_ROOT: u32 = 255;
+    let word = |at: usize| Some(u32::from_le_bytes(*file.get(at..)?.first_chunk()?));
+    let Some(table @ 8..=FURTHEST_ROOT) = word(0) else { return false };
+    word(table as usize).is_none_or(|distance_back| (4..table).contains(&distance_back))
+}

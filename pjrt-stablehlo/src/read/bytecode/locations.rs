@@ -11,10 +11,19 @@ use crate::ir::Location;
 
 /// A traceback nests as deep as the stack that it describes, but its useful end is near the top.
 const SEARCH_DEPTH: usize = 32;
+/// A name is copied for each parameter that has it, so a longer one is left out.
+const LONGEST_NAME: usize = 512;
 
 impl Decoder<'_, '_> {
     pub(super) fn location(&mut self, bytes: &mut Bytes) -> Result<Option<Location>> {
         self.place(bytes, 0)
+    }
+
+    /// The name, if the attribute is a location such as `loc("x")`.
+    pub(super) fn location_name(&mut self, index: usize) -> Option<String> {
+        let (Builtin(14), mut bytes) = self.tables.attributes[index].open().ok()? else { return None };
+        let name = self.string_at(self.tables.attribute_index(&mut bytes).ok()?).ok()?;
+        (name.len() <= LONGEST_NAME).then(|| String::from_utf8_lossy(name).into_owned())
     }
 
     fn place(&mut self, bytes: &mut Bytes, depth: usize) -> Result<Option<Location>> {

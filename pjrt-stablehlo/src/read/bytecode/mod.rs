@@ -22,6 +22,7 @@ use super::syntax::{Budget, Program};
 use crate::fault::{Fault, Located};
 use crate::ir::{Literal, Location, Rules};
 use crate::limits::{self, MAX_SYNTAX_DEPTH};
+pub(super) use exported::is_truncated_export;
 use tables::Tables;
 
 const MAGIC: &[u8] = b"ML\xefR";

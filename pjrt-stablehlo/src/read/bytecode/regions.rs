@@ -27,6 +27,9 @@ mod has {
 /// What an op may add to the budget for shared attributes: more than the ops with most attributes need.
 const ALLOWANCE_PER_OP: usize = 2048;
 
+/// The module's scope and the function's own.
+const SCOPES_OF_A_FUNCTION: usize = 2;
+
 /// The values of one region. Their numbers follow all those of the regions around it, unless it is isolated.
 pub(super) struct Scope {
     numbers: Range<u64>,
@@ -164,7 +167,9 @@ impl<'a> Decoder<'a, '_> {
             _ => return Err(invalid!("a region must be a single block")),
         };
         self.scopes.push(Scope { numbers: first..first + value_count as u64, defined: Vec::new() });
-        let types = if has_parameters { bytes.list(|bytes| self.parameter(bytes))? } else { Vec::new() };
+        let mut values = self.program.values.len() as u32..;
+        let mut parameter = |bytes: &mut Bytes| self.parameter(bytes, values.next().unwrap_or_default());
+        let types = if has_parameters { bytes.list(|bytes| parameter(bytes))? } else { Vec::new() };
         if has_parameters && self.tables.version >= since::USE_LISTS && bytes.byte()? != 0 {
             skip_use_lists(bytes, types.len())?;
         }
@@ -172,11 +177,17 @@ impl<'a> Decoder<'a, '_> {
         Ok((self.define(&types, bytes)?, op_count))
     }
 
-    fn parameter(&mut self, bytes: &mut Bytes) -> Result<TypeId> {
+    /// `value` is the number that the parameter is about to get.
+    fn parameter(&mut self, bytes: &mut Bytes, value: u32) -> Result<TypeId> {
         let (index, has_location) =
             if self.tables.version >= since::OPTIONAL_LOCATIONS { bytes.flagged()? } else { (bytes.number()?, true) };
         if has_location {
-            self.tables.attribute_index(bytes)?;
+            let location = self.tables.attribute_index(bytes)?;
+            if self.scopes.len() == SCOPES_OF_A_FUNCTION
+                && let Some(name) = self.location_name(location)
+            {
+                self.program.value_names.insert(value, name);
+            }
         }
         let decoded = self.type_at(bytes.check_index(index, self.types.len(), "type")?)?;
         self.as_value_type(decoded)

@@ -96,7 +96,7 @@ impl Lowering<'_> {
     }
 
     /// The values of a shape operand, if it is a constant.
-    fn known_list(&self, op: &Draft, index: usize) -> Result<Option<Vec<i64>>> {
+    pub(super) fn known_list(&self, op: &Draft, index: usize) -> Result<Option<Vec<i64>>> {
         let shape = self.operand(op, index)?;
         ensure!(
             shape.rank() == 1 && shape.element().is_integer(),

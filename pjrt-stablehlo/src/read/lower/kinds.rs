@@ -33,7 +33,7 @@ impl Lowering<'_> {
     }
 
     /// The ops that the IR holds as the specification has them.
-    fn specified(&self, op: &Draft) -> Result<Option<OpKind>> {
+    pub(super) fn specified(&self, op: &Draft) -> Result<Option<OpKind>> {
         let fields = Fields(&op.attributes);
         let batch_norm = || -> Result<(f32, usize)> {
             let epsilon = fields.optional_float("epsilon")?.ok_or_else(|| missing("epsilon"))?;

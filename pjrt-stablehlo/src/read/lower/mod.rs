@@ -20,6 +20,7 @@ mod rng;
 mod scan;
 mod shapes;
 mod shardy;
+mod specialise;
 mod widen;
 
 use std::ops::Range;
@@ -27,20 +28,23 @@ use std::ops::Range;
 use pjrt_core::{Result, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::types::{TypeId, Types};
+use super::types::{Entry, TypeId, Types};
 use super::{Meshes, syntax};
 use crate::fault::{Fault, Located, ensure, invalid};
-use crate::ir::{Attributes, Commas, Function, Literal, Location, Module, Op, Region, Rules, ValueId};
+use crate::ir::{Attributes, Commas, Function, Literal, Location, Module, Op, Region, Rules, Type, ValueId};
 use crate::limits::TupleParts;
 use crate::size::{ARRAYS_PER_OP, SizeCheck};
 use crate::verify::verify_function;
 use open_attributes::{of_signature, without_shardings};
+pub(super) use shardy::is_sharded;
+use specialise::Specialisation;
+pub(super) use specialise::{specialise_entry, specialise_public};
 
 /// What the lists of ops and types may take as they double.
 const BYTES_PER_OP: usize = 384;
 
 pub(super) fn lower(mut program: syntax::Program) -> Located<Module> {
-    let is_sharded = shardy::is_sharded(&program);
+    let is_sharded = is_sharded(&program);
     let functions = functions(&mut program, is_sharded).collect::<Located<_>>()?;
     let meshes = if is_sharded { program.meshes } else { Vec::new() };
     let attributes = without_shardings(program.attributes);
@@ -59,21 +63,10 @@ pub(super) fn functions<'a>(
     let functions: Vec<syntax::Function<'a>> = std::mem::take(&mut program.functions);
     let declared = functions.iter().filter(|function| function.body.ops.is_empty());
     let mut lowering = Lowering {
-        types: &program.types,
-        value_types: &program.values,
         declared: declared.map(|function| function.name.clone()).collect(),
-        meshes: Meshes::new(&program.meshes),
         is_sharded,
         declares_partitions: program.declares_partitions(),
-        values: vec![None; program.values.len()],
-        function: Function::default(),
-        ops: Vec::new(),
-        known_values: None,
-        tuple_parts: TupleParts::default(),
-        rules: program.rules,
-        unknown_attribute: None,
-        op_count: 0,
-        size: SizeCheck::of_ops(program.rules, BYTES_PER_OP),
+        ..Lowering::new(&program.types, &program.values, &program.meshes, program.rules)
     };
     let defined = functions.into_iter().filter(|function| !function.body.ops.is_empty());
     defined.map(move |function| lowering.function(function))
@@ -102,6 +95,8 @@ struct Lowering<'a> {
     /// The ops made so far. One that is rewritten may become thousands.
     op_count: usize,
     size: SizeCheck,
+    /// Present while dynamic shapes are worked out.
+    specialisation: Option<Specialisation<'a>>,
 }
 
 /// An op on its way into the IR, with its values and regions already there.
@@ -115,7 +110,28 @@ struct Draft<'a> {
     location: Location,
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
+    fn new(types: &'a Types, value_types: &'a [TypeId], meshes: &[(String, String)], rules: Rules) -> Self {
+        Self {
+            types,
+            value_types,
+            declared: FxHashSet::default(),
+            meshes: Meshes::new(meshes),
+            is_sharded: false,
+            declares_partitions: false,
+            values: vec![None; value_types.len()],
+            function: Function::default(),
+            ops: Vec::new(),
+            known_values: None,
+            tuple_parts: TupleParts::default(),
+            rules,
+            unknown_attribute: None,
+            op_count: 0,
+            size: SizeCheck::of_ops(rules, BYTES_PER_OP),
+            specialisation: None,
+        }
+    }
+
     fn function(&mut self, source: syntax::Function) -> Located<Function> {
         let syntax::Function { name, public, signature, parameter_attributes, result_attributes, body, location } =
             source;
@@ -145,13 +161,18 @@ impl Lowering<'_> {
     }
 
     fn check_declared(&self, what: &str, values: &[ValueId], declared: &[TypeId]) -> Result<()> {
-        let declared = declared.iter().map(|&id| self.types.resolve(id)).collect::<Result<Vec<_>>>()?;
+        for &id in declared {
+            if self.specialisation.is_none() || !matches!(self.types.entry(id), Entry::Dynamic { .. }) {
+                self.types.resolve(id)?;
+            }
+        }
+        let declared = declared.iter().map(|&id| self.types.entry(id));
         let actual = values.iter().map(|&value| self.function.type_of(value));
         ensure!(
-            actual.clone().eq(declared.iter().copied()),
+            values.len() == declared.len() && declared.clone().zip(actual.clone()).all(|(a, b)| a.admits(b)),
             "{what} are ({}), but the function declares ({})",
             Commas(actual),
-            Commas(declared.iter())
+            Commas(declared)
         );
         Ok(())
     }
@@ -168,7 +189,11 @@ impl Lowering<'_> {
         let last = ops.last().map(|op| op.location.clone());
         let terminator = ops.pop_if(|op| op.is_return() && op.results.is_empty() && op.regions.is_empty());
         for op in ops {
-            self.op(op)?;
+            if self.specialisation.is_some() {
+                self.specialised_op(op)?;
+            } else {
+                self.op(op)?;
+            }
         }
         let fault = |error| Fault::new(error, last.as_ref().unwrap_or(owner));
         let mut results = terminator.ok_or_else(|| fault(invalid!("a region must end with a return")))?.operands;
@@ -243,10 +268,9 @@ impl Lowering<'_> {
         let kind = self.expand_algorithm(kind, &mut draft)?;
         self.widen_operands(&kind, &mut draft)?;
         let Draft { operands, results, regions, location, .. } = draft;
-        let op = Op { kind, operands, results, regions, location };
-        let literal = self.known_values.as_ref().and_then(|_| self.known_result(&op));
-        if let (Some(known), Some(literal)) = (&mut self.known_values, literal) {
-            known.insert(op.results[0], literal);
+        let mut op = Op { kind, operands, results, regions, location };
+        if self.known_values.is_some() {
+            self.note_known_result(&mut op);
         }
         // Each op that a rewriting has added gave one value.
         self.op_count += op.results.len().div_ceil(ARRAYS_PER_OP).max(1) + (self.function.types.len() - values_before);
@@ -256,23 +280,37 @@ impl Lowering<'_> {
 
     fn define(&mut self, values: Range<u32>) -> Result<Vec<ValueId>> {
         let mut defined = Vec::with_capacity(values.len());
-        for value in values.map(|value| value as usize) {
-            let id = self.function.add_value(self.types.resolve(self.value_types[value])?.clone());
+        for value in values {
+            let id = self.function.add_value(self.static_type(value)?.clone());
             self.tuple_parts.add(self.function.type_of(id))?;
-            self.values[value] = Some(id);
+            self.values[value as usize] = Some(id);
             defined.push(id);
         }
         Ok(defined)
     }
 
+    /// The type that one of the program's values is declared with.
+    fn declared_type(&self, value: u32) -> &'a Entry {
+        self.types.entry(self.value_types[value as usize])
+    }
+
+    /// The declared type, or what a dynamic one has turned out to be.
+    fn static_type(&self, value: u32) -> Result<&Type> {
+        match self.specialisation.as_ref().and_then(|specialisation| specialisation.refined.get(&value)) {
+            Some(refined) => Ok(refined),
+            None => self.types.resolve(self.value_types[value as usize]),
+        }
+    }
+
     fn have_types(&self, values: &[ValueId], like: Range<u32>) -> bool {
-        let expected = like.map(|value| self.types.resolve(self.value_types[value as usize]).ok());
+        let expected = like.map(|value| self.static_type(value).ok());
         values.iter().map(|&value| Some(self.function.type_of(value))).eq(expected)
     }
 
     /// Makes `values` other names for `targets`.
     fn alias(&mut self, values: Range<u32>, targets: &[ValueId]) -> Result<()> {
-        values.clone().try_for_each(|value| self.types.resolve(self.value_types[value as usize]).map(drop))?;
+        self.refine_like(values.clone(), targets)?;
+        values.clone().try_for_each(|value| self.static_type(value).map(drop))?;
         ensure!(self.have_types(targets, values.clone()), "the values that it passes on must keep their types");
         values.zip(targets).for_each(|(value, &target)| self.values[value as usize] = Some(target));
         Ok(())

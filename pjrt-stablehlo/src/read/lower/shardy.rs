@@ -10,7 +10,7 @@ use crate::sharding::{ManualComputation, ShardingConstraint};
 
 /// Whether the program's shardings can matter. The number of partitions may come from the compile options alone, so
 /// that is so wherever a mesh has several devices.
-pub(super) fn is_sharded(program: &syntax::Program) -> bool {
+pub(in crate::read) fn is_sharded(program: &syntax::Program) -> bool {
     let has_inline_mesh = |function: &syntax::Function| {
         function.parameter_attributes.iter().chain(&function.result_attributes).any(spell_out_a_mesh)
             || region_spells_out_a_mesh(&function.body)

@@ -51,6 +51,10 @@ impl<'a> Parser<'a> {
         let start = self.at;
         let key = self.at.name("a resource's name")?;
         self.at.expect(">")?;
+        if &*key == "__elided__" {
+            let advice = "print the program again without a limit on the size of constants, or use its bytecode";
+            return Err(start.fault(invalid!("this constant was elided when the program was printed: {advice}")));
+        }
         let shape = self.constant_type()?;
         if self.resources.is_none() {
             self.resources = Some(self.look_ahead_for_resources()?);
