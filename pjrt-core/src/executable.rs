@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use crate::ffi::UserData;
 use crate::{
-    Alias, Buffer, CancelHandle, Device, DeviceAssignment, Error, Event, HostChannels, MemoryKind, Profile, Result,
-    Shape, Sharding,
+    Admission, Alias, Buffer, CancelHandle, Device, DeviceAssignment, Error, Event, HostChannels, MemoryKind, Profile,
+    Result, Shape, Sharding,
 };
 
 /// A compiled program, loaded on its devices. Any number of threads may launch it at once.
 ///
-/// The shortcut [`run`](#method.run) is a method of `dyn LoadedExecutable`.
+/// The shortcut [`run`](#method.run) is a method of `dyn LoadedExecutable`, and so are [`run_async`](#method.run_async) and
+/// [`execute_async`](#method.execute_async), which never block.
 pub trait LoadedExecutable: Send + Sync {
     /// The program's name.
     fn name(&self) -> &str;
@@ -35,6 +36,13 @@ pub trait LoadedExecutable: Send + Sync {
     /// Short work whose inputs are ready may run before the call returns. Otherwise the call blocks only if the caller
     /// is far ahead of a device that is making progress.
     fn execute(&self, arguments: &[&[&dyn Buffer]], options: &ExecuteOptions) -> Result<Vec<Outputs>>;
+
+    /// Joins the queue in which `execute_async` waits for its turn.
+    #[doc(hidden)]
+    fn admission(&self, options: &ExecuteOptions) -> Admission {
+        let _ = options;
+        Admission::immediate(false)
+    }
 
     /// Refuses later launches. Pending ones finish.
     fn delete(&self);
@@ -150,6 +158,8 @@ pub struct ExecuteOptions {
     pub channels: Vec<HostChannels>,
     /// What the launch gives to its [FFI handlers](crate::ffi).
     pub user_data: UserData,
+    /// Whether the launch has waited for its turn already, so that `execute` need not hold its caller back.
+    pub(crate) is_admitted: bool,
 }
 
 impl ExecuteOptions {

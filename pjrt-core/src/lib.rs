@@ -26,6 +26,7 @@
 //! | Exchange arrays with a running program | [`HostChannels`], [`Rendezvous`] |
 //! | Have programs call your own code | [`CustomCall`], or [`ffi`] for a handler that is written for XLA |
 //! | Wait, await or be called back | [`Event`] |
+//! | Launch from an async task without blocking it | `run_async` and `execute_async` on [`LoadedExecutable`] |
 //! | Stop a launch | [`CancelHandle`], [`ExecuteOptions::with_deadline`] |
 //! | Share memory with another library | [`DlpackTensor`], [`View`], [`ExternalReference`] |
 //! | Limit memory, or see where time goes | [`ClientOptions`], [`MemoryStats`], [`Profile`] |
@@ -47,6 +48,7 @@
 //! **A call that returns an error has changed nothing.** Work that fails later *poisons* its results: their events, and
 //! those of everything computed from them, carry the original [`Error`].
 
+mod admission;
 pub mod backend;
 mod buffer;
 mod cancel;
@@ -63,6 +65,7 @@ pub mod ffi;
 mod fork;
 mod guard;
 mod host;
+mod launch_future;
 mod layout;
 mod options;
 mod platform;
@@ -77,6 +80,8 @@ mod timer;
 mod trace;
 mod typed;
 
+#[doc(hidden)]
+pub use admission::Admission;
 pub use buffer::Buffer;
 pub use cancel::{CancelHandle, StopGuard};
 pub use channel::{Arrival, Channel, CopyToDeviceStream, HostChannels, Rendezvous};

@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
 use pjrt_core::{
-    Alias, Attribute, Buffer, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error, ExecuteOptions,
+    Admission, Alias, Attribute, Buffer, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error, ExecuteOptions,
     ExecutionMode, Layout, LoadedExecutable, MemoryKind, Outputs, Result, Shape, Sharding,
 };
 
@@ -340,6 +340,10 @@ impl LoadedExecutable for PluginExecutable {
                 channels.cancel_rendezvous(cause);
             }
         })
+    }
+
+    fn admission(&self, _: &ExecuteOptions) -> Admission {
+        Admission::immediate(self.raw.connection.plugin.is_ours())
     }
 
     fn delete(&self) {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::workers::Workers;
 use crate::Error;
+use crate::admission::Gates;
 use crate::backend::stop::Stop;
 use crate::sync::Mutex;
 
@@ -23,6 +24,8 @@ struct Counts {
 
 #[derive(Default)]
 pub struct Backlog {
+    /// Where launches wait whose callers must not block.
+    pub gates: Gates,
     counts: Arc<Counts>,
     /// The launches that have an id.
     named: Mutex<Vec<(u64, Arc<Stop>)>>,

@@ -16,8 +16,8 @@ use crate::backend::{CompiledProgram, ProgramInfo};
 use crate::fork::Inherited;
 use crate::trace::{KernelNames, Label};
 use crate::{
-    Alias, Buffer, CompileOptions, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error, ExecuteOptions,
-    LoadedExecutable, MemoryKind, Outputs, Program, Result, Shape, Sharding, guard,
+    Admission, Alias, Buffer, CompileOptions, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error,
+    ExecuteOptions, LoadedExecutable, MemoryKind, Outputs, Program, Result, Shape, Sharding, guard,
 };
 
 /// Cautious speeds, for guessing how long a first launch takes.
@@ -201,6 +201,17 @@ impl LoadedExecutable for RuntimeExecutable {
             None => effects::leave_unused(options),
         }
         Ok(accepted.start(options))
+    }
+
+    fn admission(&self, options: &ExecuteOptions) -> Admission {
+        let Compiled { info, memory_stats: stats, .. } = &*self.compiled;
+        // A launch that waits for the host or for a peer could keep out the one that it waits for.
+        if info.has_transfers() || info.communicates || self.runtime.process.has_forked() {
+            return Admission::immediate(true);
+        }
+        let device = options.device.as_ref().map_or(self.seats[0].device, Device::id);
+        let bytes = (stats.output_bytes - stats.alias_bytes).saturating_add(stats.temporary_bytes);
+        self.runtime.backlog.gates.join(device, bytes)
     }
 
     fn delete(&self) {

@@ -147,7 +147,7 @@ impl<'a> Accepted<'a> {
         if is_awaited {
             schedule::wait_briefly(outputs.iter().map(|own| &own.done), runtime.inline_limit);
         }
-        if is_queued {
+        if is_queued && !options.is_admitted {
             runtime.backlog.keep_pace(&runtime.workers, count);
         }
         outputs

@@ -1,6 +1,7 @@
 //! Tests of the runtime over a fake backend. The contract itself is tested by the conformance suite.
 
 pub(crate) mod fake;
+mod futures;
 #[cfg(feature = "loom")]
 mod models;
 mod pool;
