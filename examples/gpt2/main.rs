@@ -1,4 +1,4 @@
-//! Streams text from GPT-2, with its weights mapped from their file and its key-value cache donated at each step.
+//! Streams text from GPT-2, with its weights loaded by name and its key-value cache donated at each step.
 //!
 //! ```sh
 //! cargo run --release --example gpt2 -- "The meaning of life is"
@@ -7,16 +7,15 @@
 mod files;
 mod model;
 mod tokenizer;
-mod weights;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use pjrt_core::Buffer;
 use pjrt_examples::Backend;
+use pjrt_rust::{Buffer, Client, ElementType, Shape, Weights};
 
 use crate::model::Config;
 use crate::tokenizer::Tokenizer;
@@ -70,7 +69,7 @@ fn run(options: &Options) -> Result<()> {
         )
         .into());
     }
-    let weights = weights::load(&*client, &folder.join("model.safetensors"), &config)?;
+    let weights = load_weights(&*client, &folder.join("model.safetensors"), &config)?;
 
     let start = Instant::now();
     let prefill = client.compile_mlir(model::program(&config, prompt.len(), length)?.to_string())?;
@@ -101,6 +100,18 @@ fn run(options: &Options) -> Result<()> {
         eprintln!("{:.1} tokens per second", (times.len() - 1) as f64 / (last - first).as_secs_f64());
     }
     Ok(())
+}
+
+/// In the order in which the programs take them.
+fn load_weights(client: &dyn Client, path: &Path, config: &Config) -> Result<Vec<Box<dyn Buffer>>> {
+    // SAFETY: this program only ever replaces such a file by renaming, and relies on others not to change it in place.
+    let file = unsafe { Weights::map(path) }?;
+    let file = file.renamed(|name| Some(name.trim_start_matches("transformer.").to_owned()))?;
+    let mut weights = Vec::new();
+    for (name, dims) in config.weights() {
+        weights.push(file.upload(&name, &Shape::new(ElementType::F32, dims)?, client, &client.default_memory())?);
+    }
+    Ok(weights)
 }
 
 /// Takes bytes, because a token may be only part of a character.

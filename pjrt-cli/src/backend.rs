@@ -90,6 +90,10 @@ impl BackendOptions {
         })
     }
 
+    pub fn is_plugin(&self) -> bool {
+        self.plugin.is_some()
+    }
+
     /// The chosen plugin, if there is one.
     pub fn plugin(&self) -> Result<Option<Plugin>> {
         self.plugin.as_deref().map(load_plugin).transpose()

@@ -3,7 +3,6 @@
 mod backend;
 mod commands;
 mod input;
-mod npy;
 mod output;
 mod profile;
 mod program;

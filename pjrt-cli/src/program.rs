@@ -7,24 +7,40 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pjrt_core::{
-    Buffer, Client, Error, ExecuteOptions, ExecutionMode, LoadedExecutable, MemorySpace, Program, Result, Shape,
+    Buffer, Client, CompileOptions, Error, ErrorCode, ExecuteOptions, ExecutionMode, LoadedExecutable, MemorySpace,
+    Program, Result, Shape,
 };
+use pjrt_rust::npy::StridedArray;
+use pjrt_rust::{Export, Model, ModelOptions, Prepared, Weights};
 
 use crate::Context;
+use crate::input::{Inputs, Need};
 
 const MAX_PROGRAM_BYTES: u64 = 2 << 30;
 
 #[derive(clap::Args)]
 pub(crate) struct ProgramFile {
-    /// A StableHLO program, as text or bytecode
+    /// A serialised JAX export, or a StableHLO program as text or bytecode
     program: PathBuf,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Take arguments by name from a .safetensors file, the index of a sharded one, or a .npz file
+    #[arg(long, value_name = "FILE")]
+    weights: Option<PathBuf>,
 }
 
 pub(crate) struct Compiled {
     pub client: Arc<dyn Client>,
-    pub executable: Box<dyn LoadedExecutable>,
     pub compile_time: Duration,
-    code: Vec<u8>,
+    /// The arguments that are not weights.
+    pub inputs: Vec<StridedArray>,
+    form: Form,
+}
+
+enum Form {
+    /// A static module, which the client got as it was written.
+    Plain(Box<dyn LoadedExecutable>),
+    Model(Model, Arc<Prepared>),
 }
 
 pub(crate) fn unreadable(path: &Path, error: std::io::Error) -> Error {
@@ -45,32 +61,101 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 impl ProgramFile {
-    pub fn compile(&self, context: &Context) -> Result<Compiled> {
+    /// Also reads the inputs, whose shapes an export is compiled for.
+    pub fn compile(&self, context: &Context, need: Need) -> Result<Compiled> {
         let code = read(&self.program)?;
         let client = context.backend.open()?;
         let options = context.backend.compile_options(&*client)?;
-        let start = Instant::now();
         let name = self.program.to_string_lossy();
-        let in_file = |error: Error| if error.message().contains(&*name) { error } else { error.context(&name) };
-        let executable = client.compile(Program::mlir(&code).named(&name), &options).map_err(in_file)?;
-        Ok(Compiled { compile_time: start.elapsed(), client, executable, code })
+        if self.weights.is_some() || Export::is_from_jax(&code) {
+            return self.compile_model(client, &code, options, need);
+        }
+        let start = Instant::now();
+        let executable = match client.compile(Program::mlir(&code).named(&name), &options) {
+            Ok(executable) => executable,
+            // Looking for dynamic parameters only now spares every other program a second reading.
+            Err(error)
+                if (error.code() == ErrorCode::Unimplemented || context.backend.is_plugin()) && is_dynamic(&code) =>
+            {
+                return self.compile_model(client, &code, options, need);
+            }
+            Err(error) => return Err(self.in_file(error)),
+        };
+        let mut compiled =
+            Compiled { client, compile_time: start.elapsed(), inputs: Vec::new(), form: Form::Plain(executable) };
+        if need == Need::Values {
+            compiled.memory()?;
+        }
+        if need == Need::Values || !self.inputs.is_empty() {
+            compiled.inputs = self.inputs.load(&parameter_shapes(compiled.executable(), &code)?, need)?;
+        }
+        Ok(compiled)
+    }
+
+    fn compile_model(
+        &self,
+        client: Arc<dyn Client>,
+        code: &[u8],
+        options: CompileOptions,
+        need: Need,
+    ) -> Result<Compiled> {
+        let start = Instant::now();
+        let export = Export::from_bytes(code, &self.program.to_string_lossy())?;
+        let reading_time = start.elapsed();
+        // SAFETY: like any command that maps its input, this one relies on the file not being changed while it runs.
+        let weights = self.weights.as_ref().map(|path| unsafe { Weights::map(path) }).transpose()?;
+        let options = ModelOptions::default().with_compile(options);
+        let model = Model::with_options(&client, export, weights.unwrap_or_default(), options)?;
+        let inputs = self.inputs.load_for(&model, need)?;
+        let start = Instant::now();
+        let shapes: Vec<Shape> = inputs.iter().map(|input| input.shape.clone()).collect();
+        let prepared = model.prepare(&shapes).map_err(|error| self.in_file(error))?;
+        Ok(Compiled {
+            client,
+            compile_time: reading_time + start.elapsed(),
+            inputs,
+            form: Form::Model(model, prepared),
+        })
+    }
+
+    fn in_file(&self, error: Error) -> Error {
+        let name = self.program.to_string_lossy();
+        if error.message().contains(&*name) { error } else { error.context(&name) }
     }
 }
 
+fn is_dynamic(code: &[u8]) -> bool {
+    Export::from_bytes(code, "").is_ok_and(|export| export.signature().is_symbolic())
+}
+
+/// From the program itself if the executable does not tell, as another project's plugin may not.
+fn parameter_shapes(executable: &dyn LoadedExecutable, code: &[u8]) -> Result<Vec<Shape>> {
+    if let Ok(shapes) = executable.parameter_shapes() {
+        return Ok(shapes.to_vec());
+    }
+    let module = pjrt_stablehlo::read(code, Some(executable.name()))?;
+    let entry = module.entry().ok_or_else(|| Error::invalid_argument("the program has no entry function"))?;
+    Ok(entry.body.parameters.iter().flat_map(|&value| entry.type_of(value).leaves()).cloned().collect())
+}
+
 impl Compiled {
-    /// From the program itself if the executable does not tell, as another project's plugin may not.
-    pub fn parameter_shapes(&self) -> Result<Vec<Shape>> {
-        if let Ok(shapes) = self.executable.parameter_shapes() {
-            return Ok(shapes.to_vec());
+    pub fn executable(&self) -> &dyn LoadedExecutable {
+        match &self.form {
+            Form::Plain(executable) => &**executable,
+            Form::Model(_, prepared) => prepared.executable(),
         }
-        let module = pjrt_stablehlo::read(&self.code, Some(self.executable.name()))?;
-        let entry = module.entry().ok_or_else(|| Error::invalid_argument("the program has no entry function"))?;
-        Ok(entry.body.parameters.iter().flat_map(|&value| entry.type_of(value).leaves()).cloned().collect())
+    }
+
+    /// The name that an export gives a result, unless that says no more than its position.
+    pub fn result_name(&self, index: usize) -> Option<&str> {
+        let Form::Model(model, _) = &self.form else { return None };
+        let path = &model.signature().results.get(index)?.path;
+        (!path.is_empty() && *path != index.to_string()).then_some(path)
     }
 
     /// Where the arguments belong.
     pub fn memory(&self) -> Result<MemorySpace> {
-        match self.executable.devices() {
+        match self.executable().devices() {
             [] => Ok(self.client.default_memory()),
             [device] => Ok(device.default_memory()),
             several => {
@@ -87,7 +172,11 @@ impl Compiled {
     pub fn run_with(&self, arguments: &[Box<dyn Buffer>], options: ExecuteOptions) -> Result<Vec<Box<dyn Buffer>>> {
         let arguments: Vec<&dyn Buffer> = arguments.iter().map(|buffer| &**buffer).collect();
         let options = options.with_mode(ExecutionMode::Synchronous);
-        let outputs = self.executable.execute(&[&arguments], &options)?.pop();
+        if let Form::Model(model, _) = &self.form {
+            let results = model.run_with(&arguments, &options)?;
+            return results.done().wait().map(|()| results.into_vec());
+        }
+        let outputs = self.executable().execute(&[&arguments], &options)?.pop();
         let outputs = outputs.ok_or_else(|| Error::internal("the launch gave no outputs"))?;
         outputs.done.wait().map(|()| outputs.buffers)
     }

@@ -1,6 +1,7 @@
 //! The project's own chores, run as `cargo xtask`.
 
 mod downstream;
+mod exports;
 mod gpu_bundle;
 mod imports;
 mod plugin;

@@ -16,7 +16,7 @@ const HEADER_PACKAGE: &str = "tensorflow-cpu==2.22.0";
 const FFI_HEADER_PACKAGE: &str = "jaxlib==0.12.2";
 const XLA_PLUGIN_PACKAGE: &str = "xla-cpu-pjrt==0.0.1";
 /// The lower bound in `pyproject.toml`, with dependencies that it is known to work with.
-const OLDEST_JAX: &str = "jax==0.11.2 jaxlib==0.11.2 ml_dtypes==0.7.0 numpy==2.5.5 scipy==1.18.1";
+pub const OLDEST_JAX: &str = "jax==0.11.2 jaxlib==0.11.2 ml_dtypes==0.7.0 numpy==2.5.5 scipy==1.18.1";
 /// Flax, Optax and NumPyro with what they import. Flax's checkpointing would bring forty more.
 /// JAX's `colocated_python` needs cloudpickle, and its exports flatbuffers.
 const LIBRARIES: &str = "flax==0.12.12 optax==0.2.9 numpyro==0.22.0 absl-py==2.5.1 msgpack==1.2.4 PyYAML==6.0.5 \
@@ -49,7 +49,7 @@ fn empty(folder: &Path) -> Result {
     Ok(fs::create_dir_all(folder)?)
 }
 
-fn packages(name: &str, pins: &str) -> Result<PathBuf> {
+pub fn packages(name: &str, pins: &str) -> Result<PathBuf> {
     cached(name, pins, |folder| process::run(pip("install")?.arg("--target").arg(folder).args(pins.split_whitespace())))
 }
 

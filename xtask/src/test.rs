@@ -23,6 +23,7 @@ const STEPS: &[Step] = &[
     ("cuda", crate::gpu_bundle::test),
     ("c-header", crate::plugin::header),
     ("jax", crate::plugin::jax),
+    ("exports", crate::exports::test),
 ];
 
 /// A failure does not stop the later steps, so that one run shows everything that is wrong.

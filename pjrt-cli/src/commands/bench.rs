@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use pjrt_core::{ExecuteOptions, Profile, Result};
 use serde_json::json;
 
-use crate::input::Inputs;
+use crate::input::Need;
 use crate::output::{bytes, duration};
 use crate::profile::KernelTable;
 use crate::program::ProgramFile;
@@ -19,8 +19,6 @@ const MAX_PROFILED_RUNS: usize = 100;
 pub(crate) struct Bench {
     #[command(flatten)]
     program: ProgramFile,
-    #[command(flatten)]
-    inputs: Inputs,
     /// How long to keep repeating the run
     #[arg(long, default_value = "1", value_parser = parse_seconds)]
     seconds: Duration,
@@ -38,13 +36,13 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl Bench {
     pub fn run(&self, context: &Context) -> Result<Status> {
-        let compiled = self.program.compile(context)?;
+        let compiled = self.program.compile(context, Need::Values)?;
         let (client, memory) = (&*compiled.client, compiled.memory()?);
-        let inputs = self.inputs.load(&compiled.parameter_shapes()?)?;
+        let inputs = &compiled.inputs;
         let mut arguments = inputs.iter().map(|input| input.upload(client, &memory)).collect::<Result<Vec<_>>>()?;
         let mut time_one_run = |options: ExecuteOptions| -> Result<Duration> {
             // A run consumes its donated arguments. Replacing them is not part of its time.
-            for (argument, input) in arguments.iter_mut().zip(&inputs).filter(|(argument, _)| argument.is_deleted()) {
+            for (argument, input) in arguments.iter_mut().zip(inputs).filter(|(argument, _)| argument.is_deleted()) {
                 *argument = input.upload(client, &memory)?;
             }
             let start = Instant::now();

@@ -3,6 +3,7 @@
 use pjrt_core::Result;
 use serde_json::json;
 
+use crate::input::Need;
 use crate::output::bytes;
 use crate::program::ProgramFile;
 use crate::{Context, Status};
@@ -16,7 +17,8 @@ pub(crate) struct Explain {
 
 impl Explain {
     pub fn run(&self, context: &Context) -> Result<Status> {
-        let executable = self.program.compile(context)?.executable;
+        let compiled = self.program.compile(context, Need::Shapes)?;
+        let executable = compiled.executable();
         let plan = match executable.plan_text() {
             Err(error) if error.code() == pjrt_core::ErrorCode::Unimplemented => None,
             plan => Some(plan?),

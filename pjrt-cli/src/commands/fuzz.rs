@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use pjrt_core::{ClientOptions, Error, ErrorCode, Result};
 use pjrt_differential::Trial;
+use pjrt_rust::npy;
 use serde_json::json;
 
-use crate::{Context, Status, npy, output};
+use crate::{Context, Status, output};
 
 /// Compare a backend with the reference evaluator on random programs
 #[derive(clap::Args)]

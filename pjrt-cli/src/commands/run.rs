@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use pjrt_core::{ElementType, Error, Result};
+use pjrt_rust::npy;
 use pjrt_stablehlo::ir::Literal;
 use serde_json::json;
 
-use crate::input::Inputs;
+use crate::input::Need;
 use crate::program::ProgramFile;
-use crate::{Context, Status, npy};
+use crate::{Context, Status};
 
 const PREVIEW_LENGTH: usize = 8;
 
@@ -17,8 +18,6 @@ const PREVIEW_LENGTH: usize = 8;
 pub(crate) struct Run {
     #[command(flatten)]
     program: ProgramFile,
-    #[command(flatten)]
-    inputs: Inputs,
     /// Write the results to DIR/out_000.npy and so on
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -26,9 +25,9 @@ pub(crate) struct Run {
 
 impl Run {
     pub fn run(&self, context: &Context) -> Result<Status> {
-        let compiled = self.program.compile(context)?;
+        let mut compiled = self.program.compile(context, Need::Values)?;
         let memory = compiled.memory()?;
-        let inputs = self.inputs.load(&compiled.parameter_shapes()?)?;
+        let inputs = std::mem::take(&mut compiled.inputs);
         if let Some(folder) = &self.out {
             let refused = |error| Error::invalid_argument(format!("cannot create {}: {error}", folder.display()));
             std::fs::create_dir_all(folder).map_err(refused)?;
@@ -46,8 +45,14 @@ impl Run {
                 (0..PREVIEW_LENGTH).map_while(|position| result.format_element(position)).collect();
             let more = if result.shape().element_count() > PREVIEW_LENGTH { ", ..." } else { "" };
             let values = if is_token { String::new() } else { format!(" = [{}{more}]", preview.join(", ")) };
-            lines.push(format!("result {index}: {}{values}", result.shape()));
-            report.push(json!({"type": result.shape().to_string(), "preview": preview, "file": file}));
+            let mut entry = json!({"type": result.shape().to_string(), "preview": preview, "file": file});
+            let mut label = format!("result {index}");
+            if let Some(name) = compiled.result_name(index) {
+                label += &format!(" ({name})");
+                entry["name"] = name.into();
+            }
+            lines.push(format!("{label}: {}{values}", result.shape()));
+            report.push(entry);
         }
         let text = if lines.is_empty() { "no results".to_owned() } else { lines.join("\n") };
         context.output.report(text, json!({"results": report}))?;

@@ -3,10 +3,10 @@
 use pjrt_core::{ElementType, Error, Result, Shape};
 
 use super::nesting::{self, Item};
-use super::{HostArray, value};
+use super::{StridedArray, value};
 
 /// The values are one that fills the array, a flat list of all in row-major order, or lists nested as the array is.
-pub(super) fn parse(shape: &str, values: &str) -> Result<HostArray> {
+pub(super) fn parse(shape: &str, values: &str) -> Result<StridedArray> {
     let shape = parse_shape(shape)?;
     let mut reader = Reader { element: shape.element(), bytes: Vec::new() };
     let given = nesting::parse(values)?;
@@ -16,7 +16,7 @@ pub(super) fn parse(shape: &str, values: &str) -> Result<HostArray> {
             Some(members) => items = members,
             None => {
                 reader.read(only, &[], &mut Vec::new())?;
-                return Ok(HostArray { strides: vec![0; shape.rank()], shape, bytes: reader.bytes });
+                return Ok(StridedArray { strides: vec![0; shape.rank()], shape, bytes: reader.bytes });
             }
         }
     }
@@ -29,7 +29,7 @@ pub(super) fn parse(shape: &str, values: &str) -> Result<HostArray> {
         let wanted = shape.element_count();
         return Err(Error::invalid_argument(format!("{shape} needs {wanted} numbers, but got {}", items.len())));
     }
-    Ok(HostArray::row_major(&shape, reader.bytes))
+    Ok(StridedArray::row_major(&shape, reader.bytes))
 }
 
 struct Reader {

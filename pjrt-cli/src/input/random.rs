@@ -3,15 +3,15 @@
 use pjrt_core::{ElementKind, Error, Result, Shape};
 use pjrt_stablehlo::number::FloatFormat;
 
-use super::HostArray;
+use super::StridedArray;
 
 /// Floats are uniform from -1 to 1. Integers are small and not negative, since they are often indices or counts.
-pub(super) fn array(shape: &Shape, seed: u64, position: usize) -> Result<HostArray> {
+pub(super) fn array(shape: &Shape, seed: u64, position: usize) -> Result<StridedArray> {
     let part = shape.element().real();
     let mut bytes = Vec::new();
     bytes
         .try_reserve_exact(shape.host_bytes())
-        .map_err(|_| Error::resource_exhausted(format!("argument {position}: there is no memory for {shape}")))?;
+        .map_err(|_| Error::resource_exhausted(format!("there is no memory for {shape}")))?;
     let mut state = split_mix(&mut { seed }) ^ split_mix(&mut !(position as u64));
     while bytes.len() < shape.host_bytes() {
         let random = split_mix(&mut state);
@@ -23,7 +23,7 @@ pub(super) fn array(shape: &Shape, seed: u64, position: usize) -> Result<HostArr
         };
         bytes.extend(&bits.to_le_bytes()[..part.host_bytes()]);
     }
-    Ok(HostArray::row_major(shape, bytes))
+    Ok(StridedArray::row_major(shape, bytes))
 }
 
 fn split_mix(state: &mut u64) -> u64 {

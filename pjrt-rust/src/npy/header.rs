@@ -8,11 +8,14 @@ use super::read_up_to;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
-pub(super) struct Header {
+/// NumPy itself refuses a far shorter one.
+const MAX_BYTES: usize = 1 << 20;
+
+pub struct Header {
     /// Such as `<f4`.
-    pub descr: String,
-    pub fortran_order: bool,
-    pub dims: Vec<usize>,
+    pub(super) descr: String,
+    pub(super) fortran_order: bool,
+    pub(super) dims: Vec<usize>,
 }
 
 impl Header {
@@ -30,7 +33,11 @@ impl Header {
             2 | 3 => field(4)?,
             major => return Err(Error::invalid_argument(format!("there is no version {major} of the .npy format"))),
         };
-        let text = field(length.iter().rev().fold(0, |length, &byte| length << 8 | usize::from(byte)))?;
+        let length = length.iter().rev().fold(0, |length, &byte| length << 8 | usize::from(byte));
+        if length > MAX_BYTES {
+            return Err(Error::invalid_argument(format!("a header of {length} bytes is over the limit of 1 MiB")));
+        }
+        let text = field(length)?;
         let text = String::from_utf8_lossy(&text);
         Self::parse(&text).ok_or_else(|| {
             let shown = text.trim().chars().take(120).collect::<String>().replace(char::is_control, "?");
@@ -56,7 +63,7 @@ impl Header {
     }
 
     /// In version 1, padded so that the data is aligned to 64 bytes.
-    pub fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self) -> Vec<u8> {
         let sizes: String = self.dims.iter().map(|size| format!("{size}, ")).collect();
         let order = if self.fortran_order { "True" } else { "False" };
         let text =

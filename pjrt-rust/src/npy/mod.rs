@@ -1,4 +1,4 @@
-//! NumPy's `.npy` files.
+//! NumPy's `.npy` files, for the members of a `.npz` file and for the `pjrt` command.
 //!
 //! The `npyz` crate is not used because it trusts the lengths in a header, and refuses the `<f1` that JAX writes.
 
@@ -8,11 +8,32 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
-use pjrt_core::{ElementKind, ElementType, Error, ErrorCode, Result, Shape};
+use pjrt_core::{Buffer, Client, ElementKind, ElementType, Error, ErrorCode, HostData, MemorySpace, Result, Shape};
 use pjrt_stablehlo::ir::Literal;
 
-use self::header::Header;
-use crate::input::{HostArray, check_shape};
+pub use self::header::Header;
+
+/// An array on the host, in the order in which it came.
+#[derive(Debug, PartialEq)]
+pub struct StridedArray {
+    pub shape: Shape,
+    pub bytes: Vec<u8>,
+    /// In bytes. None at all means row-major.
+    pub strides: Vec<isize>,
+}
+
+impl StridedArray {
+    pub fn row_major(shape: &Shape, bytes: Vec<u8>) -> Self {
+        Self { shape: shape.clone(), bytes, strides: Vec::new() }
+    }
+
+    /// Waits until the array is on the device.
+    pub fn upload(&self, client: &dyn Client, memory: &MemorySpace) -> Result<Box<dyn Buffer>> {
+        let data = HostData::borrowed(&self.bytes).with_strides(self.strides.clone());
+        let buffer = client.buffer_from_host(data, &self.shape, memory, None)?;
+        buffer.ready_event().wait().map(|()| buffer)
+    }
+}
 
 /// NumPy's code for a type, without the byte order. The types that it lacks are saved as opaque bytes, such as `V2`.
 fn type_code(element: ElementType) -> String {
@@ -48,30 +69,35 @@ fn read_up_to(file: &mut impl Read, length: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Reads an array that must have the `expected` shape. As in NumPy, whatever follows it is ignored.
-pub(crate) fn read(mut file: impl Read, expected: &Shape) -> Result<HostArray> {
-    let header = Header::read(&mut file)?;
-    let element = element_of(&header.descr, expected.element())?;
-    let shape = Shape::new(element, &header.dims)?;
-    check_shape(expected, &shape)?;
-    let mut bytes = read_up_to(&mut file, shape.host_bytes())?;
-    let (needed, present) = (shape.host_bytes(), bytes.len());
-    if present < needed {
-        return Err(Error::invalid_argument(format!(
-            "{shape} needs {needed} bytes of data, but the file has {present}"
-        )));
+impl Header {
+    /// The array's shape. Opaque bytes are taken to be of the `expected` type, if NumPy saves that so.
+    pub fn shape(&self, expected: ElementType) -> Result<Shape> {
+        Shape::new(element_of(&self.descr, expected)?, &self.dims)
     }
-    if header.descr.starts_with('>') {
-        bytes.chunks_mut(element.real().host_bytes()).for_each(<[u8]>::reverse);
+
+    /// Reads the data that follows the header, for its [`shape`](Self::shape).
+    pub fn read_array(&self, file: &mut impl Read, shape: &Shape) -> Result<StridedArray> {
+        let element = shape.element();
+        let mut bytes = read_up_to(file, shape.host_bytes())?;
+        if bytes.len() < shape.host_bytes() {
+            return Err(Error::invalid_argument(format!(
+                "{shape} needs {} bytes of data, but the file has {}",
+                shape.host_bytes(),
+                bytes.len()
+            )));
+        }
+        if self.descr.starts_with('>') {
+            bytes.chunks_mut(element.real().host_bytes()).for_each(<[u8]>::reverse);
+        }
+        if element == ElementType::Pred {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        if element.is_sub_byte() {
+            check_spare_bits(element, &bytes)?;
+        }
+        let strides = if self.fortran_order { column_major_strides(shape) } else { Vec::new() };
+        Ok(StridedArray { shape: shape.clone(), bytes, strides })
     }
-    if element == ElementType::Pred {
-        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-    }
-    if element.is_sub_byte() {
-        check_spare_bits(element, &bytes)?;
-    }
-    let strides = if header.fortran_order { column_major_strides(&shape) } else { Vec::new() };
-    Ok(HostArray { shape, bytes, strides })
 }
 
 /// Opaque bytes do not name their type, but those of a wider type show in the bits that a sub-byte type leaves spare.
@@ -90,7 +116,7 @@ fn column_major_strides(shape: &Shape) -> Vec<isize> {
 }
 
 /// Writes an array to a file such as `FOLDER/out_000.npy`, and gives its name.
-pub(crate) fn save(array: &Literal, folder: &Path, prefix: &str, index: usize) -> Result<String> {
+pub fn save(array: &Literal, folder: &Path, prefix: &str, index: usize) -> Result<String> {
     let path = folder.join(format!("{prefix}_{index:03}.npy"));
     let name = path.display().to_string();
     match write(&path, array) {
@@ -119,8 +145,12 @@ mod tests {
         [header::MAGIC, &[version, 0], &length[..if version == 1 { 2 } else { 4 }], header.as_bytes(), data].concat()
     }
 
-    fn decode(file: Vec<u8>, element: ElementType, dims: &[usize]) -> Result<HostArray> {
-        read(&*file, &Shape::new(element, dims).unwrap())
+    fn decode(file: Vec<u8>, element: ElementType, dims: &[usize]) -> Result<StridedArray> {
+        let mut file = &file[..];
+        let header = Header::read(&mut file)?;
+        let shape = header.shape(element)?;
+        assert_eq!(shape.dims(), dims);
+        header.read_array(&mut file, &shape)
     }
 
     #[test]
