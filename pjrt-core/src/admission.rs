@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::sync::Mutex;
 use crate::{Event, Promise};
 
-/// Each launch that has been let in has its memory allocated.
+/// Each launch that has been let in has its results allocated.
 const MOST_LAUNCHES: usize = 32;
 const MOST_BYTES: usize = 128 << 20;
 /// One launch runs and the next is ready to, however large they are.
@@ -19,13 +19,26 @@ pub struct Admission {
     pub(crate) granted: Event,
     /// Whether the executable takes a cancel handle.
     pub(crate) can_stop: bool,
-    _ticket: Option<Ticket>,
+    ticket: Option<Ticket>,
 }
 
 impl Admission {
     /// For a launch that need not queue.
     pub fn immediate(can_stop: bool) -> Self {
-        Self { granted: Event::done(), can_stop, _ticket: None }
+        Self { granted: Event::done(), can_stop, ticket: None }
+    }
+
+    /// Notes that the launch has been submitted, and ends with `done`.
+    pub(crate) fn submit(&self, done: &Event) {
+        if let Some(Ticket { gates, device, serial, .. }) = &self.ticket {
+            gates.0.lock().entry(*device).or_default().submitted.insert(*serial, done.clone());
+        }
+    }
+
+    /// The end of the oldest launch that came through the same queue and has yet to give its memory back.
+    pub(crate) fn oldest_unfinished(&self) -> Option<Event> {
+        let Ticket { gates, device, .. } = self.ticket.as_ref()?;
+        gates.0.lock().get(device)?.submitted.values().find(|done| !done.is_ready()).cloned()
     }
 }
 
@@ -39,6 +52,7 @@ struct Gate {
     bytes: usize,
     /// By serial number.
     waiting: BTreeMap<u64, Waiter>,
+    submitted: BTreeMap<u64, Event>,
     serial: u64,
 }
 
@@ -69,7 +83,7 @@ impl Gates {
             granted = promise.event().clone();
             gate.waiting.insert(ticket.serial, Waiter { bytes, promise });
         }
-        Admission { granted, can_stop: true, _ticket: Some(ticket) }
+        Admission { granted, can_stop: true, ticket: Some(ticket) }
     }
 }
 
@@ -90,6 +104,7 @@ impl Drop for Ticket {
         let mut gates = self.gates.0.lock();
         let gate = gates.entry(self.device).or_default();
         let own = gate.waiting.remove(&self.serial);
+        let _done = gate.submitted.remove(&self.serial);
         if own.is_none() {
             gate.launches -= 1;
             gate.bytes -= self.bytes;

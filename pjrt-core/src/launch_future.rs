@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use crate::sync::Mutex;
-use crate::{Buffer, CancelHandle, Error, Event, ExecuteOptions, ExecutionMode, LoadedExecutable, Outputs, Result};
+use crate::{
+    Buffer, CancelHandle, Error, ErrorCode, Event, ExecuteOptions, ExecutionMode, LoadedExecutable, Outputs, Result,
+};
 
 impl dyn LoadedExecutable + '_ {
     /// [`execute_async`](#method.execute_async) on one device with the default options. The results are ready.
@@ -47,11 +49,25 @@ impl dyn LoadedExecutable + '_ {
             launch_options.cancel = Some(own.0.clone());
             launch_options.deadline = None;
         }
-        let outputs = self.execute(arguments, &launch_options)?;
+        let outputs = loop {
+            let earlier = admission.oldest_unfinished();
+            match (self.execute(arguments, &launch_options), earlier) {
+                // Where `execute` would wait for running work to free memory, the future does.
+                (Err(error), Some(earlier)) if error.code() == ErrorCode::ResourceExhausted => {
+                    let waited = options.wait_for(earlier.clone()).await;
+                    // The other launch's failure is its own affair.
+                    if !earlier.is_ready() {
+                        waited?;
+                    }
+                }
+                (outcome, _) => break outcome?,
+            }
+        };
 
         // A launch that is told to stop keeps its place, as it does its memory, until it has really ended.
         let admission = Arc::new(admission);
         for output in &outputs {
+            admission.submit(&output.done);
             let admission = admission.clone();
             output.done.on_ready(move |_| drop(admission));
         }

@@ -210,8 +210,7 @@ impl LoadedExecutable for RuntimeExecutable {
             return Admission::immediate(true);
         }
         let device = options.device.as_ref().map_or(self.seats[0].device, Device::id);
-        let bytes = (stats.output_bytes - stats.alias_bytes).saturating_add(stats.temporary_bytes);
-        self.runtime.backlog.gates.join(device, bytes)
+        self.runtime.backlog.gates.join(device, stats.output_bytes - stats.alias_bytes)
     }
 
     fn delete(&self) {

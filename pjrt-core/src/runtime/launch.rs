@@ -54,7 +54,13 @@ impl<'a> Accepted<'a> {
             let ffi =
                 run_id.map(|id| Arc::new(LaunchState::new(id, &options.user_data, executable.device_assignment())));
             let effects = Effects { link, ffi, functions: executable.functions.clone() };
-            accepted.devices.push(Prepared::allocate(executable, seat, effects, is_behind_others)?);
+            accepted.devices.push(Prepared::allocate(
+                executable,
+                seat,
+                effects,
+                is_behind_others,
+                !options.is_admitted,
+            )?);
         }
         if options.launch_id.is_some() || options.may_stop() || seats.len() > 1 {
             accepted.make_stoppable(options, link)?;
@@ -169,6 +175,7 @@ impl<'a> Prepared<'a> {
         seat: &'a Seat,
         effects: Effects,
         is_behind_others: bool,
+        may_wait: bool,
     ) -> Result<Self> {
         let RuntimeExecutable { runtime, compiled, .. } = executable;
         let mut work = Work::new(runtime);
@@ -177,7 +184,7 @@ impl<'a> Prepared<'a> {
             compiled.info.results.iter().zip(&seat.result_memories).zip(&compiled.is_aliased)
         {
             let bytes = if is_aliased { 0 } else { shape.device_bytes() };
-            let hold = runtime.allocate(memory, bytes, Reuse::BehindFences)?;
+            let hold = runtime.allocate_or_wait(memory, bytes, Reuse::BehindFences, may_wait)?;
             if !hold.is_nothing() {
                 work.keep_to_write(hold.clone());
             }
@@ -202,9 +209,9 @@ impl<'a> Prepared<'a> {
             runtime: Arc::downgrade(runtime),
         };
         // The first of several launches shows that an arena fits while that still costs no donation. The others take
-        // theirs when they start, which is as a rule the same one.
+        // theirs when they start, which is as a rule the same one. So does a launch whose caller must not wait for memory.
         let mut run = Run::new(launch, seat.arena_memory, compiled);
-        if !is_behind_others {
+        if !is_behind_others && may_wait {
             run.take_arena(&mut work)?;
         }
         Ok(Self { seat, results, sources: HostSources::default(), run, work })

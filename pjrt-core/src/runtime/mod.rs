@@ -158,6 +158,11 @@ impl Runtime {
 
     /// Allocates, and reports exhaustion only when neither the pools nor running work have anything to give back.
     fn allocate(&self, memory: usize, bytes: usize, reuse: Reuse) -> Result<Hold> {
+        self.allocate_or_wait(memory, bytes, reuse, true)
+    }
+
+    /// Unless `may_wait`, only the pools are asked to give memory back.
+    fn allocate_or_wait(&self, memory: usize, bytes: usize, reuse: Reuse, may_wait: bool) -> Result<Hold> {
         if bytes == 0 {
             return Ok(Hold::NOTHING);
         }
@@ -168,7 +173,8 @@ impl Runtime {
             {
                 break;
             }
-            let has_changed = self.release_pooled_memory() || self.workers.wait_for_a_job() || pool.wait_for_device();
+            let has_changed =
+                self.release_pooled_memory() || may_wait && (self.workers.wait_for_a_job() || pool.wait_for_device());
             result = pool.allocate(bytes, reuse);
             if !has_changed {
                 break;

@@ -116,3 +116,21 @@ fn finishing_does_not_cancel_the_callers_handle_and_poison_is_an_error() {
     let error = finish(pin!(next.run_async(&[&poisoned]))).unwrap_err();
     assert!(error.message().contains("transfer manager was dropped"), "{error}");
 }
+
+#[test]
+fn a_launch_that_lacks_memory_waits_for_it_in_its_future() {
+    // Room for two arguments and one result.
+    let rig = Rig::new(&[("memory_limit", 3 * 64)]);
+    let looping = rig.client.compile_mlir("looping").unwrap();
+    let endless = rig.scalar(ENDLESS);
+    let one = rig.scalar(1);
+    let blocking_arguments: [&dyn Buffer; 1] = [&endless];
+    let short_arguments: [&dyn Buffer; 1] = [&one];
+    let mut blocker = Box::pin(looping.run_async(&blocking_arguments));
+    assert!(poll(blocker.as_mut()).is_pending());
+    eventually(|| rig.machine.endless_launches() == 1);
+    let mut task = pin!(looping.run_async(&short_arguments));
+    assert!(poll(task.as_mut()).is_pending());
+    drop(blocker);
+    assert_eq!(value_of(&finish(task).unwrap()[0]), 2);
+}
