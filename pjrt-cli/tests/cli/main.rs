@@ -3,6 +3,7 @@
 mod bad_input;
 mod check;
 mod conformance;
+mod exports;
 mod files;
 mod reports;
 
