@@ -29,7 +29,9 @@ use plan::{Place, Plan};
 pub use rewrite::Rewrite;
 use shard::{Partitioned, partition};
 use signature::Signature;
-pub use target::{Costs, MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, OperandTypes, ReductionQuery, Target};
+pub use target::{
+    Blas, Costs, MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, OperandTypes, ReductionQuery, Target,
+};
 pub use verify::verify;
 
 /// Reads, verifies and compiles a program.

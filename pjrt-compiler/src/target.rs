@@ -35,6 +35,11 @@ pub trait Target: Send + Sync {
         MatmulLayout::Blas
     }
 
+    /// What its matmul step has beyond the plain [`MatmulLayout::Blas`]. Other layouts keep the default.
+    fn blas(&self) -> Blas {
+        Blas { largest_patches: usize::MAX, most_rows_of_kernel: 0, most_rows_with_table: 0, has_tensor_cores: false }
+    }
+
     /// Whether its matmul step can run `matmul`, which has an [`Epilogue`](crate::plan::Epilogue).
     fn takes_epilogue(&self, matmul: &Matmul) -> bool {
         let _ = matmul;
@@ -148,6 +153,21 @@ pub enum MatmulLayout {
         /// The step writes its result in any transposition at full speed if the rows have this many elements.
         efficient_row: usize,
     },
+}
+
+/// How to get around the copies that [`MatmulLayout::Blas`] needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Blas {
+    /// The most bytes of a convolution's windows to copy out at once.
+    pub largest_patches: usize,
+    /// With up to this many rows, a matmul is a kernel if a step would need its large operand copied or widened.
+    pub most_rows_of_kernel: usize,
+    /// With up to this many, the step itself takes a batch of several axes and a run-time start, provided that each
+    /// matrix starts at a multiple of 16 bytes.
+    pub most_rows_with_table: usize,
+    /// Whether it is fastest on 16-bit floats and `I8`, with rows that are multiples of 16 bytes. The sums of `I8` are
+    /// `I32`, and both of its operands are contiguous along `k`.
+    pub has_tensor_cores: bool,
 }
 
 /// A reduction of `results × length` elements.

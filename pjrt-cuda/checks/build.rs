@@ -96,7 +96,8 @@ const EDITS: &[(&str, &str, &str)] = &[
         r"/*no_barrier_in_scan*/__syncthreads();\n\
              if (takes) {combine}",
     ),
-    ("render/source.rs", "(text, self.kernels.len())", "(crate::without_planted_barriers(text), self.kernels.len())"),
+    ("render/argsort/merge.rs", "__syncthreads();", "/*no_barrier_in_merge*/__syncthreads();"),
+    ("render/program.rs", ".to_owned() + &text", ".to_owned() + &crate::without_planted_barriers(text)"),
     ("lib.rs", "//!", "//"),
     ("lib.rs", r#"feature = "conformance""#, "any()"),
     ("driver/stream.rs", r#"feature = "conformance""#, "any()"),

@@ -1,6 +1,8 @@
 //! The backend that core drives: the devices, and which stream takes each copy.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread;
 
 use pjrt_core::backend::{Backend, CompiledProgram, Fence, Place, Transfer};
 use pjrt_core::{
@@ -14,8 +16,10 @@ use crate::executable::Executable;
 use crate::gpu::Gpu;
 use crate::libraries::{Libraries, NVRTC, Version};
 use crate::settings::Settings;
-use crate::{lane, nvrtc};
+use crate::{lane, nvrtc, render};
 
+/// NVRTC recurses deeply on a long kernel.
+const NVRTC_STACK_BYTES: usize = 64 << 20;
 const DLPACK_CUDA: i32 = 2;
 const DLPACK_CUDA_HOST: i32 = 3;
 /// Each device's memory spaces, in the order of their ids.
@@ -35,7 +39,27 @@ impl Machine {
         self.libraries.driver >= Version::new(12, 8)
     }
 
-    pub fn cubin(&self, source: &str, architecture: i32) -> Result<Vec<u8>> {
+    /// One for each program. Threads take the programs in turn.
+    pub fn cubins(&self, programs: &[render::Program], architecture: i32) -> Result<Vec<Vec<u8>>> {
+        let cubins: Vec<OnceLock<Result<Vec<u8>>>> = programs.iter().map(|_| OnceLock::new()).collect();
+        let next = AtomicUsize::new(0);
+        let compile_some = || loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(program) = programs.get(index) else { return };
+            cubins[index].get_or_init(|| self.cubin(&program.text, architecture));
+        };
+        let threads = programs.len().min(thread::available_parallelism().map_or(1, usize::from));
+        thread::scope(|scope| {
+            for _ in 1..threads {
+                // If a thread cannot start, the others do its share.
+                let _ = thread::Builder::new().stack_size(NVRTC_STACK_BYTES).spawn_scoped(scope, compile_some);
+            }
+            compile_some();
+        });
+        cubins.into_iter().filter_map(OnceLock::into_inner).collect()
+    }
+
+    fn cubin(&self, source: &str, architecture: i32) -> Result<Vec<u8>> {
         let version = self.libraries.nvrtc()?;
         let options = nvrtc::options(architecture, version);
         let compile = || nvrtc::compile(source, &options);

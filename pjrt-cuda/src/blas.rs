@@ -99,37 +99,30 @@ impl Blas {
 
     /// # Safety
     /// `addresses` are those of `a`, `b` and `c`, which are valid until the matmul has ended.
+    #[rustfmt::skip]
     pub unsafe fn multiply(&mut self, stream: StreamRef, gemm: &Gemm, addresses: [DevicePtr; 3]) -> Result<()> {
         self.use_stream(stream)?;
         let Gemm { m, n, k, batch, a, b, c, .. } = gemm;
         let [a_address, b_address, c_address] = addresses.map(|address| address.as_ptr().cast::<c_void>());
         let [one, zero] = scales(gemm);
+        let algorithm = sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT;
         // SAFETY: the caller's promise. The scales are read before the call returns.
         unsafe {
+            if gemm.has_tables {
+                return call!(cublasGemmBatchedEx(
+                    self.handle.0, operation(a), operation(b), *m, *n, *k, one,
+                    a_address.cast(), data_type(a), a.leading,
+                    b_address.cast(), data_type(b), b.leading, zero,
+                    c_address.cast(), data_type(c), c.leading,
+                    *batch, compute_type(gemm), algorithm,
+                ));
+            }
             call!(cublasGemmStridedBatchedEx(
-                self.handle.0,
-                operation(a),
-                operation(b),
-                *m,
-                *n,
-                *k,
-                one,
-                a_address,
-                data_type(a),
-                a.leading,
-                a.batch_stride,
-                b_address,
-                data_type(b),
-                b.leading,
-                b.batch_stride,
-                zero,
-                c_address,
-                data_type(c),
-                c.leading,
-                c.batch_stride,
-                *batch,
-                compute_type(gemm),
-                sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+                self.handle.0, operation(a), operation(b), *m, *n, *k, one,
+                a_address, data_type(a), a.leading, a.batch_stride,
+                b_address, data_type(b), b.leading, b.batch_stride, zero,
+                c_address, data_type(c), c.leading, c.batch_stride,
+                *batch, compute_type(gemm), algorithm,
             ))
         }
     }
@@ -146,6 +139,7 @@ impl Drop for Blas {
 fn scales(gemm: &Gemm) -> [*const c_void; 2] {
     match gemm.c.scalar {
         Scalar::F64 => [&1f64, &0f64].map(|scale: &'static f64| std::ptr::from_ref(scale).cast()),
+        Scalar::I32 => [&1i32, &0i32].map(|scale: &'static i32| std::ptr::from_ref(scale).cast()),
         _ => [&1f32, &0f32].map(|scale: &'static f32| std::ptr::from_ref(scale).cast()),
     }
 }
@@ -159,6 +153,8 @@ fn data_type(matrix: &Matrix) -> cudaDataType {
         Scalar::F16 => cudaDataType::CUDA_R_16F,
         Scalar::BF16 => cudaDataType::CUDA_R_16BF,
         Scalar::F64 => cudaDataType::CUDA_R_64F,
+        Scalar::I8 => cudaDataType::CUDA_R_8I,
+        Scalar::I32 => cudaDataType::CUDA_R_32I,
         _ => cudaDataType::CUDA_R_32F,
     }
 }
@@ -166,6 +162,7 @@ fn data_type(matrix: &Matrix) -> cudaDataType {
 fn compute_type(gemm: &Gemm) -> cublasComputeType_t {
     match gemm.a.scalar {
         Scalar::F64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,
+        Scalar::I8 => cublasComputeType_t::CUBLAS_COMPUTE_32I,
         Scalar::F32 if gemm.may_round => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
         _ => cublasComputeType_t::CUBLAS_COMPUTE_32F,
     }

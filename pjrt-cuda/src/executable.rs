@@ -1,6 +1,6 @@
-//! A compiled program: one cubin for each kind of GPU, loaded on a device at its first launch there.
+//! A compiled program: its cubins for each kind of GPU, loaded on a device at its first launch there.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::{Arc, Mutex};
 
 use pjrt_compiler::plan::{Plan, Routine};
@@ -24,8 +24,8 @@ pub(crate) struct Executable {
     info: ProgramInfo,
     plan: Plan,
     rendered: Rendered,
-    /// By architecture. A program without kernels has none.
-    cubins: BTreeMap<i32, Vec<u8>>,
+    /// By architecture, one for each of the rendered programs.
+    cubins: BTreeMap<i32, Vec<Vec<u8>>>,
     /// By device.
     loaded: Vec<Lazy<Loaded>>,
 }
@@ -34,7 +34,7 @@ pub(crate) struct Executable {
 pub(crate) struct Loaded {
     /// One for each group. Their graphs go before the code and memory that they refer to.
     pub replays: Vec<Mutex<Replays>>,
-    pub module: Option<Module>,
+    pub module: Module,
     constants: Option<Allocation>,
     constant_offsets: Vec<usize>,
 }
@@ -54,13 +54,13 @@ impl Executable {
         load_libraries(&machine.libraries, &rendered.commands)?;
         let mut cubins = BTreeMap::new();
         for architecture in machine.gpus.iter().map(|gpu| gpu.description.architecture()) {
-            if rendered.kernels > 0 && !cubins.contains_key(&architecture) {
-                cubins.insert(architecture, machine.cubin(&rendered.source, architecture)?);
+            if let Entry::Vacant(entry) = cubins.entry(architecture) {
+                entry.insert(machine.cubins(&rendered.programs, architecture)?);
             }
         }
         let mut info = plan.info();
         info.temporary_bytes = rendered.arena_bytes;
-        info.generated_code_bytes = cubins.values().map(Vec::len).max().unwrap_or(0);
+        info.generated_code_bytes = cubins.values().map(|cubins| cubins.iter().map(Vec::len).sum()).max().unwrap_or(0);
         info.may_block |= rendered.launches.is_none_or(|launches| launches > QUEUE_DEPTH);
         if !info.may_block {
             // Its loops and branches are inside kernels, so enqueueing it always takes the same time.
@@ -73,10 +73,15 @@ impl Executable {
     /// Constants go up on the compute stream, and so before every launch.
     fn load(&self, launch: &Launch, gpu: &Active, stream: StreamRef) -> Result<Loaded> {
         let bound = stream.bound;
-        let cubin = self.cubins.get(&self.machine.gpus[launch.device].description.architecture());
-        // SAFETY: the cubin is NVRTC's, and one from the cache has passed its checksum.
-        let load = |cubin| unsafe { Module::load(bound, cubin, (0..self.rendered.kernels).map(kernel_name)) };
-        let module = cubin.map(|cubin| gpu.with_room(Some(launch), || load(cubin))).transpose()?;
+        let cubins = &self.cubins[&self.machine.gpus[launch.device].description.architecture()];
+        let module = gpu.with_room(Some(launch), || {
+            let mut module = Module::new(bound);
+            for (cubin, program) in cubins.iter().zip(&self.rendered.programs) {
+                // SAFETY: the cubin is NVRTC's, and one from the cache has passed its checksum.
+                unsafe { module.load(bound, cubin, program.kernels.clone().map(kernel_name)) }?;
+            }
+            Ok(module)
+        })?;
 
         let (mut constant_offsets, mut bytes) = (Vec::new(), 0);
         for constant in &self.plan.constants {
@@ -148,7 +153,11 @@ unsafe impl CompiledProgram for Executable {
     }
 
     fn plan_text(&self) -> String {
-        format!("{}\nCUDA C\n{}", self.plan, self.rendered.source)
+        let mut text = self.plan.to_string();
+        for program in &self.rendered.programs {
+            text += &format!("\nCUDA C\n{}", program.text);
+        }
+        text
     }
 }
 

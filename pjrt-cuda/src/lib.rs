@@ -49,7 +49,7 @@ pub fn backend(options: &ClientOptions) -> Result<Arc<dyn Backend>> {
 /// What this backend has the compiler plan for, for tools that look at plans. It needs no GPU, and assumes
 /// that cuSOLVER is installed.
 pub fn compiler_config(options: &ClientOptions) -> Result<Config> {
-    Config::new(target::Cuda { search: None }, options)
+    settings::compiler_config(options, None)
 }
 
 /// A panic leaves nothing half done under any of this crate's locks.

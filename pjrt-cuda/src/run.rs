@@ -93,8 +93,12 @@ impl<'a> Run<'a> {
             Argument::Address(place) => self.address(place).addr() as u64,
             Argument::Number(number) => number,
         };
-        let module = self.loaded.module.as_ref().expect("a program that launches a kernel has a module");
-        module.kernel(launch.kernel, launch.blocks, launch.threads, launch.arguments.iter().map(value).collect())
+        self.loaded.module.kernel(
+            launch.kernel,
+            launch.blocks,
+            launch.threads,
+            launch.arguments.iter().map(value).collect(),
+        )
     }
 
     /// The driver and NVIDIA's libraries load code at its first use, for which the pool may have to make way.

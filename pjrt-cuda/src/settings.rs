@@ -10,6 +10,8 @@ use crate::libraries::Search;
 use crate::target::Cuda;
 
 const CACHE_LIMIT_BYTES: usize = 1 << 30;
+/// A piece of this size keeps a large GPU busy for a few tenths of a millisecond.
+const PATCH_LIMIT_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -32,7 +34,7 @@ impl Settings {
         let cache_folder = options.get("cuda_cache_dir")?.or_else(CubinCache::default_folder);
         let uses_cache = options.get_flag("cuda_cache")?.unwrap_or(true);
         Ok(Self {
-            compiler: Config::new(Cuda { search: Some(search.clone()) }, options)?,
+            compiler: compiler_config(options, Some(search.clone()))?,
             search,
             cache_folder: cache_folder.filter(|_| uses_cache),
             cache_limit_bytes: options.get_bytes("cuda_cache_limit")?.unwrap_or(CACHE_LIMIT_BYTES),
@@ -40,6 +42,11 @@ impl Settings {
             is_deterministic: options.get_flag("cuda_deterministic")?.unwrap_or(false),
         })
     }
+}
+
+pub(crate) fn compiler_config(options: &ClientOptions, search: Option<Search>) -> Result<Config> {
+    let patch_limit = options.get_bytes("cuda_patch_limit")?.unwrap_or(PATCH_LIMIT_BYTES);
+    Config::new(Cuda { search, patch_limit }, options)
 }
 
 fn folders(options: &ClientOptions, name: &str) -> Result<Vec<PathBuf>> {

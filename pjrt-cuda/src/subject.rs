@@ -66,7 +66,8 @@ fn ruin(device: &Device) -> Result<()> {
     let bound = stream.context().bind()?;
     // SAFETY: the cubin is NVRTC's, and its kernel has no parameters and ends before the module is dropped.
     let outcome = unsafe {
-        let module = Module::load(&bound, &cubin, ["ruin".to_owned()])?;
+        let mut module = Module::new(&bound);
+        module.load(&bound, &cubin, ["ruin".to_owned()])?;
         module.kernel(0, 1, 1, Default::default()).launch(stream.on(&bound))?;
         stream.on(&bound).drain()
     };

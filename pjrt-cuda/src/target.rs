@@ -1,7 +1,7 @@
 //! What a GPU tells the compiler about itself. None of these numbers has been measured on one.
 
 use pjrt_compiler::plan::{Epilogue, ExprKind, LibraryOp, Linalg, Matmul, Op, Routine, Scalar};
-use pjrt_compiler::{Costs, MatmulForm, MatmulQuery, OperandTypes, Target};
+use pjrt_compiler::{Blas, Costs, MatmulForm, MatmulQuery, OperandTypes, Target};
 
 use crate::libraries::{Libraries, Search};
 
@@ -14,11 +14,17 @@ const LARGEST_FUSED_ORDER: usize = 8;
 /// Jacobi's methods move the whole batch through memory for each row in each sweep, which beyond this order is slower
 /// than a call for each matrix.
 const LARGEST_JACOBI_ORDER: usize = 32;
+/// A kernel does two ops for each row and element. With more rows that takes longer than a copy and cuBLAS.
+const MOST_ROWS_OF_KERNEL: usize = 16;
+/// With more rows a copy is cheap beside the matmul, and lets cuBLAS choose among all of its kernels.
+const MOST_ROWS_WITH_TABLE: usize = 256;
 
 /// The renderer cuts long reductions into pieces itself.
 pub(crate) struct Cuda {
     /// Where cuSOLVER is looked for. Without this, plans are made as if it were installed.
     pub search: Option<Search>,
+    /// The most bytes of a convolution's patches.
+    pub patch_limit: usize,
 }
 
 impl Cuda {
@@ -80,6 +86,15 @@ impl Target for Cuda {
             return MatmulForm::Kernel;
         }
         MatmulForm::Step { operands: OperandTypes::Unchanged, wants_contiguous_rhs: false }
+    }
+
+    fn blas(&self) -> Blas {
+        Blas {
+            largest_patches: self.patch_limit,
+            most_rows_of_kernel: MOST_ROWS_OF_KERNEL,
+            most_rows_with_table: MOST_ROWS_WITH_TABLE,
+            has_tensor_cores: true,
+        }
     }
 
     fn takes_epilogue(&self, matmul: &Matmul) -> bool {

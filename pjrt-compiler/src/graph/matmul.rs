@@ -2,7 +2,6 @@
 
 use super::builder::Value;
 use super::dims::{Dims, size_of};
-use super::index::{Coordinate, IndexMap};
 use super::node::Kind;
 use crate::plan::{Op, Scalar};
 use crate::target::{MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, OperandTypes};
@@ -16,19 +15,19 @@ pub struct MatmulOptions {
 }
 
 /// The dimensions of a matmul, sorted by which arrays have them.
-struct Groups {
+pub(super) struct Groups {
     /// The extent of every dimension: those of the result, then the summed ones.
-    dims: Dims,
+    pub dims: Dims,
     /// How many belong to the result.
-    kept: usize,
-    batch: Dims,
-    m: Dims,
-    n: Dims,
-    k: Dims,
+    pub kept: usize,
+    pub batch: Dims,
+    pub m: Dims,
+    pub n: Dims,
+    pub k: Dims,
 }
 
 impl Groups {
-    fn new(lhs: &[usize], rhs: &[usize], kept: usize) -> Self {
+    pub fn new(lhs: &[usize], rhs: &[usize], kept: usize) -> Self {
         let group = |in_lhs, in_rhs| (0..kept).filter(|&d| (lhs[d] > 1) == in_lhs && (rhs[d] > 1) == in_rhs).collect();
         Self {
             dims: lhs.iter().zip(rhs).map(|(&lhs, &rhs)| if lhs == 1 { rhs } else { lhs }).collect(),
@@ -40,11 +39,11 @@ impl Groups {
         }
     }
 
-    fn extents(&self, group: &[usize]) -> Dims {
+    pub fn extents(&self, group: &[usize]) -> Dims {
         group.iter().map(|&d| self.dims[d]).collect()
     }
 
-    fn count(&self, group: &[usize]) -> usize {
+    pub fn count(&self, group: &[usize]) -> usize {
         size_of(&self.extents(group))
     }
 }
@@ -66,6 +65,12 @@ impl Value<'_> {
         else {
             return self.multiply_and_reduce(other, &groups);
         };
+        if let Some(product) = self.widening_matmul(other, &groups) {
+            return product;
+        }
+        if let Some([lhs, rhs]) = self.bytes_for_tensor_cores(other, &query) {
+            return lhs.blas_matmul(rhs, &groups, Scalar::I32, options);
+        }
         if !self.scalar().is_float() {
             let through_floats =
                 |lhs: Self, rhs| lhs.matmul(rhs, kept, MatmulOptions { full_precision: true, ..options });
@@ -101,7 +106,7 @@ impl Value<'_> {
         self.layout().0.size() < self.size()
     }
 
-    fn multiply_and_reduce(self, other: Self, groups: &Groups) -> Self {
+    pub(super) fn multiply_and_reduce(self, other: Self, groups: &Groups) -> Self {
         let wide = self.scalar().wide();
         let (multiply, add) = if wide == Scalar::Pred { (Op::And, Op::Or) } else { (Op::Mul, Op::Add) };
         let [lhs, rhs] = [self, other].map(|operand| operand.convert(wide).spread(&groups.dims));
@@ -136,42 +141,5 @@ impl Value<'_> {
         }
         let kind = Kind::Matmul { full_precision: options.full_precision, is_moved };
         self.graph.add(kind, &operands, sums, &groups.dims[..groups.kept])
-    }
-
-    fn blas_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: MatmulOptions) -> Self {
-        let Groups { batch, m, n, k, .. } = groups;
-        let operands = [self.as_matrices([batch, m, &[], k]), other.as_matrices([batch, &[], n, k])];
-        let kind = Kind::Matmul { full_precision: options.full_precision, is_moved: [false; 2] };
-        let matrices = self.graph.add(kind, &operands, sums, &[batch, m, n].map(|group| groups.count(group)));
-        let order: Dims = batch.iter().chain(m).chain(n).copied().collect();
-        matrices.reshape(&groups.extents(&order)).broadcast(&groups.dims[..groups.kept], &order)
-    }
-
-    /// Merges each group of dimensions into one, as `[batch, m, n, k]`, copying unless BLAS can read it in place.
-    fn as_matrices(self, groups: [&[usize]; 4]) -> Self {
-        let dims = self.dims();
-        let (base, linear) = self.layout();
-        let merged = groups.map(|group| group.iter().map(|&d| dims[d]).product::<usize>());
-        let stride = |group: &[usize]| {
-            let axes: Dims = group.iter().copied().filter(|&d| dims[d] > 1).collect();
-            let merges =
-                axes.windows(2).all(|pair| linear.stride(pair[0]) == linear.stride(pair[1]) * dims[pair[1]] as i64);
-            merges.then(|| axes.last().map_or(0, |&d| linear.stride(d)))
-        };
-        if let [Some(batch), Some(m), Some(n), Some(k)] = groups.map(stride) {
-            // An operand has only one of `m` and `n`.
-            let free = m + n;
-            let free_extent = (merged[1] * merged[2]) as i64;
-            let is_k_minor = k == 1 && (free_extent == 1 || free >= merged[3] as i64);
-            let is_free_minor = (free == 1 || free_extent == 1) && k >= free_extent;
-            if batch >= 0 && (is_k_minor || is_free_minor) {
-                let position =
-                    (0..4).fold(Coordinate::constant(linear.offset), |sum, d| sum.plus_axis(d, [batch, m, n, k][d]));
-                let flat = self.graph.add(Kind::Reshape, &[base], base.scalar(), &[base.size()]);
-                return self.graph.add(Kind::View(IndexMap(vec![position])), &[flat], base.scalar(), &merged);
-            }
-        }
-        let ordered = self.move_to_end(&groups.concat()).copied();
-        self.graph.add(Kind::Reshape, &[ordered], self.scalar(), &merged)
     }
 }

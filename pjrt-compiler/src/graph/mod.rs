@@ -3,6 +3,7 @@
 //! It is simplified as it is built, so no pass has to find a fixed point.
 
 mod barrier;
+mod blas;
 mod builder;
 mod control;
 mod dims;

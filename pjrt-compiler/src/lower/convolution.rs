@@ -6,9 +6,10 @@ use pjrt_stablehlo::ir::Convolution;
 use super::matmul::{multiply, options};
 use super::rewrites::convolution_phases::{Phase, Phases};
 use super::rewrites::sparse_windows;
-use super::tensor::Tensor;
+use super::tensor::{Tensor, storage};
 use super::window;
 use crate::graph::{Coordinate, Dims, IndexMap, Value};
+use crate::plan::Scalar;
 
 /// A convolution with no more than this many feature pairs in a group is a fused kernel.
 const THIN_GROUP: usize = 4;
@@ -31,8 +32,10 @@ pub fn convolution<'g>(input: Tensor<'g>, kernel: Tensor<'g>, numbers: &Convolut
     let outputs: Dims = numbers.output_spatial.iter().map(|&d| result.dims()[d]).collect();
     let Phases { combinations, paddings } = Phases::new(input.re, &numbers.window, &outputs);
     let padding = |d| spatial(d).map(|i| paddings[i]);
+    let keeps_type = input.element == result.element();
     multiply(input, kernel, result.element(), |input, kernel| {
         let (graph, scalar) = (input.graph, input.scalar());
+        let stored = if keeps_type && storage(result.element()) == scalar { scalar } else { scalar.wide() };
         let zero = graph.splat(scalar, 0, &[]);
         let input = window::padded(gather(input, zero), zero, padding);
         combinations.iter().fold(graph.splat(scalar.wide(), 0, result.dims()), |whole, phases| {
@@ -41,18 +44,20 @@ pub fn convolution<'g>(input: Tensor<'g>, kernel: Tensor<'g>, numbers: &Convolut
                 dims[d] = outputs.count;
                 map.0[d] = Coordinate::constant(outputs.first as i64).plus_axis(d, outputs.step as i64);
             }
-            whole.update(product(input, kernel, numbers, phases, &dims), map, &[])
+            whole.update(product(input, kernel, numbers, phases, &dims, stored), map, &[])
         })
     })
 }
 
-/// The outputs of one phase per spatial dimension, which have the dimensions `out`.
+/// The outputs of one phase per spatial dimension, which have the dimensions `out`. They are wide, but will be
+/// rounded to `stored`.
 fn product<'g>(
     input: Value<'g>,
     kernel: Value<'g>,
     numbers: &Convolution,
     phases: &[Phase],
     out: &[usize],
+    stored: Scalar,
 ) -> Value<'g> {
     let groups = numbers.feature_group_count * numbers.batch_group_count;
     let (features_in, features_out) =
@@ -90,5 +95,10 @@ fn product<'g>(
         };
     }
     let options = options(numbers.precision, features_in * features_out <= THIN_GROUP);
-    input.view(&input_dims, input_map).matmul(kernel.view(&kernel_dims, kernel_map), kept, options).reshape(out)
+    let windows = input.view(&input_dims, input_map);
+    let weights = kernel.view(&kernel_dims, kernel_map);
+    match windows.matmul_in_pieces(weights, kept, options, stored) {
+        Some(sums) => sums.reshape(out).convert(stored.wide()),
+        None => windows.matmul(weights, kept, options).reshape(out),
+    }
 }

@@ -7,6 +7,7 @@ use super::convert::{narrow, wide};
 use super::rewrites::interleaved_matmul;
 use super::tensor::Tensor;
 use crate::graph::{Dims, MatmulOptions, Value};
+use crate::plan::Scalar;
 
 /// Applies a real product to the parts of two tensors of one type, and converts its sums to `result`.
 pub fn multiply<'g>(
@@ -22,7 +23,13 @@ pub fn multiply<'g>(
     // A product widens 16-bit floats itself, and may do so as it reads them.
     let is_ready = lhs.re.scalar().is_float() && wide(lhs.element) == wide(working);
     let prepare = |operand: Tensor<'g>| if is_ready { operand.re } else { operand.convert(working).wide() };
-    let sum = product(prepare(lhs), prepare(rhs));
+    // Every float of 8 bits or fewer is also a `BF16`.
+    let is_minifloat = lhs.element.is_float() && lhs.element.bits() <= 8 && wide(working) == Scalar::F32;
+    let sum = if is_minifloat && lhs.re.graph.config.target.blas().has_tensor_cores {
+        product(lhs.wide().convert(Scalar::BF16), rhs.wide().convert(Scalar::BF16))
+    } else {
+        product(prepare(lhs), prepare(rhs))
+    };
     if is_ready
         && lhs.element == result
         && let Some(written_narrow) = sum.narrow_matmul()
@@ -33,7 +40,7 @@ pub fn multiply<'g>(
 }
 
 pub fn options(precision: [Precision; 2], as_kernel: bool) -> MatmulOptions {
-    MatmulOptions { full_precision: precision != [Precision::Default; 2], as_kernel }
+    MatmulOptions { full_precision: precision.contains(&Precision::Highest), as_kernel }
 }
 
 pub fn dot_general<'g>(lhs: Tensor<'g>, rhs: Tensor<'g>, dot: &DotGeneral, result: &Shape) -> Tensor<'g> {

@@ -8,7 +8,8 @@ pub fn check(target: &dyn Target, action: &Action) -> Checked {
     match action {
         Action::Library(call) => require!(target.takes_library_op(&call.op), Target, "the backend lacks this op"),
         Action::Matmul(matmul) => {
-            let takes_layout = target.matmul_layout() != MatmulLayout::Blas || is_blas(matmul);
+            let takes_layout =
+                target.matmul_layout() != MatmulLayout::Blas || is_blas(matmul, target.blas().most_rows_with_table > 0);
             require!(takes_layout, Target, "its arrays are not plain matrices");
             let takes_epilogue = matmul.epilogue.is_none() || target.takes_epilogue(matmul);
             require!(takes_epilogue, Target, "the backend cannot run its epilogue");
@@ -19,17 +20,17 @@ pub fn check(target: &dyn Target, action: &Action) -> Checked {
 }
 
 /// See [`MatmulLayout::Blas`].
-fn is_blas(matmul: &Matmul) -> bool {
+fn is_blas(matmul: &Matmul, has_tables: bool) -> bool {
     let Matmul { batch, m, n, k, starts, .. } = matmul;
     let mut elements = 1;
-    for axis in n.iter().chain(m).chain(batch) {
+    for axis in n.iter().chain(m).chain(batch.iter().rev()) {
         if axis.out != elements {
             return false;
         }
         elements *= axis.extent as i64;
     }
-    [batch, m, n, k].iter().all(|axes| axes.len() <= 1)
-        && *starts == [None; 2]
+    [m, n, k].iter().all(|axes| axes.len() <= 1)
+        && (has_tables || (batch.len() <= 1 && *starts == [None; 2]))
         && is_matrix(m, k, |axis| axis.lhs)
         && is_matrix(k, n, |axis| axis.rhs)
 }

@@ -216,6 +216,7 @@ impl Uses<'_> {
 fn sum_type(lhs: Scalar, rhs: Scalar) -> Option<Scalar> {
     let is_low_precision = |scalar| matches!(scalar, Scalar::BF16 | Scalar::F16 | Scalar::I8 | Scalar::U8);
     match (lhs, rhs) {
+        (Scalar::I8, Scalar::I8) => Some(Scalar::I32),
         (Scalar::U32, Scalar::U32) => Some(Scalar::F32),
         _ if lhs == rhs => lhs.is_float().then_some(lhs.wide()),
         (Scalar::F32, other) | (other, Scalar::F32) => is_low_precision(other).then_some(Scalar::F32),

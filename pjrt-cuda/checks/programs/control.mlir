@@ -27,8 +27,9 @@ func.func @main(%x: tensor<$Nxi32>, %extra: tensor<i32>) -> tensor<$Nxi32> {
 // -----
 
 // The selector goes from -1 to 3, so it is out of range at both ends.
-// case small_case_in_one_kernel $N=100 | switch | !kernel_1
-// case large_case_from_the_host $N=17000 | !switch
+// case small_case_in_one_kernel $N=100 $LAST=%sum | switch | !kernel_1
+// case large_case_of_guarded_kernels $N=17000 $LAST=%sum | !switch | [0] != 1u) return | < 2u) return
+// case large_case_from_the_host $N=17000 $LAST=%sorted | !switch | ![0] != 1u) return
 func.func @main(%x: tensor<$Nxi32>) -> tensor<$Nxi32> {
   %first = stablehlo.constant dense<-1> : tensor<i32>
   %one = stablehlo.constant dense<1> : tensor<i32>
@@ -46,7 +47,12 @@ func.func @main(%x: tensor<$Nxi32>) -> tensor<$Nxi32> {
       stablehlo.return %square : tensor<$Nxi32>
     }, {
       %sum = stablehlo.add %y, %x : tensor<$Nxi32>
-      stablehlo.return %sum : tensor<$Nxi32>
+      %sorted = "stablehlo.sort"(%sum) ({
+      ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+        %less = stablehlo.compare LT, %a, %b : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %less : tensor<i1>
+      }) {dimension = 0 : i64} : (tensor<$Nxi32>) -> tensor<$Nxi32>
+      stablehlo.return $LAST : tensor<$Nxi32>
     }) : (tensor<i32>) -> tensor<$Nxi32>
     %next = stablehlo.add %i, %one : tensor<i32>
     stablehlo.return %next, %chosen : tensor<i32>, tensor<$Nxi32>

@@ -1,7 +1,7 @@
 // case vectors_of_f32 $T=f32 $N=20000 | Vector<u32, 4>
 // case vectors_of_bf16 $T=bf16 $N=20000 | Vector<u16, 8>
 // case vectors_of_f16_with_a_tail $T=f16 $N=20007 | Vector<u16, 8> | j < 7
-// case vectors_of_i8 $T=i8 $N=20000 | Vector<u8, 8>
+// case vectors_of_i8 $T=i8 $N=20000 | Vector<u8, 16>
 // case vectors_of_i64 $T=i64 $N=20000 | Vector<u64, 2>
 // case vectors_of_f32_with_a_tail $T=f32 $N=20001 | Vector<u32, 4> | j < 1
 func.func @main(%a: tensor<$Nx$T> {tf.aliasing_output = 0 : i32}, %b: tensor<$Nx$T>) -> (tensor<$Nx$T>, tensor<$Nxi1>) {

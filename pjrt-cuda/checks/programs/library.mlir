@@ -88,6 +88,9 @@ func.func @main(%x: tensor<$Sxi32>, %y: tensor<$Sxi32>) -> tensor<$OUTxi32> {
 // case scatter_into_too_many_rows_to_claim $R=2700 $N=40 $T=i8 $OP=add $KEPT=%update | !claim | must_swap
 // case scatter_of_sums $R=4 $N=300 $T=f32 $OP=add $KEPT=%combined | atomicAdd | !must_swap
 // case scatter_of_f64_sums $R=4 $N=300 $T=f64 $OP=add $KEPT=%combined | atomicAdd
+// case scatter_of_bf16_sums $R=4 $N=300 $T=bf16 $OP=add $KEPT=%combined | atomic_add_bf16 | !must_swap
+// case scatter_of_f16_sums $R=4 $N=300 $T=f16 $OP=add $KEPT=%combined | atomic_add_f16 | !must_swap
+// case scatter_of_f16_sums_in_order $R=4 $N=300 $T=f16 $OP=add $KEPT=%combined cuda_deterministic=1 | !atomic | must_swap
 // case scatter_of_i64_sums $R=4 $N=300 $T=i64 $OP=add $KEPT=%combined | atomicAdd
 // case scatter_of_signed_minima $R=4 $N=40 $T=i64 $OP=minimum $KEPT=%combined | atomicMin
 // case scatter_of_unsigned_maxima $R=4 $N=40 $T=ui32 $OP=maximum $KEPT=%combined | atomicMax

@@ -9,7 +9,11 @@
 // case matrix_times_vector $A=200x180 $B=180 $KA=1 $KB=0 $C=200 $T=f32 $U=f32
 // case vector_times_matrix $A=200 $B=200x180 $KA=0 $KB=0 $C=180 $T=f32 $U=f32
 // case small_product_as_a_kernel $A=20x30 $B=30x10 $KA=1 $KB=0 $C=20x10 $T=f32 $U=f32 | __global__
-// case product_of_integers $A=50x40 $B=40x30 $KA=1 $KB=0 $C=50x30 $T=i8 $U=i32 | __global__
+// case product_of_integers $A=50x40 $B=40x30 $KA=1 $KB=0 $C=50x30 $T=i16 $U=i32 | __global__
+// case product_of_bytes $A=48x64 $B=32x64 $KA=1 $KB=1 $C=48x32 $T=i8 $U=i32 | !__global__
+// case product_of_transposed_bytes $A=64x48 $B=64x32 $KA=0 $KB=0 $C=48x32 $T=i8 $U=i32 | matmul i8
+// case product_of_bytes_of_odd_sizes $A=50x41 $B=41x30 $KA=1 $KB=0 $C=50x30 $T=i8 $U=i32 | matmul i8
+// case product_of_8_bit_floats $A=50x40 $B=40x30 $KA=1 $KB=0 $C=50x30 $T=f8E5M2 $U=f32 | matmul bf16
 func.func @main(%a: tensor<$Ax$T>, %b: tensor<$Bx$T>) -> tensor<$Cx$U> {
   %0 = stablehlo.dot_general %a, %b, contracting_dims = [$KA] x [$KB] : (tensor<$Ax$T>, tensor<$Bx$T>) -> tensor<$Cx$U>
   return %0 : tensor<$Cx$U>

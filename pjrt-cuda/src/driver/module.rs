@@ -9,28 +9,33 @@ use smallvec::SmallVec;
 
 use super::{Bound, Context, Handle, StreamRef, call, sys};
 
-/// Whoever launches a kernel keeps its module until the kernel has ended.
+/// The cubins of one executable. Whoever launches a kernel keeps this until the kernel has ended.
 pub(crate) struct Module {
     context: Arc<Context>,
-    handle: Handle<sys::CUmod_st>,
+    handles: Vec<Handle<sys::CUmod_st>>,
     kernels: Vec<Handle<sys::CUfunc_st>>,
 }
 
 impl Module {
+    pub fn new(bound: &Bound) -> Self {
+        Self { context: bound.context.clone(), handles: Vec::new(), kernels: Vec::new() }
+    }
+
+    /// Loads a cubin, whose kernels get the next numbers.
+    ///
     /// # Safety
     /// `cubin` is whole, as NVRTC made it: the driver is not told its length.
-    pub unsafe fn load(bound: &Bound, cubin: &[u8], names: impl IntoIterator<Item = String>) -> Result<Self> {
+    pub unsafe fn load(&mut self, _bound: &Bound, cubin: &[u8], names: impl IntoIterator<Item = String>) -> Result<()> {
         // SAFETY: the caller's promise.
         let handle = Handle::create(|out| unsafe { call!(cuModuleLoadData(out, cubin.as_ptr().cast())) })?;
-        let mut module = Self { context: bound.context.clone(), handle, kernels: Vec::new() };
+        let module = handle.0;
+        self.handles.push(handle);
         for name in names {
             let name = CString::new(name).map_err(|_| Error::internal("a kernel's name holds a zero byte"))?;
             // SAFETY: the module is live, and the call writes one handle.
-            let kernel =
-                Handle::create(|out| unsafe { call!(cuModuleGetFunction(out, module.handle.0, name.as_ptr())) });
-            module.kernels.push(kernel?);
+            self.kernels.push(Handle::create(|out| unsafe { call!(cuModuleGetFunction(out, module, name.as_ptr())) })?);
         }
-        Ok(module)
+        Ok(())
     }
 
     /// `values` has one for each of the kernel's parameters.
@@ -85,7 +90,9 @@ impl KernelCall<'_> {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // SAFETY: this is the module's only owner.
-        self.context.release(|| unsafe { call!(cuModuleUnload(self.handle.0)) });
+        for handle in &self.handles {
+            // SAFETY: this is the module's only owner.
+            self.context.release(|| unsafe { call!(cuModuleUnload(handle.0)) });
+        }
     }
 }

@@ -79,6 +79,11 @@ pub(crate) struct StreamRef<'a> {
     is_foreign: bool,
 }
 
+/// Keeps a stream busy while the work to be timed is enqueued. On an idle stream its time would include the host's.
+unsafe extern "C" fn hold_stream(_: *mut std::ffi::c_void) {
+    std::thread::sleep(Duration::from_micros(100));
+}
+
 fn number(address: DevicePtr) -> u64 {
     address.addr() as u64
 }
@@ -144,6 +149,7 @@ impl<'a> StreamRef<'a> {
             let measure = || {
                 let (start, end) = (start.as_ref().map_err(Clone::clone)?.0, end.as_ref().map_err(Clone::clone)?.0);
                 let mut milliseconds = 0.0;
+                call!(cuLaunchHostFunc(self.handle, Some(hold_stream), std::ptr::null_mut()))?;
                 call!(cuEventRecord(start, self.handle))?;
                 enqueue()?;
                 call!(cuEventRecord(end, self.handle))?;

@@ -32,3 +32,30 @@ HELPER f32 minimum(f32 a, f32 b) {
   return a == b ? as_f32(bits(a) | bits(b)) : a < b || a != a ? a : b;
 #endif
 }
+
+// For a GPU that has no atomic sum of a 16-bit type. It swaps the aligned word that holds the number.
+template <class Sum> HELPER void atomic_update(u16* at, Sum sum) {
+  const u32 shift = (u32)((u64)at & 2) * 8;
+  u32* const word = (u32*)(at - shift / 16);
+  for (u32 old = *(volatile u32*)word, assumed;;) {
+    assumed = old;
+    old = atomicCAS(word, assumed, (assumed & ~(0xffffu << shift)) | (u32)sum((u16)(assumed >> shift)) << shift);
+    if (old == assumed) return;
+  }
+}
+
+HELPER void atomic_add_f16(f16* at, f16 x) {
+#if __CUDA_ARCH__ >= 700
+  asm volatile("red.add.noftz.f16 [%0], %1;" : : "l"(at), "h"(x) : "memory");
+#else
+  atomic_update(at, [x](f16 old) { return to_f16(from_f16(old) + from_f16(x)); });
+#endif
+}
+
+HELPER void atomic_add_bf16(bf16* at, bf16 x) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("red.add.noftz.bf16 [%0], %1;" : : "l"(at), "h"(x) : "memory");
+#else
+  atomic_update(at, [x](bf16 old) { return to_bf16(from_bf16(old) + from_bf16(x)); });
+#endif
+}

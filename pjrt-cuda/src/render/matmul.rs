@@ -4,7 +4,10 @@
 
 use pjrt_compiler::plan::{Array, Matmul, MatmulAxis, Place, Scalar};
 
-use super::Renderer;
+use pjrt_core::Result;
+
+use super::source::{Signature, emit};
+use super::{Renderer, index_type};
 use crate::target::cublas_has_epilogue;
 
 /// Up to this many multiplications in all, or in each matrix of a batch, a kernel of our own is as fast, and spares
@@ -28,6 +31,8 @@ pub(crate) struct Gemm {
     pub c: Matrix,
     /// Whether `f32` operands may be rounded to TF32.
     pub may_round: bool,
+    /// Whether `a`, `b` and `c` each lie in a table, which has the address of each matrix.
+    pub has_tables: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -52,9 +57,11 @@ impl Gemm {
     pub fn pieces(&self) -> Vec<Self> {
         let b_column = if self.b.is_transposed { 1 } else { self.b.leading };
         let most_columns = (i32::MAX / b_column.max(self.c.leading).max(self.k)).max(1);
+        let most_columns = if self.has_tables { self.n } else { most_columns };
+        let bytes = |matrix: &Matrix| if self.has_tables { size_of::<u64>() } else { matrix.scalar.bytes() };
         let skip = |matrix: &Matrix, first: i32, elements: i64| Matrix {
             offset_bytes: matrix.offset_bytes
-                + (i64::from(first) * matrix.batch_stride + elements) as usize * matrix.scalar.bytes(),
+                + (i64::from(first) * matrix.batch_stride + elements) as usize * bytes(matrix),
             ..matrix.clone()
         };
         let mut pieces = Vec::new();
@@ -79,8 +86,45 @@ type Side = (usize, i64);
 
 impl Renderer<'_> {
     /// Nothing if the matmul is small, a stride is negative or a size is beyond an `int`.
-    pub(super) fn gemm(&self, matmul: &Matmul) -> Option<Gemm> {
-        if matmul.starts != [None; 2] || matmul.lhs.scalar != matmul.rhs.scalar || !cublas_has_epilogue(matmul) {
+    pub(super) fn gemm(&mut self, matmul: &Matmul) -> Result<Option<Gemm>> {
+        let Some(mut gemm) = self.strided_gemm(matmul) else { return Ok(None) };
+        if matmul.batch.len() > 1 || matmul.starts != [None; 2] {
+            self.add_tables(matmul, &mut gemm)?;
+        }
+        Ok(Some(gemm))
+    }
+
+    /// Adds a kernel that finds the address of each matrix, and makes `gemm` read those.
+    fn add_tables(&mut self, matmul: &Matmul, gemm: &mut Gemm) -> Result<()> {
+        let count = gemm.batch as usize;
+        let mut signature = Signature::default();
+        let mut body = String::new();
+        let strides: [fn(&MatmulAxis) -> i64; 3] = [|axis| axis.rhs, |axis| axis.lhs, |axis| axis.out];
+        let starts = [matmul.starts[1], matmul.starts[0], None];
+        for (side, matrix) in [&mut gemm.a, &mut gemm.b, &mut gemm.c].into_iter().enumerate() {
+            let mut element = match starts[side] {
+                Some(start) => signature.load(self.place(start), Scalar::U64, "0"),
+                None => "0".to_owned(),
+            };
+            let mut faster = 1;
+            for axis in matmul.batch.iter().rev() {
+                element += &format!(" + i / {faster} % {} * {}ull", axis.extent, strides[side](axis));
+                faster *= axis.extent;
+            }
+            let name = ["a", "b", "c"][side];
+            signature.address(name, matrix.place);
+            let address = format!("{name} + {}ull + ({element}) * {}", matrix.offset_bytes, matrix.scalar.bytes());
+            let table = self.scratch(count, size_of::<u64>())?;
+            emit!(body, "{}", signature.store(table, Scalar::U64, "i", &address));
+            *matrix = Matrix { place: table, offset_bytes: 0, batch_stride: 1, ..matrix.clone() };
+        }
+        gemm.has_tables = true;
+        self.launch_each(signature, index_type(count), count, &body)
+    }
+
+    /// It leaves out the run-time starts, and the strides of all but one axis of the batch.
+    fn strided_gemm(&self, matmul: &Matmul) -> Option<Gemm> {
+        if matmul.lhs.scalar != matmul.rhs.scalar || !cublas_has_epilogue(matmul) {
             return None;
         }
         let only = |axes: &[MatmulAxis]| match axes {
@@ -88,7 +132,9 @@ impl Renderer<'_> {
             [axis] => Some(*axis),
             _ => None,
         };
-        let (batch, m, n, k) = (only(&matmul.batch)?, only(&matmul.m)?, only(&matmul.n)?, only(&matmul.k)?);
+        let batch =
+            MatmulAxis { extent: MatmulAxis::count(&matmul.batch), ..only(matmul.batch.last().copied().as_slice())? };
+        let [m, n, k] = [only(&matmul.m)?, only(&matmul.n)?, only(&matmul.k)?];
         let [lhs_offset, rhs_offset] = matmul.offsets;
         let c = self.matrix(matmul.out, 0, (n.extent, n.out), (m.extent, m.out), batch.out)?;
         let work = m.extent.saturating_mul(n.extent).saturating_mul(k.extent);
@@ -104,6 +150,7 @@ impl Renderer<'_> {
             b: self.matrix(matmul.lhs, lhs_offset, (k.extent, k.lhs), (m.extent, m.lhs), batch.lhs)?,
             c: (!c.is_transposed).then_some(c)?,
             may_round: !matmul.full_precision && work >= LEAST_TF32_WORK,
+            has_tables: false,
         })
     }
 

@@ -1,12 +1,15 @@
-//! From a plan to one CUDA C program and the commands that run it. Nothing here needs a GPU.
+//! From a plan to CUDA C and the commands that run it. Nothing here needs a GPU.
 
 mod argsort;
+mod branch;
 mod effect;
+mod elementary;
 mod fused;
 mod groups;
 mod linalg;
 mod loops;
 mod matmul;
+mod program;
 mod record;
 mod resident;
 mod scalar;
@@ -20,6 +23,7 @@ use loops::as_kernel;
 pub(crate) use matmul::{Gemm, Matrix};
 use pjrt_compiler::plan::{Action, BufferId, LibraryOp, Place, Plan, Step};
 use pjrt_core::{Cost, Error, KernelDescription, Result};
+pub(crate) use program::Program;
 use source::{Signature, Source};
 
 use crate::settings::Settings;
@@ -34,9 +38,8 @@ const FULL_OCCUPANCY: usize = 1 << 18;
 
 /// A plan as CUDA sees it.
 pub(crate) struct Rendered {
-    pub source: String,
-    /// The number of kernels in the source, each named by [`kernel_name`].
-    pub kernels: usize,
+    /// Their kernels are each named by [`kernel_name`].
+    pub programs: Vec<Program>,
     pub commands: Vec<Command>,
     /// The number of [`Group`]s among them.
     pub groups: usize,
@@ -124,7 +127,8 @@ pub(crate) fn render(plan: &Plan, settings: &Settings) -> Result<Rendered> {
     let mut renderer = Renderer {
         plan,
         settings,
-        source: Source::new(),
+        source: Source::default(),
+        guard: None,
         commands: Vec::new(),
         works: 0,
         scratch_start,
@@ -132,16 +136,18 @@ pub(crate) fn render(plan: &Plan, settings: &Settings) -> Result<Rendered> {
         arena_bytes: if uses_ids { scratch_start } else { plan.arena_bytes },
     };
     let commands = renderer.block(&plan.steps)?;
-    let (source, kernels) = renderer.source.finish();
+    let programs = program::programs(&renderer.source);
     let (launches, arena_bytes) = (groups::launches(&commands), renderer.arena_bytes);
     let (commands, groups) = if settings.uses_graphs { groups::group(commands) } else { (commands, 0) };
-    Ok(Rendered { source, kernels, commands, groups, launches, arena_bytes, ids: uses_ids.then_some(ids) })
+    Ok(Rendered { programs, commands, groups, launches, arena_bytes, ids: uses_ids.then_some(ids) })
 }
 
 struct Renderer<'a> {
     plan: &'a Plan,
     settings: &'a Settings,
     source: Source,
+    /// Set while the kernels of a guarded branch are rendered.
+    guard: Option<branch::Guard>,
     /// Those of the block that is being rendered.
     commands: Vec<Command>,
     /// The number of [`Work`]s so far.
@@ -181,7 +187,7 @@ impl Renderer<'_> {
         let command = match action {
             Action::Kernel(_) | Action::Copy { .. } => return self.as_kernel(action),
             Action::Matmul(matmul) => {
-                let Some(gemm) = self.gemm(matmul) else { return self.as_kernel(action) };
+                let Some(gemm) = self.gemm(matmul)? else { return self.as_kernel(action) };
                 self.commands.extend(gemm.pieces().into_iter().map(Command::Gemm));
                 return Ok(());
             }
@@ -196,6 +202,9 @@ impl Renderer<'_> {
             Action::Repeat { count, body } => Command::Repeat { count: *count, body: self.block(body)? },
             Action::While { condition, flag, body } => {
                 Command::While { condition: self.block(condition)?, flag: self.place(*flag), body: self.block(body)? }
+            }
+            Action::Case { selector, branches } if branch::can_guard(branches) => {
+                return self.guarded_case(*selector, branches);
             }
             Action::Case { selector, branches } => {
                 let branches = branches.iter().map(|branch| self.block(branch)).collect::<Result<_>>()?;
@@ -224,9 +233,10 @@ impl Renderer<'_> {
     }
 
     /// Adds a kernel, unless the source has the same one already, and a command that launches it.
-    fn launch(&mut self, signature: Signature, body: &str, blocks: usize, threads: usize) -> Result<()> {
+    fn launch(&mut self, mut signature: Signature, body: &str, blocks: usize, threads: usize) -> Result<()> {
         let blocks = i32::try_from(blocks).map_err(|_| too_large())?.unsigned_abs();
-        let kernel = self.source.kernel(&signature, body, threads);
+        let guard = self.guard.map(|guard| guard.statement(&mut signature)).unwrap_or_default();
+        let kernel = self.source.kernel(&signature, &(guard + body), threads);
         let launch = KernelLaunch { kernel, blocks, threads: threads as u32, arguments: signature.arguments() };
         self.commands.push(Command::Launch(launch));
         Ok(())

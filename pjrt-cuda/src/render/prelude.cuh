@@ -13,7 +13,7 @@ typedef double f64;
 typedef u16 f16;
 typedef u16 bf16;
 
-template <class T, int N> struct alignas(sizeof(T) * N) Vector { T at[N]; };
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector { T at[N]; };
 
 #define HELPER static __device__ __forceinline__
 

@@ -4,6 +4,7 @@
 //! is ever written. Operands are names or constants, and may be repeated.
 
 use pjrt_compiler::plan::{Op, Scalar};
+use pjrt_simd::formula::formula;
 
 pub(super) fn c_type(scalar: Scalar) -> String {
     if scalar == Scalar::Pred { "bool".to_owned() } else { scalar.to_string() }
@@ -76,7 +77,16 @@ fn convert(from: Scalar, to: Scalar, x: &str) -> String {
     }
 }
 
+/// The name of our own function for `op`, if there is one.
+pub(super) fn own_function(op: Op, scalar: Scalar) -> Option<String> {
+    let is_traced = matches!(op, Op::Sin | Op::Cos) || formula(op, scalar).is_some();
+    is_traced.then(|| format!("{op:?}_{scalar}").to_lowercase())
+}
+
 fn float(op: Op, scalar: Scalar, operands: &[&str]) -> String {
+    if let Some(function) = own_function(op, scalar) {
+        return format!("{function}({})", operands[0]);
+    }
     let function = match op {
         Op::Neg => return format!("-{}", operands[0]),
         Op::Add => return operands.join(" + "),
@@ -91,23 +101,11 @@ fn float(op: Op, scalar: Scalar, operands: &[&str]) -> String {
         Op::RoundEven => "rint",
         Op::RoundAway => "round",
         Op::Sqrt => "sqrt",
-        Op::Rsqrt => "rsqrt",
-        Op::Cbrt => "cbrt",
-        Op::Exp => "exp",
-        Op::Exp2 => "exp2",
-        Op::Expm1 => "expm1",
-        Op::Log => "log",
-        Op::Log2 => "log2",
-        Op::Log1p => "log1p",
-        Op::Sin => "sin",
-        Op::Cos => "cos",
-        Op::Tan => "tan",
-        Op::Tanh => "tanh",
-        Op::Erf => "erf",
-        Op::Erfc => "erfc",
-        Op::Lgamma => "lgamma",
-        Op::Pow => "pow",
-        Op::Atan2 => "atan2",
+        Op::Rsqrt => return format!("1 / {}", float(Op::Sqrt, scalar, operands)),
+        // NVIDIA's `f32` functions may be several units off, while its `f64` ones are exact to an `f32`.
+        Op::Cbrt | Op::Tan | Op::Erf | Op::Erfc | Op::Lgamma | Op::Pow | Op::Atan2 => {
+            return format!("({scalar}){}((f64){})", format!("{op:?}").to_lowercase(), operands.join(", (f64)"));
+        }
         Op::Fma => "fma",
         Op::Rem => "fmod",
         _ => unreachable!("a plan has no {op:?} of floats"),

@@ -1,4 +1,4 @@
-//! The text of a program, in which equal definitions are shared, and the parameters of one kernel.
+//! The kernels and helpers of an executable, of which equal ones are shared, and the parameters of one kernel.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -19,26 +19,27 @@ pub(super) use emit;
 /// What stands for a definition's name in its text.
 const NAME: &str = "$";
 
+pub(super) struct Definition {
+    pub name: String,
+    pub text: String,
+}
+
+#[derive(Default)]
 pub(super) struct Source {
-    text: String,
-    kernels: HashMap<String, usize>,
-    helpers: HashMap<String, String>,
+    pub kernels: Vec<Definition>,
+    pub helpers: Vec<Definition>,
+    /// The position of each text among the kernels or the helpers.
+    known: HashMap<String, usize>,
 }
 
 impl Source {
-    pub fn new() -> Self {
-        Self { text: String::new(), kernels: HashMap::new(), helpers: HashMap::new() }
-    }
-
     /// Defines a type or function whose text has `$` for its name, and gives that name.
-    pub fn helper(&mut self, prefix: &str, definition: String) -> String {
-        if let Some(name) = self.helpers.get(&definition) {
-            return name.clone();
-        }
-        let name = format!("{prefix}_{}", self.helpers.len());
-        self.append(&definition, &name);
-        self.helpers.insert(definition, name.clone());
-        name
+    pub fn helper(&mut self, prefix: &str, text: String) -> String {
+        let index = *self.known.entry(text).or_insert_with_key(|text| {
+            self.helpers.push(Definition::new(format!("{prefix}_{}", self.helpers.len()), text));
+            self.helpers.len() - 1
+        });
+        self.helpers[index].name.clone()
     }
 
     /// Defines a kernel, and gives its number.
@@ -46,39 +47,26 @@ impl Source {
         let parameters = signature.declarations();
         let shared: String =
             signature.shared.iter().map(|declaration| format!("__shared__ {declaration};\n")).collect();
-        let definition = format!(
+        let text = format!(
             "extern \"C\" __global__ void __launch_bounds__({threads}) {NAME}({parameters}) {{\n{shared}{body}}}\n"
         );
-        if let Some(&kernel) = self.kernels.get(&definition) {
-            return kernel;
-        }
-        let kernel = self.kernels.len();
-        self.append(&definition, &kernel_name(kernel));
-        self.kernels.insert(definition, kernel);
-        kernel
+        *self.known.entry(text).or_insert_with_key(|text| {
+            self.kernels.push(Definition::new(kernel_name(self.kernels.len()), text));
+            self.kernels.len() - 1
+        })
     }
+}
 
-    /// The text and its number of kernels.
-    pub fn finish(self) -> (String, usize) {
-        let mut text = self.text;
-        for helper in include_str!("helpers.cuh").rsplit("\n\n") {
-            let name = helper.split_once("HELPER ").and_then(|(_, rest)| rest.split([' ', '(']).nth(1));
-            if name.is_some_and(|name| text.contains(&format!("{name}("))) {
-                text.insert_str(0, &format!("\n{}\n", helper.trim_end()));
-            }
-        }
-        text.insert_str(0, include_str!("prelude.cuh"));
-        (text, self.kernels.len())
-    }
-
-    fn append(&mut self, definition: &str, name: &str) {
-        self.text.push('\n');
+impl Definition {
+    fn new(name: String, unindented: &str) -> Self {
+        let mut text = "\n".to_owned();
         let mut depth = 0;
-        for line in definition.replace(NAME, name).lines() {
+        for line in unindented.replace(NAME, &name).lines() {
             depth -= usize::from(line.starts_with('}'));
-            emit!(self.text, "{}{line}", "  ".repeat(depth));
+            emit!(text, "{}{line}", "  ".repeat(depth));
             depth += usize::from(line.ends_with('{'));
         }
+        Self { name, text }
     }
 }
 
@@ -95,7 +83,7 @@ struct Pointer {
 #[derive(Default)]
 pub(super) struct Signature {
     pointers: Vec<Pointer>,
-    numbers: Vec<(&'static str, u64)>,
+    numbers: Vec<(&'static str, Argument)>,
     /// The declarations of its shared memory.
     shared: BTreeSet<String>,
     /// Whether different places may overlap, as they do in different steps.
@@ -125,7 +113,12 @@ impl Signature {
 
     /// Adds a `u64` parameter.
     pub fn number(&mut self, name: &'static str, value: usize) {
-        self.numbers.push((name, value as u64));
+        self.numbers.push((name, Argument::Number(value as u64)));
+    }
+
+    /// Adds a `u64` parameter with the address of memory that the kernel does not access.
+    pub fn address(&mut self, name: &'static str, place: Place) {
+        self.numbers.push((name, Argument::Address(place)));
     }
 
     /// An expression for an element.
@@ -142,7 +135,7 @@ impl Signature {
 
     pub fn arguments(&self) -> Vec<Argument> {
         let addresses = self.pointers.iter().map(|pointer| Argument::Address(pointer.place));
-        addresses.chain(self.numbers.iter().map(|&(_, value)| Argument::Number(value))).collect()
+        addresses.chain(self.numbers.iter().map(|&(_, argument)| argument)).collect()
     }
 
     fn declarations(&self) -> String {

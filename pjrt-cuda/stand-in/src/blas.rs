@@ -7,7 +7,7 @@ use cudarc::cublas::sys::{
     cudaDataType, cudaStream_t, libraryPropertyType,
 };
 
-use crate::driver::{Machine, Object, Operand, machine};
+use crate::driver::{Job, Machine, Object, Operand, machine};
 use crate::gemm::{Gemm, Matrix};
 use crate::{Status, control, handle, put};
 
@@ -47,6 +47,31 @@ fn workspace(address: *mut c_void, bytes: usize) -> Status<Operand, Code> {
     is_aligned.then_some(Operand::written(address as u64, bytes)).ok_or(Code::CUBLAS_STATUS_INVALID_VALUE)
 }
 
+/// `sizes` are the rows and columns after `op`, and the leading dimension.
+fn matrix(
+    address: *const c_void,
+    element: cudaDataType,
+    sizes: [c_int; 3],
+    stride: i64,
+    op: cublasOperation_t,
+) -> Status<Matrix, Code> {
+    let [rows, columns, leading] = sizes.map(i64::from);
+    let is_transposed = op != cublasOperation_t::CUBLAS_OP_N;
+    let stored = if is_transposed { [columns, rows, leading] } else { [rows, columns, leading] };
+    Matrix::new(address as u64, element as u32, stored, stride, is_transposed)
+}
+
+fn submit(handle: usize, result: cudaDataType, job: impl FnOnce(Operand) -> Status<Job, Code>) -> Status<(), Code> {
+    let is_narrow = [cudaDataType::CUDA_R_16F, cudaDataType::CUDA_R_16BF].contains(&result);
+    require!(
+        with_handle(handle, |handle| handle.sums_in_full)? || !is_narrow,
+        "cuBLAS may add the parts of this sum in 16 bits"
+    );
+    let (stream, workspace) = stream_and_workspace(handle)?;
+    let job = job(workspace)?;
+    on_machine(|machine| machine.submit(stream, job))
+}
+
 export! { sys;
     fn cublasGetProperty(property: libraryPropertyType, out: *mut c_int) {
         put(out, if property == libraryPropertyType::MAJOR_VERSION { 13 } else { 0 })
@@ -77,11 +102,6 @@ export! { sys;
         c: *mut c_void, c_type: cudaDataType, c_leading: c_int, c_stride: i64,
         batch: c_int, compute: cublasComputeType_t, _algorithm: cublasGemmAlgo_t,
     ) {
-        let matrix = |address: *const c_void, element, [rows, columns, leading]: [c_int; 3], stride, op| {
-            let is_transposed = op != cublasOperation_t::CUBLAS_OP_N;
-            let sizes = if is_transposed { [columns, rows, leading] } else { [rows, columns, leading] };
-            Matrix::new(address as u64, element as u32, sizes.map(i64::from), stride, is_transposed)
-        };
         let gemm = Gemm {
             a: matrix(a, a_type, [m, k, a_leading], a_stride, a_op)?,
             b: matrix(b, b_type, [k, n, b_leading], b_stride, b_op)?,
@@ -90,12 +110,26 @@ export! { sys;
             compute: compute as u32,
         };
         gemm.check_scales(alpha, beta);
-        let sums_in_full = with_handle(handle.addr(), |handle| handle.sums_in_full)?;
-        let is_narrow = [cudaDataType::CUDA_R_16F, cudaDataType::CUDA_R_16BF].contains(&c_type);
-        require!(sums_in_full || !is_narrow, "cuBLAS may add the parts of this sum in 16 bits");
-        let (stream, workspace) = stream_and_workspace(handle.addr())?;
-        let job = gemm.job(workspace)?;
-        on_machine(|machine| machine.submit(stream, job))
+        submit(handle.addr(), c_type, |workspace| gemm.job(workspace))
+    }
+    fn cublasGemmBatchedEx(
+        handle: cublasHandle_t, a_op: cublasOperation_t, b_op: cublasOperation_t, m: c_int, n: c_int, k: c_int,
+        alpha: *const c_void,
+        a: *const *const c_void, a_type: cudaDataType, a_leading: c_int,
+        b: *const *const c_void, b_type: cudaDataType, b_leading: c_int,
+        beta: *const c_void,
+        c: *const *mut c_void, c_type: cudaDataType, c_leading: c_int,
+        batch: c_int, compute: cublasComputeType_t, _algorithm: cublasGemmAlgo_t,
+    ) {
+        let gemm = Gemm {
+            a: matrix(a.cast(), a_type, [m, k, a_leading], 0, a_op)?,
+            b: matrix(b.cast(), b_type, [k, n, b_leading], 0, b_op)?,
+            c: matrix(c.cast(), c_type, [m, n, c_leading], 0, cublasOperation_t::CUBLAS_OP_N)?,
+            batch: batch.try_into().map_err(|_| Code::CUBLAS_STATUS_INVALID_VALUE)?,
+            compute: compute as u32,
+        };
+        gemm.check_scales(alpha, beta);
+        submit(handle.addr(), c_type, |workspace| gemm.job_with_tables(workspace))
     }
 }
 

@@ -7,6 +7,8 @@
 //!
 //! It is exact. The float type is chosen so that its mantissa holds every partial sum, whatever the order of the terms:
 //! the bits of both operands, plus those of the number of terms.
+//!
+//! Tensor cores multiply signed bytes as they are.
 
 use crate::graph::builder::Value;
 use crate::graph::index::IndexMap;
@@ -17,6 +19,10 @@ use crate::target::MatmulQuery;
 
 /// An element must be used more often than this to pay for its conversion.
 const FEW_USES: usize = 4;
+/// The shortest side of a matmul of bytes that is worth its padding.
+const SHORTEST_SIDE_OF_BYTES: usize = 17;
+/// No longer sum of products of bytes is sure to fit an `I32`, and BLAS does not promise to wrap.
+const LONGEST_SUM_OF_BYTES: usize = (1 << 17) - 1;
 
 /// An operand before it was widened for the matmul.
 struct Source<'g> {
@@ -50,6 +56,20 @@ impl<'g> Value<'g> {
             source.map.map_or(whole, |map| whole.view(&operand.dims(), map))
         };
         Some(matmul(as_floats(lhs, self), as_floats(rhs, other)).convert(integer).convert(self.scalar().wide()))
+    }
+
+    /// The operands as `I8`, if they were widened from it and the target multiplies that.
+    pub(in crate::graph) fn bytes_for_tensor_cores(self, other: Self, query: &MatmulQuery) -> Option<[Self; 2]> {
+        let &MatmulQuery { m, n, k, scalar, .. } = query;
+        let suits = scalar == Scalar::I32 && m.min(n).min(k) >= SHORTEST_SIDE_OF_BYTES && k <= LONGEST_SUM_OF_BYTES;
+        if !suits || !self.graph.config.target.blas().has_tensor_cores || !self.graph.allows(Rewrite::IntegerMatmul) {
+            return None;
+        }
+        let bytes = |operand: Self| {
+            let Source { integers, map, .. } = operand.narrow_integers()?;
+            (integers.scalar() == Scalar::I8).then(|| map.map_or(integers, |map| integers.view(&operand.dims(), map)))
+        };
+        Some([bytes(self)?, bytes(other)?])
     }
 
     fn narrow_integers(self) -> Option<Source<'g>> {

@@ -20,6 +20,8 @@ pub(in crate::graph) struct MovedSlice<'g> {
     pub first: Value<'g>,
     /// An `I64`: the elements from there to the slice.
     pub distance: Value<'g>,
+    /// The distance is a multiple of this.
+    pub stride: i64,
 }
 
 impl<'g> Value<'g> {
@@ -50,6 +52,6 @@ impl<'g> Value<'g> {
         let outer = outer.unwrap_or_else(|| IndexMap::identity(dims.len()));
         let map = map.after(&outer, |value| value).without_unit_axes(&dims);
         let first = self.graph.add(Kind::View(map), &[whole], self.scalar(), &dims);
-        Some(MovedSlice { first, distance: start.trailing_element(0, 0).convert(Scalar::I64) * stride })
+        Some(MovedSlice { first, distance: start.trailing_element(0, 0).convert(Scalar::I64) * stride, stride })
     }
 }

@@ -1,7 +1,9 @@
 //! Replay as CUDA graphs, and what a warm launch asks of the driver.
 
 use cuda_checks::stand_in::StandIn;
+use pjrt_core::ElementType::F32;
 use pjrt_core::{Buffer, Client, ClientOptions, ExecuteOptions, LoadedExecutable, Profile, Result};
+use pjrt_stablehlo::builder::Builder;
 
 use crate::kit::{apply, assert_holds, eventually, inline, open};
 use crate::{Outcome, Test, on_stand_in};
@@ -16,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         a_graph_is_updated_where_addresses_change,
         threads_share_an_executable_and_its_graphs,
         a_counted_loop_replays_and_never_waits,
+        a_branch_in_a_counted_loop_never_waits,
         a_profile_lists_kernels_and_products,
     ]
 }
@@ -155,7 +158,27 @@ fn a_counted_loop_replays_and_never_waits(stand_in: StandIn) -> Outcome {
     Ok(())
 }
 
-fn a_profile_lists_kernels_and_products(_: StandIn) -> Outcome {
+fn a_branch_in_a_counted_loop_never_waits(stand_in: StandIn) -> Outcome {
+    const COUNT: usize = 20_000;
+    let client = open(with_graphs())?;
+    let builder = Builder::new("branching");
+    let start = [builder.scalar(0), builder.parameter(F32, [COUNT])];
+    let end = builder.while_loop(
+        &start,
+        |v| v[0].lt(5),
+        |v| vec![v[0] + 1, builder.if_else(v[0].lt(2), || vec![v[1] * 2.0], || vec![v[1] + 1.0])[0]],
+    );
+    let program = client.compile_mlir(builder.finish(&[end[1]])?.to_string())?;
+    let argument = client.upload(&[1f32; COUNT], [COUNT])?;
+    let held = stand_in.hold();
+    let result = apply(&*program, &*argument)?;
+    eventually("the whole launch is on its stream", || result.ready_event().fence().is_some());
+    drop(held);
+    assert_holds(&*result, &[7.0; COUNT]);
+    Ok(())
+}
+
+fn a_profile_lists_kernels_and_products(stand_in: StandIn) -> Outcome {
     let (client, profile) = (open(with_graphs())?, Profile::new());
     let (program, argument) = (client.compile_mlir(counting(4))?, upload(&*client, 0)?);
     for _ in 0..3 {
@@ -166,5 +189,10 @@ fn a_profile_lists_kernels_and_products(_: StandIn) -> Outcome {
     let has_row =
         |name| rows.iter().any(|row| row.kernel.name.starts_with(name) && row.runs == 12 && !row.time.is_zero());
     assert!(has_row("kernel") && has_row("matmul"), "{rows:?}");
+    assert_eq!(
+        stand_in.count("cuLaunchHostFunc"),
+        stand_in.count("cuEventElapsedTime_v2"),
+        "a step began on an idle stream"
+    );
     Ok(())
 }

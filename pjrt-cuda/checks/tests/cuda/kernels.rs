@@ -1,7 +1,7 @@
 //! Each way of rendering a step, at sizes that take it, against the reference evaluator.
 //!
-//! A case in `programs/` starts with `// case NAME`, and may go on with `$A=… $B=…` to fill in the text below it; several
-//! cases can share one text. After `|`, each phrase must be in the CUDA C, or with `!` must not be. The data are small
+//! A case in `programs/` starts with `// case NAME`, and may go on with `$A=… $B=…` to fill in the text below it, and
+//! with client options as `name=value`; several cases can share one text. After `|`, each phrase must be in the CUDA C, or with `!` must not be. The data are small
 //! whole numbers, so sums are exact in any order and results must be equal.
 
 use pjrt_core::{ClientOptions, ElementKind, HostData, MemoryKind, Result, Shape};
@@ -11,9 +11,10 @@ use pjrt_stablehlo::number::{float_from_bits, float_to_bits};
 use crate::kit::open;
 use crate::{Body, Outcome, Test, child, finish};
 
-const FILES: [&str; 5] = [
+const FILES: [&str; 6] = [
     include_str!("../../programs/control.mlir"),
     include_str!("../../programs/elementwise.mlir"),
+    include_str!("../../programs/layers.mlir"),
     include_str!("../../programs/library.mlir"),
     include_str!("../../programs/products.mlir"),
     include_str!("../../programs/reductions.mlir"),
@@ -30,10 +31,11 @@ pub fn tests() -> Vec<Test> {
             let mut parts = header.split(" | ");
             let mut words = parts.next().unwrap_or_default().split_whitespace();
             let name = format!("kernels::{}", words.next().unwrap_or_default());
-            let values = words.filter_map(|word| word.split_once('='));
-            let program = values.fold(text.to_owned(), |text, (variable, value)| text.replace(variable, value));
+            let (values, options): (Vec<_>, Vec<_>) =
+                words.filter_map(|word| word.split_once('=')).partition(|(name, _)| name.starts_with('$'));
+            let program = values.iter().fold(text.to_owned(), |text, (variable, value)| text.replace(variable, value));
             let phrases: Vec<_> = parts.collect();
-            tests.push((name, Body::Anywhere(Box::new(move || check(&program, &phrases)))));
+            tests.push((name, Body::Anywhere(Box::new(move || check(&program, &options, &phrases)))));
         }
     }
     tests
@@ -45,7 +47,7 @@ fn data(shape: &Shape, seed: u64) -> Result<Literal> {
         let number = (xxhash_rust::xxh3::xxh3_64_with_seed(&index.to_le_bytes(), seed) % 9) as i64;
         match element.kind() {
             ElementKind::Float => float_to_bits(element, (number - 4) as f64),
-            ElementKind::Signed => (number - 4) as u64,
+            ElementKind::Signed => (number - 4) as u64 & (u64::MAX >> (64 - element.bits())),
             ElementKind::Boolean => number as u64 % 2,
             _ => number as u64,
         }
@@ -56,8 +58,8 @@ fn data(shape: &Shape, seed: u64) -> Result<Literal> {
     )
 }
 
-fn check(program: &str, phrases: &[&str]) -> Outcome {
-    let client = open(ClientOptions::new())?;
+fn check(program: &str, options: &[(&str, &str)], phrases: &[&str]) -> Outcome {
+    let client = open(options.iter().fold(ClientOptions::new(), |all, &(name, value)| all.with(name, value)))?;
     let executable = client.compile_mlir(program)?;
     let text = executable.plan_text()?;
     for phrase in phrases {
@@ -94,7 +96,7 @@ fn is_equal(a: &Literal, b: &Literal, at: usize) -> bool {
 }
 
 fn a_gpu_before_ampere_gets_other_helpers(_: cuda_checks::stand_in::StandIn) -> Outcome {
-    for case in ["kernels::vectors_of_bf16", "kernels::scatter_of_float_maxima"] {
+    for case in ["kernels::vectors_of_bf16", "kernels::scatter_of_float_maxima", "kernels::scatter_of_bf16_sums"] {
         finish(child(case).env("STAND_IN_ARCHITECTURE", "75"))?;
     }
     Ok(())
@@ -115,6 +117,8 @@ fn precision_is_honoured() -> Outcome {
     };
     for (precision, least) in [
         ("precision = [HIGHEST, HIGHEST]".to_owned(), value),
+        ("precision = [HIGH, HIGHEST]".to_owned(), value),
+        ("precision = [HIGH, HIGH]".to_owned(), 1.0),
         ("precision = [DEFAULT, DEFAULT]".to_owned(), 1.0),
         (algorithm("f32", 1, 1), value),
         (algorithm("tf32", 1, 3), value),

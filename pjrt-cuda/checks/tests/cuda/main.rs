@@ -4,18 +4,22 @@
 
 mod cache;
 mod failures;
+mod functions;
 mod graphs;
 mod host;
 mod kernels;
 mod kit;
 mod linalg;
 mod loading;
+mod matmuls;
 mod numerics;
 mod planted;
 mod process;
 mod streams;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitCode};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -24,14 +28,16 @@ use libtest_mimic::{Arguments, Completion, Trial};
 
 /// Names the test that this process is to run.
 const CHILD: &str = "CUDA_TEST";
+/// If set, the tests that also run on a GPU share a process. Give them one thread.
+const SHARED: &str = "CUDA_TESTS_SHARE_A_PROCESS";
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 enum Body {
     /// For a GPU or the stand-in.
-    Anywhere(Box<dyn Fn() -> Outcome>),
-    OnStandIn(Box<dyn Fn(StandIn) -> Outcome>),
+    Anywhere(Box<dyn Fn() -> Outcome + Send>),
+    OnStandIn(Box<dyn Fn(StandIn) -> Outcome + Send>),
     /// Run only by another test, in an environment that it sets up.
     Part(fn() -> Outcome),
 }
@@ -53,11 +59,13 @@ fn main() -> ExitCode {
     let lists = [
         cache::tests,
         failures::tests,
+        functions::tests,
         graphs::tests,
         host::tests,
         kernels::tests,
         linalg::tests,
         loading::tests,
+        matmuls::tests,
         numerics::tests,
         planted::tests,
         process::tests,
@@ -70,17 +78,31 @@ fn main() -> ExitCode {
     let no_cuda = pjrt_cuda::client(&Default::default()).err().map(|error| error.to_string());
     let no_stand_in = StandIn::find().is_none().then(|| "needs `cargo xtask with-stand-in`".to_owned());
     let trials = tests.filter_map(|(name, body)| {
-        let absence = match body {
+        let absence = match &body {
             Body::Anywhere(_) => no_stand_in.as_ref().and(no_cuda.clone()),
             Body::OnStandIn(_) => no_stand_in.clone(),
             Body::Part(_) => return None,
         };
         Some(Trial::ignorable_test(name.clone(), move || match absence {
             Some(reason) => Ok(Completion::ignored_with(reason)),
-            None => Ok(finish(&mut child(&name)).map(|_| Completion::Completed)?),
+            None => Ok(run(&name, &body).map(|()| Completion::Completed)?),
         }))
     });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+}
+
+/// Starting a process costs a second on a GPU, so tests can share this one. A failure may have ruined CUDA for it, and
+/// the tests after that get their own again.
+fn run(name: &str, body: &Body) -> Result<(), String> {
+    static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+    match body {
+        Body::Anywhere(test) if env::var_os(SHARED).is_some() && !HAS_FAILED.load(Ordering::Relaxed) => {
+            let outcome = catch_unwind(AssertUnwindSafe(test)).unwrap_or_else(|_| Err("it panicked".into()));
+            HAS_FAILED.fetch_or(outcome.is_err(), Ordering::Relaxed);
+            outcome.map_err(|error| error.to_string())
+        }
+        _ => finish(&mut child(name)).map(drop),
+    }
 }
 
 fn serve(body: Body) -> ExitCode {

@@ -6,22 +6,23 @@ use pjrt_compiler::plan::{ExprId, Kernel};
 use pjrt_core::Result;
 
 use super::pieces::Partials;
-use super::reduction::{Stage, stages, stores_along_row};
+use super::reduction::{Stage, bytes_of_totals, stages};
 use super::{Mapping, Writer, name};
 use crate::render::Renderer;
-use crate::render::scalar::{c_type, constant};
+use crate::render::scalar::{c_type, constant, from_bits, to_bits};
 use crate::render::source::{Signature, emit};
 
-/// Those of the largest block then take 32 KiB of shared memory.
-const MOST_BYTES_OF_TOTALS: usize = 64;
+/// The totals of one reduction then take 32 KiB of shared memory in the largest block.
+const MOST_BYTES_OF_ONE_REDUCTION: usize = 64;
+/// Half of a thread's registers.
+const MOST_BYTES_OF_TOTALS: usize = 512;
 
-/// Whether the kernel passes over its columns once, and a thread can hold the totals of `width` of them.
-pub(super) fn suits(kernel: &Kernel, width: usize) -> bool {
-    let stages = stages(kernel);
-    let bytes: usize = stages[0].reductions.iter().map(|(id, ..)| kernel.exprs[id.index()].scalar.bytes()).sum();
-    (1..=MOST_BYTES_OF_TOTALS).contains(&(bytes * width))
-        && stages[1..].iter().all(|stage| stage.reductions.is_empty())
-        && stores_along_row(kernel).0.is_empty()
+/// The most columns whose totals a thread can hold.
+pub(super) fn widest(kernel: &Kernel) -> usize {
+    let largest = bytes_of_totals(kernel).max().unwrap_or(1);
+    // A narrower total takes a whole register too.
+    let all: usize = bytes_of_totals(kernel).map(|bytes| bytes.max(size_of::<u32>())).sum();
+    (MOST_BYTES_OF_ONE_REDUCTION / largest).min(MOST_BYTES_OF_TOTALS / all.max(1)).max(1)
 }
 
 impl Renderer<'_> {
@@ -32,6 +33,7 @@ impl Renderer<'_> {
         let mut writer = Writer::new(self.plan, kernel, mapping, &mut signature, ["block", "return"]);
         writer.find_piece();
         writer.total_vectors(&stages[0]);
+        writer.total_lanes(&stages[0]);
         writer.finish_columns(&stages, partials.as_ref());
         let body = writer.body;
         self.launch(signature, &body, mapping.blocks() * pieces, mapping.threads())?;
@@ -41,7 +43,7 @@ impl Renderer<'_> {
 }
 
 impl Writer<'_> {
-    /// Leaves in shared memory, lane after lane, the totals of that lane's share of each of the block's columns.
+    /// Leaves in each thread the totals of its share of a vector of columns.
     fn total_vectors(&mut self, stage: &Stage) {
         let (index, mapping) = (self.index, self.mapping);
         let &Mapping { width, lanes, pieces, row_length, .. } = mapping;
@@ -62,31 +64,54 @@ impl Writer<'_> {
         self.positions(&mapping.inner, "k", |_| 1);
         self.points(&self.with_operands(&stage.reduced()), &stage.reductions, &[]);
         emit!(self.body, "}}\n}}");
-        for &(id, ..) in &stage.reductions {
-            self.signature.share(format!("{} parts{}[{}]", c_type(self.scalar(id)), id.0, mapping.threads() * width));
-            emit!(self.body, "#pragma unroll");
-            emit!(
-                self.body,
-                "for (u32 j = 0; j < {width}; j++) parts{0}[threadIdx.x * {width} + j] = totals{0}[j];",
-                id.0
-            );
-        }
-        emit!(self.body, "__syncthreads();");
     }
 
-    /// Combines the lanes of each column, and stores either its piece's totals or the kernel's results.
+    /// The block's columns, and how many of them each thread finishes.
+    fn columns_to_finish(&self) -> (usize, usize) {
+        let own = self.mapping.rows_per_block * self.mapping.width;
+        (own, own.div_ceil(self.mapping.threads()))
+    }
+
+    /// Replaces those with the totals over all lanes of the columns that the thread finishes. The reductions take turns
+    /// in one array of shared memory, so that any number of them fits.
+    fn total_lanes(&mut self, stage: &Stage) {
+        let &Mapping { width, lanes, .. } = self.mapping;
+        let threads = self.mapping.threads();
+        let (own, each) = self.columns_to_finish();
+        let bits = 8 * bytes_of_totals(self.kernel).max().unwrap_or(1);
+        self.signature.share(format!("u{bits} parts[{}]", threads * width));
+        for &(id, op, _) in &stage.reductions {
+            let scalar = self.scalar(id);
+            let c_type = c_type(scalar);
+            let part = |at: &str| from_bits(scalar, &format!("({})parts[{at}]", scalar.unsigned()));
+            let total = to_bits(scalar, &format!("totals{}[j]", id.0));
+            emit!(
+                self.body,
+                "#pragma unroll\nfor (u32 j = 0; j < {width}; j++) parts[threadIdx.x * {width} + j] = {total};"
+            );
+            emit!(self.body, "__syncthreads();\n#pragma unroll\nfor (u32 j = 0; j < {each}; j++) {{");
+            emit!(self.body, "const u32 column = threadIdx.x + j * {threads};\nif (column >= {own}) continue;");
+            emit!(self.body, "{c_type} {} = {};", name(id), part("column"));
+            emit!(self.body, "#pragma unroll 4\nfor (u32 lane = 1; lane < {lanes}; lane++) {{");
+            emit!(self.body, "const {c_type} other = {};", part(&format!("lane * {own} + column")));
+            self.combine(id, op, "other");
+            emit!(self.body, "}}\ntotals{}[j] = {};\n}}\n__syncthreads();", id.0, name(id));
+        }
+    }
+
+    /// Stores either the totals of the block's piece, or the kernel's results.
     fn finish_columns(&mut self, stages: &[Stage], partials: Option<&Partials>) {
         let (index, mapping) = (self.index, self.mapping);
-        let (own, all) = (mapping.rows_per_block * mapping.width, mapping.rows * mapping.width);
-        emit!(self.body, "for (u32 column = threadIdx.x; column < {own}; column += {}) {{", mapping.threads());
-        emit!(self.body, "const {index} row = ({index})block * {own} + column;\nif (row >= {all}) return;");
-        for &(id, op, _) in &stages[0].reductions {
-            let c_type = c_type(self.scalar(id));
-            emit!(self.body, "{c_type} {} = parts{}[column];", name(id), id.0);
-            emit!(self.body, "for (u32 lane = 1; lane < {}; lane++) {{", mapping.lanes);
-            emit!(self.body, "const {c_type} other = parts{}[lane * {own} + column];", id.0);
-            self.combine(id, op, "other");
-            emit!(self.body, "}}");
+        let (own, each) = self.columns_to_finish();
+        let all = mapping.rows * mapping.width;
+        emit!(self.body, "#pragma unroll\nfor (u32 j = 0; j < {each}; j++) {{");
+        emit!(self.body, "const u32 column = threadIdx.x + j * {};", mapping.threads());
+        emit!(
+            self.body,
+            "const {index} row = ({index})block * {own} + column;\nif (column >= {own} || row >= {all}) return;"
+        );
+        for &(id, ..) in &stages[0].reductions {
+            self.define_as(id, &format!("totals{}[j]", id.0));
         }
         if let Some(partials) = partials {
             self.store_partials(&stages[0], partials, &format!("piece * {all} + row"));

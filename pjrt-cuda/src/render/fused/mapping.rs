@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use pjrt_compiler::plan::{Access, ExprKind, Index, Kernel, Scalar};
+use pjrt_compiler::plan::{Access, Expr, ExprKind, Index, Kernel, Scalar};
 
 use super::columns;
 use super::passes::MOST_POINTS_KEPT;
-use super::reduction::{stages, stores_along_row};
+use super::reduction::{bytes_of_totals, is_one_pass, stages, stores_along_row};
 use crate::render::{FULL_OCCUPANCY, MOST_THREADS, THREADS};
 
 pub(in crate::render) const WARP: usize = 32;
@@ -19,7 +19,9 @@ const LEAST_TRIPS_TO_CUT: usize = 32;
 const LEAST_PIECES: usize = 4;
 const LEAST_TRIPS_PER_PIECE: usize = 4;
 const VECTOR_BYTES: usize = 16;
-const WIDEST_VECTOR: usize = 8;
+const WIDEST_VECTOR: usize = 16;
+/// With more bytes of totals than this, a thread needs more registers than the largest block leaves it.
+const MOST_BYTES_OF_TOTALS_IN_A_LARGE_BLOCK: usize = 64;
 /// Vectors multiply the code, so they are only for kernels that are large and bound by memory.
 const LEAST_POINTS_FOR_VECTORS: usize = 1 << 14;
 const MOST_COST_FOR_VECTORS: u32 = 160;
@@ -72,7 +74,8 @@ impl Mapping {
     pub fn on_grid(kernel: &Kernel) -> Self {
         let mapping = Self::ordered(kernel);
         let width = mapping.inner.last().or(mapping.outer.last()).filter(|_| !mapping.across_rows);
-        let width = width.map_or(1, |&axis| best_width(kernel, axis, &accesses(kernel).collect::<Vec<_>>()));
+        let width =
+            width.map_or(1, |&axis| best_width(kernel, axis, &accesses(kernel).collect::<Vec<_>>(), WIDEST_VECTOR));
         mapping.spread(kernel, width)
     }
 
@@ -80,10 +83,10 @@ impl Mapping {
     pub fn for_vectors_of_columns(kernel: &Kernel) -> Option<Self> {
         let mapping = Self::ordered(kernel);
         let is_large = kernel.points() >= LEAST_POINTS_FOR_VECTORS_OF_COLUMNS;
-        let &axis = mapping.outer.last().filter(|_| mapping.across_rows && is_large)?;
+        let &axis = mapping.outer.last().filter(|_| mapping.across_rows && is_large && is_one_pass(kernel))?;
         // The totals are stored one by one.
-        let width = best_width(kernel, axis, &kernel.loads().collect::<Vec<_>>());
-        let is_suitable = width > 1 && kernel.extents[axis].is_multiple_of(width) && columns::suits(kernel, width);
+        let width = best_width(kernel, axis, &kernel.loads().collect::<Vec<_>>(), columns::widest(kernel));
+        let is_suitable = width > 1 && kernel.extents[axis].is_multiple_of(width);
         (is_suitable && is_vector(kernel, leading_index(kernel)?, axis, width)).then(|| mapping.spread(kernel, width))
     }
 
@@ -102,9 +105,11 @@ impl Mapping {
             (true, _) => CACHE_LINE_BYTES / VECTOR_BYTES,
         };
         let lanes_to_fill_gpu = FULL_OCCUPANCY.div_ceil(rows).next_power_of_two();
+        let has_many_totals = bytes_of_totals(kernel).sum::<usize>() * width > MOST_BYTES_OF_TOTALS_IN_A_LARGE_BLOCK;
+        let most_threads = if has_many_totals && is_one_pass(kernel) { THREADS } else { MOST_THREADS };
         let most_lanes = match across_rows {
-            true => lanes_to_fill_gpu.min(MOST_THREADS / rows.min(least_rows).next_power_of_two()),
-            false => lanes_to_fill_gpu.max(mapping.lanes_to_keep_row(kernel)).clamp(WARP, MOST_THREADS),
+            true => lanes_to_fill_gpu.min(most_threads / rows.min(least_rows).next_power_of_two()),
+            false => lanes_to_fill_gpu.max(mapping.lanes_to_keep_row(kernel)).clamp(WARP, most_threads),
         };
         mapping.lanes = mapping.useful_lanes().min(most_lanes);
         let wanted_rows = (THREADS / mapping.lanes).max(least_rows).min(rows.min(THREADS).next_power_of_two());
@@ -131,7 +136,7 @@ impl Mapping {
         if reducing <= 1 && stores_along_row(kernel).0.is_empty() {
             return 1;
         }
-        self.row_length.div_ceil(MOST_POINTS_KEPT / self.width).min(MOST_THREADS).next_power_of_two()
+        self.row_length.div_ceil((MOST_POINTS_KEPT / self.width).max(1)).min(MOST_THREADS).next_power_of_two()
     }
 
     fn useful_lanes(&self) -> usize {
@@ -181,23 +186,31 @@ impl Mapping {
     }
 }
 
-/// The widest vector along `axis` in which some of `moved` can go.
-fn best_width(kernel: &Kernel, axis: usize, moved: &[(&Access, Scalar)]) -> usize {
-    let op_cost = |kind: &ExprKind| if let ExprKind::Apply(op, _) = kind { op.cost() } else { 0 };
-    let cost: u32 = kernel.exprs.iter().map(|expr| op_cost(&expr.kind)).sum();
+/// The widest vector along `axis`, up to `limit`, in which some of `moved` can go.
+fn best_width(kernel: &Kernel, axis: usize, moved: &[(&Access, Scalar)], limit: usize) -> usize {
+    let is_one_pass = is_one_pass(kernel);
+    let op_cost = |expr: &Expr| match expr.kind {
+        ExprKind::Apply(op, _) if !is_one_pass || expr.axes.intersects(kernel.inner_axes()) => op.cost(),
+        _ => 0,
+    };
+    let cost: u32 = kernel.exprs.iter().map(op_cost).sum();
     if kernel.points() < LEAST_POINTS_FOR_VECTORS || cost > MOST_COST_FOR_VECTORS {
         return 1;
     }
+    let leading = leading_index(kernel);
     let fits = |&width: &usize| {
-        let vectors = moved.iter().filter(|(access, _)| is_vector(kernel, &access.index, axis, width));
+        let leads = leading.is_some_and(|index| is_vector(kernel, index, axis, width));
+        // A reduction streams its largest array, and the others come from the caches in as many loads as they need.
+        let counts = |index: &Index| !(is_one_pass && leads) || Some(index) == leading;
+        let vectors =
+            moved.iter().filter(|(access, _)| counts(&access.index) && is_vector(kernel, &access.index, axis, width));
         let widest = vectors.map(|(_, scalar)| scalar.bytes() * width).max();
         // Rows of an odd length are not aligned, and vectors of a smaller operand would only scatter their accesses.
-        let may_have_tail = kernel.extents[axis] >= LEAST_VECTORS_BEFORE_A_TAIL * width
-            && leading_index(kernel).is_some_and(|index| is_vector(kernel, index, axis, width));
+        let may_have_tail = kernel.extents[axis] >= LEAST_VECTORS_BEFORE_A_TAIL * width && leads;
         (kernel.extents[axis].is_multiple_of(width) || may_have_tail)
             && widest.is_some_and(|bytes| bytes <= VECTOR_BYTES)
     };
-    (1..=WIDEST_VECTOR.ilog2()).rev().map(|power| 1 << power).find(fits).unwrap_or(1)
+    (1..=limit.min(WIDEST_VECTOR).ilog2()).rev().map(|power| 1 << power).find(fits).unwrap_or(1)
 }
 
 /// Every buffer starts at a multiple of the widest vector.

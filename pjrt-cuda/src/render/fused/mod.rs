@@ -9,6 +9,7 @@ mod passes;
 mod pieces;
 mod reduction;
 mod transpose;
+mod unroll;
 
 pub(super) use mapping::{Mapping, WARP};
 use pjrt_compiler::plan::{ExprId, ExprKind, Index, Kernel, Plan, Scalar, Store};
@@ -21,6 +22,7 @@ use super::{Renderer, index_type};
 
 impl Renderer<'_> {
     pub(super) fn kernel(&mut self, kernel: &Kernel) -> Result<()> {
+        let kernel = &*unroll::unroll_reused(kernel);
         if let Some(mapping) = Mapping::for_vectors_of_columns(kernel) {
             return self.columns(kernel, &mapping);
         }

@@ -47,6 +47,17 @@ pub(super) fn stores_along_row(kernel: &Kernel) -> (Vec<&Store>, Vec<&Store>) {
     kernel.stores.iter().partition(|store| kernel.axes_of(&store.access.index).intersects(kernel.inner_axes()))
 }
 
+/// Whether the kernel reduces its rows in one pass, and stores only what it finds for each.
+pub(super) fn is_one_pass(kernel: &Kernel) -> bool {
+    let reducing = stages(kernel).iter().filter(|stage| !stage.reductions.is_empty()).count();
+    kernel.outer < kernel.extents.len() && reducing == 1 && stores_along_row(kernel).0.is_empty()
+}
+
+/// The size of each total that a thread keeps for one row.
+pub(super) fn bytes_of_totals(kernel: &Kernel) -> impl Iterator<Item = usize> {
+    kernel.exprs.iter().filter(|expr| matches!(expr.kind, ExprKind::Reduce(..))).map(|expr| expr.scalar.bytes())
+}
+
 /// The values and the indices that `stores` need.
 fn stored(stores: &[&Store]) -> Vec<ExprId> {
     let terms = stores.iter().flat_map(|store| &store.access.index.terms).map(|&(term, _)| term);

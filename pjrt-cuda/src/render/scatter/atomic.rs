@@ -1,6 +1,6 @@
 //! Scatters with a thread for each update, in which atomics settle the windows that coincide.
 
-use pjrt_compiler::plan::{Op, Scalar, Scatter};
+use pjrt_compiler::plan::{ExprId, ExprKind, Function, Op, Scalar, Scatter};
 use pjrt_core::Result;
 
 use super::Windows;
@@ -16,9 +16,28 @@ const LEAST_ATOMIC_ADDEND: &str = "0x1p-100f";
 
 /// The op that combines, if atomics can apply it. Sums and products of floats depend on their order.
 pub(super) fn op(scatter: &Scatter, is_deterministic: bool) -> Option<Op> {
-    let (op, scalar) = (scatter.combine.as_reduction()?, scatter.targets[0].scalar);
+    let scalar = scatter.targets[0].scalar;
+    if matches!(scalar, Scalar::F16 | Scalar::BF16) {
+        return (is_rounded_sum(&scatter.combine) && !is_deterministic).then_some(Op::Add);
+    }
+    let op = scatter.combine.as_reduction()?;
     let rounds = scalar.is_float() && matches!(op, Op::Add | Op::Mul);
     (scalar.bytes() >= 4 && !(rounds && is_deterministic)).then_some(op)
+}
+
+/// Whether a function widens its two parameters, adds them, and rounds the sum.
+fn is_rounded_sum(function: &Function) -> bool {
+    let kind = |id: ExprId| &function.exprs[id.index()].kind;
+    let converted = |id: ExprId| match kind(id) {
+        ExprKind::Apply(Op::Convert, operands) => Some(kind(operands[0])),
+        _ => None,
+    };
+    let &[result] = &function.results[..] else { return false };
+    let Some(ExprKind::Apply(Op::Add, terms)) = converted(result) else { return false };
+    matches!(
+        [converted(terms[0]), converted(terms[1])],
+        [Some(ExprKind::Parameter(one)), Some(ExprKind::Parameter(other))] if one + other == 1
+    )
 }
 
 /// If the scatter only assigns, and a table of claims is small enough: how far apart any two different starts are.
@@ -57,6 +76,7 @@ impl Renderer<'_> {
                 let add = call("Add", scalar);
                 format!("if (fabsf(next.f0) >= {LEAST_ATOMIC_ADDEND}) {add}\nelse {compare_and_swap}")
             }
+            Op::Add if scalar.bytes() == 2 => format!("atomic_add_{scalar}(target, next.f0);"),
             Op::Add if scalar == Scalar::F64 => call("Add", scalar),
             Op::Min | Op::Max if !scalar.is_float() => call(&format!("{op:?}"), scalar),
             Op::Add | Op::And | Op::Or | Op::Xor => call(&format!("{op:?}"), scalar.unsigned()),

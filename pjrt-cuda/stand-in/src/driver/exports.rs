@@ -148,6 +148,14 @@ export! { sys;
         let index = machine.stream(stream.addr())?;
         machine.recorded(event.addr()).map_or(Ok(()), |record| machine.wait_for(index, &record))
     }
+    fn cuLaunchHostFunc(stream: CUstream, function: sys::CUhostFn, data: *mut c_void) {
+        require!(data.is_null(), "only host functions without data are modelled");
+        let function = function.ok_or(Code::CUDA_ERROR_INVALID_VALUE)?;
+        machine()?.submit(stream.addr(), Job::new("a host function", Vec::new(), move |_| {
+            function(std::ptr::null_mut());
+            Ok(())
+        }))
+    }
     fn cuStreamSynchronize(stream: CUstream) {
         let mut machine = machine_outside_capture()?;
         let record = machine.stream(stream.addr()).and_then(|index| machine.end_of(index))?;

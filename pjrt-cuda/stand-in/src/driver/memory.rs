@@ -157,6 +157,13 @@ impl Memory {
         found.map(|(block, offset)| (block, offset as usize))
     }
 
+    /// The host's pointer to memory that a running job finds in a table, and what keeps it valid. Its order is not checked.
+    pub fn reach(&mut self, address: u64, bytes: usize) -> (usize, Arc<Pages>) {
+        let Some((block, start)) = self.find(address) else { violation!("a table names pageable memory") };
+        require!(start + bytes <= block.size(), "a table names a matrix that ends outside its allocation");
+        (block.pages.bytes.start + start, block.pages.clone())
+    }
+
     /// Checks that a job is ordered after all that conflicts with it. Gives the host's pointer and what keeps it valid.
     pub fn use_for(
         &mut self,

@@ -52,7 +52,7 @@ pub struct Machine {
     /// Each with its device. Handles are never reused.
     objects: HashMap<usize, (usize, Object)>,
     handles_made: usize,
-    memory: memory::Memory,
+    pub memory: memory::Memory,
     /// Every stream that there has been, since work outlives its stream's handle.
     streams: Vec<streams::Stream>,
     /// The work that the host has seen end.

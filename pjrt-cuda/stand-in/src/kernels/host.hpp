@@ -61,14 +61,12 @@ typedef _Float16 Half;
 #define __clz(x) ((x) ? __builtin_clz(x) : 32)
 #define __clzll(x) ((x) ? __builtin_clzll(x) : 64)
 
-#define UNARY(name) float name##f(float); double name(double);
-#define BINARY(name) float name##f(float, float); double name(double, double);
+// Of the functions that are not exact, only those are declared whose error NVIDIA bounds well enough.
+#define EXACT(name) float name##f(float); double name(double);
 extern "C" {
-UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(round) UNARY(sqrt) UNARY(cbrt) UNARY(exp) UNARY(exp2)
-UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(tanh) UNARY(erf) UNARY(erfc)
-UNARY(lgamma) BINARY(pow) BINARY(atan2) BINARY(fmod)
-float fmaf(float, float, float);
-double fma(double, double, double);
+EXACT(fabs) EXACT(floor) EXACT(ceil) EXACT(rint) EXACT(round) EXACT(sqrt)
+float fmodf(float, float), fmaf(float, float, float);
+double fmod(double, double), fma(double, double, double);
+double cbrt(double), sin(double), cos(double), tan(double), erf(double), erfc(double), lgamma(double);
+double pow(double, double), atan2(double, double);
 }
-#define rsqrtf(x) ((float)(1 / sqrt((double)(x))))
-#define rsqrt(x) (1 / sqrt(x))

@@ -32,6 +32,14 @@ const TWINS: &[(&str, &str)] = &[
         r#"asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));"#,
         "y = a != a || b != b ? as_f32(0x7fffffff) : a < b || (a == b && bits(a) > bits(b)) ? a : b;",
     ),
+    (
+        r#"asm volatile("red.add.noftz.f16 [%0], %1;" : : "l"(at), "h"(x) : "memory");"#,
+        "*at = to_f16(from_f16(*at) + from_f16(x));",
+    ),
+    (
+        r#"asm volatile("red.add.noftz.bf16 [%0], %1;" : : "l"(at), "h"(x) : "memory");"#,
+        "*at = to_bf16(from_bf16(*at) + from_bf16(x));",
+    ),
 ];
 
 const KERNEL_START: &str = "extern \"C\" __global__ void __launch_bounds__(";
