@@ -27,6 +27,8 @@ jax.config.update("jax_default_matmul_precision", "highest")
 ROUNDS, ROUND_SECONDS = 5, 0.08
 # Allowed error, as a share of the array's largest magnitude. Other types must match exactly.
 TOLERANCES = dict(bfloat16=4e-2, float16=1e-2, float32=2e-3, complex64=2e-3, float64=1e-9, complex128=1e-9)
+# Of a larger array, about this many elements are compared.
+MOST_COMPARED = 2**26
 
 
 def prepare(function: Callable[..., Tree], arguments: Tree, platform: str) -> tuple[Callable[[], Tree], float]:
@@ -46,11 +48,20 @@ def seconds_per_call(call: Callable[[], Tree]) -> float:
     return (time.perf_counter() - start) / calls
 
 
+def tolerance_of(name: str) -> float | None:
+    """At the default precision a GPU may round `float32` to TF32, which has the mantissa of `float16`."""
+    may_round = jax.config.jax_default_matmul_precision is None  # type: ignore[attr-defined]
+    return TOLERANCES.get("float16" if may_round and name in ("float32", "complex64") else name)
+
+
 def agree(ours: Tree, theirs: Tree) -> bool:
     for a, b in zip(*(map(np.asarray, jax.tree.leaves(side)) for side in (ours, theirs)), strict=True):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             return False
-        if tolerance := TOLERANCES.get(b.dtype.name):
+        if b.size > MOST_COMPARED:
+            # The step is odd, so that it meets every column.
+            a, b = (side.ravel()[:: b.size // MOST_COMPARED | 1] for side in (a, b))
+        if tolerance := tolerance_of(b.dtype.name):
             a, b = (side.astype(np.complex128 if side.dtype.kind == "c" else np.float64) for side in (a, b))
             if not np.allclose(a, b, rtol=0, atol=tolerance * np.abs(b).max(initial=0)):
                 return False
@@ -118,7 +129,10 @@ def main(workloads: Workloads) -> None:
     parser.add_argument("--peer", default="cpu")
     parser.add_argument("--scale", type=int, default=1)
     parser.add_argument("--export", type=pathlib.Path)
+    parser.add_argument("--default-precision", action="store_true", help="let matmuls round, as they do for a user")
     options = parser.parse_intermixed_args()
+    if options.default_precision:
+        jax.config.update("jax_default_matmul_precision", None)
     if not options.export and not options.words:
         parser.error("name a platform")
     names = options.words if options.export else options.words[1:]

@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Time what matters most on a GPU beside a peer platform: bf16 products, a bf16 transformer, and copies.
+"""Time what matters most on a GPU beside a peer platform: bf16 products, a bf16 transformer, and copies;
+or else a group of the layers of real models.
 
 A ratio above 1 means that rust_cuda is ahead.
 """
@@ -12,9 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from compare import Workloads, compare, prepare, seconds_per_call
 from jax.sharding import SingleDeviceSharding
-from workloads import normal, transformer, transformer_weights
+from layers import LAYERS
+from workloads import Workload, normal, transformer, transformer_weights
 
 PLATFORM = "rust_cuda"
+GROUPS = "convolution", "attention", "decode", "other"
+# A prime, so that repeating so many random numbers makes no two rows alike.
+PERIOD = 1_000_003
 
 
 def workloads(side: int) -> Workloads:
@@ -29,6 +34,29 @@ def workloads(side: int) -> Workloads:
         "bf16_matmul": lambda _: (jnp.matmul, (square.astype(jnp.bfloat16),) * 2),
         "elementwise": lambda _: (lambda x: x * 2 + 1, (square,)),
     }
+
+
+def filled(shape: jax.ShapeDtypeStruct, rng: np.random.Generator) -> np.ndarray:
+    """Integers fit 4 bits, unless they are indices. Floats are small enough for long sums to stay moderate."""
+    if shape.dtype == np.int32:
+        numbers = rng.integers(0, 2000, PERIOD)
+    elif jnp.issubdtype(shape.dtype, jnp.integer):
+        numbers = rng.integers(-8, 8, PERIOD)
+    else:
+        numbers = rng.normal(0, 0.01, PERIOD)
+    return np.resize(numbers.astype(shape.dtype), shape.shape)
+
+
+def layers(group: str, is_small: bool) -> Workloads:
+    """XLA keeps the memory that it has used, so each group is for a process of its own."""
+
+    def workload(name: str) -> Workload:
+        function, shapes = LAYERS[name](8 if is_small else 1)
+        rng = np.random.default_rng(0)
+        return function, tuple(filled(shape, rng) for shape in shapes)
+
+    names = [name for name in LAYERS if next((known for known in GROUPS if known in name), "other") == group]
+    return {name: lambda _, name=name: workload(name) for name in (names[:1] if is_small else names)}
 
 
 def bandwidths(platform: str, array: np.ndarray) -> dict[str, float]:
@@ -55,7 +83,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peer", default="cuda")
     parser.add_argument("--small", action="store_true", help="tiny sizes, to try the script without a GPU")
+    parser.add_argument("--layers", choices=GROUPS, help="time these layers, at the default precision")
     options = parser.parse_args()
+    if options.layers:
+        jax.config.update("jax_default_matmul_precision", None)
+        return int(not compare(layers(options.layers, options.small), PLATFORM, options.peer, 1))
     side = 512 if options.small else 8192
     is_right = compare(workloads(side), PLATFORM, options.peer, 1)
     ours, theirs = (bandwidths(platform, np.ones((side, side), np.float32)) for platform in (PLATFORM, options.peer))

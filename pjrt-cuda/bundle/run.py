@@ -2,6 +2,11 @@
 """Check the CUDA backend on this machine's GPU, time it against XLA:GPU, and write one report.
 
 It needs no network and no Rust. Checks that need JAX or compute-sanitizer are skipped where those are missing.
+
+stages, each of which can run alone:
+  smoke        a few of each kind of test, to find out whether anything works
+  conformance  all tests that can run on a GPU
+  timing       speed beside XLA:GPU
 """
 
 import argparse
@@ -19,10 +24,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-PJRT, TESTS = str(HERE / "bin/pjrt"), str(HERE / "bin/cuda-tests")
 ON_CUDA = ["--backend", "cuda"]
-# The share of the time after which correctness gives way to timing, and of what is left, each timing's most.
-CORRECTNESS_SHARE, TIMING_SHARE = 0.45, 0.5
+# The time allowed for each stage.
+SECONDS = dict(smoke=55, conformance=560, timing=560)
+# A timing may take this many times its even share of the time that is left.
+TIMING_ALLOWANCE = 2.5
+# Each process that uses CUDA pays for a context, and the GPU runs one process at a time.
+MOST_SHARDS = 4
+SHARED = {"CUDA_TESTS_SHARE_A_PROCESS": "1"}
+SMOKE_TESTS = "kernels::vectors", "kernels::product", "kernels::sort", "kernels::scatter_of_bf16", "linalg::eigenvalues"
+TEST_GROUPS = "kernels::", "numerics::", "functions::", "linalg::", "host::"
+LAYER_GROUPS = "convolution", "attention", "decode", "other"
 LINES_SHOWN = 400
 
 
@@ -71,54 +83,95 @@ def without_jax() -> str:
     return "" if importlib.util.find_spec("jax") else "JAX is not installed"
 
 
-def sanitizer_checks(is_stand_in: bool, deadline: float) -> list[Check]:
-    program = shutil.which("compute-sanitizer", path=os.environ.get("PATH", "") + ":/usr/local/cuda/bin") or ""
-    refusal = "there is no GPU" if is_stand_in else "" if program else "compute-sanitizer is not installed"
-    start = [program, "--error-exitcode", "1", "--report-api-errors", "no", "--target-processes", "all"]
-    if not refusal:
-        probe = run(Check("probe", [*start, TESTS, "kernels::copy_of_one_byte"]), deadline)
-        refusal = next((line.strip("= ") for line in probe.output.splitlines() if "not supported" in line), "")
-    tests = [TESTS, "--test-threads", "4", "kernels::"]
-    tools = "memcheck", "racecheck"
-    return [Check(f"sanitizer {tool}", [*start, "--tool", tool, *tests], None, refusal) for tool in tools]
+class Stages:
+    """Makes the checks of each stage. `folder` has the unpacked programs."""
+
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        self.options = options
+        self.folder = folder
+        self.pjrt = str(folder / "pjrt")
+        self.tests = [str(folder / "cuda-tests"), "--test-threads", "1"]
+        self.shards = min(options.jobs, MOST_SHARDS)
+        self.is_stand_in = False
+
+    def shard(self, kind: str, *arguments: str) -> list[str]:
+        return [sys.executable, "-u", "shards.py", kind, self.pjrt, *arguments]
+
+    def with_plugin(self, name: str, command: list[str], **variables: str) -> Check:
+        environment = dict(
+            PYTHONPATH=str(HERE),
+            PJRT_PLUGIN_LIBRARY=str(self.folder / "libpjrt_plugin.so"),
+            XLA_PYTHON_CLIENT_PREALLOCATE="false",
+        )
+        return Check(name, command, environment | variables, without_jax())
+
+    def peer(self) -> list[str]:
+        return ["--peer", "cpu" if self.is_stand_in else "cuda"]
+
+    def smoke(self) -> list[Check]:
+        return [
+            self.with_plugin("smoke beside XLA", script("compare", "rust_cuda", *self.peer(), "tiny_add")),
+            *(Check(f"smoke {name}", [*self.tests, name], SHARED) for name in SMOKE_TESTS),
+            Check("smoke random programs", self.shard("fuzz", "10")),
+        ]
+
+    def conformance(self) -> list[Check]:
+        every = self.options.every
+        yardstick = script("command", "--check-only", "--pjrt", self.pjrt, *ON_CUDA)
+        parts = [(f"{i + 1} of {self.shards}", str(i), str(self.shards)) for i in range(self.shards)]
+        others = [flag for group in TEST_GROUPS for flag in ("--skip", group)]
+        return [
+            Check("yardstick", yardstick, {"JAX_PLATFORMS": "cpu"}, without_jax()),
+            *(Check(f"contract {name}", self.shard("conformance", *part)) for name, *part in parts),
+            *(Check(f"tests {group}", [*self.tests, group], SHARED) for group in TEST_GROUPS),
+            Check("tests of the stand-in's", [*self.tests, *others], None, "" if self.is_stand_in else "this is a GPU"),
+            Check("kernels without graphs", [*self.tests, "kernels::"], SHARED | {"PJRT_CUDA_GRAPHS": "0"}),
+            *self.ops(),
+            Check("random programs", self.shard("fuzz", str(max(400 // every, 1)))),
+            Check("checking mode", self.shard("fuzz", str(max(40 // every, 2)), "--large"), {"PJRT_CHECKING": "1"}),
+            *self.sanitizers(),
+        ]
+
+    def ops(self) -> list[Check]:
+        if not (HERE / "stablehlo.tar.gz").exists():
+            return [Check("ops", [], None, "the bundle was made without StableHLO's test data")]
+        unpack("stablehlo.tar.gz", self.folder / "stablehlo")
+        files = sorted(map(str, self.folder.glob("stablehlo/**/*.mlir")))[:: self.options.every]
+        shards = min(self.shards, len(files))
+        return [Check(f"ops {i + 1} of {shards}", self.shard("ops", *files[i::shards])) for i in range(shards)]
+
+    def sanitizers(self) -> list[Check]:
+        program = shutil.which("compute-sanitizer", path=os.environ.get("PATH", "") + ":/usr/local/cuda/bin") or ""
+        refusal = "there is no GPU" if self.is_stand_in else "" if program else "compute-sanitizer is not installed"
+        start = [program, "--error-exitcode", "1", "--report-api-errors", "no", "--target-processes", "all"]
+        # NVIDIA's own kernels are slow to instrument, and their hazards are not ours.
+        start += ["--kernel-name", "regex=^kernel_[0-9]+$"]
+        if not refusal:
+            probe = Check("probe", [*start, *self.tests, "kernels::copy_of_one_byte"], SHARED)
+            lines = run(probe, time.monotonic() + SECONDS["smoke"]).output.splitlines()
+            refusal = next((line.strip("= ") for line in lines if "not supported" in line), "")
+        commands = {tool: [*start, "--tool", tool, *self.tests, "kernels::"] for tool in ("memcheck", "racecheck")}
+        return [Check(f"sanitizer {tool}", command, SHARED, refusal) for tool, command in commands.items()]
+
+    def timing(self) -> list[Check]:
+        """The stand-in's times mean nothing, so there each runs only enough to show that it works."""
+        names = ["tiny_add"] if self.is_stand_in else []
+        small = ["--small"] if self.is_stand_in else []
+        speed = script("compare", "rust_cuda", *self.peer(), *names)
+        commands = {
+            "speed at scale 1": speed,
+            "speed at the default precision": [*speed, "--default-precision"],
+            "bf16 and bandwidth": script("gpu", *self.peer(), *small),
+            **{f"layers: {group}": script("gpu", *self.peer(), *small, "--layers", group) for group in LAYER_GROUPS},
+            "time per kernel": script("kernels", "--pjrt", self.pjrt, *ON_CUDA, *names),
+            "speed at scale 10": [*speed, "--scale", "10"],
+        }
+        return [self.with_plugin(name, command, PJRT_CUDA_CACHE="0") for name, command in commands.items()]
 
 
-def op_checks(every: int, shards: int, scratch: Path) -> list[Check]:
-    if not (HERE / "stablehlo.tar.gz").exists():
-        return [Check("ops", [], None, "the bundle was made without StableHLO's test data")]
-    with tarfile.open(HERE / "stablehlo.tar.gz") as archive:
-        archive.extractall(scratch, filter="data")
-    files = sorted(map(str, scratch.glob("**/*.mlir")))[::every]
-    shards = min(shards, len(files))
-    start = [sys.executable, "-u", "ops.py", PJRT]
-    return [Check(f"ops {i + 1} of {shards}", [*start, *files[i::shards]]) for i in range(shards)]
-
-
-def correctness_checks(options: argparse.Namespace, scratch: Path) -> list[Check]:
-    yardstick = script("command", "--check-only", "--pjrt", PJRT, *ON_CUDA)
-    large_programs = [PJRT, "fuzz", *ON_CUDA, "--large", "--count"]
-    return [
-        Check("conformance and state machine", [PJRT, "conformance", *ON_CUDA]),
-        Check("yardstick", yardstick, {"JAX_PLATFORMS": "cpu"}, without_jax()),
-        Check("backend tests", [TESTS]),
-        *op_checks(options.every, max(options.jobs // 2, 1), scratch),
-        Check("random programs", [PJRT, "fuzz", *ON_CUDA, "--count", str(max(400 // options.every, 1))]),
-        Check("checking mode", [*large_programs, str(max(40 // options.every, 2))], {"PJRT_CHECKING": "1"}),
-        Check("kernels without graphs", [TESTS, "kernels::"], {"PJRT_CUDA_GRAPHS": "0"}),
-    ]
-
-
-def timing_checks(is_stand_in: bool) -> list[Check]:
-    """The stand-in's times mean nothing, so there each runs only enough to show that it works."""
-    peer, names = (["--peer", "cpu"], ["tiny_add"]) if is_stand_in else (["--peer", "cuda"], [])
-    commands = {
-        "speed at scale 1": script("compare", "rust_cuda", *peer, *names),
-        "bf16 and bandwidth": script("gpu", *peer, *(["--small"] if is_stand_in else [])),
-        "time per kernel": script("kernels", "--pjrt", PJRT, *ON_CUDA, *names),
-        "speed at scale 10": script("compare", "rust_cuda", *peer, "--scale", "10", *names),
-    }
-    environment = {"PYTHONPATH": str(HERE), "PJRT_CUDA_CACHE": "0", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return [Check(name, command, environment, without_jax()) for name, command in commands.items()]
+def unpack(name: str, folder: Path) -> None:
+    with tarfile.open(HERE / name) as archive:
+        archive.extractall(folder, filter="data")
 
 
 def parse_options() -> argparse.Namespace:
@@ -128,46 +181,60 @@ def parse_options() -> argparse.Namespace:
         return int(text)
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("words", nargs="*", metavar="WORD", help="run only the checks whose names have one of these")
+    parser.add_argument("stages", nargs="*", metavar="STAGE", choices=list(SECONDS), help="the default is all three")
+    parser.add_argument("--only", metavar="WORD", default="", help="run only the checks whose names have this")
     parser.add_argument("--report", type=Path, default=Path("report.txt"))
-    parser.add_argument("--seconds", type=positive, default=460, help="the time allowed for everything")
+    parser.add_argument("--seconds", type=positive, help="the time allowed for each stage")
     parser.add_argument("--jobs", type=positive, default=len(os.sched_getaffinity(0)), help="checks at once")
     parser.add_argument("--every", type=positive, default=1, help="take one in this many op tests and random programs")
     return parser.parse_args()
 
 
-def main() -> int:
-    options, start = parse_options(), time.monotonic()
-    end, half_time = start + options.seconds, start + options.seconds * CORRECTNESS_SHARE
-    results: list[Result] = []
+def run_stage(stage: str, stages: Stages, results: list[Result]) -> None:
+    """Timings run one at a time, and the other checks side by side."""
+    options = stages.options
+    end = time.monotonic() + (options.seconds or SECONDS[stage])
+    checks = [check for check in getattr(stages, stage)() if options.only in check.name]
 
     def record(check: Check, deadline: float) -> None:
         results.append(result := run(check, deadline))
         print(result.line(), flush=True)
 
-    def chosen(checks: list[Check]) -> list[Check]:
-        return [check for check in checks if not options.words or any(word in check.name for word in options.words)]
+    if stage == "timing":
+        for done, check in enumerate(checks):
+            share = min(TIMING_ALLOWANCE / (len(checks) - done), 1)
+            record(check, time.monotonic() + (end - time.monotonic()) * share)
+    else:
+        with ThreadPoolExecutor(options.jobs) as pool:
+            list(pool.map(lambda check: record(check, end), checks))
 
-    with options.report.open("w") as report, tempfile.TemporaryDirectory() as scratch:
+
+def has_failed(result: Result) -> bool:
+    return result.verdict.startswith("FAILED")
+
+
+def main() -> int:
+    options = parse_options()
+    with options.report.open("w") as report, tempfile.TemporaryDirectory(dir=HERE) as scratch:
         os.environ["PJRT_CUDA_CACHE_DIR"] = f"{scratch}/cubins"
-        record(Check("devices", [PJRT, "devices", *ON_CUDA]), half_time)
-        is_stand_in = "CUDA stand-in" in results[0].output
-        if results[0].verdict == "passed":
-            parallel = chosen(correctness_checks(options, Path(scratch)) + sanitizer_checks(is_stand_in, half_time))
-            serial = chosen(timing_checks(is_stand_in))
-            if not parallel and not serial:
-                sys.exit(f"no check has any of {options.words} in its name")
-            with ThreadPoolExecutor(options.jobs) as pool:
-                list(pool.map(lambda check: record(check, half_time if serial else end), parallel))
-            for check in serial:
-                share = 1 if check is serial[-1] else TIMING_SHARE
-                record(check, time.monotonic() + (end - time.monotonic()) * share)
-        if is_stand_in:
+        # Our programs look for NVIDIA's wheels only in an active environment, which this Python need not be.
+        if wheels := importlib.util.find_spec("nvidia"):
+            os.environ.setdefault("PJRT_CUDA_WHEEL_PATH", os.pathsep.join(wheels.submodule_search_locations or []))
+        unpack("programs.tar.gz", Path(scratch))
+        stages = Stages(options, Path(scratch))
+        results = [run(Check("devices", [stages.pjrt, "devices", *ON_CUDA]), time.monotonic() + SECONDS["smoke"])]
+        print(results[0].line(), flush=True)
+        stages.is_stand_in = "CUDA stand-in" in results[0].output
+        for stage in [] if has_failed(results[0]) else options.stages or SECONDS:
+            run_stage(stage, stages, results)
+        if len(results) == 1 and not has_failed(results[0]):
+            sys.exit(f"no check has `{options.only}` in its name")
+        if stages.is_stand_in:
             print("This ran on the stand-in. It says nothing of a GPU, and its times mean nothing.\n", file=report)
         print(*(result.line() for result in results), sep="\n", file=report)
         for result in results:
             print(f"\n== {result.name}", *result.output.splitlines()[-LINES_SHOWN:], sep="\n", file=report)
-    failed = [result for result in results if result.verdict.startswith("FAILED")]
+    failed = [result for result in results if has_failed(result)]
     for result in failed:
         print(f"\n== {result.name}", *result.output.splitlines()[-40:], sep="\n")
     print(f"{len(failed)} of {len(results)} checks failed; the report is {options.report}")

@@ -10,6 +10,7 @@ use crate::python::python;
 use crate::stand_in::{BUILD, StandIn};
 
 const LIMIT_BYTES: u64 = 50 << 20;
+const PLUGIN: &str = "libpjrt_plugin.so";
 /// The self-checking parts of StableHLO's test data, and their licence.
 const TEST_DATA: [&str; 4] = ["testdata", "tests/interpret", "tests/math", "LICENSE"];
 /// CI takes one in this many op tests and random programs, since each costs two compilers a tenth of a second.
@@ -28,13 +29,14 @@ pub fn run(arguments: &[String]) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The test step: the bundle's own script on the stand-in, and then the limits of a warm launch.
+/// The test step: the bundle's own script on the stand-in, and then the limits of a warm launch and of the plans.
 pub fn test() -> Result {
     let (stand_in, folder) = (StandIn::prepare()?, make(true)?);
     let (mut script, mut counts) = (python()?, python()?);
     script.arg(folder.join("run.py")).args(["--seconds", "3000", "--every", SAMPLE, "--report"]);
     let checked = process::run(stand_in.apply(script.arg(process::target().join("cuda/report.txt")))?);
-    checked.and(process::run(stand_in.apply(counts.arg("benchmarks/cuda_counts.py").args(COUNTED))?))
+    let counted = process::run(stand_in.apply(counts.arg("benchmarks/cuda_counts.py").args(COUNTED))?);
+    checked.and(counted).and(process::run(stand_in.apply(python()?.arg("benchmarks/cuda_plans.py"))?))
 }
 
 fn make(is_debug: bool) -> Result<PathBuf> {
@@ -47,11 +49,16 @@ fn make(is_debug: bool) -> Result<PathBuf> {
     copy(&root.join("pjrt-cuda/bundle"), &folder)?;
     copy(&root.join("benchmarks"), &folder.join("benchmarks"))?;
     copy(&root.join("pjrt-plugin/python/jax_plugins"), &folder.join("jax_plugins"))?;
-    fs::create_dir(folder.join("bin"))?;
-    let plugin = (built.join("libpjrt_plugin.so"), "jax_plugins/pjrt_rust/libpjrt_plugin.so");
-    for (binary, name) in [(built.join("pjrt"), "bin/pjrt"), (tests, "bin/cuda-tests"), plugin] {
-        process::run(process::command("strip").arg(binary).arg("-o").arg(folder.join(name)))?;
+    let stripped = process::target().join("gpu-bundle-programs");
+    fs::create_dir_all(&stripped)?;
+    let programs = [(built.join("pjrt"), "pjrt"), (tests, "cuda-tests"), (built.join(PLUGIN), PLUGIN)];
+    for (binary, name) in &programs {
+        process::run(process::command("strip").arg(binary).arg("-o").arg(stripped.join(name)))?;
     }
+    let mut tar = process::command("tar");
+    tar.args(["--use-compress-program", if is_debug { "gzip -1" } else { "gzip" }, "-cf"])
+        .arg(folder.join("programs.tar.gz"));
+    process::run(tar.arg("-C").arg(&stripped).args(programs.map(|(_, name)| name)))?;
 
     let data = root.join(env::var_os("PJRT_STABLEHLO_TESTS").ok_or("run this as `cargo xtask`")?);
     if data.is_dir() {

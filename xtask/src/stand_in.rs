@@ -11,6 +11,8 @@ use crate::python::python;
 
 /// The newest that goes with driver 580.
 const NVRTC_VERSION: &str = "13.0.88";
+/// It reads the cubins of every earlier release.
+const DISASSEMBLER_VERSION: &str = "13.5.76";
 const NAMES: [&str; 5] =
     ["libcuda.so.1", "libnvrtc.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcusolver.so.12"];
 /// Naming a test gives dependencies the features that they have under `cargo test`, so both share one build.
@@ -31,15 +33,19 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// Builds the stand-in and `pjrt`, and fetches the real NVRTC.
+    /// Builds the stand-in and `pjrt`, and fetches the real NVRTC and NVIDIA's disassembler.
     pub fn prepare() -> Result<Self> {
         process::run(&mut cargo(BUILD))?;
         let folder = process::target().join("cuda");
-        let wheel = folder.join(format!("nvrtc-{NVRTC_VERSION}"));
+        let wheel = folder.join(format!("nvrtc-{NVRTC_VERSION}-nvdisasm-{DISASSEMBLER_VERSION}"));
         if !wheel.exists() {
             let partial = folder.join(format!("download-{}", std::process::id()));
             let install = "-m pip install --quiet --disable-pip-version-check --no-deps --target".split(' ');
-            process::run(python()?.args(install).arg(&partial).arg(format!("nvidia-cuda-nvrtc=={NVRTC_VERSION}")))?;
+            let wheels = [
+                format!("nvidia-cuda-nvrtc=={NVRTC_VERSION}"),
+                format!("nvidia-cuda-nvdisasm=={DISASSEMBLER_VERSION}"),
+            ];
+            process::run(python()?.args(install).arg(&partial).args(wheels))?;
             fs::rename(&partial, &wheel)?;
         }
         fs::create_dir_all(folder.join("stand-in"))?;

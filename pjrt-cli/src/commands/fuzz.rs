@@ -47,14 +47,17 @@ impl Fuzz {
                 passed += 1;
                 continue;
             };
-            let trial = trial.shrink(&*client, &options);
-            let (error, program) = (trial.check(&*client, &options).err().unwrap_or(error), trial.module().to_string());
+            // After a fault that ruins the device every program fails, so this one can be neither shrunk nor followed.
+            let is_usable = client.upload(&[0u8], [1]).and_then(|buffer| buffer.to_bytes().wait()).is_ok();
+            let trial = if is_usable { trial.shrink(&*client, &options) } else { trial };
+            let error = is_usable.then(|| trial.check(&*client, &options).err()).flatten().unwrap_or(error);
+            let program = trial.module().to_string();
             if !context.output.json {
                 bar.suspend(|| output::print(format_args!("seed {seed}: {error}\n{program}")))?;
             }
             self.out.iter().try_for_each(|folder| save(&trial, &folder.join(seed.to_string())))?;
             failures.push(json!({"seed": seed, "detail": error.message(), "program": program}));
-            if failures.len() as u64 == self.max_failures {
+            if failures.len() as u64 == self.max_failures || !is_usable {
                 break;
             }
         }
