@@ -1,6 +1,7 @@
 //! The `pjrt` command.
 
 mod backend;
+mod callbacks;
 mod commands;
 mod input;
 mod output;

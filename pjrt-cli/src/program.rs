@@ -63,21 +63,28 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
 impl ProgramFile {
     /// Also reads the inputs, whose shapes an export is compiled for.
     pub fn compile(&self, context: &Context, need: Need) -> Result<Compiled> {
-        let code = read(&self.program)?;
-        let client = context.backend.open()?;
+        let code = self.read()?;
+        self.compile_on(context.backend.open()?, &code, context, need)
+    }
+
+    pub fn read(&self) -> Result<Vec<u8>> {
+        read(&self.program)
+    }
+
+    pub fn compile_on(&self, client: Arc<dyn Client>, code: &[u8], context: &Context, need: Need) -> Result<Compiled> {
         let options = context.backend.compile_options(&*client)?;
         let name = self.program.to_string_lossy();
-        if self.weights.is_some() || Export::is_from_jax(&code) {
-            return self.compile_model(client, &code, options, need);
+        if self.weights.is_some() || Export::is_from_jax(code) {
+            return self.compile_model(client, code, options, need);
         }
         let start = Instant::now();
-        let executable = match client.compile(Program::mlir(&code).named(&name), &options) {
+        let executable = match client.compile(Program::mlir(code).named(&name), &options) {
             Ok(executable) => executable,
             // Looking for dynamic parameters only now spares every other program a second reading.
             Err(error)
-                if (error.code() == ErrorCode::Unimplemented || context.backend.is_plugin()) && is_dynamic(&code) =>
+                if (error.code() == ErrorCode::Unimplemented || context.backend.is_plugin()) && is_dynamic(code) =>
             {
-                return self.compile_model(client, &code, options, need);
+                return self.compile_model(client, code, options, need);
             }
             Err(error) => return Err(self.in_file(error)),
         };
@@ -87,7 +94,7 @@ impl ProgramFile {
             compiled.memory()?;
         }
         if need == Need::Values || !self.inputs.is_empty() {
-            compiled.inputs = self.inputs.load(&parameter_shapes(compiled.executable(), &code)?, need)?;
+            compiled.inputs = self.inputs.load(&parameter_shapes(compiled.executable(), code)?, need)?;
         }
         Ok(compiled)
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use pjrt_core::{ExecuteOptions, Profile, Result};
 use serde_json::json;
 
+use crate::callbacks::Callbacks;
 use crate::input::Need;
 use crate::output::{bytes, duration};
 use crate::profile::KernelTable;
@@ -36,7 +37,15 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl Bench {
     pub fn run(&self, context: &Context) -> Result<Status> {
-        let compiled = self.program.compile(context, Need::Values)?;
+        let code = self.program.read()?;
+        let client = context.backend.open()?;
+        let callbacks = Callbacks::default();
+        callbacks.register(&*client)?;
+        let compiled = self.program.compile_on(client, &code, context, Need::Values)?;
+        let mut options = ExecuteOptions::default();
+        if let Some(channels) = callbacks.channels(&code) {
+            options = options.with_channels(channels);
+        }
         let (client, memory) = (&*compiled.client, compiled.memory()?);
         let inputs = &compiled.inputs;
         let mut arguments = inputs.iter().map(|input| input.upload(client, &memory)).collect::<Result<Vec<_>>>()?;
@@ -50,12 +59,13 @@ impl Bench {
             Ok(start.elapsed())
         };
 
-        let first = time_one_run(ExecuteOptions::default())?;
-        let (start, mut times) = (Instant::now(), vec![time_one_run(ExecuteOptions::default())?]);
+        let first = time_one_run(options.clone())?;
+        let served = callbacks.served();
+        let (start, mut times) = (Instant::now(), vec![time_one_run(options.clone())?]);
         while times.len() < self.runs.unwrap_or(MAX_RUNS) as usize
             && (self.runs.is_some() || start.elapsed() < self.seconds)
         {
-            times.push(time_one_run(ExecuteOptions::default())?);
+            times.push(time_one_run(options.clone())?);
         }
         times.sort();
         let (runs, median, fastest) = (times.len(), times[times.len() / 2], times[0]);
@@ -74,11 +84,15 @@ impl Bench {
             "fastest_run_seconds": fastest.as_secs_f64(),
             "runs": runs,
             "peak_bytes": peak,
+            "host_calls": served,
         });
+        if served > 0 {
+            text.push(format!("host calls   {served} in a run, answered with zeros"));
+        }
         if self.profile {
             let (profile, runs) = (Profile::new(), runs.min(MAX_PROFILED_RUNS) as u32);
             for _ in 0..runs {
-                time_one_run(ExecuteOptions::default().with_profile(&profile))?;
+                time_one_run(options.clone().with_profile(&profile))?;
             }
             let kernels = KernelTable::new(&profile, runs);
             text.push(format!("\n{}", kernels.text()));

@@ -45,6 +45,29 @@ fn bench_replaces_donated_arguments() {
 }
 
 #[test]
+fn bench_answers_callbacks_with_zeros() {
+    // The branch sends only if both answers are zeros.
+    let program = r#"func.func @main(%x: tensor<i32>) -> tensor<i32> {
+      %start = stablehlo.after_all : !stablehlo.token
+      %a, %token = "stablehlo.recv"(%start) {channel_handle = #stablehlo.channel_handle<handle = 1, type = 3>,
+        is_host_transfer = true} : (!stablehlo.token) -> (tensor<i32>, !stablehlo.token)
+      %b = stablehlo.custom_call @xla_ffi_python_cpu_callback(%x) {has_side_effect = true, backend_config = "",
+        mhlo.backend_config = {index = 0 : ui64}} : (tensor<i32>) -> tensor<i32>
+      %either = stablehlo.or %a, %b : tensor<i32>
+      %end = "stablehlo.case"(%either) ({
+        %sent = "stablehlo.send"(%x, %token) {channel_handle = #stablehlo.channel_handle<handle = 2, type = 2>,
+          is_host_transfer = true} : (tensor<i32>, !stablehlo.token) -> !stablehlo.token
+        stablehlo.return %sent : !stablehlo.token
+      }, {
+        stablehlo.return %token : !stablehlo.token
+      }) : (tensor<i32>) -> !stablehlo.token
+      return %either : tensor<i32>
+    }"#;
+    let folder = Folder::new().with("callbacks.mlir", program);
+    assert_eq!(folder.pjrt("bench callbacks.mlir i32=7 --runs 2 --profile --json").json()["host_calls"], 3);
+}
+
+#[test]
 fn explain_shows_the_kernels_and_the_memory() {
     let folder = Folder::new().with("add.mlir", ADD);
     let text = folder.pjrt("explain add.mlir").succeeds();
