@@ -37,11 +37,18 @@ pub use verify::verify;
 /// Reads, verifies and compiles a program.
 pub fn compile_program(program: Program<'_>, options: &CompileOptions, config: &Config) -> Result<Plan> {
     if program.format != Program::MLIR {
-        let (format, known) = (program.format, Program::MLIR);
-        return Err(Error::invalid_argument(format!("unknown program format `{format}`: expected `{known}`")));
+        return Err(unknown_format(program.format));
     }
     let rules = if program.is_from_first_release { Rules::FirstRelease } else { Rules::Current };
     compile(&pjrt_stablehlo::read_by_rules(program.code, program.source_name, rules)?, options, config)
+}
+
+fn unknown_format(format: &str) -> Error {
+    let remedy = match format {
+        "hlo" | "hlo_with_config" => ". Send StableHLO in place of HLO; for torch_xla, set XLA_STABLEHLO_COMPILE=1",
+        _ => "",
+    };
+    Error::invalid_argument(format!("unknown program format `{format}`: expected `{}`{remedy}", Program::MLIR))
 }
 
 /// Compiles a module that has been verified.

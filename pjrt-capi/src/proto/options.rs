@@ -15,8 +15,6 @@ use crate::convert::{natural, refuse_any};
 struct Options {
     #[prost(message, repeated, tag = "1")]
     argument_layouts: Vec<ShapeProto>,
-    #[prost(bool, tag = "2")]
-    parameter_is_tupled_arguments: bool,
     #[prost(message, optional, tag = "3")]
     executable_build_options: Option<BuildOptions>,
     #[prost(bool, tag = "4")]
@@ -77,7 +75,6 @@ impl Request {
         let given: Options = decode(bytes, "compile options")?;
         let build = given.executable_build_options.unwrap_or_default();
         refuse_any([
-            ("parameter_is_tupled_arguments", given.parameter_is_tupled_arguments),
             ("serialized_multi_slice_config", !given.serialized_multi_slice_config.is_empty()),
             ("matrix_unit_operand_precision", given.matrix_unit_operand_precision != 0),
             ("use_auto_spmd_partitioning", build.use_auto_spmd_partitioning),
@@ -192,6 +189,12 @@ mod tests {
         assert_eq!(decode(&[]), Ok(CompileOptions::default()));
         assert!(decode(&encode_options(&CompileOptions::replicated(0))).is_err());
         assert!(decode(&[26, 200]).is_err());
+    }
+
+    #[test]
+    fn tupled_arguments_change_nothing() {
+        let parameter_is_tupled_arguments = [2 << 3, 1];
+        assert_eq!(Request::decode(&parameter_is_tupled_arguments, GPU).unwrap().options, CompileOptions::default());
     }
 
     #[test]

@@ -52,6 +52,43 @@ fn an_alias_of_the_module_donates_its_parameter() {
 }
 
 #[test]
+fn an_alias_of_the_module_donates_one_array_of_a_tuple() {
+    let program = |part: &str| {
+        format!(
+            r#"!inner = tuple<tensor<i8>, tensor<2xf32>>
+            module attributes {{mhlo.input_output_alias = [{{output_index = array<i64>,
+                alias = {{kind = "may_alias", parameter_index = array<i64: {part}>, parameter_number = 0}}}}]}} {{
+              func.func @main(%all: tuple<tensor<2xf32>, !inner>) -> tensor<2xf32> {{
+                %a = stablehlo.get_tuple_element %all[0] : (tuple<tensor<2xf32>, !inner>) -> tensor<2xf32>
+                %inner = stablehlo.get_tuple_element %all[1] : (tuple<tensor<2xf32>, !inner>) -> !inner
+                %b = stablehlo.get_tuple_element %inner[1] : (!inner) -> tensor<2xf32>
+                %difference = stablehlo.subtract %a, %b : tensor<2xf32>
+                return %difference : tensor<2xf32>
+              }}
+            }}"#
+        )
+    };
+    let client = pjrt_cpu::client(&pjrt_core::ClientOptions::new()).unwrap();
+    let executable = client.compile_mlir(program("1, 1")).unwrap();
+    let a = client.upload(&[5f32, 7.], [2]).unwrap();
+    let b = client.upload(&[1f32, 2.], [2]).unwrap();
+    let results = executable.run(&[&a, &client.upload(&[0i8], []).unwrap(), &b]).unwrap();
+    assert_eq!(results[0].to_vec::<f32>().wait().unwrap(), [4., 5.]);
+    assert!(b.is_deleted() && !a.is_deleted());
+    for part in ["1", "2", "0, 0"] {
+        let error = client.compile_mlir(program(part)).unwrap_err();
+        assert!(error.message().contains(&format!("no array at [{part}] of parameter 0")), "{error}");
+    }
+}
+
+#[test]
+fn the_error_for_hlo_names_the_remedy() {
+    let client = pjrt_cpu::client(&pjrt_core::ClientOptions::new()).unwrap();
+    let error = client.compile(pjrt_core::Program::new("", "hlo"), &Default::default()).unwrap_err();
+    assert!(error.message().contains("XLA_STABLEHLO_COMPILE=1"), "{error}");
+}
+
+#[test]
 fn a_tolerance_of_one_ulp_is_met() {
     let x = [array(F32, &[4000], |i| noise(i) * 20.0)];
     let logistic: fn(f64) -> f64 = |x| 1.0 / (1.0 + (-x).exp());
