@@ -4,6 +4,7 @@ mod downstream;
 mod exports;
 mod gpu_bundle;
 mod imports;
+mod libraries;
 mod plugin;
 mod process;
 mod python;
@@ -21,6 +22,7 @@ type Task = fn(&[String]) -> Result<ExitCode>;
 const TASKS: &[(&str, &str, Task)] = &[
     ("test", "[STEP...]  run every check, or only the named ones", test::run),
     ("downstream", "[FILTER...]  build and run an outside crate that depends on the last commit", downstream::run),
+    ("libraries", "[JOB...]  run the ecosystem's libraries on our plugin and on XLA:CPU", libraries::run),
     ("imports", "[CRATE...]  list the files of a crate that import each other in a circle", imports::run),
     ("python", "ARGUMENT...  run the Python that has the pinned tools", python::run),
     ("gpu-bundle", "[--debug]  gather what checks and times the CUDA backend on a GPU", gpu_bundle::run),

@@ -26,15 +26,23 @@ const STEPS: &[Step] = &[
     ("exports", crate::exports::test),
 ];
 
+/// Steps that run only when they are named, since they install gigabytes and need an optimised build.
+const OPTIONAL_STEPS: &[Step] = &[("libraries", crate::libraries::test)];
+
 /// A failure does not stop the later steps, so that one run shows everything that is wrong.
 pub fn run(names: &[String]) -> Result<ExitCode> {
-    let known: Vec<&str> = STEPS.iter().map(|(name, _)| *name).collect();
+    let known: Vec<&str> = STEPS.iter().chain(OPTIONAL_STEPS).map(|(name, _)| *name).collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         eprintln!("error: there is no step `{unknown}`; the steps are {}", known.join(", "));
         return Ok(ExitCode::from(2));
     }
     let (mut summary, mut status) = (String::new(), ExitCode::SUCCESS);
-    for (name, step) in STEPS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|chosen| chosen == name)) {
+    let mut steps = STEPS.to_vec();
+    if !names.is_empty() {
+        steps.extend(OPTIONAL_STEPS);
+        steps.retain(|(name, _)| names.iter().any(|chosen| chosen == name));
+    }
+    for (name, step) in steps {
         eprintln!("\n== {name}");
         let start = Instant::now();
         let outcome = step().map_or_else(|error| format!("FAILED: {error}"), |()| "ok".to_owned());
