@@ -65,6 +65,8 @@ impl KernelTable {
                 "name": kernel.name,
                 "engine": kernel.engine,
                 "ops": kernel.ops,
+                "names": kernel.names,
+                "sources": kernel.sources,
                 "calls": row.calls,
                 "seconds": row.time.as_secs_f64(),
                 "gflops_per_second": flops,

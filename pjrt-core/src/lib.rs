@@ -105,5 +105,5 @@ pub use platform::{Attribute, Device, DeviceDescription, MemoryDescription, Memo
 pub use program::{Alias, CompileOptions, DeviceAssignment, Program};
 pub use shape::Shape;
 pub use sharding::Sharding;
-pub use trace::{KernelDescription, KernelProfile, Profile};
+pub use trace::{Capture, Captured, KernelDescription, KernelProfile, Label, Profile, Span, TracedThread};
 pub use typed::Download;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use pjrt_compiler::plan::{Plan, Step};
+use pjrt_compiler::plan::{Plan, Step, describe_kernel};
 use pjrt_core::backend::KernelRecorder;
 use pjrt_core::{Cost, KernelDescription};
 use rustc_hash::FxHashMap;
@@ -55,10 +55,8 @@ impl Label {
             [only] => only.action.title(),
             _ => format!("{} tiny steps", steps.len()),
         };
-        let ops: Vec<String> = steps.iter().map(Step::fused_ops).filter(|ops| !ops.is_empty()).collect();
         let work = plan.work_of_all(steps);
-        KernelDescription::new(name, ops.join("; "), Cost::new(work.operations as _, work.bytes as _))
-            .with_engine(self.engine.name())
+        describe_kernel(name, steps, Cost::new(work.operations as _, work.bytes as _)).with_engine(self.engine.name())
     }
 }
 

@@ -45,8 +45,14 @@ pub const fn slot<F: Serve>() -> sys::Slot {
 #[inline]
 pub unsafe fn enter<S: Struct>(args: *mut S, body: impl FnOnce(&mut S) -> Result<()>) -> *mut sys::Error {
     // SAFETY: the caller's struct.
-    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { args.update(body) }));
-    error::export(outcome.unwrap_or_else(|payload| Err(panicked(S::NAME, payload))))
+    contained(S::NAME, || unsafe { args.update(body) })
+}
+
+/// Runs the function whose arguments are called `name`, and gives null or an error that the caller owns.
+#[inline]
+pub fn contained(name: &str, function: impl FnOnce() -> Result<()>) -> *mut sys::Error {
+    let outcome = catch_unwind(AssertUnwindSafe(function));
+    error::export(outcome.unwrap_or_else(|payload| Err(panicked(name, payload))))
 }
 
 #[cold]

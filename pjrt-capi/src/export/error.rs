@@ -52,7 +52,7 @@ pub unsafe extern "C" fn destroy(error: *mut sys::Error) {
     }
 }
 
-unsafe extern "C" fn message(error: *const sys::Error, text: *mut *const u8, size: *mut usize) {
+pub unsafe extern "C" fn message(error: *const sys::Error, text: *mut *const u8, size: *mut usize) {
     // SAFETY: an error of ours and two places to write to, any of which may be null.
     if let (Some(text), Some(size)) = unsafe { (text.as_mut(), size.as_mut()) } {
         // SAFETY: as above.
@@ -61,7 +61,7 @@ unsafe extern "C" fn message(error: *const sys::Error, text: *mut *const u8, siz
     }
 }
 
-unsafe extern "C" fn code(error: *const sys::Error) -> i32 {
+pub unsafe extern "C" fn code(error: *const sys::Error) -> i32 {
     // SAFETY: an error of ours, or null.
     unsafe { error.cast::<ErrorHandle>().as_ref() }.map_or(ErrorCode::Unknown, |handle| handle.error.code()) as i32
 }

@@ -19,6 +19,7 @@ mod layouts;
 mod loan;
 mod memory;
 mod opaque_program;
+mod profiler;
 mod references;
 mod shardings;
 mod transfer;
@@ -152,7 +153,18 @@ extension!(LAYOUTS, (&raw const SHARDINGS).cast());
 extension!(SHARDINGS, (&raw const STREAM).cast());
 extension!(STREAM, (&raw const FFI).cast());
 extension!(FFI, (&raw const RUST).cast());
-extension!(RUST, std::ptr::null());
+extension!(RUST, (&raw const PROFILER).cast());
+
+static PROFILER: sys::Profiler_Extension = sys::Profiler_Extension {
+    base: sys::Extension {
+        struct_size: size_of::<sys::Profiler_Extension>(),
+        r#type: sys::PROFILER_EXTENSION_TYPE,
+        next: std::ptr::null(),
+        slots: [],
+    },
+    profiler_api: &raw const profiler::API,
+    traceme_context_id: 0,
+};
 
 /// The table of a plugin.
 pub const fn api<P: Export>() -> Api {

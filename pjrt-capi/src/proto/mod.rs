@@ -4,11 +4,13 @@ mod debug_options;
 mod options;
 mod shape;
 mod xla_options;
+mod xspace;
 
 pub use options::{Compiler, Request, encode_options};
 use pjrt_core::{DeviceAssignment, Error, Result, Sharding};
 use prost::Message;
 pub use shape::parameter_orders;
+pub use xspace::encode_xspace;
 
 use crate::convert::natural;
 

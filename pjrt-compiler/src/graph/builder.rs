@@ -101,6 +101,12 @@ impl Builder {
         std::mem::replace(&mut state.origin, next)
     }
 
+    /// What new nodes are credited to.
+    pub fn origin(&self) -> Arc<Origin> {
+        let state = self.state.borrow();
+        state.program.origins[state.origin as usize].clone()
+    }
+
     pub fn resume(&self, origin: u32) {
         self.state.borrow_mut().origin = origin;
     }

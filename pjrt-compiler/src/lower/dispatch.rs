@@ -11,13 +11,13 @@ use super::{
     transfer,
 };
 use crate::graph::{Builder, Value};
-use crate::plan::{Origin, TriangularSystem};
+use crate::plan::TriangularSystem;
 
 impl<'g> Frame<'g> {
     pub(super) fn region(&mut self, region: &Region, arguments: &[Tensor<'g>]) -> Result<Vec<Tensor<'g>>> {
         self.bind(&region.parameters, arguments);
         for op in &region.ops {
-            let outer = self.graph.begin(Origin { name: op.kind.name().to_owned(), location: op.location.clone() });
+            let outer = self.graph.begin(self.origin_of(op));
             let operands = self.leaves(&op.operands);
             let results = match self.structural(op, &operands) {
                 Some(results) => results?,

@@ -1,5 +1,7 @@
 //! The state of lowering one call of a function.
 
+use std::sync::Arc;
+
 use pjrt_core::Shape;
 use pjrt_stablehlo::ir::{self, Grid, ValueId};
 use smallvec::SmallVec;
@@ -7,6 +9,7 @@ use smallvec::SmallVec;
 use super::inlining::Functions;
 use super::tensor::Tensor;
 use crate::graph::Builder;
+use crate::plan::Origin;
 
 /// One inlined call of a function.
 pub struct Frame<'g> {
@@ -15,13 +18,29 @@ pub struct Frame<'g> {
     /// The devices that the program runs on.
     pub grid: Grid,
     pub function: &'g ir::Function,
+    /// The call that is being inlined, unless this is the entry function.
+    pub caller: Option<Arc<Origin>>,
     /// The arrays of each value: one, or the leaves of a tuple.
     values: Vec<SmallVec<[Tensor<'g>; 1]>>,
 }
 
 impl<'g> Frame<'g> {
     pub fn new(graph: &'g Builder, functions: &'g Functions<'g>, grid: Grid, function: &'g ir::Function) -> Self {
-        Self { graph, functions, grid, function, values: vec![SmallVec::new(); function.types.len()] }
+        Self { graph, functions, grid, function, caller: None, values: vec![SmallVec::new(); function.types.len()] }
+    }
+
+    pub fn origin_of(&self, op: &ir::Op) -> Origin {
+        let mut location = op.location.clone();
+        // JAX leaves its own library out of locations, so the reader has given such an op the place of its function's
+        // first call. This call may be another.
+        let function = &self.function.location;
+        if let Some(caller) = &self.caller
+            && (&location.file, location.line, location.column) == (&function.file, function.line, function.column)
+        {
+            location = caller.location.clone();
+            location.name.clone_from(&op.location.name);
+        }
+        Origin { name: op.kind.name().to_owned(), location, caller: self.caller.clone() }
     }
 
     pub fn bind(&mut self, values: &[ValueId], mut tensors: &[Tensor<'g>]) {

@@ -3,6 +3,7 @@
 mod buffer;
 mod collective;
 mod cost;
+mod describe;
 mod effect;
 mod explain;
 mod kernel;
@@ -15,6 +16,7 @@ mod whole;
 pub use buffer::{Array, Buffer, BufferId, Place};
 pub use collective::{Collective, Pattern};
 pub use cost::Work;
+pub use describe::describe_kernel;
 pub use effect::{Effect, EffectKind, fresh_seed};
 pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, Store};
 pub use library::*;

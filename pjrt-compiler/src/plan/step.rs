@@ -49,6 +49,18 @@ pub struct Origin {
     pub name: String,
     /// Where it was written.
     pub location: Location,
+    /// The call that its function was inlined at.
+    pub caller: Option<Arc<Origin>>,
+}
+
+impl Origin {
+    /// The framework's name for it, after those of its callers, such as `jit(step)/encoder/jit(relu)/max`.
+    pub fn full_name(&self) -> Option<String> {
+        let calls = std::iter::successors(Some(self), |origin| origin.caller.as_deref());
+        let mut names: Vec<&str> = calls.filter_map(|origin| origin.location.name.as_deref()).collect();
+        names.reverse();
+        (!names.is_empty()).then(|| names.join("/"))
+    }
 }
 
 /// What a step does.

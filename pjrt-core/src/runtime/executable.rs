@@ -4,8 +4,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
 use super::archive::Source;
 use super::launch::Accepted;
 use super::placement::{self, Seat};
@@ -113,10 +111,10 @@ impl RuntimeExecutable {
         let platform = &runtime.platform;
         let start = Instant::now();
         let compiled = guard::catch("compilation", || Compiled::new(runtime.backend.compile(program, options)?))?;
-        if let Some(trace) = &runtime.trace {
-            let (name, details) = (format!("compile {}", compiled.info.name), json!({ "bytes": program.code.len() }));
-            trace.add_span(&Label { category: "compile", name, details }, start..Instant::now());
-            trace.flush();
+        if let Some(tracer) = runtime.tracer() {
+            let label = Label::new("compile", format!("compile {}", compiled.info.name));
+            tracer.add_span(&Arc::new(label.with_count("bytes", program.code.len() as u64)), start..Instant::now());
+            tracer.flush();
         }
         let assignment = placement::assign(platform, options, &compiled.info)?;
         let devices = placement::devices(platform, assignment.as_ref())?;

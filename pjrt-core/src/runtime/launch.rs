@@ -121,8 +121,7 @@ impl<'a> Accepted<'a> {
         let count = devices.len();
         for Prepared { results, run, .. } in &mut devices {
             run.launch.results = results.iter().map(Hold::address).collect();
-            run.launch.recorder =
-                KernelRecorder::new(&compiled.kernels, options.profile.as_ref(), runtime.trace.as_ref());
+            run.launch.recorder = KernelRecorder::new(&compiled.kernels, options.profile.as_ref(), runtime.tracer());
         }
         let mut schedule = Schedule::choose(executable, count, options.mode);
         if schedule == Schedule::Tried {

@@ -56,7 +56,7 @@ use crate::backend::Backend;
 use crate::backend::effects::Functions;
 use crate::fork::{Inherited, Process};
 use crate::sync::Mutex;
-use crate::trace::Trace;
+use crate::trace::{TraceFile, Tracer};
 use crate::{Client, ClientOptions, Error, ErrorCode, MemorySpace, Platform, Result};
 
 const DEFAULT_INLINE_MICROS: u64 = 200;
@@ -80,7 +80,7 @@ pub(crate) struct Runtime {
     inline_limit: Duration,
     /// Whether the calling thread may run a launch on one device that has transfers with the host.
     inlines_transfers: bool,
-    trace: Option<Arc<Trace>>,
+    trace: Option<Arc<TraceFile>>,
     backlog: Inherited<Backlog>,
     custom_calls: Inherited<Mutex<Functions>>,
     workers: Inherited<Workers>,
@@ -109,7 +109,7 @@ impl Runtime {
             process: Process::current(),
             inline_limit: Duration::from_micros(options.get("inline_micros")?.unwrap_or(DEFAULT_INLINE_MICROS)),
             inlines_transfers: options.get_flag("inline_transfers")?.unwrap_or(false),
-            trace: options.get::<String>("trace")?.as_deref().map(Trace::open).transpose()?,
+            trace: options.get::<String>("trace")?.as_deref().map(TraceFile::open).transpose()?,
             backlog: Inherited::new(Backlog::default()),
             custom_calls: Inherited::new(Mutex::default()),
             workers: Inherited::new(Workers::new(threads)),
@@ -131,6 +131,10 @@ impl Runtime {
     /// Memory of a device's default kind that nothing is using.
     pub(crate) fn allocate_on(&self, device: usize, bytes: usize) -> Result<Hold> {
         self.allocate(self.platform.device(device)?.default_memory().id(), bytes, Reuse::Idle)
+    }
+
+    fn tracer(&self) -> Option<Tracer> {
+        Tracer::new(self.trace.as_ref())
     }
 
     fn memory(&self, id: usize) -> &MemorySpace {

@@ -107,11 +107,7 @@ impl Task for Run {
     const NAME: &'static str = "a launch";
 
     fn label(&self) -> Option<Label> {
-        Some(Label {
-            category: "launch",
-            name: self.compiled.info.name.clone(),
-            details: serde_json::json!({ "device": self.launch.device }),
-        })
+        Some(Label::new("launch", &self.compiled.info.name).with_count("device", self.launch.device as u64))
     }
 
     fn start(&mut self, work: &mut Work) -> Result<Event> {

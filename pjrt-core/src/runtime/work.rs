@@ -12,7 +12,7 @@ use super::allocation::Hold;
 use super::{Runtime, workers};
 use crate::backend::Fence;
 use crate::event::Stage;
-use crate::trace::{Label, Trace};
+use crate::trace::{Label, Tracer};
 use crate::{DevicePtr, Event, Promise, Result, guard};
 
 pub type Events = SmallVec<[Event; 2]>;
@@ -200,9 +200,9 @@ impl Work {
             // It has touched no memory, and nothing starts behind its failed results, so it need wait for nothing.
             return self.finish(task, Err(cause));
         }
-        let started = match self.runtime.trace.clone() {
+        let started = match self.runtime.tracer() {
             None => self.hand_over(&mut task),
-            Some(trace) => self.hand_over_traced(&mut task, &trace),
+            Some(tracer) => self.hand_over_traced(&mut task, tracer),
         };
         if started.has_reached(Stage::Sequenced) {
             return self.sequence(task, started);
@@ -215,11 +215,11 @@ impl Work {
     }
 
     #[cold]
-    fn hand_over_traced(&mut self, task: &mut impl Task, trace: &Arc<Trace>) -> Event {
-        let Some(label) = task.label() else { return self.hand_over(task) };
-        let started = trace.span(&label, || self.hand_over(task));
+    fn hand_over_traced(&mut self, task: &mut impl Task, tracer: Tracer) -> Event {
+        let Some(label) = task.label().map(Arc::new) else { return self.hand_over(task) };
+        let started = tracer.span(&label, || self.hand_over(task));
         if !started.is_ready() {
-            trace.add_until(label, &started);
+            tracer.add_until(label, &started);
         }
         started
     }

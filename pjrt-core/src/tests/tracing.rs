@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::fake::{Rig, eventually, value_of};
-use crate::trace::Trace;
-use crate::{ClientOptions, ErrorCode, ExecuteOptions, Profile};
+use crate::trace::TraceFile;
+use crate::{Capture, ClientOptions, ErrorCode, ExecuteOptions, Profile};
 
 #[test]
 fn the_trace_is_whole_while_its_clients_live() {
@@ -31,7 +31,7 @@ fn the_trace_is_whole_while_its_clients_live() {
 #[test]
 fn a_trace_that_cannot_be_written_is_rejected() {
     let folder = std::env::temp_dir().display().to_string();
-    let error = Trace::open(&folder).err().unwrap();
+    let error = TraceFile::open(&folder).err().unwrap();
     assert!(error.code() == ErrorCode::InvalidArgument && error.message().contains("PJRT_TRACE"), "{error}");
 }
 
@@ -49,4 +49,24 @@ fn a_profile_adds_up_only_its_own_launches() {
         [("next", 2), ("slow", 1)]
     );
     assert!(kernels[1].time >= super::fake::SLOW);
+}
+
+#[test]
+fn a_capture_has_the_spans_between_its_start_and_its_stop() {
+    let rig = Rig::new(&[]);
+    let input = rig.scalar(1);
+    let options = ExecuteOptions::default().with_mode(crate::ExecutionMode::Synchronous);
+    rig.run_with("slow", &[&input], &options).unwrap();
+    let capture = Capture::start().unwrap();
+    assert_eq!(Capture::start().unwrap_err().code(), ErrorCode::FailedPrecondition);
+    rig.run_with("next", &[&input], &options).unwrap();
+    let mut spans = capture.stop().spans;
+
+    // Other tests run beside this one, on threads with other names.
+    spans.retain(|span| span.thread.as_ref().map(|thread| &*thread.name) == std::thread::current().name());
+    let [kernel, launch] = &spans[..] else { panic!("{spans:?}") };
+    assert_eq!([&*kernel.label.name, &*launch.label.name], ["sum", "next"]);
+    assert!(launch.time.start <= kernel.time.start && kernel.time.end <= launch.time.end);
+    drop(Capture::start().unwrap());
+    Capture::start().unwrap();
 }

@@ -2,37 +2,25 @@
 //!
 //! A client may never be dropped, so each write ends the array, and the next one overwrites that end.
 
+use std::collections::HashSet;
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
-use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use super::span::next_number;
+use super::{Label, Span, TracedThread};
 use crate::fork::Process;
-use crate::{Error, Event, Result};
+use crate::{Attribute, Error, Result};
 
 const END: &str = "\n]\n";
 
 /// The clients of a process that name one file share it, also one after another.
-static TRACES: Mutex<Vec<Arc<Trace>>> = Mutex::new(Vec::new());
-
-/// What a span is called, and its details.
-pub(crate) struct Label {
-    pub category: &'static str,
-    pub name: String,
-    pub details: Value,
-}
-
-impl Label {
-    pub fn transfer(name: &str, bytes: usize) -> Self {
-        Self { category: "transfer", name: name.to_owned(), details: json!({ "bytes": bytes }) }
-    }
-}
+static TRACES: Mutex<Vec<Arc<TraceFile>>> = Mutex::new(Vec::new());
 
 struct Output {
     /// `None` after a write has failed.
@@ -40,6 +28,7 @@ struct Output {
     /// Where the end of the array is.
     offset: u64,
     unwritten: String,
+    named_threads: HashSet<u64>,
 }
 
 impl Output {
@@ -55,7 +44,7 @@ impl Output {
     }
 }
 
-pub(crate) struct Trace {
+pub(crate) struct TraceFile {
     path: PathBuf,
     process: Process,
     pid: u32,
@@ -67,12 +56,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn next_number() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-impl Trace {
+impl TraceFile {
     /// `{pid}` in `path` stands for the id of the process.
     pub fn open(path: &str) -> Result<Arc<Self>> {
         let pid = std::process::id();
@@ -86,7 +70,7 @@ impl Trace {
         }
         let first = json!({ "ph": "M", "name": "process_name", "pid": pid, "args": { "name": "PJRT" } });
         let file = Some(File::create(&path).map_err(reject)?);
-        let mut output = Output { file, offset: 0, unwritten: format!("[\n{first}") };
+        let mut output = Output { file, offset: 0, unwritten: format!("[\n{first}"), named_threads: HashSet::new() };
         output.flush().map_err(reject)?;
         let (process, epoch) = (Process::current(), Instant::now());
         let trace = Arc::new(Self { path, process, pid, epoch, output: Mutex::new(output) });
@@ -94,56 +78,44 @@ impl Trace {
         Ok(trace)
     }
 
-    /// Runs `call` as a span of this thread.
-    pub fn span<T>(&self, label: &Label, call: impl FnOnce() -> T) -> T {
-        let start = Instant::now();
-        let result = call();
-        self.add_span(label, start..Instant::now());
-        self.flush();
-        result
-    }
-
-    /// Adds a span of this thread, which is written by the next [`flush`](Self::flush).
-    pub fn add_span(&self, label: &Label, time: Range<Instant>) {
-        let mut span = self.event("X", label, time.start);
-        span["dur"] = micros(time.start, time.end).into();
-        self.add(&span);
-    }
-
-    /// Adds a span of no thread, from now until a device ends `work`.
-    pub fn add_until(self: &Arc<Self>, label: Label, work: &Event) {
-        let (trace, start) = (self.clone(), Instant::now());
-        work.on_ready(move |_| {
-            let id = next_number();
-            for (phase, time) in [("b", start), ("e", Instant::now())] {
-                let mut edge = trace.event(phase, &label, time);
-                edge["id"] = id.into();
-                trace.add(&edge);
+    /// Adds a span, which is written by the next [`flush`](Self::flush).
+    pub fn add(&self, span: &Span) {
+        let Span { label, thread, time } = span;
+        match thread {
+            Some(thread) => {
+                let mut whole = self.event("X", label, thread, time.start);
+                whole["dur"] = micros(time.start, time.end).into();
+                self.write(&whole);
             }
-            trace.flush();
-        });
-    }
-
-    fn event(&self, phase: &str, label: &Label, time: Instant) -> Value {
-        let Label { category, name, details } = label;
-        let (pid, thread, time) = (self.pid, self.thread(), micros(self.epoch, time));
-        json!({ "ph": phase, "cat": category, "name": name, "pid": pid, "tid": thread, "ts": time, "args": details })
-    }
-
-    /// A number for this thread, which is given its name when it is first used.
-    fn thread(&self) -> u64 {
-        thread_local!(static NUMBER: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
-        if NUMBER.get() == 0 {
-            NUMBER.set(next_number());
-            let details = json!({ "name": std::thread::current().name().unwrap_or("caller") });
-            self.add(
-                &json!({ "ph": "M", "name": "thread_name", "pid": self.pid, "tid": NUMBER.get(), "args": details }),
-            );
+            None => {
+                let id = next_number();
+                for (phase, time) in [("b", time.start), ("e", time.end)] {
+                    let mut edge = self.event(phase, label, &TracedThread::current(), time);
+                    edge["id"] = id.into();
+                    self.write(&edge);
+                }
+            }
         }
-        NUMBER.get()
     }
 
-    fn add(&self, event: &Value) {
+    fn event(&self, phase: &str, label: &Label, thread: &TracedThread, time: Instant) -> Value {
+        let pid = self.pid;
+        let tid = thread.number;
+        if lock(&self.output).named_threads.insert(tid) {
+            let details = json!({ "name": thread.name });
+            self.write(&json!({ "ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": details }));
+        }
+        let mut details = Map::new();
+        for (key, value) in &label.details {
+            let value = if let Attribute::Int(number) = value { json!(number) } else { json!(value.to_string()) };
+            details.insert((*key).to_owned(), value);
+        }
+        let Label { category, name, .. } = label;
+        let time = micros(self.epoch, time);
+        json!({ "ph": phase, "cat": category, "name": name, "pid": pid, "tid": tid, "ts": time, "args": details })
+    }
+
+    fn write(&self, event: &Value) {
         write!(lock(&self.output).unwritten, ",\n{event}").expect("a string takes any text");
     }
 

@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
-use super::{Label, Trace};
+use super::{Label, Tracer};
 use crate::Cost;
 
 /// A long loop would otherwise write gigabytes. A profile counts every run.
 const MOST_TRACED_KERNELS_PER_LAUNCH: usize = 10_000;
+
+/// A trace file repeats a kernel's names and sources for each run, and a compiled loop may have thousands.
+const MOST_LISTED: usize = 32;
 
 /// What a backend says about one of a program's kernels.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
@@ -27,12 +28,16 @@ pub struct KernelDescription {
     pub cost: Cost,
     /// What runs it, such as `vector_jit`, if the backend has several engines.
     pub engine: Option<String>,
+    /// The framework's names of its ops, such as `jit(step)/encoder/dot_general`, each once.
+    pub names: Vec<String>,
+    /// Where its ops were written, such as `model.py:12`, each once.
+    pub sources: Vec<String>,
 }
 
 impl KernelDescription {
     /// A description.
     pub fn new(name: impl Into<String>, ops: impl Into<String>, cost: Cost) -> Self {
-        Self { name: name.into(), ops: ops.into(), cost, engine: None }
+        Self { name: name.into(), ops: ops.into(), cost, engine: None, names: Vec::new(), sources: Vec::new() }
     }
 
     /// Names the engine that runs it.
@@ -40,6 +45,27 @@ impl KernelDescription {
     pub fn with_engine(self, engine: impl Into<String>) -> Self {
         Self { engine: Some(engine.into()), ..self }
     }
+
+    fn label(&self) -> Label {
+        Label::new("kernel", &self.name)
+            .with_text("scope", self.scope())
+            .with_text("names", &listed(&self.names))
+            .with_text("sources", &listed(&self.sources))
+            .with_text("ops", &self.ops)
+            .with_text("engine", self.engine.as_deref().unwrap_or_default())
+            .with_count("flops", self.cost.flops)
+            .with_count("bytes", self.cost.bytes_accessed)
+    }
+
+    /// The name of its last op, which makes its result.
+    fn scope(&self) -> &str {
+        self.names.last().map_or("", String::as_str)
+    }
+}
+
+fn listed(items: &[String]) -> String {
+    let shown = items[..items.len().min(MOST_LISTED)].join(", ");
+    if items.len() > MOST_LISTED { format!("{shown} and {} more", items.len() - MOST_LISTED) } else { shown }
 }
 
 /// All the runs of one kernel in a [`Profile`].
@@ -87,16 +113,23 @@ impl Profile {
     }
 }
 
+#[derive(Clone)]
+struct Described {
+    kernel: Arc<KernelDescription>,
+    label: Arc<Label>,
+}
+
 /// The descriptions of one program's kernels, each asked for once.
 #[derive(Default)]
-pub(crate) struct KernelNames(Mutex<HashMap<usize, Arc<KernelDescription>>>);
+pub(crate) struct KernelNames(Mutex<HashMap<usize, Described>>);
 
 impl KernelNames {
-    fn get(&self, key: usize, describe: impl FnOnce() -> KernelDescription) -> Arc<KernelDescription> {
+    fn get(&self, key: usize, describe: impl FnOnce() -> KernelDescription) -> Described {
         let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let found = known().get(&key).cloned();
         found.unwrap_or_else(|| {
-            let described = Arc::new(describe());
+            let kernel = describe();
+            let described = Described { label: Arc::new(kernel.label()), kernel: Arc::new(kernel) };
             known().entry(key).or_insert(described).clone()
         })
     }
@@ -105,13 +138,15 @@ impl KernelNames {
 struct Recording {
     names: Arc<KernelNames>,
     profile: Option<Profile>,
-    trace: Option<Arc<Trace>>,
+    tracer: Option<Tracer>,
     recorded: AtomicUsize,
 }
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        self.trace.iter().for_each(|trace| trace.flush());
+        if let Some(tracer) = &self.tracer {
+            tracer.flush();
+        }
     }
 }
 
@@ -121,24 +156,25 @@ pub struct KernelRecorder(Arc<Recording>);
 
 impl KernelRecorder {
     /// `None` if nobody wants the times.
-    pub(crate) fn new(names: &Arc<KernelNames>, profile: Option<&Profile>, trace: Option<&Arc<Trace>>) -> Option<Self> {
-        (profile.is_some() || trace.is_some()).then(|| {
-            let (names, profile, trace) = (names.clone(), profile.cloned(), trace.cloned());
-            Self(Arc::new(Recording { names, profile, trace, recorded: AtomicUsize::new(0) }))
-        })
+    pub(crate) fn new(names: &Arc<KernelNames>, profile: Option<&Profile>, tracer: Option<Tracer>) -> Option<Self> {
+        if profile.is_none() && tracer.is_none() {
+            return None;
+        }
+        let recorded = AtomicUsize::new(0);
+        Some(Self(Arc::new(Recording { names: names.clone(), profile: profile.cloned(), tracer, recorded })))
     }
 
     /// Records one run of a kernel, before the launch ends. `key` tells it from the program's other kernels.
     pub fn record(&self, key: usize, time: Range<Instant>, describe: impl FnOnce() -> KernelDescription) {
-        let Recording { names, profile, trace, recorded } = &*self.0;
-        let kernel = names.get(key, describe);
-        profile.iter().for_each(|profile| profile.add(&kernel, time.end.saturating_duration_since(time.start)));
-        if let Some(trace) = trace
+        let Recording { names, profile, tracer, recorded } = &*self.0;
+        let Described { kernel, label } = names.get(key, describe);
+        if let Some(profile) = profile {
+            profile.add(&kernel, time.end.saturating_duration_since(time.start));
+        }
+        if let Some(tracer) = tracer
             && recorded.fetch_add(1, Ordering::Relaxed) < MOST_TRACED_KERNELS_PER_LAUNCH
         {
-            let KernelDescription { name, ops, cost, engine } = &*kernel;
-            let details = json!({ "ops": ops, "engine": engine, "flops": cost.flops, "bytes": cost.bytes_accessed });
-            trace.add_span(&Label { category: "kernel", name: name.clone(), details }, time);
+            tracer.add_span(&label, time);
         }
     }
 }

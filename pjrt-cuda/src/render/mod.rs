@@ -256,8 +256,7 @@ fn describe(plan: &Plan, steps: &[Step]) -> KernelDescription {
     let works = steps.iter().map(|step| plan.work(&step.action));
     let (operations, bytes) = works.fold((0.0, 0.0), |sum, work| (sum.0 + work.operations, sum.1 + work.bytes));
     let name = if let [step] = steps { step.action.title() } else { format!("{} steps in one kernel", steps.len()) };
-    let ops: Vec<_> = steps.iter().map(Step::fused_ops).filter(|ops| !ops.is_empty()).collect();
-    KernelDescription::new(name, ops.join("; "), Cost::new(operations as u64, bytes as u64))
+    pjrt_compiler::plan::describe_kernel(name, steps, Cost::new(operations as u64, bytes as u64))
 }
 
 fn too_large() -> Error {

@@ -303,5 +303,5 @@ fn invalid(message: impl Into<String>) -> Error {
 #[track_caller]
 fn caller() -> Location {
     let caller = std::panic::Location::caller();
-    Location { file: Some(caller.file().into()), line: caller.line(), column: caller.column() }
+    Location { file: Some(caller.file().into()), line: caller.line(), column: caller.column(), name: None }
 }

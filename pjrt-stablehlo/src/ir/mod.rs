@@ -258,6 +258,8 @@ pub struct Location {
     pub line: u32,
     /// From 1, or 0 if unknown.
     pub column: u32,
+    /// The framework's name for what is there, such as JAX's `jit(step)/encoder/dot_general`. Only bytecode gives one.
+    pub name: Option<Arc<str>>,
 }
 
 impl fmt::Display for Location {

@@ -92,7 +92,7 @@ pub fn split(file: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
 
 fn decode<'a>(bytes: &'a [u8], source_name: Option<&str>, rules: Rules) -> Located<syntax::Program<'a>> {
     if let Some(what) = foreign::recognise(bytes) {
-        let file = Location { file: source_name.map(Into::into), line: 0, column: 0 };
+        let file = Location { file: source_name.map(Into::into), ..Location::default() };
         return Err(Fault::new(invalid!("{what}"), &file));
     }
     match bytecode::find(bytes) {

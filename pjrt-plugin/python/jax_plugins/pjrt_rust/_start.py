@@ -17,6 +17,7 @@ from ._patch import PLATFORMS, Feature, argument
 # Below the 0 of JAX's `cpu`, so that only `JAX_PLATFORMS` can make one of ours the default.
 _PRIORITY = -100
 _ON_DEMAND = Feature("a start on demand")
+_PROFILER = Feature("kernels in `jax.profiler`")
 
 # The platforms whose factory has declined, and that nobody has named since. It changes under JAX's `_backend_lock`.
 _declined: set[str] = set()
@@ -75,7 +76,9 @@ def _create(platform: str) -> Any:
     from jaxlib import xla_client
 
     if not xla_client.pjrt_plugin_loaded(platform):
-        xla_client.load_pjrt_plugin_dynamically(platform, _client.library())
+        api = xla_client.load_pjrt_plugin_dynamically(platform, _client.library())
+        with _PROFILER:
+            xla_bridge._profiler.register_plugin_profiler(api)
     return xla_bridge.make_pjrt_c_api_client(platform, _client.options(platform))
 
 

@@ -1,4 +1,4 @@
-//! Source locations, reduced to the innermost place that has a file and a line.
+//! Source locations, reduced to the innermost place that has a file and a line, and the outermost name.
 
 use std::sync::Arc;
 
@@ -24,6 +24,20 @@ impl Decoder<'_, '_> {
         let (Builtin(14), mut bytes) = self.tables.attributes[index].open().ok()? else { return None };
         let name = self.string_at(self.tables.attribute_index(&mut bytes).ok()?).ok()?;
         (name.len() <= LONGEST_NAME).then(|| String::from_utf8_lossy(name).into_owned())
+    }
+
+    /// JAX puts a name such as `dot_general:`, which only tells the kind of op, around the one that has the scopes.
+    pub(super) fn scoped_name(&mut self, mut bytes: Bytes) -> Result<Option<Arc<str>>> {
+        let mut index = self.tables.attribute_index(&mut bytes)?;
+        for _ in 0..SEARCH_DEPTH {
+            let (Builtin(14), mut named) = self.tables.attributes[index].open()? else { break };
+            let name = self.location_text(&mut named)?;
+            if !name.ends_with(':') {
+                return Ok(Some(name));
+            }
+            index = self.tables.attribute_index(&mut named)?;
+        }
+        Ok(None)
     }
 
     fn place(&mut self, bytes: &mut Bytes, depth: usize) -> Result<Option<Location>> {
@@ -64,13 +78,19 @@ impl Decoder<'_, '_> {
         bytes: &mut Bytes<'b>,
         number_count: impl FnOnce(&mut Bytes<'b>) -> Result<u64>,
     ) -> Result<Location> {
-        let name = self.tables.attribute_index(bytes)?;
-        if !self.file_names.contains_key(&name) {
-            let file = Arc::from(String::from_utf8_lossy(self.string_at(name)?));
-            self.file_names.insert(name, file);
-        }
+        let file = Some(self.location_text(bytes)?);
         let count = number_count(bytes)?;
         let mut next = |position| if position < count { bytes.number().map(|number| number as u32) } else { Ok(0) };
-        Ok(Location { file: self.file_names.get(&name).cloned(), line: next(0)?, column: next(1)? })
+        Ok(Location { file, line: next(0)?, column: next(1)?, name: None })
+    }
+
+    fn location_text(&mut self, bytes: &mut Bytes) -> Result<Arc<str>> {
+        let index = self.tables.attribute_index(bytes)?;
+        if let Some(text) = self.location_texts.get(&index) {
+            return Ok(text.clone());
+        }
+        let text = Arc::<str>::from(String::from_utf8_lossy(self.string_at(index)?));
+        self.location_texts.insert(index, text.clone());
+        Ok(text)
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn find(file: &[u8]) -> Option<&[u8]> {
 }
 
 pub(super) fn parse<'a>(bytecode: &'a [u8], source_name: Option<&str>, rules: Rules) -> Located<Program<'a>> {
-    let whole_file = Location { file: source_name.map(Arc::from), line: 0, column: 0 };
+    let whole_file = Location { file: source_name.map(Arc::from), ..Location::default() };
     let tables = Tables::new(bytecode).map_err(|error| Fault::new(error, &whole_file))?;
     let mut decoder = Decoder {
         tables: &tables,
@@ -44,7 +44,7 @@ pub(super) fn parse<'a>(bytecode: &'a [u8], source_name: Option<&str>, rules: Ru
         types: vec![None; tables.types.len()],
         literals: FxHashMap::default(),
         places: vec![None; tables.attributes.len()],
-        file_names: FxHashMap::default(),
+        location_texts: FxHashMap::default(),
         callers: FxHashMap::default(),
         scopes: Vec::new(),
         op_location: whole_file.clone(),
@@ -68,7 +68,8 @@ struct Decoder<'a, 't> {
     literals: FxHashMap<usize, Literal>,
     /// For each attribute that has been looked at as a location, what was found.
     places: Vec<Option<Option<Location>>>,
-    file_names: FxHashMap<usize, Arc<str>>,
+    /// The names of files and ops, by the index of their attributes.
+    location_texts: FxHashMap<usize, Arc<str>>,
     /// Where each function is first called.
     callers: FxHashMap<String, Location>,
     scopes: Vec<regions::Scope>,

@@ -1,6 +1,7 @@
 //! The stream of ops, and the numbering of values.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use pjrt_core::{Error, Result};
 
@@ -40,6 +41,7 @@ pub(super) struct Scope {
 pub(super) struct Header<'a> {
     pub name: OpName<'a>,
     pub location: Option<Location>,
+    scoped_name: Option<Arc<str>>,
     pub attributes: Named<'a>,
     pub operands: Vec<ValueId>,
     pub results: Range<u32>,
@@ -57,6 +59,7 @@ impl<'a> Decoder<'a, '_> {
     pub(super) fn header(&mut self, bytes: &mut Bytes<'a>) -> Result<Header<'a>> {
         let name = self.tables.op_names[bytes.index(self.tables.op_names.len(), "op name")?];
         let parts = bytes.byte()?;
+        let scoped_name = self.scoped_name(*bytes)?;
         let location = self.location(bytes)?;
         self.op_location = location.as_ref().unwrap_or(&self.whole_file).clone();
         if parts & (has::SUCCESSORS | 0x80) != 0 {
@@ -80,7 +83,8 @@ impl<'a> Decoder<'a, '_> {
         }
         let (count, is_isolated) = if parts & has::REGIONS != 0 { bytes.flagged()? } else { (0, false) };
         let regions = Regions { count: bytes.check_count(count)?, is_isolated };
-        Ok(Header { name, location, attributes, operands, results: self.define(&types, bytes)?, regions })
+        let results = self.define(&types, bytes)?;
+        Ok(Header { name, location, scoped_name, attributes, operands, results, regions })
     }
 
     /// Properties are the op's own attributes, stored without names and in the order of their names.
@@ -213,8 +217,9 @@ impl<'a> Decoder<'a, '_> {
     #[inline(never)]
     fn push_op(&mut self, bytes: &mut Bytes<'a>, owner: &Location, ops: &mut Vec<Op<'a>>) -> Result<Regions> {
         self.program.count_op()?;
-        let Header { name, location, attributes, operands, results, regions } = self.header(bytes)?;
+        let Header { name, location, scoped_name, attributes, operands, results, regions } = self.header(bytes)?;
         let mut op = Op::new(name.dialect, name.name, location.unwrap_or_else(|| owner.clone()));
+        op.location.name = scoped_name;
         (op.operands, op.results) = (operands, results);
         self.op_location = op.location.clone();
         op.attributes = self.attributes(attributes)?;

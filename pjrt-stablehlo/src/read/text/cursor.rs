@@ -240,7 +240,7 @@ impl<'a> Cursor<'a> {
 
     /// The place, without a file name.
     pub fn location(&self) -> Location {
-        Location { file: None, line: self.line, column: (self.offset - self.line_start) as u32 + 1 }
+        Location { line: self.line, column: (self.offset - self.line_start) as u32 + 1, ..Location::default() }
     }
 
     #[cold]

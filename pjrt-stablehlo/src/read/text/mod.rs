@@ -50,7 +50,7 @@ fn as_text(source: &[u8]) -> Located<&str> {
         let (line, column) = lines.fold((0, 0), |(count, _), line| (count + 1, line.len() as u32 + 1));
         Fault::new(
             invalid!("the program is neither UTF-8 text nor MLIR bytecode"),
-            &Location { file: None, line, column },
+            &Location { line, column, ..Location::default() },
         )
     })
 }
