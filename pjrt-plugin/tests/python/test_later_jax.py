@@ -61,8 +61,9 @@ CASES = {
     "renamed internals of a call": (
         renamed("has_host_callbacks") + renamed("_handle_token_bufs") + renamed("_get_fastpath_data"),
         set(),
-        [],
+        "the fast path for ordered callbacks",
     ),
+    "renamed table of tokens": (renamed("current_tokens"), set(), "the fast path for ordered callbacks"),
     "renamed queue of handlers": (renamed("_custom_callback", r"jaxlib\.xla_client"), set(), "jax.ffi"),
     "renamed look-up of rules": (renamed("_get_lowering_rules"), set(), "libraries' rules for cpu and cuda"),
     "renamed callback rule": (renamed("io_callback_lowering"), set(), "the fast path for a callback's arguments"),

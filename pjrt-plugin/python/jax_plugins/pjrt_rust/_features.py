@@ -95,6 +95,7 @@ _UNKNOWN_NAME: _Patches = {
 # What our compiler needs or offers under any name.
 _OUR_COMPILER: _Patches = {
     "jax.ffi": _ffi.enable,
+    "the fast path for ordered callbacks": _waiting.drop_tokens,
     "polygamma and zeta": _gamma.enable_polygamma,
     "DLPack imports that need a copy": _dlpack_copy.enable,
     "pbroadcast": _parallel.enable_pbroadcast,

@@ -41,6 +41,27 @@ def _calls_back(call: Any, platforms: tuple[str, ...]) -> bool:
     return bool(call.has_host_callbacks) and call.backend.platform in platforms
 
 
+def drop_tokens(feature: Feature) -> None:
+    """A launch that our library has waited for orders nothing, and JAX makes a token sooner than it passes one on."""
+    from jax._src import dispatch
+    from jax._src.interpreters.pxla import ExecuteReplicated
+
+    keep_tokens = ExecuteReplicated._handle_token_bufs
+    call_of = argument(keep_tokens, "self", 0)
+
+    @functools.wraps(keep_tokens)
+    def unless_ended(*args: Any, **kwargs: Any) -> Any:
+        with feature:
+            call = call_of(args, kwargs)
+            if _calls_back(call, feature.platforms):
+                for effect in call.ordered_effects:
+                    dispatch.runtime_tokens.current_tokens.pop(effect, None)
+                return None
+        return keep_tokens(*args, **kwargs)
+
+    ExecuteReplicated._handle_token_bufs = unless_ended  # type: ignore[method-assign]
+
+
 def wait_in_python(platforms: tuple[str, ...]) -> None:
     from jax._src.interpreters.pxla import ExecuteReplicated
 
