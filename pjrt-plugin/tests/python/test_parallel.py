@@ -8,6 +8,7 @@ pytestmark = pytest.mark.skipif(PLATFORM != "rust_cpu", reason="only the CPU bac
 SCRIPT = """
 import jax, jax.numpy as jnp, numpy as np
 from jax import lax
+from jax._src.lax.parallel import ppermute_start
 from jax.experimental.custom_partitioning import custom_partitioning
 
 mesh = jax.sharding.Mesh(jax.devices(), "i")
@@ -24,6 +25,7 @@ def shift(x):
 
 print(on_each(lambda x: lax.pbroadcast(x, "i", source=2))(x))
 print(on_each(shift)(x))
+print(on_each(lambda x: ppermute_start(x, "i", [(0, 1), (3, 0)]).done())(x))
 
 @custom_partitioning
 def row_sums(x):
@@ -39,6 +41,6 @@ print([shard.data.tolist() for shard in sums.addressable_shards])
 
 
 @pytest.mark.parametrize("platforms, replaces", [("cpu", "1"), ("rust_cpu,cpu", "0")])
-def test_pbroadcast_psend_and_custom_partitioning(new_process, platforms, replaces):
+def test_further_collectives_and_custom_partitioning(new_process, platforms, replaces):
     ended = new_process(SCRIPT, JAX_PLATFORMS=platforms, PJRT_REPLACE_CPU=replaces, JAX_NUM_CPU_DEVICES="4")
-    assert ended.stdout.splitlines() == ["[2. 2. 2. 2.]", "[0. 1. 2. 3.]", str([[[1.0, 2.0]]] * 4)]
+    assert ended.stdout.splitlines() == ["[2. 2. 2. 2.]", "[0. 1. 2. 3.]", "[3. 0. 0. 0.]", str([[[1.0, 2.0]]] * 4)]

@@ -167,8 +167,9 @@ def test_rules_that_suit_only_xla_are_left_out(replaced):
         draw = jax.jit(lambda key: jax.random.bits(key, (8,))).lower(jax.random.key(0))
         solve = jax.jit(jax.numpy.linalg.solve).lower(np.eye(40), np.ones(40))
         print(["stablehlo.while" in lowered.as_text() for lowered in (draw, solve)])
+        print(jax.lax.linalg.lu_pivots_to_permutation(np.array([-1, 2], np.int32), 4))
     """
-    assert replaced(script).stdout == "[False, False]\n"
+    assert replaced(script).stdout == "[False, False]\n[3 2 1 0]\n"
 
 
 def test_jaxlib_s_gamma_kernels_run_on_shards(replaced):

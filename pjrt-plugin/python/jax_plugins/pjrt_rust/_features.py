@@ -100,6 +100,7 @@ _OUR_COMPILER: _Patches = {
     "DLPack imports that need a copy": _dlpack_copy.enable,
     "pbroadcast": _parallel.enable_pbroadcast,
     "psend and precv": _parallel.enable_send_and_receive,
+    "asynchronous collectives": _parallel.enable_asynchronous_collectives,
     "custom_partitioning on several devices": _parallel.enable_custom_partitioning,
     "the cost analysis of a lowered program": _enable_cost_analysis,
 }

@@ -1,5 +1,6 @@
 """Rules for operations on several devices that JAX has only for GPUs, or leaves to XLA's partitioner."""
 
+import functools
 from typing import Any
 
 from ._patch import Feature
@@ -25,6 +26,21 @@ def enable_send_and_receive(feature: Feature) -> None:
 
     feature.register(parallel.psend_p, lower_send)
     feature.register(parallel.precv_p, rule_of("cuda", parallel.precv_p))
+
+
+def enable_asynchronous_collectives(feature: Feature) -> None:
+    """JAX's rules emit custom calls that only XLA reads. We run the whole collective at its start."""
+    from jax._src.lax import parallel
+    from jax.interpreters import mlir
+
+    def start(collective: Any, ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        return mlir.lower_fun(functools.partial(collective.bind, **kwargs), collective.multiple_results)(ctx, *args)
+
+    for name, primitive in vars(parallel).items():
+        if name.endswith("_start_p"):
+            feature.register(primitive, functools.partial(start, getattr(parallel, name.replace("_start_p", "_p"))))
+        elif name.endswith("_done_p"):
+            feature.register(primitive, lambda ctx, future: [future])
 
 
 def enable_custom_partitioning(feature: Feature) -> None:

@@ -51,8 +51,17 @@ def _prefer(feature: Feature, primitive: Any, preferred: Callable[..., Any]) -> 
 
 def enable_direct_permutations(feature: Feature) -> None:
     """The CPU's rule turns LU's pivots into a permutation with a loop. CUDA's is one custom call."""
+    from jax.interpreters import mlir
+
     primitive = _linalg_primitive("lu_pivots_to_permutation")
-    _prefer(feature, primitive, rule_of("cuda", primitive))
+    direct = rule_of("cuda", primitive)
+
+    def lower(ctx: Any, pivots: Any, *, permutation_size: int) -> Any:
+        # The CPU's loop counts a negative pivot from the end.
+        wrap = mlir.lower_fun(lambda p: jax.numpy.where(p < 0, p + permutation_size, p), multiple_results=False)
+        return direct(ctx, *wrap(ctx.replace(avals_out=ctx.avals_in), pivots), permutation_size=permutation_size)
+
+    _prefer(feature, primitive, lower)
 
 
 def enable_unpadded_pooling(feature: Feature) -> None:
