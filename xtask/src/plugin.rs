@@ -127,7 +127,7 @@ pub fn jax() -> Result {
     let mut oldest = pytest(
         &[&installed, &oldest_jax, &libraries],
         "test_callbacks or test_devices or test_dlpack or test_features or test_ffi or test_misuse or test_parallel \
-         or test_replace or test_start or test_yardstick",
+         or test_replace or test_start or test_yardstick or symbolic_shapes",
     )?;
     // The stand-in compiles every kernel for the host, which takes seconds, so it gets only a few programs.
     let on_cuda = "test_conformance and not xla and not either or memory_is_reused or describes_itself or tiny_add \

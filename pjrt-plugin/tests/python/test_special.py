@@ -83,3 +83,16 @@ def test_under_shard_map():
     cut = jax.shard_map(lambda x: lax.polygamma(1.0, x) + lax.lgamma(x), mesh=mesh, in_specs=rows, out_specs=rows)
     x = NEGATIVE[:8]
     np.testing.assert_allclose(jax.jit(cut)(x), scipy.special.polygamma(1, x) + scipy.special.gammaln(x), rtol=1e-12)
+
+
+def test_an_export_with_symbolic_shapes_has_the_gamma_functions():
+    def functions(x):
+        return lax.polygamma(1.0, x), lax.zeta(3.0, abs(x)), lax.lgamma(x), lax.digamma(x), lax.polygamma(1.0, -9.5)
+
+    x = np.array([[0.5, -9.5], [3.25, -20.25], [7.0, 1.5]])
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 2"), x.dtype)
+    results = jax.export.export(jax.jit(functions), platforms=[PLATFORM])(shape).call(x)
+    special = scipy.special
+    expected = special.polygamma(1, x), special.zeta(3, abs(x)), special.gammaln(x), special.digamma(x)
+    for seen, right in zip(results, [*expected, special.polygamma(1, -9.5)], strict=True):
+        np.testing.assert_allclose(seen, right, rtol=1e-10)

@@ -28,14 +28,14 @@ def enable(feature: Feature) -> None:
 
     to_buffer: Any = _jax.dlpack_managed_tensor_to_buffer
 
-    def copying(capsule: Any, device: Any, stream: Any, copy: Any, *args: Any) -> Any:
+    def copying(capsule: Any, device: Any, stream: Any, copy: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not (copy and device.platform == "cpu"):
             try:
-                return to_buffer(capsule, device, stream, copy, *args)
+                return to_buffer(capsule, device, stream, copy, *args, **kwargs)
             except jax.errors.JaxRuntimeError as error:
                 if device.platform != "cpu" or _REFUSAL not in str(error):
                     raise
-        return to_buffer(_aligned_copy(capsule), device, stream, False, *args)
+        return to_buffer(_aligned_copy(capsule), device, stream, False, *args, **kwargs)
 
     _jax.dlpack_managed_tensor_to_buffer = copying  # type: ignore[assignment]
 
