@@ -413,5 +413,6 @@ def test_a_scattered_sum_moves_the_smaller_of_its_target_and_its_updates(segment
 def test_a_sharded_array_becomes_terms_that_hold_its_shards():
     mesh = line(square(PLATFORM))
     mesh = Mesh(mesh.devices, "i", axis_types=(AxisType.Explicit,))
-    terms = jax.jit(lambda x: x, out_shardings=NamedSharding(mesh, P(unreduced={"i"})))(put(mesh, np.arange(1, 5), "i"))
+    with jax.set_mesh(mesh):
+        terms = jax.jit(lambda x: jax.reshard(x, P(unreduced={"i"})))(put(mesh, np.arange(1, 5), "i"))
     np.testing.assert_array_equal([shard.data for shard in terms.addressable_shards], np.diag([1, 2, 3, 4]))

@@ -57,7 +57,7 @@ CASES = {
     "renamed emitter": (renamed("emit_python_callback"), CALLBACKS, "Python callbacks"),
     "renamed channel counter": (renamed("new_channel"), CALLBACKS, "Python callbacks"),
     "emitter with an unknown option set": (added_option("True"), CALLBACKS, "Python callbacks"),
-    "renamed debug rule": (renamed("debug_callback_lowering"), {"debug_callback"}, "jax.debug.callback"),
+    "renamed debug rule": (renamed("debug_callback_lowering"), set(), "jax.debug.callback"),
     "renamed internals of a call": (
         renamed("has_host_callbacks") + renamed("_handle_token_bufs") + renamed("_get_fastpath_data"),
         set(),

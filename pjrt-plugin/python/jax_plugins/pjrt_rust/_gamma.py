@@ -23,11 +23,12 @@ def _emit_composite(name: str, ctx: Any, *operands: Any) -> Any:
 
     module = ctx.module_context
     types = [operand.type for operand in operands]
-    body = func.FuncOp(f"chlo.{name}", ir.FunctionType.get(types, types[-1:]), visibility="private", ip=module.ip)
+    signature = ir.FunctionType.get(types, types[-1:])
+    body = func.FuncOp(f"chlo.{name}", signature, visibility="private", ip=module.ip)  # type: ignore[call-arg]
     module.symbol_table.insert(body)
     with ir.InsertionPoint(body.add_entry_block()):
         func.return_([getattr(chlo, name)(*body.arguments)])
-    return stablehlo.CompositeOp(types[-1:], operands, f"chlo.{name}", body.name.value).results
+    return stablehlo.CompositeOp(types[-1:], operands, f"chlo.{name}", body.name.value).results  # type: ignore[call-arg]
 
 
 def _is_static(shape: tuple[Any, ...]) -> bool:
