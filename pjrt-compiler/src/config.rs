@@ -19,6 +19,8 @@ pub struct Config {
     pub explains_graph: bool,
     /// The options `verify` and `checking`.
     pub checks: Checks,
+    /// The option `tile_bytes`, or else [the target's](crate::Costs::tile_bytes).
+    pub tile_bytes: usize,
     /// The option `disable_rewrites`.
     disabled: Rewrites,
 }
@@ -27,6 +29,7 @@ impl Config {
     /// Reads the compiler's options.
     pub fn new(target: impl Target + 'static, options: &ClientOptions) -> Result<Self> {
         Ok(Self {
+            tile_bytes: options.get_bytes("tile_bytes")?.unwrap_or(target.costs().tile_bytes).max(1),
             target: Arc::new(target),
             fuses: options.get_flag("fusion")?.unwrap_or(true),
             explains_graph: options.get_flag("explain_graph")?.unwrap_or(false),

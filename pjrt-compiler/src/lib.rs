@@ -65,7 +65,8 @@ pub fn compile(module: &Module, options: &CompileOptions, config: &Config) -> Re
 fn compile_for_each(module: &Module, grid: Grid, config: &Config) -> Result<Plan> {
     let entry = module.entry().ok_or_else(|| Error::invalid_argument("the program has no function `@main`"))?;
     let signature = Signature::of(module, entry)?;
-    let program = lower::lower(module, entry, grid, config)?;
+    let mut program = lower::lower(module, entry, grid, config)?;
+    program.refine(config);
 
     let mut emitter = emit::Emitter::new(&program, config);
     let results = signature.results.iter().enumerate();

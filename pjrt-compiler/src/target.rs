@@ -84,6 +84,8 @@ pub struct Costs {
     pub longest_serial_row: usize,
     /// The number of rows that keeps the device busy, however long they are.
     pub parallel_rows: usize,
+    /// The size of a tile of a huge temporary. A step on one should take far longer than it takes to start.
+    pub tile_bytes: usize,
 }
 
 /// One matrix of a batch: `[m, k] × [k, n]`, where `k > 1` and `m × n > 1`.

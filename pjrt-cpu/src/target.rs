@@ -36,6 +36,7 @@ impl Target for Cpu {
             kernel_start: 4096.0,
             longest_serial_row: 1 << 16,
             parallel_rows: ENOUGH_ROWS,
+            tile_bytes: 8 << 20,
         }
     }
 

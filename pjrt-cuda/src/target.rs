@@ -70,6 +70,7 @@ impl Target for Cuda {
             kernel_start: 4096.0,
             longest_serial_row: 1 << 16,
             parallel_rows: 8,
+            tile_bytes: 128 << 20,
         }
     }
 

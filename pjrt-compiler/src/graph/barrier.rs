@@ -1,7 +1,7 @@
 //! `optimization_barrier`: values that pass unchanged, while no simplification sees through.
 //!
-//! A barrier is a compound whose results share the memory of its operands, so it has no step and copies nothing. Like
-//! any compound it is never shared or moved out of a loop, it runs after all its operands, and its results are new
+//! A barrier is a compound whose results share the memory of its operands, so it has no step and copies nothing. It
+//! is never shared or moved out of a loop, it runs after all its operands, and its results are new
 //! nodes. Work on them therefore stays apart from the same work on the operands, and comes later. `jax.checkpoint`
 //! relies on that to compute values again in the backward pass, instead of keeping them.
 

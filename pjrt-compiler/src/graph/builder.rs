@@ -1,6 +1,7 @@
 //! The arena that nodes are added to, with common subexpressions shared.
 
 use std::cell::{Ref, RefCell};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pjrt_core::AlignedVec;
@@ -8,7 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dims::Dims;
 use super::index::{Coordinate, IndexMap};
-use super::node::{Compound, CompoundKind, Kind, Node, NodeId, Program};
+use super::node::{CompoundKind, Kind, Node, NodeId, Program};
+use super::rewrites::sparse_total::SparseSum;
 use crate::config::Config;
 use crate::plan::{Op, Origin, Scalar};
 use crate::rewrite::Rewrite;
@@ -28,7 +30,10 @@ pub(super) struct State {
     /// The first node of the innermost scope, if that is a loop's.
     pub loop_start: Option<usize>,
     pub halos: Vec<Halo>,
+    pub sparse_sums: BTreeMap<NodeId, SparseSum>,
+    /// Nodes by their [keys](Self::sharing_key).
     pub shared: FxHashMap<Node, NodeId>,
+    pub compound_by_hash: FxHashMap<u64, usize>,
     pub program: Program,
     constant_by_address: FxHashMap<*const AlignedVec<u8>, usize>,
     tables: FxHashSet<Arc<AlignedVec<u8>>>,
@@ -49,18 +54,19 @@ impl State {
     /// The number of leading nodes that hold all that `node`, the next one, depends on and that can change.
     fn horizon_of(&self, node: &Node) -> u32 {
         match node.kind {
-            Kind::Parameter(_) | Kind::Uninit | Kind::Update(_) | Kind::Compound(_) => self.nodes.len() as u32 + 1,
+            Kind::Parameter(_) => self.nodes.len() as u32 + 1,
+            Kind::Compound(index) if !self.program.compounds[index].is_pure() => self.nodes.len() as u32 + 1,
             _ => node.operands.iter().map(|operand| self.horizons[operand.index()]).max().unwrap_or(0),
         }
     }
 
     pub fn add(&mut self, node: Node, origin: u32) -> NodeId {
         let id = NodeId(self.nodes.len() as u32);
-        if !matches!(node.kind, Kind::Parameter(_) | Kind::Uninit | Kind::Copy | Kind::Compound(_)) {
-            if let Some(&known) = self.shared.get(&node) {
+        if let Some(key) = self.sharing_key(&node) {
+            let known = *self.shared.entry(key).or_insert(id);
+            if known != id {
                 return known;
             }
-            self.shared.insert(node.clone(), id);
         }
         self.horizons.push(self.horizon_of(&node));
         self.nodes_made += 1;
@@ -135,13 +141,20 @@ impl Builder {
         operands: &[Value],
         results: Vec<(Scalar, Dims)>,
     ) -> Vec<Value<'_>> {
-        let index = self.state.borrow().program.compounds.len();
-        let node = self.add(Kind::Compound(index), operands, Scalar::U8, &[]);
-        let project = |(i, (scalar, dims)): (usize, &(Scalar, Dims))| self.add(Kind::Result(i), &[node], *scalar, dims);
-        let values = results.iter().enumerate().map(project).collect();
-        let program = &mut self.state.borrow_mut().program;
-        program.compounds.push(Compound { is_ordered: program.is_ordered_kind(&kind), kind, results });
-        values
+        let index = {
+            let state = &mut *self.state.borrow_mut();
+            let compound = state.program.new_compound(kind, results);
+            let equal = if self.allows(Rewrite::SharedSteps) { state.equal_compound(&compound) } else { None };
+            equal.unwrap_or_else(|| state.program.add_compound(compound))
+        };
+        self.results_of(index, operands)
+    }
+
+    /// Applies an entry of [`Program::compounds`].
+    pub(super) fn results_of(&self, compound: usize, operands: &[Value]) -> Vec<Value<'_>> {
+        let node = self.add(Kind::Compound(compound), operands, Scalar::U8, &[]);
+        let types = self.state.borrow().program.compounds[compound].results.clone();
+        types.iter().enumerate().map(|(i, (scalar, dims))| self.add(Kind::Result(i), &[node], *scalar, dims)).collect()
     }
 
     pub fn parameter(&self, index: usize, scalar: Scalar, dims: &[usize]) -> Value<'_> {

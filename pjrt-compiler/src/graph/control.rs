@@ -4,43 +4,80 @@ use pjrt_core::{Error, Result};
 
 use super::builder::{Builder, Value};
 use super::dims::{Dims, position_type};
-use super::node::{Block, CompoundKind, Graph, Kind, NodeId, Program, Trips};
+use super::extract::{Extracted, Hoisting};
+use super::node::{Block, CompoundKind, Graph, Kind, Program, Trips};
 use super::rewrites::counted_loop::{counter_bounds, tested_bounds, trip_count};
 use super::rewrites::{index_bounds, uninitialised_outputs};
 use crate::plan::{Axes, Expr, ExprId, ExprKind, Function, Scalar};
 use crate::rewrite::Rewrite;
 
+/// How often a nested graph runs, each time that its compound does.
+#[derive(Clone, Copy)]
+enum Runs<'g> {
+    AtMostOnce,
+    /// Any number of times, and at least once if `is_entered`. That may not be known beforehand.
+    Repeatedly {
+        is_entered: Option<Value<'g>>,
+    },
+}
+
+/// A nested graph, and the outer values that it captures.
+struct Scope<'g> {
+    graph: Graph,
+    captured: Vec<Value<'g>>,
+}
+
+impl<'g> Scope<'g> {
+    /// Appends what it captures to its compound's `operands`.
+    fn into_block(self, operands: &mut Vec<Value<'g>>) -> Block {
+        let first = operands.len();
+        operands.extend(self.captured);
+        Block { graph: self.graph, captures: first..operands.len() }
+    }
+}
+
 impl Builder {
-    /// Builds a nested graph with parameters like `examples`. Returns it with the outer values that it captures.
+    /// Builds a nested graph with parameters like `examples`.
     fn scope<'g>(
         &'g self,
         examples: &[(Scalar, Dims)],
-        is_loop: bool,
+        runs: Runs<'g>,
         build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
-    ) -> Result<(Graph, Vec<NodeId>)> {
+    ) -> Result<Scope<'g>> {
         let start = self.state.borrow().nodes.len();
+        let is_loop = matches!(runs, Runs::Repeatedly { .. }) && !examples.is_empty();
         let outer_loop = std::mem::replace(&mut self.state.borrow_mut().loop_start, is_loop.then_some(start));
         let parameters: Vec<_> =
             examples.iter().enumerate().map(|(i, (scalar, dims))| self.parameter(i, *scalar, dims)).collect();
         let results = build(&parameters).map(|results| results.iter().map(|result| result.id).collect::<Vec<_>>());
-        let state = &mut *self.state.borrow_mut();
-        let hoists = is_loop && start > 0 && self.allows(Rewrite::LoopInvariant);
-        let extracted = results.map(|results| state.extract(start, examples.len(), &results, hoists));
-        state.loop_start = outer_loop;
-        extracted
+        self.state.borrow_mut().loop_start = outer_loop;
+
+        let is_entered = if let Runs::Repeatedly { is_entered } = runs { is_entered } else { None };
+        let hoisting = match is_entered {
+            _ if !is_loop || start == 0 || !self.allows(Rewrite::LoopInvariant) => Hoisting::Nothing,
+            Some(_) => Hoisting::All,
+            None => Hoisting::Unguarded,
+        };
+        let Extracted { graph, captured, moved } =
+            self.state.borrow_mut().extract(start, examples.len(), &results?, hoisting);
+        let names = self.add_moved(moved, is_entered);
+        Ok(Scope { graph, captured: captured.iter().map(|id| self.value(*names.get(id).unwrap_or(id))).collect() })
     }
 
-    /// Builds a nested graph, and appends what it captures to its compound's `operands`. Only a loop's has parameters.
-    fn block<'g>(
-        &'g self,
-        examples: &[(Scalar, Dims)],
-        operands: &mut Vec<Value<'g>>,
-        build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
-    ) -> Result<Block> {
-        let (graph, captured) = self.scope(examples, !examples.is_empty(), build)?;
-        let first = operands.len();
-        operands.extend(captured.into_iter().map(|id| self.value(id)));
-        Ok(Block { graph, captures: first..operands.len() })
+    /// What a loop's condition gives for the `initial` values, unless it has steps that should not run once more.
+    fn first_test<'g>(&'g self, condition: &Scope<'g>, initial: &[Value<'g>]) -> Option<Value<'g>> {
+        let arguments = [initial, &condition.captured].concat();
+        let mut values = Vec::<Value>::with_capacity(condition.graph.nodes.len());
+        for node in &condition.graph.nodes {
+            let operands: Vec<_> = node.operands.iter().map(|operand| values[operand.index()]).collect();
+            values.push(match &node.kind {
+                Kind::Compound(_) => return None,
+                Kind::Parameter(index) => arguments[*index],
+                Kind::Apply(op) => Value::apply(*op, node.scalar, &operands),
+                kind => self.add(kind.clone(), &operands, node.scalar, &node.dims),
+            });
+        }
+        Some(values[condition.graph.results[0].index()])
     }
 
     pub fn while_loop<'g>(
@@ -50,12 +87,32 @@ impl Builder {
         body: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
     ) -> Result<Vec<Value<'g>>> {
         let carried: Vec<_> = initial.iter().map(|value| (value.scalar(), value.dims())).collect();
-        let mut operands: Vec<_> = initial.iter().map(|value| value.writable()).collect();
-        let mut body = self.block(&carried, &mut operands, |values| {
-            let next = body(values)?.into_iter().enumerate();
-            Ok(next.map(|(i, next)| next.as_sparse_total(values[i], initial[i]).unwrap_or(next)).collect())
+        let always = Runs::Repeatedly { is_entered: Some(self.splat(Scalar::Pred, 1, &[])) };
+        let condition = self.scope(&carried, always, |values| Ok(vec![condition(values)?]))?;
+        let is_entered = self.first_test(&condition, initial);
+
+        let mut totals = Vec::new();
+        let body = self.scope(&carried, Runs::Repeatedly { is_entered }, |values| {
+            let mut next = body(values)?;
+            for i in (0..next.len()).filter(|&i| is_entered.is_some() || initial[i].as_splat() == Some(0)) {
+                if let Some(total) = next[i].as_running_total(values[i]) {
+                    next[i] = total;
+                    totals.push(i);
+                }
+            }
+            Ok(next)
         })?;
-        let condition = self.block(&carried, &mut operands, |values| Ok(vec![condition(values)?]))?;
+        let mut operands = initial.to_vec();
+        if let Some(is_entered) = is_entered {
+            for i in totals {
+                operands[i] = is_entered.select(initial[i].without_negative_zero(), initial[i]);
+            }
+        }
+        for operand in &mut operands {
+            *operand = operand.writable();
+        }
+        let mut body = body.into_block(&mut operands);
+        let condition = condition.into_block(&mut operands);
         let must_test = self.state.borrow().program.has_ordered_nodes(&condition.graph);
         let may_count = !must_test && self.allows(Rewrite::CountedLoop);
         let count = if may_count { trip_count(&condition.graph, &body.graph, initial) } else { None };
@@ -106,7 +163,10 @@ impl Builder {
             return branch((index as usize).min(count - 1));
         }
         let mut operands = vec![selector];
-        let branches = (0..count).map(|i| self.block(&[], &mut operands, |_| branch(i))).collect::<Result<Vec<_>>>()?;
+        let mut branches = Vec::with_capacity(count);
+        for i in 0..count {
+            branches.push(self.scope(&[], Runs::AtMostOnce, |_| branch(i))?.into_block(&mut operands));
+        }
         let first = &branches[0].graph;
         let results = first.results.iter().map(|&result| (first[result].scalar, first[result].dims.clone())).collect();
         Ok(self.compound(CompoundKind::Case { branches }, &operands, results))
@@ -129,14 +189,14 @@ impl Builder {
         build: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
     ) -> Result<Option<Function>> {
         let parameters: Vec<_> = parameters.into_iter().map(|scalar| (scalar, Dims::new())).collect();
-        let (graph, captured) = self.scope(&parameters, false, build)?;
+        let Scope { graph, captured } = self.scope(&parameters, Runs::AtMostOnce, build)?;
         Ok(scalar_function(&graph, &self.state.borrow().program).filter(|_| captured.is_empty()))
     }
 
     pub fn finish(&self, parameters: usize, results: &[Value]) -> Program {
         let state = &mut *self.state.borrow_mut();
-        let (graph, _) =
-            state.extract(0, parameters, &results.iter().map(|result| result.id).collect::<Vec<_>>(), false);
+        let results: Vec<_> = results.iter().map(|result| result.id).collect();
+        let graph = state.extract(0, parameters, &results, Hoisting::Nothing).graph;
         Program { graph, ..std::mem::take(&mut state.program) }
     }
 }

@@ -15,3 +15,8 @@ pub fn size_of(dims: &[usize]) -> usize {
 pub fn position_type(size: usize) -> Scalar {
     if size < 1 << 30 { Scalar::I32 } else { Scalar::I64 }
 }
+
+/// The greatest common divisor. Every number divides 0.
+pub fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

@@ -5,7 +5,7 @@
 
 use super::builder::{Builder, Value};
 use super::dims::Dims;
-use super::node::{CompoundKind, Graph, Kind, Node, Program, Trips};
+use super::node::{Compound, CompoundKind, Graph, Kind, Node, Program};
 use crate::plan::{EffectKind, Scalar};
 
 impl Builder {
@@ -25,15 +25,16 @@ impl Program {
         graph.nodes.iter().any(|node| self.is_ordered(node))
     }
 
-    pub(super) fn is_ordered_kind(&self, kind: &CompoundKind) -> bool {
-        match kind {
-            CompoundKind::Effect(kind) => kind.is_ordered(),
-            CompoundKind::Loop { trips: Trips::While(condition), .. } if self.has_ordered_nodes(&condition.graph) => {
-                true
+    /// A compound that knows of the effects inside it.
+    pub(super) fn new_compound(&self, mut kind: CompoundKind, results: Vec<(Scalar, Dims)>) -> Compound {
+        let mut has_effect = matches!(kind, CompoundKind::Effect(_));
+        let mut is_ordered = matches!(&kind, CompoundKind::Effect(effect) if effect.is_ordered());
+        for node in kind.blocks_mut().into_iter().flat_map(|block| &block.graph.nodes) {
+            if let Kind::Compound(index) = node.kind {
+                has_effect |= self.compounds[index].has_effect;
+                is_ordered |= self.compounds[index].is_ordered;
             }
-            CompoundKind::Loop { body, .. } => self.has_ordered_nodes(&body.graph),
-            CompoundKind::Case { branches } => branches.iter().any(|branch| self.has_ordered_nodes(&branch.graph)),
-            _ => false,
         }
+        Compound { kind, results, is_ordered, has_effect }
     }
 }

@@ -5,6 +5,29 @@ use rustc_hash::FxHashMap;
 use super::builder::State;
 use super::node::{Graph, Kind, Node, NodeId};
 
+/// What may move out of a scope.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hoisting {
+    Nothing,
+    /// Invariant work that is harmless if the loop does not run.
+    Unguarded,
+    All,
+}
+
+/// A node that has left its scope, with its name and the names of its operands as they were.
+pub(super) struct Moved {
+    pub id: NodeId,
+    pub node: Node,
+    pub origin: u32,
+}
+
+pub(super) struct Extracted {
+    pub graph: Graph,
+    /// What it needs of earlier nodes and moved ones. These are its further parameters.
+    pub captured: Vec<NodeId>,
+    pub moved: Vec<Moved>,
+}
+
 struct Extraction<'a> {
     state: &'a State,
     start: usize,
@@ -17,15 +40,14 @@ struct Extraction<'a> {
 }
 
 impl State {
-    /// Removes the nodes from `start` on, and returns the graph that computes `results` from them. What it needs of
-    /// earlier nodes becomes further parameters, which are returned too. If it `hoists`, invariant work stays outside.
+    /// Removes the nodes from `start` on, and returns the graph that computes `results` from them.
     pub(super) fn extract(
         &mut self,
         start: usize,
         parameters: usize,
         results: &[NodeId],
-        hoists: bool,
-    ) -> (Graph, Vec<NodeId>) {
+        hoisting: Hoisting,
+    ) -> Extracted {
         let mut live = vec![false; self.nodes.len() - start];
         let mark = |live: &mut [bool], ids: &[NodeId]| {
             ids.iter().filter_map(|id| id.index().checked_sub(start)).for_each(|inner| live[inner] = true);
@@ -38,7 +60,10 @@ impl State {
             }
         }
 
-        let hoisted = if hoists { self.hoisted(start, &live) } else { vec![false; live.len()] };
+        let hoisted = match hoisting {
+            Hoisting::Nothing => vec![false; live.len()],
+            _ => self.hoisted(start, &live, hoisting == Hoisting::All),
+        };
         let mut extraction = Extraction {
             state: self,
             hoisted: &hoisted,
@@ -57,20 +82,24 @@ impl State {
         let Extraction { graph, captured, .. } = extraction;
 
         self.halos.retain(|halo| halo.padded.index() < start);
+        self.sparse_sums.split_off(&NodeId(start as u32));
+        let mut moved = Vec::new();
         if start == 0 {
             self.shared.clear();
-            return (graph, captured);
+            return Extracted { graph, captured, moved };
         }
-        let (nodes, origins) = (self.nodes.split_off(start), self.origins.split_off(start));
+        for index in start..self.nodes.len() {
+            if let Some(key) = self.sharing_key(&self.nodes[index]) {
+                self.shared.remove(&key);
+            }
+        }
         self.horizons.truncate(start);
-        nodes.iter().for_each(|node| _ = self.shared.remove(node));
-        let mut moved = vec![NodeId(0); nodes.len()];
-        let outside = |moved: &[NodeId], id: NodeId| id.index().checked_sub(start).map_or(id, |inner| moved[inner]);
-        for (inner, mut node) in nodes.into_iter().enumerate().filter(|node| hoisted[node.0]) {
-            node.operands.iter_mut().for_each(|operand| *operand = outside(&moved, *operand));
-            moved[inner] = self.add(node, origins[inner]);
+        for (inner, (node, origin)) in self.nodes.drain(start..).zip(self.origins.drain(start..)).enumerate() {
+            if hoisted[inner] {
+                moved.push(Moved { id: NodeId((start + inner) as u32), node, origin });
+            }
         }
-        (graph, captured.into_iter().map(|id| outside(&moved, id)).collect())
+        Extracted { graph, captured, moved }
     }
 
     /// Writes in place run as late as they can, so that the old contents have no readers left and need no copy.
@@ -96,7 +125,7 @@ impl Extraction<'_> {
             }
             let node = &self.state.nodes[id.index()];
             let is_outside = id.index().checked_sub(self.start).is_none_or(|inner| self.hoisted[inner]);
-            if is_outside && !is_free_to_repeat(node) {
+            if is_outside && !node.is_free_to_repeat() {
                 let kind = Kind::Parameter(self.parameters + self.captured.len());
                 self.captured.push(id);
                 self.push(
@@ -115,14 +144,5 @@ impl Extraction<'_> {
 
     fn push(&mut self, id: NodeId, node: Node) {
         self.placed.insert(id, self.graph.push(node, self.state.origins[id.index()]));
-    }
-}
-
-/// Whether a nested graph does better to make this node again than to read it from memory.
-fn is_free_to_repeat(node: &Node) -> bool {
-    match &node.kind {
-        Kind::Splat(_) | Kind::Iota(_) | Kind::Constant(_) | Kind::Ids => true,
-        Kind::View(map) => map.is_static(),
-        _ => false,
     }
 }

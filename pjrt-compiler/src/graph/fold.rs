@@ -59,6 +59,26 @@ impl Value<'_> {
         self.known(KNOWN_DEPTH).unwrap_or(self)
     }
 
+    /// Whether every element of this integer or boolean is certain to be a number that the `narrow` type has.
+    pub fn fits(self, narrow: Scalar) -> bool {
+        self.fits_within(narrow, KNOWN_DEPTH)
+    }
+
+    fn fits_within(self, narrow: Scalar, depth: usize) -> bool {
+        let scalar = self.scalar();
+        let fits = |operand: usize| depth > 0 && self.operand(operand).fits_within(narrow, depth - 1);
+        match self.kind() {
+            _ if scalar == Scalar::Pred || scalar == narrow => true,
+            _ if scalar.is_float() => false,
+            Kind::Splat(bits) => narrow.integer(bits & narrow.mask()) == scalar.integer(bits),
+            Kind::Apply(Op::Convert) => self.operand(0).scalar().wide() == scalar && fits(0),
+            Kind::Apply(Op::Shr) => fits(0),
+            Kind::Apply(Op::And | Op::Or | Op::Xor | Op::Max | Op::Min) => fits(0) && fits(1),
+            Kind::Apply(Op::Select) => fits(1) && fits(2),
+            _ => false,
+        }
+    }
+
     fn known(self, depth: usize) -> Option<Self> {
         let (source, map) = match self.kind() {
             Kind::Splat(_) => return Some(self),

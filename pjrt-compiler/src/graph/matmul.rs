@@ -102,7 +102,7 @@ impl Value<'_> {
     }
 
     /// Whether this is a view that is larger than its source, as a broadcast or overlapping windows are.
-    pub(super) fn repeats_elements(self) -> bool {
+    pub fn repeats_elements(self) -> bool {
         self.layout().0.size() < self.size()
     }
 

@@ -18,7 +18,9 @@ mod node;
 mod pairs;
 mod print;
 mod reduction;
+mod refine;
 pub mod rewrites;
+mod writer;
 
 pub use builder::{Builder, Value};
 pub use dims::{Dims, position_type, size_of};

@@ -33,6 +33,15 @@ impl Node {
         Self { operands: self.operands.iter().map(|operand| names[operand.index()]).collect(), ..self.clone() }
     }
 
+    /// Whether a nested graph does better to make this node again than to read it from memory.
+    pub fn is_free_to_repeat(&self) -> bool {
+        match &self.kind {
+            Kind::Splat(_) | Kind::Iota(_) | Kind::Constant(_) | Kind::Ids => true,
+            Kind::View(map) => map.is_static(),
+            _ => false,
+        }
+    }
+
     pub fn size(&self) -> usize {
         size_of(&self.dims)
     }
@@ -85,9 +94,16 @@ pub struct Compound {
     pub results: Vec<(Scalar, Dims)>,
     /// See [`Program::is_ordered`].
     pub(super) is_ordered: bool,
+    /// Whether it is an effect, or has one inside.
+    pub(super) has_effect: bool,
 }
 
 impl Compound {
+    /// Whether it may be shared with an equal one, or moved.
+    pub fn is_pure(&self) -> bool {
+        !self.has_effect && !matches!(self.kind, CompoundKind::Barrier)
+    }
+
     /// How many leading operands become the results of the same positions, in place.
     pub fn updated_operands(&self) -> usize {
         match self.kind {
@@ -115,6 +131,17 @@ pub enum CompoundKind {
     Effect(EffectKind),
     /// Operands: the values that it passes on. Each result is the operand of its position, in the same memory.
     Barrier,
+}
+
+impl CompoundKind {
+    pub fn blocks_mut(&mut self) -> Vec<&mut Block> {
+        match self {
+            Self::Loop { trips: Trips::Known(_), body } => vec![body],
+            Self::Loop { trips: Trips::While(condition), body } => vec![condition, body],
+            Self::Case { branches } => branches.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -185,4 +212,11 @@ pub struct Program {
     pub compounds: Vec<Compound>,
     pub constants: Vec<Arc<AlignedVec<u8>>>,
     pub origins: Vec<Arc<Origin>>,
+}
+
+impl Program {
+    pub(super) fn add_compound(&mut self, compound: Compound) -> usize {
+        self.compounds.push(compound);
+        self.compounds.len() - 1
+    }
 }

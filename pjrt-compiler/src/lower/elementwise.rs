@@ -104,8 +104,24 @@ pub fn primitive_binary(op: BinaryOp, element: ElementType) -> Option<Op> {
     })
 }
 
+/// The sum or difference, if one of the two is nearly all zeros.
+fn sparse_sum<'g>(op: BinaryOp, lhs: Tensor<'g>, rhs: Tensor<'g>) -> Option<Tensor<'g>> {
+    let element = lhs.element;
+    let is_native = if element.is_integer() { !element.is_sub_byte() } else { lhs.re.scalar().is_float() };
+    if !matches!(op, BinaryOp::Add | BinaryOp::Subtract) || !is_native {
+        return None;
+    }
+    let op = primitive_binary(op, element)?;
+    let re = lhs.re.sparse_sum(op, rhs.re)?;
+    let im = lhs.im.zip(rhs.im).map(|(a, b)| a.sparse_sum(op, b).unwrap_or_else(|| a.binary(op, b)));
+    Some(Tensor { element, re, im })
+}
+
 pub fn binary<'g>(op: BinaryOp, lhs: Tensor<'g>, rhs: Tensor<'g>) -> Result<Tensor<'g>> {
     let element = lhs.element;
+    if let Some(sum) = sparse_sum(op, lhs, rhs) {
+        return Ok(sum);
+    }
     if element.is_complex() {
         return math::complex_binary(op, lhs, rhs).ok_or_else(|| unsupported(element));
     }

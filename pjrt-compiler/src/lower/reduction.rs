@@ -6,7 +6,7 @@ use pjrt_stablehlo::ir::{BinaryOp, OpKind, Region};
 use super::convert::{narrow, widen};
 use super::elementwise::primitive_binary;
 use super::frame::Frame;
-use super::rewrites::argmax;
+use super::rewrites::{argmax, fold_as_loop};
 use super::serial;
 use super::tensor::{self, Tensor};
 use crate::graph::{Dims, Value, size_of};
@@ -145,13 +145,16 @@ pub fn fold<'g>(
     let dims = inputs[0].dims();
     let kept: Dims = (0..dims.len()).filter(|d| !dimensions.contains(d)).map(|d| dims[d]).collect();
     let length = size_of(&dimensions.iter().map(|&d| dims[d]).collect::<Dims>());
+    let rows: Vec<_> = inputs.iter().map(|input| input.move_to_end(dimensions)).collect();
     if length <= UNROLLED_FOLD || kept.contains(&0) {
-        let rows: Vec<_> = inputs.iter().map(|input| input.move_to_end(dimensions)).collect();
         let first: Vec<_> = initial.iter().map(|value| value.spread(&kept)).collect();
         return (0..length.min(UNROLLED_FOLD)).fold(first, |mut state, i| {
             state.extend(rows.iter().map(|row| row.trailing_element(kept.len(), i)));
             Value::call(&combine, &state)
         });
+    }
+    if let Some(results) = fold_as_loop::fold(&rows, initial, kept.len(), &combine) {
+        return results;
     }
     let are_neighbours = dimensions.windows(2).all(|pair| pair[0] + 1 == pair[1]);
     let position = if are_neighbours { dimensions[0] } else { kept.len() };

@@ -6,7 +6,7 @@ use pjrt_stablehlo::ir::Region;
 use super::elementwise::total_order_key;
 use super::frame::Frame;
 use super::order::{take, unsigned_key};
-use super::rewrites::sort_keys;
+use super::rewrites::{counting_sort, sort_keys};
 use super::serial;
 use super::tensor::{self, Tensor};
 use crate::graph::Value;
@@ -45,10 +45,18 @@ pub fn first<'g>(
         return Ok(inputs.iter().map(|input| input.map(|part| part.slice(dimension, 0, keep))).collect());
     }
     check_length(length)?;
-    let positions = match comparator {
-        Some(comparator) => sort_keys::argsort(&comparator, &parts, keep)
-            .unwrap_or_else(|| Value::argsort(&parts, Some(comparator), keep)),
-        None => serial::order(&parts, compare)?.slice(parts[0].rank() - 1, 0, keep),
+    let keys = comparator.as_ref().and_then(|comparator| sort_keys::find(comparator, &parts));
+    if let Some(&[key]) = keys.as_deref()
+        && keep == length
+        && let Some(sorted) = counting_sort::sort(key, &parts)
+    {
+        let sorted: Vec<_> = sorted.iter().map(|part| part.move_last_to(dimension)).collect();
+        return Ok(tensor::assemble_like(&rows, &sorted));
+    }
+    let positions = match (keys, comparator) {
+        (Some(keys), _) => sort_keys::argsort(&keys, keep),
+        (None, Some(comparator)) => Value::argsort(&parts, Some(comparator), keep),
+        (None, None) => serial::order(&parts, compare)?.slice(parts[0].rank() - 1, 0, keep),
     };
     Ok(rows.iter().map(|row| row.map(|part| take(part, positions).move_last_to(dimension))).collect())
 }

@@ -12,8 +12,8 @@ use super::kernel::Function;
 /// long line so that the error grows slowly, and so that a running sum of non-negative numbers never decreases.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scan {
-    /// One per part of the state. One of `F16` or `BF16` may be widened to an `F32` state; its first state and its
-    /// output then have the narrow type too.
+    /// One per part of the state. One of 8 or 16 bits may be widened to a state of its wide type; its first state and
+    /// its output then have the narrow type too.
     pub inputs: Vec<Array>,
     /// The first state: one element per input.
     pub initial: Vec<BufferId>,

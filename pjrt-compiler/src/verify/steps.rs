@@ -122,9 +122,8 @@ impl Uses<'_> {
     fn scan(&mut self, scan: &Scan) -> Checked {
         let mut state: Vec<Scalar> = scan.inputs.iter().map(|input| input.scalar).collect();
         for (scalar, result) in state.iter_mut().zip(&scan.combine.results) {
-            let is_f32 = scan.combine.exprs.get(result.index()).is_some_and(|expr| expr.scalar == Scalar::F32);
-            if is_f32 && matches!(scalar, Scalar::F16 | Scalar::BF16) {
-                *scalar = Scalar::F32;
+            if scan.combine.exprs.get(result.index()).is_some_and(|expr| expr.scalar == scalar.wide()) {
+                *scalar = scalar.wide();
             }
         }
         let lists_match = scan.initial.len() == state.len() && scan.outputs.len() == state.len();

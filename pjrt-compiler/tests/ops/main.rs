@@ -2,6 +2,7 @@
 
 mod attributes;
 mod barriers;
+mod cliffs;
 mod custom_calls;
 mod factorisations;
 mod functions;

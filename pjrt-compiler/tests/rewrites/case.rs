@@ -16,21 +16,13 @@ pub struct Case {
     pub targets: Vec<&'static str>,
     /// The error allowed, in epsilons of the largest result.
     pub rounding: Option<f64>,
+    tile_bytes: Option<String>,
 }
 
 #[derive(PartialEq, Eq)]
 pub struct Explanation {
     pub graph: String,
     pub steps: String,
-}
-
-/// Options that turn `disabled` off. Without that the environment decides, so `PJRT_DISABLE_REWRITES` fails tests.
-pub fn options(disabled: Option<&str>) -> ClientOptions {
-    let options = ClientOptions::new().with("explain_graph", true);
-    match disabled {
-        Some(names) => options.with("disable_rewrites", names),
-        None => options,
-    }
 }
 
 impl Case {
@@ -48,7 +40,20 @@ impl Case {
             module: pjrt_stablehlo::read(text.as_bytes(), None)?,
             targets: TARGETS.into_iter().filter(|target| applies.contains(target)).collect(),
             rounding: directive("rounding").map(str::parse).transpose()?,
+            tile_bytes: directive("tile_bytes").map(str::to_owned),
         })
+    }
+
+    /// Options that turn `disabled` off. Without that the environment decides, so `PJRT_DISABLE_REWRITES` fails tests.
+    pub fn options(&self, disabled: Option<&str>) -> ClientOptions {
+        let mut options = ClientOptions::new().with("explain_graph", true);
+        if let Some(names) = disabled {
+            options = options.with("disable_rewrites", names);
+        }
+        if let Some(bytes) = &self.tile_bytes {
+            options = options.with("tile_bytes", bytes);
+        }
+        options
     }
 
     /// Its first comment.
@@ -59,8 +64,8 @@ impl Case {
     pub fn explain(&self, target: &str, disabled: Option<&str>) -> Result<Explanation, Failed> {
         let config = match target {
             // The one instruction set that every machine has.
-            "cpu" => pjrt_cpu::compiler_config(&options(disabled).with("cpu_isa", "portable"))?,
-            _ => pjrt_cuda::compiler_config(&options(disabled))?,
+            "cpu" => pjrt_cpu::compiler_config(&self.options(disabled).with("cpu_isa", "portable"))?,
+            _ => pjrt_cuda::compiler_config(&self.options(disabled))?,
         };
         let plan = pjrt_compiler::compile(&self.module, &CompileOptions::default(), &config)?;
         let text = plan.to_string();

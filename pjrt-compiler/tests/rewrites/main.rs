@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `// applies: cpu cuda` | The targets whose plan the rewrite changes, or `none` for a near miss |
 //! | `// rounding: 8` | The error allowed, in epsilons of the largest result. Without it, results are exact. |
+//! | `// tile_bytes: 256` | That client option, so that small arrays are tiled |
 //!
 //! `NAME.snap` has the graphs and plans for both targets. `UPDATE_EXPECT=1` writes it again.
 

@@ -8,7 +8,7 @@ use pjrt_stablehlo::evaluate;
 use pjrt_stablehlo::ir::{Check, Literal};
 use pjrt_stablehlo::number::{float_from_bits, float_to_bits};
 
-use crate::case::{Case, options};
+use crate::case::Case;
 
 /// Arguments are whole numbers from `-SPREAD` to `SPREAD`, so that sums are exact in any order.
 const SPREAD: i64 = 4;
@@ -27,7 +27,7 @@ pub fn check(rewrite: Rewrite) -> Result<(), Failed> {
             let arguments = arguments(&case, seed)?;
             let expected = evaluate(&case.module, "main", &arguments)?;
             for &disabled in &variants {
-                let client = pjrt_cpu::client(&options(disabled))?;
+                let client = pjrt_cpu::client(&case.options(disabled))?;
                 let results = selfcheck::run(&*client, &CompileOptions::default(), &case.module, &arguments)?;
                 assert_eq!(results.len(), expected.len());
                 for (actual, expected) in results.iter().zip(&expected) {

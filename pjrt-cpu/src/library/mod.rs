@@ -1,5 +1,6 @@
 //! The library ops that the CPU has routines for, one in each file. The compiler expands the others.
 
+mod counting_sort;
 pub mod fft;
 mod linalg;
 mod sparse;
@@ -12,6 +13,7 @@ use crate::leaf::Leaf;
 
 pub fn takes(op: &LibraryOp) -> bool {
     match op {
+        LibraryOp::CountingSort(op) => counting_sort::takes(op),
         LibraryOp::Fft(op) => fft::takes(op),
         LibraryOp::Linalg(op) => linalg::takes(op),
         LibraryOp::SparseMatmul(_) => true,
@@ -21,6 +23,7 @@ pub fn takes(op: &LibraryOp) -> bool {
 /// Compiles a call of an op that the CPU [takes].
 pub fn compile(call: &LibraryCall, compiler: &Compiler) -> Result<Box<dyn Leaf>> {
     match &call.op {
+        LibraryOp::CountingSort(op) => Ok(counting_sort::compile(op, call, compiler)),
         LibraryOp::Fft(op) => fft::compile(op, call, compiler),
         LibraryOp::Linalg(op) => Ok(linalg::compile(op, call, compiler)),
         LibraryOp::SparseMatmul(op) => Ok(sparse::compile(op, call, compiler)),

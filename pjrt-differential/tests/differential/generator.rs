@@ -44,6 +44,7 @@ pub fn covers_the_language() -> Outcome {
 pub fn reaches_every_rewrite() -> Outcome {
     let steps = |trial: &Trial, disabled: &str| {
         let options = ClientOptions::new().with("disable_rewrites", disabled).with("cpu_isa", "portable");
+        let options = options.with("tile_bytes", 4096);
         let plan =
             pjrt_compiler::compile(trial.module(), &CompileOptions::default(), &pjrt_cpu::compiler_config(&options)?);
         plan.map(|plan| format!("{:?}", plan.steps))

@@ -76,12 +76,17 @@ fn main() -> std::process::ExitCode {
         let seeds = index * count..(index + 1) * count;
         tests.push(subject.test("random_programs", move |runner| random_programs(runner, Program::generate, seeds)));
     }
+    let seeds = 0..if is_long { 100_000 } else { 1000 };
+    tests.push(Subject::CpuTiled.test("random_programs", |runner| random_programs(runner, Program::generate, seeds)));
     // The evaluator is slow on large programs, so each subject gets few, and other ones.
     let scale = if is_long { 50 } else { 1 };
     let mut first = 0;
-    for (subject, count) in
-        [(Subject::CpuChecking, LARGE_PROGRAMS), (Subject::Cpu("portable"), 20), (Subject::CudaChecking, 4)]
-    {
+    for (subject, count) in [
+        (Subject::CpuChecking, LARGE_PROGRAMS),
+        (Subject::Cpu("portable"), 20),
+        (Subject::CudaChecking, 4),
+        (Subject::CpuTiled, 40),
+    ] {
         let seeds = first..first + count * scale;
         first = seeds.end;
         let run = move |runner: &Runner| random_programs(runner, Program::generate_large, seeds);

@@ -12,6 +12,9 @@ use pjrt_simd::Isa;
 use pjrt_stablehlo::evaluate;
 use pjrt_stablehlo::ir::{Literal, Module};
 
+/// In bytes.
+pub const SMALL_TILE: usize = 16;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject {
     Evaluator,
@@ -20,6 +23,8 @@ pub enum Subject {
     CpuUnfused,
     /// In the checking mode.
     CpuChecking,
+    /// In the checking mode, with tiles so small that ordinary arrays are cut into them.
+    CpuTiled,
     /// A GPU, or the stand-in under `cargo xtask with-stand-in`.
     Cuda,
     CudaChecking,
@@ -40,6 +45,7 @@ impl Subject {
             Self::Cpu(isa) => format!("cpu::{isa}"),
             Self::CpuUnfused => "cpu::unfused".to_owned(),
             Self::CpuChecking => "cpu::checking".to_owned(),
+            Self::CpuTiled => "cpu::tiled".to_owned(),
             Self::Cuda => "cuda".to_owned(),
             Self::CudaChecking => "cuda::checking".to_owned(),
         };
@@ -53,6 +59,7 @@ impl Subject {
                 },
                 Self::CpuUnfused => pjrt_cpu::client(&options.with("fusion", false)),
                 Self::CpuChecking => pjrt_cpu::client(&options.with("checking", true)),
+                Self::CpuTiled => pjrt_cpu::client(&options.with("checking", true).with("tile_bytes", SMALL_TILE)),
                 Self::Cuda => pjrt_cuda::client(&options),
                 Self::CudaChecking => pjrt_cuda::client(&options.with("checking", true)),
             };

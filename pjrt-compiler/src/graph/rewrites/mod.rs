@@ -1,7 +1,8 @@
 //! The rewrites of the graph. `crate::rewrite` has their names.
 //!
-//! Most run while the graph is built: the builder tries them where it would make the plain node. Those that are public
-//! here work on a finished loop or branch, when its steps are emitted.
+//! Most run while the graph is built: the builder tries them where it would make the plain node. Those that need to
+//! know every user of a node run on finished graphs, from `graph/refine.rs`. Those that are public here work on a finished
+//! loop or branch, when its steps are emitted.
 
 pub mod branch_in_place;
 pub(super) mod counted_loop;
@@ -15,10 +16,13 @@ mod loop_invariant;
 mod low_precision_matmul;
 mod matmul_as_kernel;
 mod pad_border;
+mod shared_steps;
+pub(super) mod sliced_concatenation;
 mod sliced_matmul;
-mod sparse_total;
+pub(super) mod sparse_total;
 mod split_reduction;
 pub(super) mod strength_reduction;
+pub(super) mod tiling;
 pub(super) mod uninitialised_outputs;
 pub mod unroll_twice;
 pub mod unused_carries;

@@ -3,7 +3,9 @@
 pub mod argmax;
 pub mod chlo_composite;
 pub mod convolution_phases;
+pub mod counting_sort;
 pub mod disjoint_windows;
+pub mod fold_as_loop;
 pub mod interleaved_matmul;
 mod running_window;
 pub mod single_window_scatter;

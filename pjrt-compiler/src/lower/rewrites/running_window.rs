@@ -9,7 +9,7 @@
 //! the allowed results. Sums of floats differ by rounding. Where a plain op would visibly count the padding, as a sum
 //! from 1 does, the windows stay.
 
-use pjrt_core::Result;
+use pjrt_core::{ElementType, Result};
 use pjrt_stablehlo::ir::{Region, WindowDimension};
 
 use crate::graph::Value;
@@ -17,11 +17,12 @@ use crate::lower::convert::{narrow, wide, widen};
 use crate::lower::frame::Frame;
 use crate::lower::reduction::{monoids, rounds_each_step, with_wide_state};
 use crate::lower::tensor::{self, Tensor};
-use crate::plan::Op;
+use crate::plan::{Op, Scalar};
 use crate::rewrite::Rewrite;
 
 /// A running reduction this short is quicker as windows.
 const SHORTEST_SCAN: usize = 8;
+const SHORTEST_NARROW_SCAN: usize = 128;
 
 impl<'g> Frame<'g> {
     /// The results, if the windows are of that kind.
@@ -70,12 +71,13 @@ impl<'g> Frame<'g> {
         for ((input, &initial), op) in inputs.iter().zip(initial).zip(ops) {
             let element = input.element;
             let combine = self.graph.function([wide(element); 2], |pair| Ok(vec![pair[0].binary(op, pair[1])]))?;
-            results.push(input.zip(initial, |part, initial| {
-                narrow(
-                    element,
-                    Value::scan(&[widen(element, part)], &[widen(element, initial)], dimension, false, combine.clone())
-                        [0],
-                )
+            let scan = |part, initial| Value::scan(&[part], &[initial], dimension, false, combine.clone())[0];
+            // A scan widens the types that backends know as it reads them. Short lines are quicker widened by a kernel.
+            let is_known = input.re.scalar() != Scalar::U8 || element == ElementType::U8;
+            let stays_narrow = is_known && input.dims()[dimension] >= SHORTEST_NARROW_SCAN;
+            results.push(input.zip(initial, |part, initial| match stays_narrow {
+                true => scan(part, initial),
+                false => narrow(element, scan(widen(element, part), widen(element, initial))),
             }));
         }
         Ok(Some(results))

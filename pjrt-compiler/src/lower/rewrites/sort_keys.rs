@@ -18,17 +18,19 @@ use crate::rewrite::Rewrite;
 const FIRST: u8 = 1;
 const SECOND: u8 = 2;
 
-/// The first `keep` positions that order the last dimension of `parts`, if `comparator` is of that form.
-pub fn argsort<'g>(comparator: &Function, parts: &[Value<'g>], keep: usize) -> Option<Value<'g>> {
-    if !parts[0].graph.allows(Rewrite::SortKeys) {
-        return None;
-    }
-    Some(order_by(sort_keys(comparator, parts)?, keep))
+/// What elements are compared by.
+#[derive(Clone, Copy)]
+pub struct Key<'g> {
+    pub value: Value<'g>,
+    pub is_descending: bool,
 }
 
 /// The keys to sort by, first to last, if the comparator is `key(a) < key(b)` or the reverse, perhaps followed by
 /// `or (key(a) == key(b) and …)` with more of the same.
-fn sort_keys<'g>(comparator: &Function, parts: &[Value<'g>]) -> Option<Vec<Value<'g>>> {
+pub fn find<'g>(comparator: &Function, parts: &[Value<'g>]) -> Option<Vec<Key<'g>>> {
+    if !parts[0].graph.allows(Rewrite::SortKeys) {
+        return None;
+    }
     let mut sides: Vec<u8> = Vec::new();
     for expr in &comparator.exprs {
         sides.push(match expr.kind {
@@ -55,15 +57,17 @@ fn sort_keys<'g>(comparator: &Function, parts: &[Value<'g>]) -> Option<Vec<Value
     let both = Function { exprs: comparator.exprs.clone(), results: compared.clone() };
     let values = Value::call(&both, &parts.iter().flat_map(|&part| [part; 2]).collect::<Vec<_>>());
     let key = |(ids, pair): (&[ExprId], &[Value<'g>])| match [sides[ids[0].index()], sides[ids[1].index()]] {
-        [FIRST, SECOND] if pair[0].is(pair[1]) => Some(unsigned_key(pair[0])),
-        [SECOND, FIRST] if pair[0].is(pair[1]) => Some(!unsigned_key(pair[0])),
+        [FIRST, SECOND] if pair[0].is(pair[1]) => Some(Key { value: pair[0], is_descending: false }),
+        [SECOND, FIRST] if pair[0].is(pair[1]) => Some(Key { value: pair[0], is_descending: true }),
         _ => None,
     };
     compared.chunks(2).zip(values.chunks(2)).map(key).collect()
 }
 
-/// A stable sort by each key in turn, from the last. Two narrow keys share a pass.
-fn order_by<'g>(mut keys: Vec<Value<'g>>, keep: usize) -> Value<'g> {
+/// The first `keep` positions of a stable sort by each key in turn, from the last. Two narrow keys share a pass.
+pub fn argsort<'g>(keys: &[Key<'g>], keep: usize) -> Value<'g> {
+    let ascending = |key: &Key<'g>| if key.is_descending { !unsigned_key(key.value) } else { unsigned_key(key.value) };
+    let mut keys: Vec<_> = keys.iter().map(ascending).collect();
     let length = keys[0].dims()[keys[0].rank() - 1];
     let mut positions = None;
     while let Some(mut key) = keys.pop() {

@@ -4,11 +4,13 @@
 //! it, and a file in each backend that takes it. The graph, the memory planner, the verifier, the profile and
 //! `pjrt explain` need only its [`Description`].
 
+mod counting_sort;
 mod description;
 mod fft;
 mod linalg;
 mod sparse;
 
+pub use counting_sort::CountingSort;
 pub use description::{ArrayType, Description};
 pub use fft::{Fft, FftKind};
 pub use linalg::{Entries, Linalg, Routine, Slot, SvdVectors, TriangularSystem};
@@ -20,6 +22,7 @@ use super::buffer::BufferId;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum LibraryOp {
+    CountingSort(CountingSort),
     Fft(Fft),
     Linalg(Linalg),
     SparseMatmul(SparseMatmul),
@@ -29,6 +32,7 @@ impl LibraryOp {
     /// Its name, arrays and cost.
     pub fn describe(&self) -> Description {
         match self {
+            Self::CountingSort(sort) => sort.describe(),
             Self::Fft(fft) => fft.describe(),
             Self::Linalg(linalg) => linalg.describe(),
             Self::SparseMatmul(matmul) => matmul.describe(),

@@ -1,4 +1,4 @@
-//! Arrays of a scan's states. Those of the program may hold 16-bit floats where the state is `f32`.
+//! Arrays of a scan's states. Those of the program may have a narrower type than the state.
 
 use pjrt_compiler::plan::{Op, Place, Scalar};
 

@@ -4,6 +4,8 @@
 //! pattern, with near misses that a rewrite must leave alone. All of them compute on small whole numbers.
 
 mod grids;
+mod intermediates;
+mod invariants;
 mod layers;
 mod scans;
 mod tables;
@@ -19,7 +21,7 @@ use crate::agreement::Agreement::{Bits, Whole};
 const SMALL: f64 = 8.0;
 
 impl<'b> Generator<'b> {
-    /// One or two patterns, with a few ordinary steps around them.
+    /// One to three patterns, with a few ordinary steps around them.
     pub(super) fn large_steps(&self) {
         let patterns: [(usize, Step<'b>); 13] = [
             (4, Self::periodic_stencil),
@@ -41,6 +43,16 @@ impl<'b> Generator<'b> {
             self.steps_from(&patterns, 1);
         }
         self.steps(self.random.pick(&[0, 0, 1, 2]));
+        // These need no large arrays, so they cost the evaluator little.
+        let small_patterns: [(usize, Step<'b>); 6] = [
+            (1, Self::wide_windows),
+            (2, Self::narrow_lines),
+            (4, Self::all_pairs),
+            (2, Self::sliced_concatenation),
+            (3, Self::invariant_work),
+            (2, Self::sparse_sum),
+        ];
+        self.steps_from(&small_patterns, self.random.between(0, 1));
     }
 
     /// A type in which sums of very many small numbers are exact.

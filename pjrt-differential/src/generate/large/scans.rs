@@ -7,6 +7,9 @@ use pjrt_stablehlo::ir::IndexDimensions;
 use super::{SMALL, reduced};
 use crate::generate::{Generator, Value};
 
+/// The most that a sum of sparse terms weighs, in single terms.
+const MOST_SPARSE_TERMS: usize = 6;
+
 impl<'b> Generator<'b> {
     /// The slice that an iteration takes of `length`. Some of these skip slices, or need their clamp at one end.
     fn slice_of(&self, counter: Tensor<'b>, length: usize) -> Tensor<'b> {
@@ -81,21 +84,61 @@ impl<'b> Generator<'b> {
         let total = self.counted(count, &[self.blank(element, &table)], |counter, carried| {
             let tokens = self.read_slice(tokens, self.slice_of(counter, length), &[batch]);
             let rows = self.read_slice(gradients, self.slice_of(counter, length), &[batch, width]);
-            let zeros = self.builder.full(element, table, 0.0);
-            let term = match random.between(0, 4) {
-                0 => zeros.dynamic_update_slice(rows, &self.slice_starts(tokens.max([0]), 2)),
-                1 => rows.pad(0, &[2, 0], &[(table[0] - batch - 2) as i64, 0], &[0, 0]),
-                _ => {
-                    let mut numbers = IndexDimensions::default();
-                    numbers.window_dims = vec![1];
-                    numbers.collapsed_dims = vec![0];
-                    numbers.index_map = vec![0];
-                    numbers.index_vector_dim = 1;
-                    self.builder.scatter(&[zeros], tokens, &[rows], numbers, |old, new| vec![old[0] + new[0]])[0]
-                }
-            };
-            vec![if random.percent(50) { carried[0] + term } else { term + carried[0] }]
+            vec![self.plus_sparse_terms(carried[0], tokens, rows)]
         });
-        Some(vec![self.bounded(total[0], SMALL * (1 + batch * count) as f64)])
+        Some(vec![self.bounded(total[0], SMALL * (1 + MOST_SPARSE_TERMS * batch * count) as f64)])
+    }
+
+    /// The gradient of a few lookups, with no loop.
+    pub(super) fn sparse_sum(&self) -> Option<Vec<Value<'b>>> {
+        let width = self.random.pick(&[1, 3, 16, 33]);
+        let batch = self.random.between(1, 9);
+        let element = self.roomy_element();
+        let table = self.blank(element, &[4000 / width, width]);
+        let sum = self.plus_sparse_terms(table, self.positions(&[batch], 3), self.small(element, &[batch, width]));
+        Some(vec![self.bounded(sum, SMALL * (1 + MOST_SPARSE_TERMS * batch) as f64)])
+    }
+
+    /// Adds or subtracts tables that are zero but for `rows`, in any grouping.
+    fn plus_sparse_terms(&self, table: Tensor<'b>, tokens: Tensor<'b>, rows: Tensor<'b>) -> Tensor<'b> {
+        let combine = |a: Tensor<'b>, b: Tensor<'b>| match self.random.between(0, 4) {
+            0 => a - b,
+            1 => b + a,
+            _ => a + b,
+        };
+        let term = || self.sparse_term(table, tokens, rows);
+        match self.random.between(0, 4) {
+            0 => combine(combine(table, term()), term()),
+            1 => combine(table, combine(term(), term())),
+            2 => combine(table, combine(term(), combine(term(), term())) * -2),
+            _ => combine(table, term()),
+        }
+    }
+
+    /// Zeros like `table`, with `rows` or a part of them somewhere.
+    fn sparse_term(&self, table: Tensor<'b>, tokens: Tensor<'b>, rows: Tensor<'b>) -> Tensor<'b> {
+        let [shape, rows_shape] = [table, rows].map(|tensor| tensor.shape().expect("generated ops are valid"));
+        let (&[length, width], &[batch, _]) = (shape.dims(), rows_shape.dims()) else { unreachable!("two matrices") };
+        let zeros = |length: usize| self.builder.full(shape.element(), [length, width], 0.0);
+        let token = tokens.max([0]) + self.random.pick(&[0, 1]);
+        match self.random.between(0, 7) {
+            0 => zeros(length).dynamic_update_slice(rows, &self.slice_starts(token, 2)),
+            1 => zeros(length).dynamic_update_slice(rows.slice_in_dim(1, 0..width.div_ceil(2)), &[token, token]),
+            2 => rows.pad(0, &[2, 0], &[(length - batch - 2) as i64, 0], &[0, 0]),
+            3 => self.builder.concatenate(&[zeros(1), rows, zeros(length - batch - 1)], 0),
+            4 => {
+                let flat = zeros(length).reshape([length * width]);
+                flat.dynamic_update_slice(rows.reshape([batch * width]), &[token]).reshape([length, width])
+            }
+            _ => {
+                let mut numbers = IndexDimensions::default();
+                numbers.window_dims = vec![1];
+                numbers.collapsed_dims = vec![0];
+                numbers.index_map = vec![0];
+                numbers.index_vector_dim = 1;
+                let tokens = tokens + self.random.pick(&[0, 1]);
+                self.builder.scatter(&[zeros(length)], tokens, &[rows], numbers, |old, new| vec![old[0] + new[0]])[0]
+            }
+        }
     }
 }

@@ -1,34 +1,29 @@
-//! Runs a function along one dimension.
+//! Scans some lines of arrays, by the method that suits the function and the shape.
 
 use std::ops::Range;
 
 use pjrt_compiler::plan::Scan;
 use pjrt_core::Result;
 use pjrt_simd::{Entry, Input, Map, Rows, Running};
-use smallvec::SmallVec;
 
 use crate::code;
 use crate::compiler::Compiler;
 use crate::engine::Engine;
-use crate::leaf::Leaf;
-use crate::memory::{Context, Location};
+use crate::memory::Context;
 
 /// With this many scans side by side in memory, a plain op advances them as vectors.
-const VECTOR_LANES: usize = 16;
+pub const VECTOR_LANES: usize = 16;
 /// What an element then takes.
 const VECTOR_CYCLES: f64 = 0.3;
 /// A scan of floats up to this length rounds in the program's own order. A longer one keeps its error small instead.
 const LONGEST_IN_ORDER: usize = 64;
 
-pub struct Scanning {
-    /// The inputs, the first states and the outputs.
-    arrays: Vec<Location>,
+pub struct Lines {
     extents: [usize; 3],
     only_last: bool,
     method: Method,
-    /// The scans that stay together in one task.
-    unit: usize,
-    tasks: usize,
+    /// What an element takes.
+    pub cycles: f64,
 }
 
 enum Method {
@@ -43,19 +38,6 @@ enum Method {
     },
     /// Does one scan.
     Native(code::Entry),
-}
-
-pub fn compile(scan: &Scan, compiler: &mut Compiler) -> Result<Scanning> {
-    let [outer, length, inner] = scan.extents;
-    let method = choose_method(scan, compiler)?;
-    let cycles = match method {
-        Method::Vector { .. } | Method::Accurate { .. } if inner >= VECTOR_LANES => VECTOR_CYCLES,
-        _ => scan.combine.exprs.len() as f64,
-    };
-    let buffers = scan.inputs.iter().map(|input| &input.buffer).chain(&scan.initial).chain(&scan.outputs);
-    let (arrays, unit) = (buffers.map(|&buffer| compiler.location(buffer)).collect(), inner.min(4 * VECTOR_LANES));
-    let tasks = compiler.tasks((outer * inner).div_ceil(unit), (outer * inner) as f64 * length as f64 * cycles);
-    Ok(Scanning { arrays, extents: scan.extents, only_last: scan.only_last, method, unit, tasks })
 }
 
 fn choose_method(scan: &Scan, compiler: &mut Compiler) -> Result<Method> {
@@ -82,25 +64,24 @@ fn choose_method(scan: &Scan, compiler: &mut Compiler) -> Result<Method> {
     Ok(Method::Native(compiler.generator.scan(scan, in_blocks, &mut compiler.code)?))
 }
 
-impl Leaf for Scanning {
-    fn engine(&self) -> Engine {
+impl Lines {
+    pub fn new(scan: &Scan, compiler: &mut Compiler) -> Result<Self> {
+        let method = choose_method(scan, compiler)?;
+        let cycles = match method {
+            Method::Vector { .. } | Method::Accurate { .. } if scan.extents[2] >= VECTOR_LANES => VECTOR_CYCLES,
+            _ => scan.combine.exprs.len() as f64,
+        };
+        Ok(Self { extents: scan.extents, only_last: scan.only_last, method, cycles })
+    }
+
+    pub fn engine(&self) -> Engine {
         if matches!(self.method, Method::Native(_)) { Engine::ScalarJit } else { Engine::Library }
     }
 
-    unsafe fn run(&self, context: &Context) -> Result<()> {
-        let scans = self.extents[0] * self.extents[2];
-        context.split(scans.div_ceil(self.unit), self.tasks, |units| {
-            // SAFETY: the caller makes the same promise, and each scan has its own outputs.
-            unsafe { self.run_scans(context, units.start * self.unit..(units.end * self.unit).min(scans)) };
-            Ok(())
-        })
-    }
-}
-
-impl Scanning {
-    unsafe fn run_scans(&self, context: &Context, mut scans: Range<usize>) {
+    /// # Safety
+    /// `arrays` are the inputs, the first states and the outputs, and nothing else writes the outputs of these `scans`.
+    pub unsafe fn run(&self, context: &Context, arrays: &[*mut u8], mut scans: Range<usize>) {
         let [_, length, inner] = self.extents;
-        let arrays: SmallVec<[*mut u8; 6]> = self.arrays.iter().map(|&array| context.address(array)).collect();
         while !scans.is_empty() {
             let first = scans.start / inner * length * inner + scans.start % inner;
             // SAFETY: the scans lie within the arrays. Rows are done in order, so each can read the one before it.

@@ -1,0 +1,138 @@
+//! How a tile of a node is made from tiles of its operands.
+//!
+//! A tile is the same fraction of every cut dimension. So the dimensions may differ in extent, as they do across a
+//! reshape, as long as each is a whole number of the units that tiles are made of.
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::graph::dims::size_of;
+use crate::graph::index::{Coordinate, IndexMap};
+use crate::graph::node::{CompoundKind, Graph, Kind, Node, NodeId, Program};
+
+/// A longer concatenation is not cut.
+const MOST_PIECES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    /// Each tile is a part of this dimension. For a scan or an argsort that is a dimension of its operands.
+    Along(usize),
+    /// The operands are cut along this dimension, which the node combines. It is whole only after the last tile.
+    Total(usize),
+}
+
+/// Per operand, the dimension that is cut, or `None` if a tile may need all of it.
+pub type OperandCuts = SmallVec<[Option<usize>; 3]>;
+
+/// The extent of the dimension that is cut.
+pub fn extent(graph: &Graph, id: NodeId, cut: Cut) -> usize {
+    let node = &graph[id];
+    match (cut, &node.kind) {
+        (Cut::Total(_), Kind::Result(_)) => extent(graph, node.operands[0], cut),
+        (Cut::Total(d), Kind::Compound(_)) => graph[node.operands[1]].dims[d],
+        (Cut::Total(d), _) | (Cut::Along(d), Kind::Compound(_)) => graph[node.operands[0]].dims[d],
+        (Cut::Along(d), _) => node.dims[d],
+    }
+}
+
+/// The cut of `user` that takes its operand at `position` in tiles along `dimension`.
+pub fn of_user(graph: &Graph, program: &Program, user: NodeId, position: usize, dimension: usize) -> Option<Cut> {
+    let node = &graph[user];
+    let mut cuts: SmallVec<[Cut; 8]> = match node.kind {
+        Kind::Compound(_) => smallvec![Cut::Along(dimension)],
+        _ => (0..node.dims.len()).map(Cut::Along).collect(),
+    };
+    cuts.push(Cut::Total(dimension));
+    let fits =
+        |&cut: &Cut| of_operands(graph, program, user, cut).is_some_and(|cuts| cuts[position] == Some(dimension));
+    cuts.into_iter().find(fits)
+}
+
+/// `None` if the node cannot be cut that way.
+pub fn of_operands(graph: &Graph, program: &Program, id: NodeId, cut: Cut) -> Option<OperandCuts> {
+    let node = &graph[id];
+    let dims_of = |operand: usize| &graph[node.operands[operand]].dims;
+    let all = |d: usize| smallvec![Some(d); node.operands.len()];
+    match (&node.kind, cut) {
+        (Kind::Compound(index), _) => of_compound(graph, node, &program.compounds[*index].kind, cut),
+        (_, Cut::Along(d)) if node.dims[d] == 1 => None,
+        (Kind::Splat(_) | Kind::Iota(_) | Kind::Uninit, Cut::Along(_)) => Some(smallvec![]),
+        (Kind::Apply(_) | Kind::Copy | Kind::Reduce(_), Cut::Along(d)) => Some(all(d)),
+        (Kind::Reduce(_), Cut::Total(d)) => (d >= node.dims.len() && dims_of(0)[d] > 1).then(|| all(d)),
+        (Kind::View(map), Cut::Along(d)) => {
+            let mut cuts: OperandCuts = all(d);
+            cuts[0] = dimension_along(map, d, &node.dims, dims_of(0));
+            Some(cuts)
+        }
+        (Kind::Reshape, Cut::Along(d)) => {
+            let source = dims_of(0);
+            let starts_alike = |&own: &usize| source[own] > 1 && size_of(&source[..own]) == size_of(&node.dims[..d]);
+            (0..source.len()).find(starts_alike).map(all)
+        }
+        (Kind::Update(map), Cut::Along(d)) if fills_new_memory(graph, id) => {
+            let runs_along = |&axis: &usize| dimension_along(map, axis, dims_of(1), &node.dims) == Some(d);
+            let mut cuts: OperandCuts = all((0..dims_of(1).len()).find(runs_along)?);
+            cuts[0] = Some(d);
+            Some(cuts)
+        }
+        (Kind::Matmul { is_moved, .. }, Cut::Along(d) | Cut::Total(d)) => {
+            let has = [0, 1].map(|side| dims_of(side).get(d).is_some_and(|&dim| dim > 1));
+            let can_add_up = d >= node.dims.len() && has == [true; 2] && node.scalar == node.scalar.wide();
+            if (0..2).any(|side| has[side] && is_moved[side]) || cut == Cut::Total(d) && !can_add_up {
+                return None;
+            }
+            Some((0..node.operands.len()).map(|operand| (operand < 2 && has[operand]).then_some(d)).collect())
+        }
+        (Kind::Result(_), Cut::Along(d)) => {
+            let compound = &graph[node.operands[0]];
+            let Kind::Compound(index) = compound.kind else { return None };
+            match program.compounds[index].kind {
+                CompoundKind::Scan { extents, only_last, .. } => {
+                    let scanned = scanned_dimension(&graph[compound.operands[0]].dims, extents)?;
+                    Some(all(d + usize::from(only_last && d >= scanned)))
+                }
+                CompoundKind::Argsort { .. } => Some(all(d)),
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}
+
+fn of_compound(graph: &Graph, node: &Node, kind: &CompoundKind, cut: Cut) -> Option<OperandCuts> {
+    let dims_of = |operand: usize| &graph[node.operands[operand]].dims;
+    let count = node.operands.len();
+    match (kind, cut) {
+        (CompoundKind::Scan { extents, .. }, Cut::Along(d)) if d != scanned_dimension(dims_of(0), *extents)? => {
+            dims_of(0).get(d)?;
+            Some((0..count).map(|operand| (operand < count / 2).then_some(d)).collect())
+        }
+        (CompoundKind::Argsort { .. }, Cut::Along(d)) if d + 1 < dims_of(0).len() => Some(smallvec![Some(d); count]),
+        // Its windows are still applied in order.
+        (CompoundKind::Scatter { .. }, Cut::Total(0)) if count == 3 => {
+            (dims_of(1).first()? == dims_of(2).first()?).then(|| smallvec![None, Some(0), Some(0)])
+        }
+        _ => None,
+    }
+}
+
+/// Whether an update is part of a concatenation or the like. Tiles of any other would copy what it leaves in place.
+fn fills_new_memory(graph: &Graph, update: NodeId) -> bool {
+    let mut chain =
+        std::iter::successors(Some(update), |&link| graph[link].operands.first().copied()).take(MOST_PIECES);
+    let first = chain.find(|&link| !matches!(graph[link].kind, Kind::Update(_)));
+    first.is_some_and(|first| matches!(graph[first].kind, Kind::Uninit | Kind::Copy))
+}
+
+pub fn scanned_dimension(dims: &[usize], [outer, length, _]: [usize; 3]) -> Option<usize> {
+    (0..dims.len()).find(|&d| dims[d] == length && size_of(&dims[..d]) == outer)
+}
+
+/// The dimension of an array of `dims` whose every tile holds just what `map` names in that tile of `axis`.
+fn dimension_along(map: &IndexMap, axis: usize, extents: &[usize], dims: &[usize]) -> Option<usize> {
+    let mut moving = map.0.iter().enumerate().filter(|(_, coordinate)| coordinate.stride(axis) != 0);
+    let ((d, coordinate), None) = (moving.next()?, moving.next()) else { return None };
+    let step = coordinate.stride(axis);
+    let (low, high) = Coordinate::plus_axis(coordinate.clone(), axis, -step).range(extents);
+    let fills = step.checked_mul(extents[axis] as i64) == Some(dims[d] as i64);
+    (coordinate.dynamic.is_empty() && fills && low >= 0 && high < step).then_some(d)
+}

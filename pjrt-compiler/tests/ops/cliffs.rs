@@ -1,0 +1,192 @@
+//! Programs whose memory or work would grow out of all proportion without a rewrite. The largest are only compiled.
+
+use pjrt_compiler::plan::{Action, Plan, Step};
+use pjrt_core::ElementType::{self, BF16, F16, F32, S8, S32, U16};
+use pjrt_stablehlo::builder::{Builder, Tensor};
+use pjrt_stablehlo::ir::{Direction, WindowDimension};
+use pjrt_stablehlo::number::{float_from_bits, float_to_bits};
+
+use crate::support::{from_bits, mix, plan, run};
+
+const MIB: usize = 1 << 20;
+
+fn text(element: ElementType, dims: &[usize], body: impl for<'b> Fn(Tensor<'b>) -> Tensor<'b>) -> String {
+    let builder = Builder::new("main");
+    builder.finish(&[body(builder.parameter(element, dims))]).unwrap().to_string()
+}
+
+fn temporary_mib(element: ElementType, dims: &[usize], body: impl for<'b> Fn(Tensor<'b>) -> Tensor<'b>) -> usize {
+    plan(&text(element, dims, body)).unwrap().arena_bytes.div_ceil(MIB)
+}
+
+/// Sums along the first dimension.
+fn running_sum(x: Tensor<'_>) -> Tensor<'_> {
+    let shape = x.shape().unwrap();
+    let mut window = vec![WindowDimension::new(1, 1); shape.dims().len()];
+    window[0] = WindowDimension::new(shape.dims()[0], 1).padded(shape.dims()[0] as i64 - 1, 0);
+    let zero = x.builder().full(shape.element(), [], 0.0);
+    x.builder().reduce_window(&[x], &[zero], &window, |a, b| vec![a[0] + b[0]])[0]
+}
+
+fn sorted(x: Tensor<'_>) -> Tensor<'_> {
+    let last = x.shape().unwrap().dims().len() - 1;
+    x.builder().sort(&[x], last, |a, b| a[0].compare_total_order(Direction::Lt, b[0]))[0]
+}
+
+#[test]
+fn all_pairs_are_not_stored() {
+    const DIMS: [usize; 2] = [30_011, 64];
+    let summaries: [for<'b> fn(Tensor<'b>) -> Tensor<'b>; 7] = [
+        |pairs| pairs.min([1]),
+        |pairs| pairs.min([0]) + pairs.min([1]),
+        |pairs| pairs.argmax(0),
+        |pairs| pairs.exp().sum([0, 1]),
+        |pairs| pairs.softmax(1).max([0]),
+        |pairs| pairs.softmax(1).softmax(0).max([1]),
+        |pairs| sorted(pairs).slice_in_dim(1, 0..5),
+    ];
+    for (number, summary) in summaries.into_iter().enumerate() {
+        let by_matmul = temporary_mib(F32, &DIMS, |p| summary(p.dot(p.tanh(), &[(1, 1)], &[])));
+        let by_broadcasts = temporary_mib(F32, &DIMS, |p| {
+            let [one, other] = [0, 1].map(|side| p.broadcast_in_dim([DIMS[0], DIMS[0], DIMS[1]], [side, 2]));
+            summary((one - other * 2).abs().sum([2]))
+        });
+        assert!(by_matmul.max(by_broadcasts) < 100, "summary {number} takes {by_matmul} and {by_broadcasts} MiB");
+    }
+}
+
+#[test]
+fn wide_windows_are_not_stored() {
+    let mib = temporary_mib(F32, &[16, 64, 64, 256], |x| {
+        let window = [1, 13, 13, 1].map(|size| WindowDimension::new(size, 1).padded(size as i64 / 2, size as i64 / 2));
+        x.select_and_scatter(x, x.builder().scalar(0f32), &window, |a, b| a.ge(b), |a, b| a + b)
+    });
+    assert!(mib < 8 * 64, "{mib} MiB for an input of 64");
+    let mib = temporary_mib(F32, &[1024, 1024], |x| {
+        let window = [WindowDimension::new(31, 1).padded(15, 15); 2];
+        x.builder().reduce_window(&[x], &[x.builder().scalar(0f32)], &window, |a, b| vec![a[0].abs() + b[0].abs()])[0]
+    });
+    assert!(mib < 4 * 4, "{mib} MiB for an input of 4");
+}
+
+#[test]
+fn narrow_scans_and_sorts_are_not_widened() {
+    for element in [S8, U16, BF16] {
+        let input = 64 * element.bits() / 8;
+        for dims in [&[64 * MIB][..], &[8192, 8192], &[64, MIB], &[MIB, 64]] {
+            let scan = temporary_mib(element, dims, running_sum);
+            let sort = temporary_mib(element, dims, sorted);
+            assert!(scan.max(sort) <= input + 1, "{element}{dims:?} of {input} MiB takes {scan} and {sort}");
+        }
+    }
+}
+
+#[test]
+fn a_narrow_running_sum_carries_on_across_chunks() {
+    for (element, length, columns) in
+        [(S8, 40_000, 1), (S8, 300, 300), (F16, 40_000, 1), (BF16, 9000, 3), (F16, 200, 300)]
+    {
+        let encode =
+            |number: i64| if element.is_float() { float_to_bits(element, number as f64) } else { number as u64 };
+        let number = |i: usize| (mix(i) >> 40) as i64 % 5 - 2;
+        let mut sums: Vec<i64> = (0..length * columns).map(number).collect();
+        for i in columns..sums.len() {
+            sums[i] += sums[i - columns];
+        }
+        let dims = [length, columns];
+        let result = run(&text(element, &dims, running_sum), &[from_bits(element, &dims, |i| encode(number(i)))]);
+        assert!(result.unwrap()[0] == from_bits(element, &dims, |i| encode(sums[i])), "{element}{dims:?}");
+    }
+}
+
+#[test]
+fn a_long_sort_of_16_bit_floats() {
+    let mut numbers: Vec<f64> = (0..20_000).map(|i| float_from_bits(BF16, mix(i) >> 48)).collect();
+    numbers.retain(|number| !number.is_nan());
+    numbers.extend([0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY]);
+    let literal = |numbers: &[f64]| from_bits(BF16, &[numbers.len()], |i| float_to_bits(BF16, numbers[i]));
+    let program = text(BF16, &[numbers.len()], sorted);
+    assert!(plan(&program).unwrap().to_string().contains("counting sort"));
+    let result = run(&program, &[literal(&numbers)]).unwrap();
+    numbers.sort_by(f64::total_cmp);
+    assert!(result[0] == literal(&numbers));
+}
+
+/// Adds up `array[i]` for each `i` below `limit`.
+fn lookups<'b>(limit: Tensor<'b>, array: impl Fn() -> Tensor<'b>) -> Tensor<'b> {
+    let zero = limit.builder().scalar(0);
+    let next =
+        |carried: &[Tensor<'b>]| vec![carried[0] + 1, carried[1] + array().dynamic_slice(&carried[..1], [1]).sum([0])];
+    limit.builder().while_loop(&[zero, zero], |carried| carried[0].lt(limit), next)[1]
+}
+
+/// The bytes that an iteration of the plan's last step moves.
+fn bytes_per_iteration(plan: &Plan) -> f64 {
+    let Some(Step { action: Action::While { body, .. }, .. }) = plan.steps.last() else { panic!("no loop in {plan}") };
+    let bytes = |step: &Step| match plan.work(&step.action) {
+        // A plan's estimate counts all of a scatter's target.
+        work if matches!(step.action, Action::Scatter(_)) => work.operations * 8.0,
+        work => work.bytes,
+    };
+    body.iter().map(bytes).sum()
+}
+
+#[test]
+fn invariant_work_of_any_kind_and_size_leaves_its_loop() {
+    let kinds: [for<'b> fn(Tensor<'b>) -> Tensor<'b>; 8] = [
+        running_sum,
+        sorted,
+        |x| x.pad(0, &[1], &[1], &[1]),
+        |x| running_sum(x.builder().concatenate(&[x, -x], 0)),
+        |x| x.dynamic_update_slice(x.slice_in_dim(0, 0..9), &[x.max([0])]),
+        |x| {
+            x.reshape([1000, x.shape().unwrap().element_count() / 1000])
+                .transpose([1, 0])
+                .reshape(x.shape().unwrap().dims())
+        },
+        |x| x.builder().if_else(x.sum([0]).gt(0), || vec![-x], || vec![x * x])[0],
+        |x| x.builder().while_loop(&[x], |x| x[0].max([0]).gt(9), |x| vec![x[0] / 2])[0],
+    ];
+    for length in [200_000, 20_000_000] {
+        for (number, kind) in kinds.into_iter().enumerate() {
+            let plan = plan(&text(S32, &[length], |x| lookups(x.max([0]), || kind(x)))).unwrap();
+            assert!(bytes_per_iteration(&plan) < 1000.0, "kind {number}:\n{plan}");
+        }
+    }
+}
+
+#[test]
+fn an_endless_inner_loop_is_not_started_for_a_loop_that_does_not_run() {
+    let program = text(S32, &[4], |x| {
+        let halving = || x.builder().while_loop(&[x], |x| x[0].max([0]).ne(1), |x| vec![x[0] / 2])[0];
+        lookups(x.max([0]), halving)
+    });
+    for (elements, expected) in [([0, 0, 0, 0], 0), ([4, 1, 4, 2], 2)] {
+        let result = run(&program, &[from_bits(S32, &[4], |i| elements[i])]).unwrap();
+        assert_eq!(result[0].to_vec::<i32>().unwrap(), [expected]);
+    }
+}
+
+#[test]
+fn a_total_of_several_lookups_touches_only_their_rows() {
+    for (element, count) in [(F32, 2), (BF16, 3), (F32, 9)] {
+        let program = text(element, &[20_000, 50], |table| {
+            let builder = table.builder();
+            let zero = builder.scalar(0);
+            let limit = table.max([0, 1]).convert(S32);
+            let next = |carried: &[_]| {
+                let &[counter, total]: &[Tensor] = carried else { unreachable!("two values are carried") };
+                let term = |i: i32| {
+                    let starts = [counter * i, zero];
+                    builder
+                        .full(element, [20_000, 50], 0.0)
+                        .dynamic_update_slice(total.dynamic_slice(&starts, [1, 50]), &starts)
+                };
+                vec![counter + 1, total + (2..=count).fold(term(1), |sum, i| sum + term(i)) * 0.5]
+            };
+            builder.while_loop(&[zero, table], |carried| carried[0].lt(limit), next)[1]
+        });
+        let plan = plan(&program).unwrap();
+        assert!(bytes_per_iteration(&plan) < 200_000.0, "{count} of {element}:\n{plan}");
+    }
+}

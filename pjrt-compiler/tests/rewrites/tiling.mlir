@@ -1,0 +1,85 @@
+// The nearest of all pairs, spelt with broadcasts. One tile is longer than the others.
+// applies: cpu cuda
+// tile_bytes: 2048
+func.func @main(%arg0: tensor<67x5xf32>, %arg1: tensor<50x5xf32>) -> (tensor<67xf32>) {
+  %0 = stablehlo.broadcast_in_dim %arg0, dims = [0, 2] : (tensor<67x5xf32>) -> tensor<67x1x5xf32>
+  %1 = stablehlo.broadcast_in_dim %arg1, dims = [1, 2] : (tensor<50x5xf32>) -> tensor<1x50x5xf32>
+  %2 = stablehlo.broadcast_in_dim %0, dims = [0, 1, 2] : (tensor<67x1x5xf32>) -> tensor<67x50x5xf32>
+  %3 = stablehlo.broadcast_in_dim %1, dims = [0, 1, 2] : (tensor<1x50x5xf32>) -> tensor<67x50x5xf32>
+  %4 = stablehlo.subtract %2, %3 : tensor<67x50x5xf32>
+  %5 = stablehlo.abs %4 : tensor<67x50x5xf32>
+  %cst = stablehlo.constant dense<0.000000e+00> : tensor<f32>
+  %6 = stablehlo.reduce(%5 init: %cst) applies stablehlo.add across dimensions = [2] : (tensor<67x50x5xf32>, tensor<f32>) -> tensor<67x50xf32>
+  %cst_0 = stablehlo.constant dense<0x7F800000> : tensor<f32>
+  %7 = stablehlo.reduce(%6 init: %cst_0) applies stablehlo.minimum across dimensions = [1] : (tensor<67x50xf32>, tensor<f32>) -> tensor<67xf32>
+  return %7 : tensor<67xf32>
+}
+
+// -----
+
+// A matmul whose rows are reduced twice, and whose columns are added up.
+// applies: cpu cuda
+// tile_bytes: 2048
+func.func @main(%arg0: tensor<128x13xf32>, %arg1: tensor<13x64xf32>) -> (tensor<128xf32>, tensor<64xf32>) {
+  %0 = stablehlo.dot_general %arg0, %arg1, contracting_dims = [1] x [0], precision = [DEFAULT, DEFAULT] : (tensor<128x13xf32>, tensor<13x64xf32>) -> tensor<128x64xf32>
+  %cst = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %1 = stablehlo.reduce(%0 init: %cst) applies stablehlo.maximum across dimensions = [1] : (tensor<128x64xf32>, tensor<f32>) -> tensor<128xf32>
+  %2 = stablehlo.broadcast_in_dim %1, dims = [0] : (tensor<128xf32>) -> tensor<128x1xf32>
+  %3 = stablehlo.broadcast_in_dim %2, dims = [0, 1] : (tensor<128x1xf32>) -> tensor<128x64xf32>
+  %4 = stablehlo.subtract %0, %3 : tensor<128x64xf32>
+  %cst_0 = stablehlo.constant dense<0x7F800000> : tensor<f32>
+  %5 = stablehlo.reduce(%4 init: %cst_0) applies stablehlo.minimum across dimensions = [1] : (tensor<128x64xf32>, tensor<f32>) -> tensor<128xf32>
+  %cst_1 = stablehlo.constant dense<0.000000e+00> : tensor<f32>
+  %6 = stablehlo.reduce(%0 init: %cst_1) applies stablehlo.add across dimensions = [0] : (tensor<128x64xf32>, tensor<f32>) -> tensor<64xf32>
+  return %5, %6 : tensor<128xf32>, tensor<64xf32>
+}
+
+// -----
+
+// The patches of a convolution, which only cuBLAS needs stored.
+// applies: cuda
+// tile_bytes: 2048
+func.func @main(%arg0: tensor<1x18x18x4xf32>, %arg1: tensor<3x3x4x4xf32>) -> (tensor<1x16x16x4xf32>) {
+  %0 = stablehlo.convolution(%arg0, %arg1) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f], window = {stride = [1, 1], pad = [[0, 0], [0, 0]], lhs_dilate = [1, 1], rhs_dilate = [1, 1], reverse = [false, false]} {batch_group_count = 1 : i64, feature_group_count = 1 : i64, precision_config = [#stablehlo<precision DEFAULT>, #stablehlo<precision DEFAULT>]} : (tensor<1x18x18x4xf32>, tensor<3x3x4x4xf32>) -> tensor<1x16x16x4xf32>
+  return %0 : tensor<1x16x16x4xf32>
+}
+
+// -----
+
+// An array that is far too large is computed twice, since its rows need the totals of its columns.
+// applies: cpu cuda
+// tile_bytes: 256
+func.func @main(%arg0: tensor<128x5xf32>, %arg1: tensor<5x128xf32>) -> (tensor<128xf32>) {
+  %0 = stablehlo.dot_general %arg0, %arg1, contracting_dims = [1] x [0], precision = [DEFAULT, DEFAULT] : (tensor<128x5xf32>, tensor<5x128xf32>) -> tensor<128x128xf32>
+  %cst = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %1 = stablehlo.reduce(%0 init: %cst) applies stablehlo.maximum across dimensions = [0] : (tensor<128x128xf32>, tensor<f32>) -> tensor<128xf32>
+  %2 = stablehlo.broadcast_in_dim %1, dims = [1] : (tensor<128xf32>) -> tensor<1x128xf32>
+  %3 = stablehlo.broadcast_in_dim %2, dims = [0, 1] : (tensor<1x128xf32>) -> tensor<128x128xf32>
+  %4 = stablehlo.subtract %0, %3 : tensor<128x128xf32>
+  %cst_0 = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %5 = stablehlo.reduce(%4 init: %cst_0) applies stablehlo.maximum across dimensions = [1] : (tensor<128x128xf32>, tensor<f32>) -> tensor<128xf32>
+  %cst_1 = stablehlo.constant dense<0x7F800000> : tensor<f32>
+  %6 = stablehlo.reduce(%0 init: %cst_1) applies stablehlo.minimum across dimensions = [1] : (tensor<128x128xf32>, tensor<f32>) -> tensor<128xf32>
+  %7 = stablehlo.subtract %5, %6 : tensor<128xf32>
+  %cst_2 = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %8 = stablehlo.reduce(%0 init: %cst_2) applies stablehlo.maximum across dimensions = [1] : (tensor<128x128xf32>, tensor<f32>) -> tensor<128xf32>
+  %9 = stablehlo.broadcast_in_dim %8, dims = [0] : (tensor<128xf32>) -> tensor<128x1xf32>
+  %10 = stablehlo.broadcast_in_dim %9, dims = [0, 1] : (tensor<128x1xf32>) -> tensor<128x128xf32>
+  %11 = stablehlo.subtract %0, %10 : tensor<128x128xf32>
+  %cst_3 = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %12 = stablehlo.reduce(%11 init: %cst_3) applies stablehlo.maximum across dimensions = [0] : (tensor<128x128xf32>, tensor<f32>) -> tensor<128xf32>
+  %13 = stablehlo.add %7, %12 : tensor<128xf32>
+  return %13 : tensor<128xf32>
+}
+
+// -----
+
+// The array is a result.
+// applies: none
+// tile_bytes: 2048
+func.func @main(%arg0: tensor<128x13xf32>, %arg1: tensor<13x64xf32>) -> (tensor<128x64xf32>, tensor<128xf32>) {
+  %0 = stablehlo.dot_general %arg0, %arg1, contracting_dims = [1] x [0], precision = [DEFAULT, DEFAULT] : (tensor<128x13xf32>, tensor<13x64xf32>) -> tensor<128x64xf32>
+  %cst = stablehlo.constant dense<0x7F800000> : tensor<f32>
+  %1 = stablehlo.reduce(%0 init: %cst) applies stablehlo.minimum across dimensions = [1] : (tensor<128x64xf32>, tensor<f32>) -> tensor<128xf32>
+  return %0, %1 : tensor<128x64xf32>, tensor<128xf32>
+}

@@ -1,0 +1,99 @@
+//! Sorts by keys of 8 or 16 bits: counts each key, then moves each element to its place.
+
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use pjrt_compiler::plan::{CountingSort, LibraryCall};
+use pjrt_core::Result;
+
+use crate::compiler::Compiler;
+use crate::engine::Engine;
+use crate::leaf::Leaf;
+use crate::memory::{Context, Location};
+use crate::scratch::Scratch;
+
+/// With more possible keys than this for each element, the counts take longer than a radix sort would.
+const MOST_BUCKETS_PER_ELEMENT: usize = 8;
+const CYCLES_PER_ELEMENT: f64 = 4.0;
+
+pub fn takes(sort: &CountingSort) -> bool {
+    sort.length >= (1 << sort.key.bits()) / MOST_BUCKETS_PER_ELEMENT
+}
+
+struct Sorting {
+    sort: CountingSort,
+    keys: Location,
+    input: Location,
+    output: Location,
+    tasks: usize,
+}
+
+pub fn compile(sort: &CountingSort, call: &LibraryCall, compiler: &Compiler) -> Box<dyn Leaf> {
+    let [keys, input, output] =
+        [call.inputs[0], call.inputs[1], call.outputs[0]].map(|buffer| compiler.location(buffer));
+    let tasks = compiler.tasks(sort.rows, sort.rows as f64 * sort.length as f64 * CYCLES_PER_ELEMENT);
+    Box::new(Sorting { sort: *sort, keys, input, output, tasks })
+}
+
+impl Leaf for Sorting {
+    fn engine(&self) -> Engine {
+        Engine::Library
+    }
+
+    unsafe fn run(&self, context: &Context) -> Result<()> {
+        let sort_row = match self.sort.key.bytes() {
+            1 => Self::row_sorter::<u8>(self.sort.element.bytes()),
+            _ => Self::row_sorter::<u16>(self.sort.element.bytes()),
+        };
+        let buckets = 1 << self.sort.key.bits();
+        context.split(self.sort.rows, self.tasks, |rows| {
+            let mut scratch = Scratch::new(Scratch::room::<u32>(buckets))?;
+            let counts = scratch.take::<u32>(buckets);
+            for row in rows {
+                // SAFETY: the scratch memory has room for the counts. The caller makes the promise for the step's
+                // arrays, and only this task has the row.
+                unsafe {
+                    counts.write_bytes(0, buckets);
+                    sort_row(self, context, row, from_raw_parts_mut(counts, buckets));
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Sorting {
+    fn row_sorter<K: Copy + Into<usize>>(element_bytes: usize) -> unsafe fn(&Self, &Context, usize, &mut [u32]) {
+        match element_bytes {
+            1 => Self::sort_row::<K, u8>,
+            2 => Self::sort_row::<K, u16>,
+            4 => Self::sort_row::<K, u32>,
+            _ => Self::sort_row::<K, u64>,
+        }
+    }
+
+    /// `places` has a zero for each possible key.
+    ///
+    /// # Safety
+    /// The step's arrays are valid and have these types, and nothing else uses the row of the output.
+    unsafe fn sort_row<K: Copy + Into<usize>, E: Copy>(&self, context: &Context, row: usize, places: &mut [u32]) {
+        let length = self.sort.length;
+        // SAFETY: the row lies within both inputs.
+        let keys = unsafe { from_raw_parts(context.address::<K>(self.keys).add(row * length), length) };
+        // SAFETY: as for the keys.
+        let input = unsafe { from_raw_parts(context.address::<E>(self.input).add(row * length), length) };
+        let output = context.address::<E>(self.output).wrapping_add(row * length);
+        for &key in keys {
+            places[key.into()] += 1;
+        }
+        let mut earlier = 0;
+        for place in places.iter_mut() {
+            earlier += std::mem::replace(place, earlier);
+        }
+        for (&key, &element) in keys.iter().zip(input) {
+            let place = &mut places[key.into()];
+            // SAFETY: each key has as many places as it occurs, and together they are the row.
+            unsafe { output.add(*place as usize).write(element) };
+            *place += 1;
+        }
+    }
+}
