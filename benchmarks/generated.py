@@ -4,11 +4,11 @@
   generated.py PLATFORM [--first 0] [--count 500] [--records FOLDER] [--all]   print the programs that are twice as bad
   generated.py PLATFORM --show SEED                                            print one program's plan
 
-A program is a chain of the stages in `stages.py`, in one of several forms. Memory is that of a launch: arguments, results
-and temporaries. A ratio above 1 means that PLATFORM is ahead.
+A program is a chain of the stages in `stages.py`, in one of several forms. Memory is that of a launch: arguments,
+results and temporaries. A ratio above 1 means that PLATFORM is ahead.
 
-Each measurement is added to FOLDER/PLATFORM.jsonl and is not taken again, so a run can be resumed. Delete a platform's file
-after changing it.
+Each measurement is added to FOLDER/PLATFORM.jsonl and is not taken again, so a run can be resumed. Delete a platform's
+file after changing it.
 """
 
 import argparse

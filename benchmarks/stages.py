@@ -1,4 +1,4 @@
-"""The stages that `generated.py` chains into programs. Each takes a matrix and gives one of about the same size or less."""
+"""The stages that `generated.py` chains into programs. Each takes a matrix and gives one that is no larger."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ def stage(is_exact: bool = False, gradient: str = "smooth") -> Callable[[Functio
 
 
 def positions(ids: Array, count: int, extent: int) -> Array:
-    return jnp.resize(ids, count) % extent
+    return jnp.resize(ids, (count,)) % extent
 
 
 def lowest(x: Array) -> Any:
@@ -44,7 +44,14 @@ def lowest(x: Array) -> Any:
 
 @stage()
 def elementwise(random: Random, x: Array, ids: Array) -> Array:
-    functions: list[Callable[[Array], Array]] = [jnp.tanh, jnp.sin, jax.nn.gelu, jax.nn.softplus, jax.nn.silu, jnp.arctan]
+    functions: list[Callable[[Array], Array]] = [
+        jnp.tanh,
+        jnp.sin,
+        jax.nn.gelu,
+        jax.nn.softplus,
+        jax.nn.silu,
+        jnp.arctan,
+    ]
     return random.choice(functions)(x) + random.choice(functions)(x[::-1] if random.random() < 0.3 else x) / 2
 
 
@@ -67,7 +74,7 @@ def transpose(random: Random, x: Array, ids: Array) -> Array:
 
 @stage(is_exact=True)
 def roll(random: Random, x: Array, ids: Array) -> Array:
-    shifts = [random.choice([1, -1, 2, 7, ids[0] % 5]) for _ in range(random.randint(1, 4))]
+    shifts: list[Any] = [random.choice([1, -1, 2, 7, ids[0] % 5]) for _ in range(random.randint(1, 4))]
     return sum((jnp.roll(x, shift, random.randrange(2)) for shift in shifts), x)
 
 
@@ -84,7 +91,7 @@ def concatenate(random: Random, x: Array, ids: Array) -> Array:
     axis = random.randrange(2)
     whole = jnp.concatenate([x + piece for piece in range(random.randint(2, 8))], axis)
     length = max(x.shape[axis] // random.choice([1, 2, 8]), 8)
-    start = random.choice([x.shape[axis] - length // 2, ids[1] % x.shape[axis]])
+    start: Any = random.choice([x.shape[axis] - length // 2, ids[1] % x.shape[axis]])
     return lax.dynamic_slice_in_dim(whole, start, length, axis)
 
 
@@ -195,7 +202,7 @@ def mean_pool(random: Random, x: Array, ids: Array) -> Array:
 
 @stage(gradient="none")
 def own_reduction(random: Random, x: Array, ids: Array) -> Array:
-    combine = random.choice([jnp.logaddexp, lambda a, b: jnp.where(a > b, a, b)])
+    combine: Any = random.choice([jnp.logaddexp, lambda a, b: jnp.where(a > b, a, b)])
     if random.random() < 0.5:
         return jnp.asarray(lax.reduce_window(x, lowest(x), combine, *window(random, x)))
     axis = random.randrange(2)
@@ -219,7 +226,7 @@ def all_pairs(random: Random, x: Array, ids: Array) -> Array:
             summary = jax.nn.logsumexp(-squares, axis)
         case _:
             summary = (jax.nn.softmax(-squares, axis) @ points).sum(1)
-    return x + jnp.resize(summary, x.shape[1])
+    return x + jnp.resize(summary, x.shape[1:])
 
 
 @stage()

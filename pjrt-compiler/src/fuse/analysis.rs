@@ -112,10 +112,10 @@ impl Analysis {
     /// Whether `id` is a small part of an array that is updated in place between `id` and `reader`. Reading it that
     /// late would force a copy of the whole array.
     pub fn is_overwritten_before(&self, graph: &Graph, id: NodeId, reader: NodeId) -> bool {
-        graph[id].operands.first().is_some_and(|&source| {
-            graph[id].size() < graph[source].size()
-                && self.overwritten_at[source.index()].is_some_and(|at| id < at && at < reader)
-        })
+        let Some(&source) = graph[id].operands.first() else { return false };
+        let memory = if self.shares_operand[source.index()] { graph[source].operands[0] } else { source };
+        let is_between = |array: NodeId| self.overwritten_at[array.index()].is_some_and(|at| id < at && at < reader);
+        graph[id].size() < graph[source].size() && (is_between(source) || is_between(memory))
     }
 
     fn cost_of(&self, graph: &Graph, id: NodeId) -> f32 {

@@ -37,7 +37,7 @@ pub(super) struct State {
     pub program: Program,
     constant_by_address: FxHashMap<*const AlignedVec<u8>, usize>,
     tables: FxHashSet<Arc<AlignedVec<u8>>>,
-    origin: u32,
+    pub origin: u32,
     /// Also those that have since left with their scope.
     nodes_made: usize,
 }

@@ -4,9 +4,10 @@ use pjrt_core::{Error, Result};
 
 use super::builder::{Builder, Value};
 use super::dims::{Dims, position_type};
-use super::extract::{Extracted, Hoisting};
+use super::extract::Extracted;
 use super::node::{Block, CompoundKind, Graph, Kind, Program, Trips};
-use super::rewrites::counted_loop::{counter_bounds, tested_bounds, trip_count};
+use super::rewrites::counted_loop::{counter_bounds, likely_count, tested_bounds, trip_count};
+use super::rewrites::loop_invariant::Hoisting;
 use super::rewrites::{index_bounds, uninitialised_outputs};
 use crate::plan::{Axes, Expr, ExprId, ExprKind, Function, Scalar};
 use crate::rewrite::Rewrite;
@@ -18,6 +19,7 @@ enum Runs<'g> {
     /// Any number of times, and at least once if `is_entered`. That may not be known beforehand.
     Repeatedly {
         is_entered: Option<Value<'g>>,
+        likely_count: Option<usize>,
     },
 }
 
@@ -52,11 +54,11 @@ impl Builder {
         let results = build(&parameters).map(|results| results.iter().map(|result| result.id).collect::<Vec<_>>());
         self.state.borrow_mut().loop_start = outer_loop;
 
-        let is_entered = if let Runs::Repeatedly { is_entered } = runs { is_entered } else { None };
-        let hoisting = match is_entered {
-            _ if !is_loop || start == 0 || !self.allows(Rewrite::LoopInvariant) => Hoisting::Nothing,
-            Some(_) => Hoisting::All,
-            None => Hoisting::Unguarded,
+        let (is_entered, hoisting) = match runs {
+            Runs::Repeatedly { is_entered, likely_count } if is_loop && self.allows(Rewrite::LoopInvariant) => {
+                (is_entered, Some(Hoisting { can_guard: is_entered.is_some(), likely_count }))
+            }
+            _ => (None, None),
         };
         let Extracted { graph, captured, moved } =
             self.state.borrow_mut().extract(start, examples.len(), &results?, hoisting);
@@ -87,30 +89,16 @@ impl Builder {
         body: impl FnOnce(&[Value<'g>]) -> Result<Vec<Value<'g>>>,
     ) -> Result<Vec<Value<'g>>> {
         let carried: Vec<_> = initial.iter().map(|value| (value.scalar(), value.dims())).collect();
-        let always = Runs::Repeatedly { is_entered: Some(self.splat(Scalar::Pred, 1, &[])) };
+        let always = Runs::Repeatedly { is_entered: Some(self.splat(Scalar::Pred, 1, &[])), likely_count: None };
         let condition = self.scope(&carried, always, |values| Ok(vec![condition(values)?]))?;
         let is_entered = self.first_test(&condition, initial);
 
-        let mut totals = Vec::new();
-        let body = self.scope(&carried, Runs::Repeatedly { is_entered }, |values| {
-            let mut next = body(values)?;
-            for i in (0..next.len()).filter(|&i| is_entered.is_some() || initial[i].as_splat() == Some(0)) {
-                if let Some(total) = next[i].as_running_total(values[i]) {
-                    next[i] = total;
-                    totals.push(i);
-                }
-            }
-            Ok(next)
+        let runs = Runs::Repeatedly { is_entered, likely_count: likely_count(&condition.graph, initial) };
+        let body = self.scope(&carried, runs, |values| {
+            let next = body(values)?.into_iter().enumerate();
+            Ok(next.map(|(i, next)| next.as_running_total(values[i], initial[i]).unwrap_or(next)).collect())
         })?;
-        let mut operands = initial.to_vec();
-        if let Some(is_entered) = is_entered {
-            for i in totals {
-                operands[i] = is_entered.select(initial[i].without_negative_zero(), initial[i]);
-            }
-        }
-        for operand in &mut operands {
-            *operand = operand.writable();
-        }
+        let mut operands: Vec<_> = initial.iter().map(|value| value.writable()).collect();
         let mut body = body.into_block(&mut operands);
         let condition = condition.into_block(&mut operands);
         let must_test = self.state.borrow().program.has_ordered_nodes(&condition.graph);
@@ -196,7 +184,7 @@ impl Builder {
     pub fn finish(&self, parameters: usize, results: &[Value]) -> Program {
         let state = &mut *self.state.borrow_mut();
         let results: Vec<_> = results.iter().map(|result| result.id).collect();
-        let graph = state.extract(0, parameters, &results, Hoisting::Nothing).graph;
+        let graph = state.extract(0, parameters, &results, None).graph;
         Program { graph, ..std::mem::take(&mut state.program) }
     }
 }

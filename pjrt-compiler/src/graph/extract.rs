@@ -4,15 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::builder::State;
 use super::node::{Graph, Kind, Node, NodeId};
-
-/// What may move out of a scope.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Hoisting {
-    Nothing,
-    /// Invariant work that is harmless if the loop does not run.
-    Unguarded,
-    All,
-}
+use super::rewrites::loop_invariant::Hoisting;
 
 /// A node that has left its scope, with its name and the names of its operands as they were.
 pub(super) struct Moved {
@@ -46,7 +38,7 @@ impl State {
         start: usize,
         parameters: usize,
         results: &[NodeId],
-        hoisting: Hoisting,
+        hoisting: Option<Hoisting>,
     ) -> Extracted {
         let mut live = vec![false; self.nodes.len() - start];
         let mark = |live: &mut [bool], ids: &[NodeId]| {
@@ -60,10 +52,7 @@ impl State {
             }
         }
 
-        let hoisted = match hoisting {
-            Hoisting::Nothing => vec![false; live.len()],
-            _ => self.hoisted(start, &live, hoisting == Hoisting::All),
-        };
+        let hoisted = hoisting.map_or_else(|| vec![false; live.len()], |hoisting| self.hoisted(start, &live, hoisting));
         let mut extraction = Extraction {
             state: self,
             hoisted: &hoisted,

@@ -126,6 +126,8 @@ fn bytes_per_iteration(plan: &Plan) -> f64 {
     let bytes = |step: &Step| match plan.work(&step.action) {
         // A plan's estimate counts all of a scatter's target.
         work if matches!(step.action, Action::Scatter(_)) => work.operations * 8.0,
+        // The other branch is for a total that starts with a -0.
+        _ if matches!(&step.action, Action::Case { branches, .. } if branches[0].is_empty()) => 0.0,
         work => work.bytes,
     };
     body.iter().map(bytes).sum()

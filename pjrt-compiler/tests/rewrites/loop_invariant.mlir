@@ -135,3 +135,31 @@ func.func @main(%arg0: tensor<20xi32>) -> (tensor<20xi32>) {
   }
   return %0#2 : tensor<20xi32>
 }
+
+// -----
+
+// A few lookups take less than the whole function would.
+// applies: none
+func.func @main(%arg0: tensor<2000xi32>) -> (tensor<i32>) {
+  %c = stablehlo.constant dense<0> : tensor<i32>
+  %c_0 = stablehlo.constant dense<0> : tensor<i32>
+  %0:3 = stablehlo.while(%iterArg = %arg0, %iterArg_1 = %c, %iterArg_2 = %c_0) : tensor<2000xi32>, tensor<i32>, tensor<i32>
+  cond {
+    %c_3 = stablehlo.constant dense<3> : tensor<i32>
+    %1 = stablehlo.compare LT, %iterArg_1, %c_3, SIGNED : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %1 : tensor<i1>
+  } do {
+    %c_3 = stablehlo.constant dense<1> : tensor<i32>
+    %1 = stablehlo.add %iterArg_1, %c_3 : tensor<i32>
+    %2 = stablehlo.multiply %iterArg, %iterArg : tensor<2000xi32>
+    %3 = func.call @dynamic_index_in_dim(%2, %iterArg_1) : (tensor<2000xi32>, tensor<i32>) -> tensor<i32>
+    %4 = stablehlo.add %iterArg_2, %3 : tensor<i32>
+    stablehlo.return %iterArg, %1, %4 : tensor<2000xi32>, tensor<i32>, tensor<i32>
+  }
+  return %0#2 : tensor<i32>
+}
+func.func private @dynamic_index_in_dim(%arg0: tensor<2000xi32>, %arg1: tensor<i32>) -> tensor<i32> {
+  %0 = stablehlo.dynamic_slice %arg0, %arg1, sizes = [1] : (tensor<2000xi32>, tensor<i32>) -> tensor<1xi32>
+  %1 = stablehlo.reshape %0 : (tensor<1xi32>) -> tensor<i32>
+  return %1 : tensor<i32>
+}

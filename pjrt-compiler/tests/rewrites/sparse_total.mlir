@@ -87,7 +87,7 @@ func.func private @dynamic_update_index_in_dim(%arg0: tensor<200x6xf32>, %arg1: 
 
 // -----
 
-// A total that starts at -0 becomes 0 before the loop.
+// A total that starts at -0 is changed by the zeros too.
 // applies: cpu
 func.func @main(%arg0: tensor<6xi32>, %arg1: tensor<6x6xf32>) -> (tensor<200x6xf32>) {
   %cst = stablehlo.constant dense<-0.000000e+00> : tensor<f32>

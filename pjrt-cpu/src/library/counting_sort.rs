@@ -1,4 +1,5 @@
-//! Sorts by keys of 8 or 16 bits: counts each key, then moves each element to its place.
+//! Sorts by keys of 8 or 16 bits: counts each key, then moves each element to its place. Short rows are sorted by
+//! comparison instead.
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
@@ -11,13 +12,11 @@ use crate::leaf::Leaf;
 use crate::memory::{Context, Location};
 use crate::scratch::Scratch;
 
-/// With more possible keys than this for each element, the counts take longer than a radix sort would.
+/// With more possible keys than this for each element, a row is quicker to sort by comparison.
 const MOST_BUCKETS_PER_ELEMENT: usize = 8;
 const CYCLES_PER_ELEMENT: f64 = 4.0;
-
-pub fn takes(sort: &CountingSort) -> bool {
-    sort.length >= (1 << sort.key.bits()) / MOST_BUCKETS_PER_ELEMENT
-}
+/// A row that is sorted by comparison has positions of at most this many bits.
+const POSITION_BITS: u32 = 16;
 
 struct Sorting {
     sort: CountingSort,
@@ -45,15 +44,16 @@ impl Leaf for Sorting {
             _ => Self::row_sorter::<u16>(self.sort.element.bytes()),
         };
         let buckets = 1 << self.sort.key.bits();
+        let words = if self.sort.length < buckets / MOST_BUCKETS_PER_ELEMENT { self.sort.length } else { buckets };
         context.split(self.sort.rows, self.tasks, |rows| {
-            let mut scratch = Scratch::new(Scratch::room::<u32>(buckets))?;
-            let counts = scratch.take::<u32>(buckets);
+            let mut scratch = Scratch::new(Scratch::room::<u32>(words))?;
+            let counts = scratch.take::<u32>(words);
             for row in rows {
                 // SAFETY: the scratch memory has room for the counts. The caller makes the promise for the step's
                 // arrays, and only this task has the row.
                 unsafe {
-                    counts.write_bytes(0, buckets);
-                    sort_row(self, context, row, from_raw_parts_mut(counts, buckets));
+                    counts.write_bytes(0, words);
+                    sort_row(self, context, row, from_raw_parts_mut(counts, words));
                 }
             }
             Ok(())
@@ -71,7 +71,7 @@ impl Sorting {
         }
     }
 
-    /// `places` has a zero for each possible key.
+    /// `places` has a zero for each possible key, or else for each element of a short row.
     ///
     /// # Safety
     /// The step's arrays are valid and have these types, and nothing else uses the row of the output.
@@ -82,6 +82,17 @@ impl Sorting {
         // SAFETY: as for the keys.
         let input = unsafe { from_raw_parts(context.address::<E>(self.input).add(row * length), length) };
         let output = context.address::<E>(self.output).wrapping_add(row * length);
+        if places.len() < 1 << self.sort.key.bits() {
+            for (position, (entry, &key)) in places.iter_mut().zip(keys).enumerate() {
+                *entry = (key.into() << POSITION_BITS | position) as u32;
+            }
+            places.sort_unstable();
+            for (place, &entry) in places.iter().enumerate() {
+                // SAFETY: there is an entry for each element of the row.
+                unsafe { output.add(place).write(input[entry as usize % (1 << POSITION_BITS)]) };
+            }
+            return;
+        }
         for &key in keys {
             places[key.into()] += 1;
         }

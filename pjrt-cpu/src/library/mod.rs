@@ -13,7 +13,7 @@ use crate::leaf::Leaf;
 
 pub fn takes(op: &LibraryOp) -> bool {
     match op {
-        LibraryOp::CountingSort(op) => counting_sort::takes(op),
+        LibraryOp::CountingSort(_) => true,
         LibraryOp::Fft(op) => fft::takes(op),
         LibraryOp::Linalg(op) => linalg::takes(op),
         LibraryOp::SparseMatmul(_) => true,

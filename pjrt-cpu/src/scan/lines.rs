@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pjrt_compiler::plan::Scan;
+use pjrt_compiler::plan::{ExprKind, Function, Op, Scan};
 use pjrt_core::Result;
 use pjrt_simd::{Entry, Input, Map, Rows, Running};
 
@@ -61,7 +61,26 @@ fn choose_method(scan: &Scan, compiler: &mut Compiler) -> Result<Method> {
             return Ok(Method::Vector { routine: routine.map, element_bytes });
         }
     }
+    in_blocks &= !is_product(&scan.combine);
     Ok(Method::Native(compiler.generator.scan(scan, in_blocks, &mut compiler.code)?))
+}
+
+/// Whether each result is a sum of parts of the state times parts of the element, as in a product of complex numbers.
+/// Blocks would double its work, and leave its error as it is.
+fn is_product(combine: &Function) -> bool {
+    // Per expression, its degree in the state and in the element.
+    let mut degrees = Vec::<[usize; 2]>::with_capacity(combine.exprs.len());
+    for expr in &combine.exprs {
+        let of = |operand: usize| degrees[expr.kind.operands()[operand].index()];
+        degrees.push(match expr.kind {
+            ExprKind::Parameter(index) if index < combine.results.len() => [1, 0],
+            ExprKind::Parameter(_) => [0, 1],
+            ExprKind::Apply(Op::Mul, _) => [0, 1].map(|side| of(0)[side].saturating_add(of(1)[side])),
+            ExprKind::Apply(Op::Add | Op::Sub, _) if of(0) == of(1) => of(0),
+            _ => return false,
+        });
+    }
+    combine.results.iter().all(|result| degrees[result.index()] == [1, 1])
 }
 
 impl Lines {

@@ -46,17 +46,18 @@ func.func @main(%x: tensor<$Rx$Nxi32>) -> (tensor<$Rx$Kxi32>, tensor<$Rx$Kxi32>)
 
 // -----
 
-// case running_sum_within_a_tile $R=3 $N=301 $C=1 $BEFORE=300 | totals | !kernel_2
-// case running_sum_across_tiles $R=1 $N=1800 $C=1 $BEFORE=1799 | totals | blockIdx.x - 1
-// case running_sum_in_three_levels $R=1 $N=1100 $C=2 $BEFORE=1099 | chunks | !totals
-func.func @main(%x: tensor<$Rx$Nx$Cxi32>) -> tensor<$Rx$Nx$Cxi32> {
-  %zero = stablehlo.constant dense<0> : tensor<i32>
+// case running_sum_within_a_tile $T=i32 $R=3 $N=301 $C=1 $BEFORE=300 | totals | !kernel_2
+// case running_sum_across_tiles $T=i32 $R=1 $N=1800 $C=1 $BEFORE=1799 | totals | blockIdx.x - 1
+// case running_sum_in_three_levels $T=i32 $R=1 $N=1100 $C=2 $BEFORE=1099 | chunks | !totals
+// case running_sum_of_bytes $T=i8 $R=1 $N=1800 $C=1 $BEFORE=1799 | totals
+func.func @main(%x: tensor<$Rx$Nx$Cx$T>) -> tensor<$Rx$Nx$Cx$T> {
+  %zero = stablehlo.constant dense<0> : tensor<$T>
   %0 = "stablehlo.reduce_window"(%x, %zero) ({
-  ^bb0(%a: tensor<i32>, %b: tensor<i32>):
-    %sum = stablehlo.add %a, %b : tensor<i32>
-    stablehlo.return %sum : tensor<i32>
-  }) {window_dimensions = array<i64: 1, $N, 1>, padding = dense<[[0, 0], [$BEFORE, 0], [0, 0]]> : tensor<3x2xi64>} : (tensor<$Rx$Nx$Cxi32>, tensor<i32>) -> tensor<$Rx$Nx$Cxi32>
-  return %0 : tensor<$Rx$Nx$Cxi32>
+  ^bb0(%a: tensor<$T>, %b: tensor<$T>):
+    %sum = stablehlo.add %a, %b : tensor<$T>
+    stablehlo.return %sum : tensor<$T>
+  }) {window_dimensions = array<i64: 1, $N, 1>, padding = dense<[[0, 0], [$BEFORE, 0], [0, 0]]> : tensor<3x2xi64>} : (tensor<$Rx$Nx$Cx$T>, tensor<$T>) -> tensor<$Rx$Nx$Cx$T>
+  return %0 : tensor<$Rx$Nx$Cx$T>
 }
 
 // -----

@@ -42,6 +42,13 @@ pub(in crate::graph) fn trip_count(condition: &Graph, body: &Graph, initial: &[V
     fit((start, start + trips * step), initial[test.carried].scalar()).map(|_| trips as u64)
 }
 
+/// A guess at the number of iterations before the body is known: that the counter moves by 1.
+pub(in crate::graph) fn likely_count(condition: &Graph, initial: &[Value]) -> Option<usize> {
+    let test = with_constant(condition, condition.results[0])?;
+    let first = initial.get(test.carried)?;
+    usize::try_from(test.constant.abs_diff(first.scalar().integer(first.as_splat()?))).ok()
+}
+
 /// The values that a carried value has at the start of any of `trips` iterations, if it is a counter.
 pub(in crate::graph) fn counter_bounds(body: &Graph, initial: &[Value], carried: usize, trips: u64) -> Option<Bounds> {
     let (start, step) = counter(body, initial, carried)?;

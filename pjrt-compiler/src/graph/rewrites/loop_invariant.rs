@@ -24,12 +24,24 @@ const FEW_ELEMENTS: usize = 1024;
 /// The cost of an element, in additions, above which loading it from main memory is quicker than computing it.
 const COSTLY: u32 = 8;
 
+/// A kernel in a loop takes this many times as long for an element as one kernel for the whole array does.
+const SLICE_COST: usize = 8;
+
+/// What is known of a loop before its body.
+#[derive(Clone, Copy)]
+pub(in crate::graph) struct Hoisting {
+    /// Whether a boolean tells that the body runs at all.
+    pub can_guard: bool,
+    pub likely_count: Option<usize>,
+}
+
 /// How the nodes that stay in a loop use a node. Updating it in place is no use of this kind: that would need a copy
 /// in every iteration.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Use {
     None,
-    Part,
+    /// This many elements, by the largest view.
+    Part(usize),
     Whole,
     /// A step reads it from memory.
     Stored,
@@ -39,14 +51,15 @@ enum Use {
 struct Invariants<'a> {
     state: &'a State,
     start: usize,
+    likely_count: Option<usize>,
     /// Per node from `start` on, if it is invariant: the cost of the longest chain of element-wise ops that ends in it.
     costs: Vec<Option<u32>>,
 }
 
 impl State {
     /// Per node of the loop from `start` on, whether to move it out. A node's operands go with it.
-    pub(in crate::graph) fn hoisted(&self, start: usize, live: &[bool], can_guard: bool) -> Vec<bool> {
-        let invariants = Invariants::find(self, start, can_guard);
+    pub(in crate::graph) fn hoisted(&self, start: usize, live: &[bool], hoisting: Hoisting) -> Vec<bool> {
+        let invariants = Invariants::find(self, start, hoisting);
         let mut room = invariants.room(live);
         let mut hoisted = vec![false; live.len()];
         let mut uses = vec![Use::None; live.len()];
@@ -57,7 +70,7 @@ impl State {
                 room = room.checked_sub(bytes).unwrap_or(room);
             }
             for (position, &operand) in node.operands.iter().enumerate() {
-                let (source, usage) = self.use_of(node, position);
+                let (source, usage) = self.use_of(node, position, uses[inner]);
                 if hoisted[inner] && operand.index() >= start {
                     hoisted[operand.index() - start] = true;
                 } else if let Some(known) = source.index().checked_sub(start).map(|inner| &mut uses[inner])
@@ -76,8 +89,8 @@ impl State {
         hoisted
     }
 
-    /// The array that `user` reads as one of its operands, and how.
-    fn use_of(&self, user: &Node, position: usize) -> (NodeId, Use) {
+    /// The array that `user` reads as one of its operands, and how, given its `own` use.
+    fn use_of(&self, user: &Node, position: usize, own: Use) -> (NodeId, Use) {
         let operand = user.operands[position];
         match user.kind {
             Kind::Update(_) if position == 0 => (operand, Use::None),
@@ -85,7 +98,8 @@ impl State {
                 (operand, Use::None)
             }
             Kind::Compound(_) | Kind::Matmul { .. } => (self.under_view(operand), Use::Stored),
-            Kind::View(_) if user.size() < self.nodes[operand.index()].size() => (operand, Use::Part),
+            Kind::Apply(_) | Kind::View(_) if matches!(own, Use::Part(_)) => (operand, own),
+            Kind::View(_) if user.size() < self.nodes[operand.index()].size() => (operand, Use::Part(user.size())),
             _ => (operand, Use::Whole),
         }
     }
@@ -106,7 +120,7 @@ impl State {
 }
 
 impl<'a> Invariants<'a> {
-    fn find(state: &'a State, start: usize, can_guard: bool) -> Self {
+    fn find(state: &'a State, start: usize, Hoisting { can_guard, likely_count }: Hoisting) -> Self {
         let mut costs = Vec::<Option<u32>>::with_capacity(state.nodes.len() - start);
         for (node, &horizon) in state.nodes[start..].iter().zip(&state.horizons[start..]) {
             let may_move = horizon as usize <= start && (can_guard || !state.needs_guard(node));
@@ -121,7 +135,7 @@ impl<'a> Invariants<'a> {
             };
             costs.push(longest.map(|longest| longest.saturating_add(own)));
         }
-        Self { state, start, costs }
+        Self { state, start, likely_count, costs }
     }
 
     /// The bytes of large arrays that may move out: the largest one that every iteration would store anyway, and twice
@@ -156,13 +170,20 @@ impl<'a> Invariants<'a> {
         let Some(cost) = self.costs[inner] else { return false };
         let node = &self.state.nodes[self.start + inner];
         let data = node.operands.iter().map(|&operand| self.data(operand)).fold(FEW_ELEMENTS, usize::max);
+        let is_read_enough = match (usage, self.likely_count) {
+            (Use::Part(elements), Some(count)) => elements.saturating_mul(count) >= node.size() / SLICE_COST,
+            _ => true,
+        };
         let repays_memory = node.size() <= LARGE_ELEMENTS || usage == Use::Whole && cost >= COSTLY;
+        let pays = node.size() <= data && repays_memory && (is_read_enough || node.size() <= FEW_ELEMENTS);
         match node.kind {
             _ if usage == Use::Stored => true,
             // Reading the narrower of two types is what is quick.
-            Kind::Apply(Op::Convert | Op::Bitcast) => false,
-            Kind::Apply(_) => node.size() <= data && repays_memory,
-            Kind::View(_) => is_gather(self.state, node) && node.size() <= data && repays_memory,
+            Kind::Apply(Op::Convert | Op::Bitcast) => {
+                pays && node.bytes() < self.state.nodes[node.operands[0].index()].bytes()
+            }
+            Kind::Apply(_) => pays,
+            Kind::View(_) => pays && is_gather(self.state, node),
             Kind::Reduce(_) | Kind::Matmul { .. } => true,
             Kind::Result(_) if !self.is_scatter(node.operands[0]) => true,
             _ => is_always_stored(node) && usage != Use::None,
@@ -194,7 +215,7 @@ impl Builder {
     ) -> FxHashMap<NodeId, NodeId> {
         let mut names = FxHashMap::<NodeId, NodeId>::default();
         let mut guarded = FxHashMap::<NodeId, Vec<Value>>::default();
-        let outer_origin = self.origin();
+        let outer_origin = self.state.borrow().origin;
         for Moved { id, node, origin } in moved {
             self.resume(origin);
             let operands: Vec<_> = node.operands.iter().map(|id| self.value(*names.get(id).unwrap_or(id))).collect();

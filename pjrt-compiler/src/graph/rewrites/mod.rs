@@ -12,7 +12,7 @@ mod halo;
 pub(super) mod index_bounds;
 mod integer_matmul;
 mod library_step;
-mod loop_invariant;
+pub(super) mod loop_invariant;
 mod low_precision_matmul;
 mod matmul_as_kernel;
 mod pad_border;

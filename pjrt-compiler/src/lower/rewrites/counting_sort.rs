@@ -1,4 +1,4 @@
-//! A long sort by one key of 8 or 16 bits moves each element straight to its place.
+//! A sort by one key of 8 or 16 bits moves each element straight to its place.
 //!
 //! ```text
 //! before   k = u32 key(x);  p = i32 argsort(k);  y = x[p]

@@ -34,7 +34,8 @@ pub fn fold<'g>(rows: &[Value<'g>], initial: &[Value<'g>], kept: usize, combine:
     let innermost = results.iter().rposition(|&dim| dim > 1)?;
     let has_columns = results[innermost] >= FEWEST_COLUMNS && rows[0].stride(innermost) == 1;
     // The loop needs all of its input in memory, whereas a scan can be tiled.
-    let has_columns = has_columns && !rows[0].may_be_tiled();
+    let extra_steps_pay = graph.config.target.extra_steps_pay(Rewrite::FoldAsLoop, rows[0].size());
+    let has_columns = has_columns && extra_steps_pay && !rows[0].may_be_tiled();
     let pays = (has_columns || rows[0].repeats_elements()) && size_of(results) >= length.max(FEWEST_RESULTS);
     if !pays || combine.rounds() && length > LONGEST_ROUNDED || !graph.allows(Rewrite::FoldAsLoop) {
         return None;

@@ -82,6 +82,11 @@ impl<'b> Generator<'b> {
             };
             dims[along] += added[along];
         }
+        if random.percent(30) {
+            whole = reduced(whole * 3 + whole.reverse([random.between(0, 1)]).minimum(random.pick(&[0, 9])));
+        } else if random.percent(30) {
+            whole = -whole;
+        }
         let read = |_| {
             let sizes = [random.between(1, 16), random.between(1, 16)];
             let starts = [0, 1].map(|d| random.between(0, dims[d] - sizes[d]));

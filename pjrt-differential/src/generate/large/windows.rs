@@ -62,7 +62,8 @@ impl<'b> Generator<'b> {
     pub(super) fn narrow_lines(&self) -> Option<Vec<Value<'b>>> {
         let element = self.random.pick(&[S8, S8, U8, S16, U16, BF16, F16]);
         let is_sort = self.random.percent(50);
-        let length = if is_sort && element.bits() > 8 { 8200 } else { self.random.between(128, 140) };
+        let length =
+            if is_sort && element.bits() > 8 && self.random.percent(30) { 8200 } else { self.random.between(128, 140) };
         let along = self.random.between(0, 1);
         let mut dims = vec![if length > 1000 { 1 } else { self.random.pick(&[1, 3, 17]) }];
         dims.insert(along, length);

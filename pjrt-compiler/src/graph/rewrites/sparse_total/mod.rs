@@ -6,21 +6,20 @@
 //! ```
 //!
 //! The term may be any sum of such arrays, scaled by constants. Its own ops are applied in their own order to the elements
-//! that it touches, so those round as before. Adding 0 to the others changes nothing but -0, and one pass of `x + 0` does
-//! that for a whole chain of sums. For a loop's running total that pass comes before the loop.
-//!
-//! Only the sign of a zero can differ: where every term of a chain is -0, and where a loop's first iteration reads a -0 of
-//! the total.
+//! that it touches, so those round as before. Adding 0 to the others changes nothing but -0. So `x + 0` is still computed
+//! wherever `x` may hold a -0: everywhere at the start of a chain of sums, and then only where the last term wrote. A loop's
+//! running total can hold a -0 only if it starts with one, which is tested before the loop.
 
 mod term;
 mod windows;
 
 use term::Term;
+use windows::Runs;
 
 use crate::graph::builder::Value;
 use crate::graph::index::IndexMap;
 use crate::graph::node::{Kind, NodeId};
-use crate::plan::Op;
+use crate::plan::{Op, Scalar};
 use crate::rewrite::Rewrite;
 
 /// A smaller array is as quick to add whole.
@@ -36,8 +35,18 @@ pub(in crate::graph) struct SparseSum {
     op: Op,
     dense: NodeId,
     term: NodeId,
-    /// Whether adding 0 to the result would change nothing.
-    lacks_negative_zero: bool,
+    negative_zeros: NegativeZeros,
+}
+
+/// Where an array may hold -0. A sum is -0 only if its first operand is.
+#[derive(Clone, Copy, PartialEq)]
+enum NegativeZeros {
+    Nowhere,
+    /// Among the elements that this sparse term writes.
+    Within(NodeId),
+    /// Anywhere, if this boolean is true.
+    If(NodeId),
+    Anywhere,
 }
 
 impl<'g> Value<'g> {
@@ -58,40 +67,63 @@ impl<'g> Value<'g> {
         let [(dense, as_term), (sparse, term)] = sides;
         let term = term?;
         let is_among_pieces = as_term.is_some() || dense.as_sparse_sum().is_some();
-        let least_size = match term.only_update() {
-            Some(update) if is_among_pieces => update.operand(1).size() * SPARSITY_AMONG_PIECES,
-            Some(update) => update.operand(1).size() * SPARSITY,
-            None => windows::cost(&term).saturating_mul(SPARSITY),
-        };
-        (size >= least_size).then(|| dense.with_term(op, sparse, &term, dense.lacks_negative_zero()))
+        term.is_sparse(size, is_among_pieces).then(|| dense.with_term(op, sparse, &term, dense.negative_zeros()))
     }
 
-    /// This next value of a loop's `total` without the pass for -0, if it only adds sparse terms and needs that pass.
-    /// The total must then start [without -0](Self::without_negative_zero).
-    pub(in crate::graph) fn as_running_total(self, total: Self) -> Option<Self> {
-        let last = self.as_sparse_sum().filter(|last| last.lacks_negative_zero && self.scalar().is_float())?;
+    /// This next value of a loop's `total` with no pass over all of it, if it only adds sparse terms and needs that pass.
+    pub(in crate::graph) fn as_running_total(self, total: Self, initial: Self) -> Option<Self> {
+        let last = self.as_sparse_sum().filter(|last| matches!(last.negative_zeros, NegativeZeros::Within(_)))?;
         let sums: Vec<_> =
             std::iter::successors(Some(last), |sum| self.graph.value(sum.dense).as_sparse_sum()).collect();
         if sums.last()?.dense != total.id {
             return None;
         }
+        let mut negative_zeros = initial.negative_zeros();
+        if negative_zeros != NegativeZeros::Nowhere {
+            let bits = initial.convert(initial.scalar().wide()).bits();
+            let is_negative_zero = bits.eq(1 << (bits.scalar().bits() - 1));
+            negative_zeros = NegativeZeros::If(is_negative_zero.reduce(Op::Or, 0).id);
+        }
         let mut next = total;
         for sum in sums.iter().rev() {
             let sparse = self.graph.value(sum.term);
-            next = next.with_term(sum.op, sparse, &Term::of(sparse)?, true);
+            next = next.with_term(sum.op, sparse, &Term::of(sparse)?, negative_zeros);
+            negative_zeros = next.negative_zeros();
         }
         Some(next)
     }
 
-    /// `self + 0`.
-    pub(in crate::graph) fn without_negative_zero(self) -> Self {
-        if self.lacks_negative_zero() { self } else { self.rounded(Op::Add, self.filled(0)) }
+    fn negative_zeros(self) -> NegativeZeros {
+        if !self.scalar().is_float() || self.as_splat() == Some(0) {
+            NegativeZeros::Nowhere
+        } else if let Some(sum) = self.as_sparse_sum() {
+            sum.negative_zeros
+        } else if Term::of(self)
+            .is_some_and(|term| term.background().is_sign_positive() && term.is_sparse(self.size(), true))
+        {
+            NegativeZeros::Within(self.id)
+        } else {
+            NegativeZeros::Anywhere
+        }
     }
 
-    fn lacks_negative_zero(self) -> bool {
-        !self.scalar().is_float()
-            || self.as_splat() == Some(0)
-            || self.as_sparse_sum().is_some_and(|sum| sum.lacks_negative_zero)
+    /// `self + 0`.
+    fn without(self, negative_zeros: NegativeZeros) -> Self {
+        let plus_zero = |array: Self| array.rounded(Op::Add, array.filled(0));
+        let graph = self.graph;
+        match negative_zeros {
+            NegativeZeros::Nowhere => self,
+            NegativeZeros::Within(sparse) => match Term::of(graph.value(sparse)).as_ref().map(Places::of) {
+                Some(places) => places.write(self, plus_zero(places.read(self))),
+                None => plus_zero(self),
+            },
+            NegativeZeros::If(has_any) => {
+                // Without the barrier the branch would share the program's own `self + 0`, which is outside it.
+                let branch = |index| Ok(vec![if index == 0 { self } else { plus_zero(graph.barrier(&[self])[0]) }]);
+                graph.case(graph.value(has_any).convert(Scalar::I32), 2, branch).expect("neither branch fails")[0]
+            }
+            NegativeZeros::Anywhere => plus_zero(self),
+        }
     }
 
     fn as_sparse_sum(self) -> Option<SparseSum> {
@@ -105,40 +137,79 @@ impl<'g> Value<'g> {
     }
 
     /// `self op sparse`, where `term` describes `sparse`.
-    fn with_term(self, op: Op, sparse: Self, term: &Term<'g>, lacks_negative_zero: bool) -> Self {
+    fn with_term(self, op: Op, sparse: Self, term: &Term<'g>, mut negative_zeros: NegativeZeros) -> Self {
+        let places = Places::of(term);
+        let sums = places.read(self).rounded(op, places.elements(term));
+        let mut base = self;
         let clears_signs = term.background().is_sign_positive() == (op == Op::Add);
-        let sum = if lacks_negative_zero || !clears_signs {
-            self.write_sums(self, op, term)
-        } else if let Some(own) = Term::of(self).filter(|own| own.only_update().is_some()) {
-            let base = self.filled(0).write_sums(self.filled(0), Op::Add, &own);
-            base.write_sums(base, op, term)
-        } else {
-            self.without_negative_zero().write_sums(self, op, term)
-        };
-        let lacks_negative_zero = lacks_negative_zero || clears_signs;
-        let meaning = SparseSum { op, dense: self.id, term: sparse.id, lacks_negative_zero };
+        if clears_signs && negative_zeros != NegativeZeros::Nowhere {
+            base = self.without(negative_zeros);
+            negative_zeros = NegativeZeros::Within(sparse.id);
+        }
+        let sum = places.write(base, sums);
         // A node from an outer scope would outlive what it stands for.
         if sum.id > self.id.max(sparse.id) {
+            let meaning = SparseSum { op, dense: self.id, term: sparse.id, negative_zeros };
             self.graph.state.borrow_mut().sparse_sums.insert(sum.id, meaning);
         }
         sum
     }
+}
 
-    /// This array with `old op term` in the elements that the term touches.
-    fn write_sums(self, old: Self, op: Op, term: &Term<'g>) -> Self {
-        let Some(update) = term.only_update() else { return windows::write_sums(self, old, op, term) };
-        let Kind::Update(map) = update.kind() else { unreachable!("an update") };
-        let mut operands = update.operands();
-        let piece = operands[1];
-        let old = if let Some(bits) = old.as_splat() {
-            self.graph.splat(self.scalar(), bits, &piece.dims())
-        } else {
-            // The dynamic values of a view are its operands from 1 on, and those of an update from 2 on.
-            let read = Kind::View(map.after(&IndexMap::identity(piece.rank()), |value| value - 1));
-            self.graph.add(read, &[&[old], &operands[2..]].concat(), self.scalar(), &piece.dims())
+/// The elements that a term touches.
+enum Places<'g> {
+    /// Those of this update's piece.
+    Piece(Value<'g>),
+    Runs(Runs<'g>),
+}
+
+impl<'g> Places<'g> {
+    fn of(term: &Term<'g>) -> Self {
+        term.only_update().map_or_else(|| Self::Runs(Runs::of(term)), Self::Piece)
+    }
+
+    /// The term's own elements.
+    fn elements(&self, term: &Term<'g>) -> Value<'g> {
+        match self {
+            Self::Piece(update) => term.evaluate(&mut |_| update.operand(1)),
+            Self::Runs(runs) => runs.elements(term),
+        }
+    }
+
+    fn read(&self, array: Value<'g>) -> Value<'g> {
+        let update = match self {
+            Self::Piece(update) => update,
+            Self::Runs(runs) => return runs.read(array),
         };
-        operands[0] = self.writable();
-        operands[1] = old.rounded(op, term.evaluate(&mut |_| piece));
-        self.graph.add(Kind::Update(map), &operands, self.scalar(), &self.dims())
+        let Kind::Update(map) = update.kind() else { unreachable!("an update") };
+        let operands = update.operands();
+        let dims = operands[1].dims();
+        if let Some(bits) = array.as_splat() {
+            return array.graph.splat(array.scalar(), bits, &dims);
+        }
+        // The dynamic values of a view are its operands from 1 on, and those of an update from 2 on.
+        let read = Kind::View(map.after(&IndexMap::identity(dims.len()), |value| value - 1));
+        array.graph.add(read, &[&[array], &operands[2..]].concat(), array.scalar(), &dims)
+    }
+
+    fn write(&self, array: Value<'g>, elements: Value<'g>) -> Value<'g> {
+        match self {
+            Self::Piece(update) => {
+                let operands = [&[array.writable(), elements], &update.operands()[2..]].concat();
+                array.graph.add(update.kind(), &operands, array.scalar(), &array.dims())
+            }
+            Self::Runs(runs) => runs.write(array, elements),
+        }
+    }
+}
+
+impl Term<'_> {
+    /// Whether it pays to add the term by its writes to an array of this `size`.
+    fn is_sparse(&self, size: usize, is_among_pieces: bool) -> bool {
+        size >= match self.only_update() {
+            Some(update) if is_among_pieces => update.operand(1).size() * SPARSITY_AMONG_PIECES,
+            Some(update) => update.operand(1).size() * SPARSITY,
+            None => windows::cost(self).saturating_mul(SPARSITY),
+        }
     }
 }

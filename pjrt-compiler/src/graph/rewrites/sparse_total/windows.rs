@@ -8,7 +8,7 @@ use crate::graph::builder::Value;
 use crate::graph::dims::{Dims, gcd, position_type, size_of};
 use crate::graph::index::{Coordinate, IndexMap, dense_strides};
 use crate::graph::node::{CompoundKind, Kind};
-use crate::plan::{Function, Op};
+use crate::plan::Function;
 
 /// Finding a run takes as long as moving this many elements.
 const RUN_COST: usize = 4;
@@ -63,58 +63,60 @@ fn run_length(writes: &[Value]) -> usize {
     writes.iter().map(|&write| Reach::of(write).longest_run).fold(0, gcd)
 }
 
-/// The time that [`write_sums`] takes for each written array, in elements.
+/// The time that adding a term takes for each written array, in elements.
 pub fn cost(term: &Term) -> usize {
     let writes = term.writes();
     let elements = writes.iter().map(|&write| Reach::of(write).elements()).fold(0, usize::saturating_add);
     elements.saturating_add((elements / run_length(&writes)).saturating_mul(RUN_COST))
 }
 
-/// `base` with `old op term` in the elements that the term touches.
-pub fn write_sums<'g>(base: Value<'g>, old: Value<'g>, op: Op, term: &Term<'g>) -> Value<'g> {
-    let writes = term.writes();
-    let length = run_length(&writes);
-    let starts: Vec<_> = writes.iter().map(|&write| run_starts(write, length)).collect();
-    let starts = Value::concatenate(&starts, 0);
-    // A run that is skipped reads the first one.
-    let runs = Runs { starts: starts.max(0), length };
-
-    let mut scratch = None::<Value>;
-    let elements = term.evaluate(&mut |Written { array, writes }| {
-        let zeros = base.graph.splat(array.scalar(), 0, &runs.dims());
-        if writes.is_empty() {
-            return zeros;
-        }
-        let blank = || base.graph.add(Kind::Uninit, &[], array.scalar(), &[base.size()]);
-        let memory = scratch.filter(|used| used.scalar() == array.scalar()).unwrap_or_else(blank);
-        let written = writes.iter().fold(runs.write(memory, zeros), |flat, &write| repeat_write(write, flat));
-        scratch = Some(written);
-        runs.read(written)
-    });
-    let sums = runs.read(old.reshape(&[old.size()])).rounded(op, elements);
-    Runs { starts, length }.write(base, sums)
-}
-
-struct Runs<'g> {
+/// The runs that a term touches.
+pub struct Runs<'g> {
     /// Negative for a run that is skipped.
     starts: Value<'g>,
     length: usize,
 }
 
 impl<'g> Runs<'g> {
+    pub fn of(term: &Term<'g>) -> Self {
+        let writes = term.writes();
+        let length = run_length(&writes);
+        let starts: Vec<_> = writes.iter().map(|&write| run_starts(write, length)).collect();
+        Self { starts: Value::concatenate(&starts, 0), length }
+    }
+
     fn dims(&self) -> [usize; 2] {
         [self.starts.size(), self.length]
     }
 
-    fn read(&self, flat: Value<'g>) -> Value<'g> {
-        let starts = self.starts.broadcast(&self.dims(), &[0]);
-        flat.view_at(&self.dims(), IndexMap(vec![Coordinate::axis(1)]), &[(0, starts)])
+    /// A run that is skipped reads the first one.
+    pub fn read(&self, array: Value<'g>) -> Value<'g> {
+        let starts = self.starts.max(0).broadcast(&self.dims(), &[0]);
+        array.reshape(&[array.size()]).view_at(&self.dims(), IndexMap(vec![Coordinate::axis(1)]), &[(0, starts)])
     }
 
-    fn write(&self, target: Value<'g>, values: Value<'g>) -> Value<'g> {
+    pub fn write(&self, target: Value<'g>, values: Value<'g>) -> Value<'g> {
         let assign = target.graph.function([target.scalar(); 2], |values| Ok(vec![values[1]]));
         let window = if self.length > 1 { vec![(self.length, 1)] } else { Vec::new() };
         Value::scatter(&[target], self.starts, &[values], window, false, assign.expect("a function of scalars"))[0]
+    }
+
+    /// Those of the term that these runs are of.
+    pub fn elements(&self, term: &Term<'g>) -> Value<'g> {
+        let graph = self.starts.graph;
+        let all = Self { starts: self.starts.max(0), length: self.length };
+        let mut scratch = None::<Value>;
+        term.evaluate(&mut |Written { array, writes }| {
+            let zeros = graph.splat(array.scalar(), 0, &self.dims());
+            if writes.is_empty() {
+                return zeros;
+            }
+            let blank = || graph.add(Kind::Uninit, &[], array.scalar(), &[array.size()]);
+            let memory = scratch.filter(|used| used.scalar() == array.scalar()).unwrap_or_else(blank);
+            let written = writes.iter().fold(all.write(memory, zeros), |flat, &write| repeat_write(write, flat));
+            scratch = Some(written);
+            self.read(written)
+        })
     }
 }
 

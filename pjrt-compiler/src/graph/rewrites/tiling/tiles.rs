@@ -15,6 +15,10 @@ const BYTES_PER_REPEATED_BYTE: f64 = 2.0;
 /// A tile should have this many rows for threads to share, and this many to repay packing a matmul's other operand.
 const PARALLEL_ROWS: usize = 64;
 const MATMUL_ROWS: usize = 128;
+/// A matmul is quickest with sides that are multiples of this.
+const ALIGNED_SIDE: usize = 16;
+/// With this many units, a tile can have nearly any size.
+const ENOUGH_UNITS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Tiles {
@@ -48,6 +52,11 @@ impl Tiles {
             units = gcd(units, cut::extent(sizes.graph, id, cut));
             if matches!(source, Source::Computed(..)) {
                 fraction = fraction.max(least_fraction(sizes, id, cut));
+            }
+        }
+        for (&(id, _), source) in &region.parts {
+            if let Source::Computed(Some(cut), _) = source {
+                units = aligned_units(sizes, id, *cut, units);
             }
         }
         let least = ((fraction * units as f64).ceil() as usize).max(1);
@@ -99,6 +108,21 @@ impl Traffic {
         }
         traffic
     }
+}
+
+/// Fewer `units`, if that keeps a matmul's side aligned in every tile. Bytes need that, and other types gain from it.
+fn aligned_units(sizes: &Sizes, id: NodeId, cut: Cut, units: usize) -> usize {
+    let node = &sizes.graph[id];
+    let (Kind::Matmul { .. }, Cut::Along(d) | Cut::Total(d)) = (&node.kind, cut) else { return units };
+    let operands = [0, 1].map(|side| &sizes.graph[node.operands[side]]);
+    let is_batch = d < node.dims.len() && operands.iter().all(|operand| operand.dims[d] > 1);
+    let side = cut::extent(sizes.graph, id, cut);
+    if is_batch || !side.is_multiple_of(ALIGNED_SIDE) {
+        return units;
+    }
+    let aligned = gcd(units, side / ALIGNED_SIDE);
+    let is_bytes = operands.iter().all(|operand| operand.scalar.bytes() == 1);
+    if is_bytes || aligned >= ENOUGH_UNITS { aligned } else { units }
 }
 
 /// The least share of a node that a tile should have.
