@@ -213,6 +213,8 @@ def test_a_lowered_program_has_costs_and_a_pass_over_hlo_is_refused(replaced):
     script = """
         import jax, jax.extend.xla, numpy as np, pytest
         print(jax.jit(jax.numpy.matmul).lower(np.ones((20, 30)), np.ones((30, 40))).cost_analysis()["flops"])
+        unknown = jax.ffi.ffi_call("unknown", np.float32(0))
+        assert jax.jit(unknown).lower(1.0).cost_analysis() is None
         with pytest.raises(RuntimeError, match="no HLO"):
             jax.extend.xla.register_hlo_module_transformation(lambda module: None, name="mine")
     """

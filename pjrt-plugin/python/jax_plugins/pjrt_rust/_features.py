@@ -60,7 +60,13 @@ def _enable_cost_analysis(feature: Feature) -> None:
         is_ours = False
         with feature:
             is_ours = lowered.compile_args["backend"].platform in feature.platforms
-        return lowered.compile().cost_analysis() if is_ours else analyse(lowered)
+        if not is_ours:
+            return analyse(lowered)
+        try:
+            return lowered.compile().cost_analysis()
+        except RuntimeError as error:
+            # It may be for another platform or an abstract mesh. For this error JAX answers `None`.
+            raise NotImplementedError(f"the program has no costs, since it cannot be compiled here: {error}") from error
 
     MeshComputation.cost_analysis = by_compiling  # type: ignore[method-assign, assignment]
 
