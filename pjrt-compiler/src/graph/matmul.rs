@@ -63,7 +63,9 @@ impl Value<'_> {
         let query = MatmulQuery { m, n, k, scalar: self.scalar(), lhs, rhs };
         let MatmulForm::Step { operands, wants_contiguous_rhs } = self.graph.matmul_form(&query, options.as_kernel)
         else {
-            return self.multiply_and_reduce(other, &groups);
+            let lhs = if n == 1 { self.with_results_adjacent(&groups.m) } else { self };
+            let rhs = if m == 1 { other.with_results_adjacent(&groups.n) } else { other };
+            return lhs.multiply_and_reduce(rhs, &groups);
         };
         if let Some(product) = self.widening_matmul(other, &groups) {
             return product;

@@ -11,8 +11,20 @@ use crate::graph::builder::Value;
 use crate::graph::dims::Dims;
 use crate::graph::node::Kind;
 use crate::rewrite::Rewrite;
+use crate::target::MatmulLayout;
+
+/// A matrix-vector product with this many results fills vectors with them.
+const LEAST_RESULTS: usize = 16;
 
 impl Value<'_> {
+    /// For the matrix of a matrix-vector product that is a kernel. With a result in each lane, no row ends by summing its
+    /// lanes, and the ops that follow take whole vectors too.
+    pub(in crate::graph) fn with_results_adjacent(self, results: &[usize]) -> Self {
+        let count: usize = results.iter().map(|&d| self.dims()[d]).product();
+        let is_strided = matches!(self.graph.config.target.matmul_layout(), MatmulLayout::Strided { .. });
+        if is_strided && count >= LEAST_RESULTS { self.with_weight_layout(results) } else { self }
+    }
+
     /// The same array, over a copy in which the dimensions `minor` come last, if a loop would gain from that.
     pub(in crate::graph) fn with_weight_layout(self, minor: &[usize]) -> Self {
         let is_contiguous = minor.last().is_none_or(|&d| self.layout().1.stride(d) == 1);
