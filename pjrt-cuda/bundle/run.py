@@ -33,7 +33,7 @@ TIMING_ALLOWANCE = 2.5
 MOST_SHARDS = 4
 SHARED = {"CUDA_TESTS_SHARE_A_PROCESS": "1"}
 SMOKE_TESTS = "kernels::vectors", "kernels::product", "kernels::sort", "kernels::scatter_of_bf16", "linalg::eigenvalues"
-TEST_GROUPS = "kernels::", "numerics::", "functions::", "linalg::", "host::"
+TEST_GROUPS = "kernels::", "numerics::", "functions::", "fourier::", "linalg::", "host::"
 LAYER_GROUPS = "convolution", "attention", "decode", "other"
 LINES_SHOWN = 400
 

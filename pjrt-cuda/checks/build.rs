@@ -97,6 +97,7 @@ const EDITS: &[(&str, &str, &str)] = &[
              if (takes) {combine}",
     ),
     ("render/argsort/merge.rs", "__syncthreads();", "/*no_barrier_in_merge*/__syncthreads();"),
+    ("render/fft.rs", "__syncthreads();", "/*no_barrier_in_fft*/__syncthreads();"),
     ("render/program.rs", ".to_owned() + &text", ".to_owned() + &crate::without_planted_barriers(text)"),
     ("lib.rs", "//!", "//"),
     ("lib.rs", r#"feature = "conformance""#, "any()"),

@@ -10,6 +10,7 @@ mod cubin_cache;
 mod driver;
 mod effect;
 mod executable;
+mod fft_limits;
 mod gpu;
 mod lane;
 mod lazy;

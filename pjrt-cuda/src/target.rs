@@ -3,6 +3,7 @@
 use pjrt_compiler::plan::{Epilogue, ExprKind, LibraryOp, Linalg, Matmul, Op, Routine, Scalar};
 use pjrt_compiler::{Blas, Costs, MatmulForm, MatmulQuery, OperandTypes, Target};
 
+use crate::fft_limits;
 use crate::libraries::{Libraries, Search};
 
 /// The alignment of temporaries and constants, at which cuBLAS uses its fastest kernels.
@@ -75,7 +76,15 @@ impl Target for Cuda {
     }
 
     fn takes_library_op(&self, op: &LibraryOp) -> bool {
-        matches!(op, LibraryOp::Linalg(op) if self.takes_linalg(op))
+        match op {
+            LibraryOp::Fft(fft) => fft_limits::fits(fft),
+            LibraryOp::Linalg(op) => self.takes_linalg(op),
+            _ => false,
+        }
+    }
+
+    fn fft_factor(&self, _length: usize, _lines: usize) -> Option<usize> {
+        Some(fft_limits::FACTOR)
     }
 
     fn linalg_needs_guards(&self) -> bool {

@@ -1,4 +1,4 @@
-// The CPU has an FFT, and CUDA expands it into a matmul.
+// The CPU has an FFT. CUDA expands one this short into a matmul.
 // applies: cpu
 // rounding: 8
 func.func @main(%arg0: tensor<3x12xcomplex<f32>>) -> (tensor<3x12xcomplex<f32>>) {

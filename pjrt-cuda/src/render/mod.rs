@@ -4,6 +4,7 @@ mod argsort;
 mod branch;
 mod effect;
 mod elementary;
+mod fft;
 mod fused;
 mod groups;
 mod linalg;
@@ -195,6 +196,7 @@ impl Renderer<'_> {
             Action::Scatter(scatter) => return self.scatter(scatter),
             Action::Argsort(order) => return self.order(order),
             Action::Library(call) => match &call.op {
+                LibraryOp::Fft(fft) => return self.fft(fft, call),
                 LibraryOp::Linalg(op) => return self.linalg(op, call),
                 _ => return Err(Error::internal(format!("CUDA has no step for `{}`", action.title()))),
             },

@@ -4,6 +4,7 @@
 
 mod cache;
 mod failures;
+mod fourier;
 mod functions;
 mod graphs;
 mod host;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
     let lists = [
         cache::tests,
         failures::tests,
+        fourier::tests,
         functions::tests,
         graphs::tests,
         host::tests,

@@ -20,6 +20,7 @@ const FAULTS: &[(&str, &str, &str)] = &[
     ("no_barrier_between_steps", "kernels::small_loop_in_one_kernel", WRONG),
     ("no_barrier_in_sort", "kernels::sort_within_a_tile", WRONG),
     ("no_barrier_in_merge", "kernels::sort_of_two_tiles", "SIGSEGV"),
+    ("no_barrier_in_fft", "fourier::of_a_power_of_two", WRONG),
     ("no_barrier_in_scan", "kernels::running_sum_within_a_tile", WRONG),
     ("graph_not_updated", "graphs::a_graph_is_updated_where_addresses_change", WRONG),
     ("no_builtins", "loading::nvrtc_works_when_another_package_has_loaded_it", "libnvrtc-builtins"),
