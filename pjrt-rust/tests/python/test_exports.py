@@ -225,6 +225,8 @@ OPS = {
 
 @pytest.mark.parametrize("name", OPS)
 def test_ops_as_each_platform_lowers_them(tmp_path, name):
+    if name == "composite" and jax.__version_info__ < (0, 12):
+        pytest.skip("this JAX cannot export a composite with symbolic shapes")
     x = normal(5, 6)
     expected = jax.jit(OPS[name])(x)
     for platforms in (["cpu"], ["cuda"]):
