@@ -71,7 +71,7 @@ fn load(mut random: Random, mut batches: mpsc::Sender<Result<HostArray>>) {
 
 /// Gives the loss at each step that it reports, and whether the launch was still running then.
 fn train(client: &dyn Client, steps: i32) -> Result<Vec<(f32, bool)>> {
-    let executable = client.compile_mlir(loop_program()?.to_string())?;
+    let executable = client.compile_module(loop_program()?)?;
     let mut random = Random(1);
     let (count, state) = (client.upload(&[steps], [])?, spirals::initial_state(client, &mut random)?);
     let arguments: Vec<&dyn Buffer> = [&count].into_iter().chain(&state).map(|buffer| &**buffer).collect();

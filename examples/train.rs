@@ -53,7 +53,7 @@ fn step_program() -> Result<Module> {
 /// Gives the loss and the bytes in use at each step that it reports.
 fn train(client: &dyn Client, steps: usize) -> Result<Vec<(f32, usize)>> {
     let start = Instant::now();
-    let executable = client.compile_mlir(step_program()?.to_string())?;
+    let executable = client.compile_module(step_program()?)?;
     println!("compiled for {} in {:.1?}\n", client.devices()[0].kind(), start.elapsed());
 
     let mut random = Random(1);

@@ -72,8 +72,8 @@ fn run(options: &Options) -> Result<()> {
     let weights = load_weights(&*client, &folder.join("model.safetensors"), &config)?;
 
     let start = Instant::now();
-    let prefill = client.compile_mlir(model::program(&config, prompt.len(), length)?.to_string())?;
-    let decode = client.compile_mlir(model::program(&config, 1, length)?.to_string())?;
+    let prefill = client.compile_module(model::program(&config, prompt.len(), length)?)?;
+    let decode = client.compile_module(model::program(&config, 1, length)?)?;
     let compile_time = start.elapsed();
 
     // Each run turns this state into the next: the tokens to read, their position, and the cache.

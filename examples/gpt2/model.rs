@@ -136,7 +136,7 @@ fn reading_tokens_together_or_one_by_one_fills_the_same_cache() -> crate::Result
         weights.push(client.upload(&values, dims)?);
     }
     let last_values = |count: usize| -> Result<Vec<f32>> {
-        let executable = client.compile_mlir(program(&config, count, 4)?.to_string())?;
+        let executable = client.compile_module(program(&config, count, 4)?)?;
         let mut state = vec![client.upload(&[0i32], [1])?, client.upload(&[0i32], [])?];
         for _ in 0..4 {
             state.push(client.zeros(&config.cache_shape(4)?, &client.default_memory())?);

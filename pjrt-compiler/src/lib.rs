@@ -23,7 +23,7 @@ mod verify;
 
 pub use checking::Checks;
 pub use config::Config;
-use pjrt_core::{CompileOptions, Error, Program, Result};
+use pjrt_core::{CompileOptions, Error, Program, ProgramModule, Result};
 use pjrt_stablehlo::ir::{Grid, Module, Rules};
 use plan::{Place, Plan};
 pub use rewrite::Rewrite;
@@ -41,6 +41,15 @@ pub fn compile_program(program: Program<'_>, options: &CompileOptions, config: &
     }
     let rules = if program.is_from_first_release { Rules::FirstRelease } else { Rules::Current };
     compile(&pjrt_stablehlo::read_by_rules(program.code, program.source_name, rules)?, options, config)
+}
+
+/// Compiles a module in memory, unless it has to go through its text.
+pub fn compile_in_memory(
+    module: &dyn ProgramModule,
+    options: &CompileOptions,
+    config: &Config,
+) -> Result<Option<Plan>> {
+    Module::as_read(module).map(|module| compile(module, options, config)).transpose()
 }
 
 fn unknown_format(format: &str) -> Error {

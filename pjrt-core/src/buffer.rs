@@ -104,12 +104,12 @@ impl fmt::Debug for dyn Buffer + '_ {
     }
 }
 
-/// Lets `&[&a, &b]` be a list of arguments when `a` and `b` are boxed or shared.
+/// Lets `&[&a, &b]` be a list of arguments when `a` and `b` are boxed, shared or borrowed.
 macro_rules! forward_buffer {
-    ($($pointer:ident),*) => {$(
+    ($($pointer:ty),*) => {$(
         #[deny(clippy::missing_trait_methods)]
         // SAFETY: every method is that of the buffer pointed to.
-        unsafe impl<B: Buffer + ?Sized> Buffer for $pointer<B> {
+        unsafe impl<B: Buffer + ?Sized> Buffer for $pointer {
             forward_buffer! {
                 @ as_any() -> &dyn Any;
                 shape() -> &Shape;
@@ -138,4 +138,4 @@ macro_rules! forward_buffer {
     )*};
 }
 
-forward_buffer!(Box, Arc);
+forward_buffer!(Box<B>, Arc<B>, &B);

@@ -1,10 +1,11 @@
 //! The client: a backend's devices, and the way to put data and programs on them.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::{
     Buffer, CompileOptions, CustomCallFunction, Device, DeviceAssignment, Error, HostData, Layout, LoadedExecutable,
-    MemorySpace, Platform, Program, Result, Shape, View,
+    MemorySpace, Platform, Program, ProgramModule, Result, Shape, View,
 };
 
 /// A backend's devices, and the way to put data and programs on them.
@@ -40,6 +41,15 @@ pub unsafe trait Client: Send + Sync {
 
     /// Compiles a program and loads it. Blocks.
     fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn LoadedExecutable>>;
+
+    /// As [`compile`](Self::compile), for a program in memory. Our backends take most modules without printing them.
+    fn compile_in_memory(
+        &self,
+        module: Arc<dyn ProgramModule>,
+        options: &CompileOptions,
+    ) -> Result<Box<dyn LoadedExecutable>> {
+        self.compile(Program::new(&module.to_code(), module.format()), options)
+    }
 
     /// Loads what [`LoadedExecutable::serialize`] wrote, with `options` in place of the stored ones if given. Blocks.
     fn deserialize_executable(

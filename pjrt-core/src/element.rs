@@ -25,7 +25,7 @@ pub enum ElementKind {
 
 macro_rules! element_types {
     ($($variant:ident $name:literal $kind:ident $bits:literal,)*) => {
-        /// The type of an array's elements. It prints and parses as StableHLO spells it.
+        /// The type of an array's elements. It prints and parses as StableHLO spells it, so `S32` is `i32`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub enum ElementType {

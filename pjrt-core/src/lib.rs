@@ -49,6 +49,7 @@
 //! those of everything computed from them, carry the original [`Error`].
 
 mod admission;
+mod argument_list;
 pub mod backend;
 mod buffer;
 mod cancel;
@@ -82,6 +83,7 @@ mod typed;
 
 #[doc(hidden)]
 pub use admission::Admission;
+pub use argument_list::ArgumentList;
 pub use buffer::Buffer;
 pub use cancel::{CancelHandle, StopGuard};
 pub use channel::{Arrival, Channel, CopyToDeviceStream, HostChannels, Rendezvous};
@@ -102,7 +104,7 @@ pub use host::{
 pub use layout::Layout;
 pub use options::ClientOptions;
 pub use platform::{Attribute, Device, DeviceDescription, MemoryDescription, MemoryKind, MemorySpace, Platform};
-pub use program::{Alias, CompileOptions, DeviceAssignment, Program};
+pub use program::{Alias, CompileOptions, DeviceAssignment, Program, ProgramModule};
 pub use shape::Shape;
 pub use sharding::Sharding;
 pub use trace::{Capture, Captured, KernelDescription, KernelProfile, Label, Profile, Span, TracedThread};

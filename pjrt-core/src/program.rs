@@ -46,6 +46,15 @@ impl std::fmt::Debug for Program<'_> {
     }
 }
 
+/// A program that is already in memory, such as a `pjrt_stablehlo::ir::Module`.
+pub trait ProgramModule: std::any::Any + Send + Sync {
+    /// The [format](Program::format) of its code.
+    fn format(&self) -> &str;
+
+    /// Its code, for a backend that takes nothing else, and for a fingerprint or a serialised executable.
+    fn to_code(&self) -> Vec<u8>;
+}
+
 /// How to compile. The default is one replica on the first device, or as many as the program declares.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(default)]

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, ready};
 
 use crate::backend::host_memory;
 use crate::{
-    Buffer, Client, CompileOptions, CustomCall, Device, Element, Error, Event, ExecuteOptions, HostData,
-    HostDestination, Layout, LoadedExecutable, MemorySpace, Program, Result, Returned, Shape, lend,
+    ArgumentList, Buffer, Client, CompileOptions, CustomCall, Device, Element, Error, Event, ExecuteOptions, HostData,
+    HostDestination, Layout, LoadedExecutable, MemorySpace, Program, ProgramModule, Result, Returned, Shape, lend,
 };
 
 impl dyn Client + '_ {
@@ -46,6 +46,11 @@ impl dyn Client + '_ {
         self.compile(Program::mlir(&code), &CompileOptions::default())
     }
 
+    /// Compiles a module, such as the builder's, with the default options.
+    pub fn compile_module(&self, module: impl ProgramModule) -> Result<Box<dyn LoadedExecutable>> {
+        self.compile_in_memory(std::sync::Arc::new(module), &CompileOptions::default())
+    }
+
     /// [`register_custom_call`](Client::register_custom_call) for a closure.
     pub fn register(
         &self,
@@ -58,8 +63,9 @@ impl dyn Client + '_ {
 
 impl dyn LoadedExecutable + '_ {
     /// Launches on one device with the default options, and gives the results, which may not be ready yet.
-    pub fn run(&self, arguments: &[&dyn Buffer]) -> Result<Vec<Box<dyn Buffer>>> {
-        let outputs = self.execute(&[arguments], &ExecuteOptions::default())?.pop();
+    pub fn run(&self, arguments: &(impl ArgumentList + ?Sized)) -> Result<Vec<Box<dyn Buffer>>> {
+        let arguments: smallvec::SmallVec<[&dyn Buffer; 8]> = arguments.buffers().collect();
+        let outputs = self.execute(&[&arguments], &ExecuteOptions::default())?.pop();
         outputs.map(|outputs| outputs.buffers).ok_or_else(|| Error::internal("the launch gave no outputs"))
     }
 }

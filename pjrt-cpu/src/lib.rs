@@ -53,7 +53,7 @@ use std::sync::Arc;
 
 use pjrt_compiler::Config;
 use pjrt_core::backend::{Backend, HostBackend, HostCompiler, HostProgram, create_client};
-use pjrt_core::{Attribute, Client, ClientOptions, CompileOptions, DeviceDescription, Program, Result};
+use pjrt_core::{Attribute, Client, ClientOptions, CompileOptions, DeviceDescription, Program, ProgramModule, Result};
 use pool::Pool;
 use settings::Settings;
 
@@ -108,5 +108,14 @@ impl HostCompiler for Compiler {
     fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn HostProgram>> {
         let plan = pjrt_compiler::compile_program(program, options, &self.config)?;
         Ok(Box::new(program::CpuProgram::new(plan, &self.settings, self.pool.clone())?))
+    }
+
+    fn compile_in_memory(
+        &self,
+        module: &dyn ProgramModule,
+        options: &CompileOptions,
+    ) -> Result<Option<Box<dyn HostProgram>>> {
+        let Some(plan) = pjrt_compiler::compile_in_memory(module, options, &self.config)? else { return Ok(None) };
+        Ok(Some(Box::new(program::CpuProgram::new(plan, &self.settings, self.pool.clone())?)))
     }
 }

@@ -7,7 +7,7 @@ use std::thread;
 use pjrt_core::backend::{Backend, CompiledProgram, Fence, Place, Transfer};
 use pjrt_core::{
     Attribute, ClientOptions, CompileOptions, DeviceDescription, DevicePtr, Error, ErrorCode, Event, MemoryDescription,
-    MemoryKind, Platform, Program, Result, Stream,
+    MemoryKind, Platform, Program, ProgramModule, Result, Stream,
 };
 
 use crate::cubin_cache::CubinCache;
@@ -188,7 +188,19 @@ unsafe impl Backend for Cuda {
     }
 
     fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn CompiledProgram>> {
-        Ok(Box::new(Executable::compile(self.machine.clone(), program, options)?))
+        let plan = pjrt_compiler::compile_program(program, options, &self.machine.settings.compiler)?;
+        Ok(Box::new(Executable::compile(self.machine.clone(), plan, options)?))
+    }
+
+    fn compile_in_memory(
+        &self,
+        module: &dyn ProgramModule,
+        options: &CompileOptions,
+    ) -> Result<Option<Box<dyn CompiledProgram>>> {
+        let Some(plan) = pjrt_compiler::compile_in_memory(module, options, &self.machine.settings.compiler)? else {
+            return Ok(None);
+        };
+        Ok(Some(Box::new(Executable::compile(self.machine.clone(), plan, options)?)))
     }
 
     fn record_stream(&self, device: usize, stream: Stream) -> Result<Event> {

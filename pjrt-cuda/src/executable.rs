@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use pjrt_compiler::plan::{Plan, Routine};
 use pjrt_core::backend::{CompiledProgram, Launch, ProgramInfo, RunTime};
-use pjrt_core::{CompileOptions, DevicePtr, Error, ErrorCode, Event, Program, Result};
+use pjrt_core::{CompileOptions, DevicePtr, Error, ErrorCode, Event, Result};
 
 use crate::backend::Machine;
 use crate::driver::{Allocation, Module, Space, StreamRef};
@@ -46,10 +46,9 @@ impl Loaded {
 }
 
 impl Executable {
-    pub fn compile(machine: Arc<Machine>, program: Program<'_>, options: &CompileOptions) -> Result<Self> {
+    pub fn compile(machine: Arc<Machine>, plan: Plan, options: &CompileOptions) -> Result<Self> {
         let mut settings = machine.settings.clone();
         settings.is_deterministic |= options.asks_for_determinism()?;
-        let plan = pjrt_compiler::compile_program(program, options, &settings.compiler)?;
         let rendered = render(&plan, &settings)?;
         load_libraries(&machine.libraries, &rendered.commands)?;
         let mut cubins = BTreeMap::new();

@@ -2,13 +2,24 @@
 
 use super::{Backend, CompiledProgram, Launch, ProgramInfo, Transfer, host_memory};
 use crate::{
-    CompileOptions, DeviceDescription, DevicePtr, Event, MemoryDescription, MemoryKind, Platform, Program, Result,
+    CompileOptions, DeviceDescription, DevicePtr, Event, MemoryDescription, MemoryKind, Platform, Program,
+    ProgramModule, Result,
 };
 
 /// All that a [`HostBackend`] lacks.
 pub trait HostCompiler: Send + Sync {
     /// Compiles a program. Rejects an unknown format, and names an unsupported op.
     fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn HostProgram>>;
+
+    /// Compiles a program in memory as it is. `None` has it printed and passed to [`compile`](Self::compile).
+    fn compile_in_memory(
+        &self,
+        module: &dyn ProgramModule,
+        options: &CompileOptions,
+    ) -> Result<Option<Box<dyn HostProgram>>> {
+        let _ = (module, options);
+        Ok(None)
+    }
 }
 
 /// A compiled program that runs on the host, on any number of threads at once.
@@ -86,6 +97,14 @@ unsafe impl Backend for HostBackend {
 
     fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn CompiledProgram>> {
         Ok(Box::new(Synchronous(self.compiler.compile(program, options)?)))
+    }
+
+    fn compile_in_memory(
+        &self,
+        module: &dyn ProgramModule,
+        options: &CompileOptions,
+    ) -> Result<Option<Box<dyn CompiledProgram>>> {
+        Ok(self.compiler.compile_in_memory(module, options)?.map(|program| Box::new(Synchronous(program)) as _))
     }
 }
 

@@ -43,7 +43,7 @@ pub use crate::event::Fence;
 pub use crate::trace::KernelRecorder;
 use crate::{
     Alias, Channel, Client, ClientOptions, CompileOptions, Cost, DevicePtr, Error, Event, MemoryKind, Platform,
-    Program, Result, Shape, Sharding, Stream,
+    Program, ProgramModule, Result, Shape, Sharding, Stream,
 };
 
 /// Makes a client that obeys the whole contract out of a backend.
@@ -85,6 +85,16 @@ pub unsafe trait Backend: Send + Sync {
 
     /// Compiles a program for every device. Rejects an unknown format, and names an unsupported op.
     fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn CompiledProgram>>;
+
+    /// Compiles a program in memory as it is. `None` has it printed and passed to [`compile`](Self::compile).
+    fn compile_in_memory(
+        &self,
+        module: &dyn ProgramModule,
+        options: &CompileOptions,
+    ) -> Result<Option<Box<dyn CompiledProgram>>> {
+        let _ = (module, options);
+        Ok(None)
+    }
 
     /// An event for the work that is now on another library's `stream`, reported like that of a copy.
     fn record_stream(&self, device: usize, stream: Stream) -> Result<Event> {

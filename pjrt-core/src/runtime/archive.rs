@@ -12,10 +12,11 @@
 //! | 16 | XXH3-128 of all that comes before |
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use crate::{CompileOptions, Error, Platform, Program, Result};
+use crate::{CompileOptions, Error, Platform, Program, ProgramModule, Result};
 
 const MAGIC: &[u8; 8] = b"PJRTRUST";
 const FORMAT_VERSION: u32 = 1;
@@ -35,6 +36,8 @@ struct Header {
 pub struct Source<'a> {
     header: Header,
     code: Cow<'a, [u8]>,
+    /// A program that came in memory has no `code` until that is asked for.
+    module: Option<Arc<dyn ProgramModule>>,
 }
 
 impl<'a> Source<'a> {
@@ -47,7 +50,16 @@ impl<'a> Source<'a> {
             options: options.clone(),
             has_checked_attributes: !program.is_from_first_release,
         };
-        Self { header, code: Cow::Owned(program.code.to_vec()) }
+        Self { header, code: Cow::Owned(program.code.to_vec()), module: None }
+    }
+
+    pub fn of_module(platform: &Platform, module: Arc<dyn ProgramModule>, options: &CompileOptions) -> Self {
+        let empty = Self::new(platform, Program::new(&[], module.format()), options);
+        Self { module: Some(module), ..empty }
+    }
+
+    fn code(&self) -> Cow<'_, [u8]> {
+        self.module.as_ref().map_or(Cow::Borrowed(&self.code), |module| Cow::Owned(module.to_code()))
     }
 
     pub fn program(&self) -> Program<'_> {
@@ -68,14 +80,14 @@ impl<'a> Source<'a> {
         let Header { platform, platform_version, program_format, options, .. } = &self.header;
         let mut hasher = Xxh3::new();
         hasher.update(&json(&(platform, platform_version, program_format, options)));
-        hasher.update(&self.code);
+        hasher.update(&self.code());
         format!("{:032x}", hasher.digest128())
     }
 
     pub fn write(&self) -> Vec<u8> {
         let header = json(&self.header);
         let (version, header_len) = (FORMAT_VERSION.to_le_bytes(), (header.len() as u64).to_le_bytes());
-        let mut bytes = [MAGIC.as_slice(), &version, &header_len, &header, &self.code, &[0; 16]].concat();
+        let mut bytes = [MAGIC.as_slice(), &version, &header_len, &header, &self.code(), &[0; 16]].concat();
         let (body, checksum) = bytes.split_last_chunk_mut().expect("room was left for the checksum");
         *checksum = xxh3_128(body).to_le_bytes();
         bytes
@@ -103,7 +115,7 @@ impl<'a> Source<'a> {
         if header.platform != platform.name() {
             return Err(reject(&format!("it is for the backend `{}`, not `{}`", header.platform, platform.name())));
         }
-        Ok(Self { header, code: Cow::Borrowed(code) })
+        Ok(Self { header, code: Cow::Borrowed(code), module: None })
     }
 }
 

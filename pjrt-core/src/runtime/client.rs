@@ -15,8 +15,8 @@ use crate::backend::Place;
 use crate::sync::Mutex;
 use crate::{
     ALIGNMENT, Buffer, Client, CompileOptions, CustomCallFunction, Device, DevicePtr, Error, Event,
-    HostBufferSemantics, HostData, Layout, LoadedExecutable, MemorySpace, MemoryStats, Platform, Program, Result,
-    Shape, TransferManager, View, guard,
+    HostBufferSemantics, HostData, Layout, LoadedExecutable, MemorySpace, MemoryStats, Platform, Program,
+    ProgramModule, Result, Shape, TransferManager, View, guard,
 };
 
 pub struct RuntimeClient(pub Arc<Runtime>);
@@ -67,6 +67,14 @@ unsafe impl Client for RuntimeClient {
 
     fn compile(&self, program: Program<'_>, options: &CompileOptions) -> Result<Box<dyn LoadedExecutable>> {
         Ok(Box::new(RuntimeExecutable::compile(&self.0, program, options)?))
+    }
+
+    fn compile_in_memory(
+        &self,
+        module: Arc<dyn ProgramModule>,
+        options: &CompileOptions,
+    ) -> Result<Box<dyn LoadedExecutable>> {
+        Ok(Box::new(RuntimeExecutable::compile_in_memory(&self.0, module, options)?))
     }
 
     fn deserialize_executable(

@@ -15,7 +15,7 @@ use crate::fork::Inherited;
 use crate::trace::{KernelNames, Label};
 use crate::{
     Admission, Alias, Buffer, CompileOptions, CompiledMemoryStats, Cost, Device, DeviceAssignment, Error,
-    ExecuteOptions, LoadedExecutable, MemoryKind, Outputs, Program, Result, Shape, Sharding, guard,
+    ExecuteOptions, LoadedExecutable, MemoryKind, Outputs, Program, ProgramModule, Result, Shape, Sharding, guard,
 };
 
 /// Cautious speeds, for guessing how long a first launch takes.
@@ -108,12 +108,37 @@ pub struct RuntimeExecutable {
 impl RuntimeExecutable {
     pub fn compile(runtime: &Arc<Runtime>, program: Program<'_>, options: &CompileOptions) -> Result<Self> {
         runtime.process.check()?;
-        let platform = &runtime.platform;
         let start = Instant::now();
         let compiled = guard::catch("compilation", || Compiled::new(runtime.backend.compile(program, options)?))?;
+        Self::load(runtime, compiled, Source::new(&runtime.platform, program, options), start)
+    }
+
+    pub fn compile_in_memory(
+        runtime: &Arc<Runtime>,
+        module: Arc<dyn ProgramModule>,
+        options: &CompileOptions,
+    ) -> Result<Self> {
+        runtime.process.check()?;
+        let start = Instant::now();
+        let compile = || runtime.backend.compile_in_memory(&*module, options)?.map(Compiled::new).transpose();
+        match guard::catch("compilation", compile)? {
+            Some(compiled) => {
+                Self::load(runtime, compiled, Source::of_module(&runtime.platform, module, options), start)
+            }
+            None => Self::compile(runtime, Program::new(&module.to_code(), module.format()), options),
+        }
+    }
+
+    /// Puts a program, whose compilation began at `start`, on its devices.
+    fn load(runtime: &Arc<Runtime>, compiled: Compiled, source: Source<'static>, start: Instant) -> Result<Self> {
+        let platform = &runtime.platform;
+        let options = source.options();
         if let Some(tracer) = runtime.tracer() {
             let label = Label::new("compile", format!("compile {}", compiled.info.name));
-            tracer.add_span(&Arc::new(label.with_count("bytes", program.code.len() as u64)), start..Instant::now());
+            tracer.add_span(
+                &Arc::new(label.with_count("bytes", source.program().code.len() as u64)),
+                start..Instant::now(),
+            );
             tracer.flush();
         }
         let assignment = placement::assign(platform, options, &compiled.info)?;
@@ -132,7 +157,7 @@ impl RuntimeExecutable {
             seats,
             devices,
             assignment,
-            source: Source::new(platform, program, options),
+            source,
             fingerprint: OnceLock::new(),
             is_deleted: AtomicBool::new(false),
             runtime: runtime.clone(),

@@ -7,6 +7,7 @@ mod endless;
 mod engines;
 mod ffi;
 mod mistakes;
+mod modules;
 mod profile;
 mod serialised;
 mod shardings;

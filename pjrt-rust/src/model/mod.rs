@@ -11,7 +11,9 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use pjrt_core::{Buffer, Client, CompileOptions, Error, ExecuteOptions, MemorySpace, Outputs, Result, Shape};
+use pjrt_core::{
+    ArgumentList, Buffer, Client, CompileOptions, Error, ExecuteOptions, MemorySpace, Outputs, Result, Shape,
+};
 
 use self::cache::{Cache, Lookup};
 pub use self::prepare::Prepared;
@@ -163,13 +165,13 @@ impl Model {
 
     /// Calls the model. It blocks to compile for new shapes, and otherwise as
     /// [a launch](pjrt_core::LoadedExecutable::execute) does. The results may not be ready yet.
-    pub fn run(&self, inputs: &[&dyn Buffer]) -> Result<Results> {
+    pub fn run(&self, inputs: &(impl ArgumentList + ?Sized)) -> Result<Results> {
         self.run_with(inputs, &ExecuteOptions::default())
     }
 
     /// As [`run`](Self::run), with options. Their indices of arguments count the inputs.
-    pub fn run_with(&self, inputs: &[&dyn Buffer], options: &ExecuteOptions) -> Result<Results> {
-        let call = self.start(inputs)?;
+    pub fn run_with(&self, inputs: &(impl ArgumentList + ?Sized), options: &ExecuteOptions) -> Result<Results> {
+        let call = self.start(&inputs.buffers().collect::<Vec<_>>())?;
         let prepared = call.lookup.wait()?;
         let options = call.launch_options(&prepared, options)?;
         self.results(prepared.executable().execute(&[&prepared.arguments(&call.used_inputs)], &options)?)

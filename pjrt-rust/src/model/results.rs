@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use pjrt_core::{Buffer, Error, Event, Result};
+use pjrt_core::{ArgumentList, Buffer, Error, Event, Result};
 
 use crate::suggest;
 
@@ -42,6 +42,12 @@ impl Results {
     /// The buffers, in order.
     pub fn into_vec(self) -> Vec<Box<dyn Buffer>> {
         self.buffers
+    }
+}
+
+impl ArgumentList for Results {
+    fn buffers(&self) -> impl Iterator<Item = &dyn Buffer> {
+        self.buffers.buffers()
     }
 }
 

@@ -17,6 +17,7 @@
 //! [`Builder::finish`] and [`Tensor::shape`], with the op, the types of its operands and the line of Rust that made it.
 
 mod attributes;
+mod axis;
 mod control;
 mod elementwise;
 mod import;
@@ -30,6 +31,7 @@ mod values;
 use std::cell::RefCell;
 use std::fmt;
 
+pub use axis::Axis;
 pub use elementwise::Operand;
 use pjrt_core::{ElementType, Error, Result, Shape};
 
@@ -62,6 +64,14 @@ pub struct Tensor<'b> {
     builder: &'b Builder,
     /// `None` only after the builder has met an error.
     id: Option<ValueId>,
+}
+
+/// A finished region, for [`Builder::op_with_regions`].
+#[derive(Debug)]
+#[must_use]
+pub struct Body<'b> {
+    builder: &'b Builder,
+    region: Region,
 }
 
 impl Builder {
@@ -97,8 +107,30 @@ impl Builder {
     /// Adds any op that has no regions. `result_types` is needed only where the operands leave them open.
     #[track_caller]
     pub fn op<'b>(&'b self, kind: OpKind, operands: &[Tensor<'b>], result_types: &[Type]) -> Result<Vec<Tensor<'b>>> {
-        let ids = self.record(kind, operands, Vec::new(), result_types).ok_or_else(|| self.first_error())?;
+        self.op_with_regions(kind, operands, Vec::new(), result_types)
+    }
+
+    /// Adds any op, with regions from [`body`](Self::body). A framework can so replay a module op by op, and transform it.
+    #[track_caller]
+    pub fn op_with_regions<'b>(
+        &'b self,
+        kind: OpKind,
+        operands: &[Tensor<'b>],
+        regions: Vec<Body<'b>>,
+        result_types: &[Type],
+    ) -> Result<Vec<Tensor<'b>>> {
+        if !regions.iter().all(|body| std::ptr::eq(body.builder, self)) {
+            let _ = self.fail(kind.name(), operands, "a region belongs to another builder");
+        }
+        let regions = regions.into_iter().map(|body| body.region).collect();
+        let ids = self.record(kind, operands, regions, result_types).ok_or_else(|| self.first_error())?;
         Ok(ids.into_iter().map(|id| Tensor { builder: self, id: Some(id) }).collect())
+    }
+
+    /// Builds a region with parameters of these types. `build` gives its results, and may use any value made before it.
+    #[track_caller]
+    pub fn body<'b>(&'b self, parameters: &[Type], build: impl FnOnce(&[Tensor<'b>]) -> Vec<Tensor<'b>>) -> Body<'b> {
+        Body { builder: self, region: self.region(parameters, build) }
     }
 
     /// Adds an op with one result.

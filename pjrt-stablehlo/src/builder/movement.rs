@@ -2,13 +2,17 @@
 
 use std::ops::Range;
 
-use super::{Builder, Operand, Tensor};
+use super::{Axis, Builder, Operand, Tensor};
 use crate::ir::{IndexDimensions, OpKind};
 
 impl Builder {
     /// The arrays joined along `dimension`.
     #[track_caller]
-    pub fn concatenate<'b>(&'b self, parts: &[Tensor<'b>], dimension: usize) -> Tensor<'b> {
+    pub fn concatenate<'b>(&'b self, parts: &[Tensor<'b>], dimension: impl Axis) -> Tensor<'b> {
+        let dimension = match parts.first() {
+            Some(first) => first.axis("concatenate", dimension),
+            None => 0,
+        };
         self.emit(OpKind::Concatenate { dimension }, parts, &[])
     }
 }
@@ -22,8 +26,9 @@ impl<'b> Tensor<'b> {
 
     /// Inserts a dimension of size 1.
     #[track_caller]
-    pub fn expand_dims(self, dimension: usize) -> Self {
+    pub fn expand_dims(self, dimension: impl Axis) -> Self {
         let mut dims = self.dims();
+        let dimension = self.axis_among("expand_dims", dimension, dims.len() + 1);
         if dimension > dims.len() {
             return self.no_such_dimension("expand_dims", dimension);
         }
@@ -50,14 +55,14 @@ impl<'b> Tensor<'b> {
 
     /// The result's dimension `i` is `permutation[i]` of this.
     #[track_caller]
-    pub fn transpose(self, permutation: impl AsRef<[usize]>) -> Self {
-        self.builder.emit(OpKind::Transpose { permutation: permutation.as_ref().to_vec() }, &[self], &[])
+    pub fn transpose<A: Axis>(self, permutation: impl AsRef<[A]>) -> Self {
+        self.builder.emit(OpKind::Transpose { permutation: self.axes("transpose", permutation.as_ref()) }, &[self], &[])
     }
 
     /// Reverses the order along each of `dimensions`.
     #[track_caller]
-    pub fn reverse(self, dimensions: impl AsRef<[usize]>) -> Self {
-        self.builder.emit(OpKind::Reverse { dimensions: dimensions.as_ref().to_vec() }, &[self], &[])
+    pub fn reverse<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        self.builder.emit(OpKind::Reverse { dimensions: self.axes("reverse", dimensions.as_ref()) }, &[self], &[])
     }
 
     /// A strided box, with one entry per dimension in each list.
@@ -69,7 +74,8 @@ impl<'b> Tensor<'b> {
 
     /// A range of one dimension, and all of the others.
     #[track_caller]
-    pub fn slice_in_dim(self, dimension: usize, range: Range<usize>) -> Self {
+    pub fn slice_in_dim(self, dimension: impl Axis, range: Range<usize>) -> Self {
+        let dimension = self.axis("slice_in_dim", dimension);
         let mut limit = self.dims();
         if dimension >= limit.len() {
             return self.no_such_dimension("slice_in_dim", dimension);
@@ -107,7 +113,8 @@ impl<'b> Tensor<'b> {
 
     /// Looks up entries along `dimension`, which the dimensions of `indices` replace. Indices are clamped to fit.
     #[track_caller]
-    pub fn take(self, indices: Self, dimension: usize) -> Self {
+    pub fn take(self, indices: Self, dimension: impl Axis) -> Self {
+        let dimension = self.axis("take", dimension);
         let (mut sizes, added) = (self.dims(), indices.dims().len());
         let Some(size) = sizes.get_mut(dimension) else { return self.no_such_dimension("take", dimension) };
         *size = 1;

@@ -2,7 +2,7 @@
 
 use pjrt_core::ElementType;
 
-use super::{Builder, Tensor};
+use super::{Axis, Builder, Tensor};
 use crate::ir::{Direction, IndexDimensions, OpKind, Region, Type, WindowDimension};
 use crate::number::{FloatFormat, Specials};
 
@@ -91,39 +91,71 @@ impl Builder {
 impl<'b> Tensor<'b> {
     /// The sum over `dimensions`, which are removed.
     #[track_caller]
-    pub fn sum(self, dimensions: impl AsRef<[usize]>) -> Self {
-        self.fold(0.0, dimensions.as_ref(), |a, b| a + b)
+    pub fn sum<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        self.fold(0.0, &self.axes("sum", dimensions.as_ref()), |a, b| a + b)
     }
 
     /// The product over `dimensions`, which are removed.
     #[track_caller]
-    pub fn product(self, dimensions: impl AsRef<[usize]>) -> Self {
-        self.fold(1.0, dimensions.as_ref(), |a, b| a * b)
+    pub fn product<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        self.fold(1.0, &self.axes("product", dimensions.as_ref()), |a, b| a * b)
     }
 
     /// The largest element over `dimensions`, which are removed.
     #[track_caller]
-    pub fn max(self, dimensions: impl AsRef<[usize]>) -> Self {
-        self.fold(self.extremes().0, dimensions.as_ref(), Self::maximum)
+    pub fn max<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        self.fold(self.extremes().0, &self.axes("max", dimensions.as_ref()), Self::maximum)
     }
 
     /// The smallest element over `dimensions`, which are removed.
     #[track_caller]
-    pub fn min(self, dimensions: impl AsRef<[usize]>) -> Self {
-        self.fold(self.extremes().1, dimensions.as_ref(), Self::minimum)
+    pub fn min<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        self.fold(self.extremes().1, &self.axes("min", dimensions.as_ref()), Self::minimum)
     }
 
     /// The average over `dimensions`, which are removed.
     #[track_caller]
-    pub fn mean(self, dimensions: impl AsRef<[usize]>) -> Self {
+    pub fn mean<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        let dimensions = self.axes("mean", dimensions.as_ref());
         let dims = self.dims();
-        let count: f64 = dimensions.as_ref().iter().flat_map(|&d| dims.get(d)).map(|&size| size as f64).product();
+        let count: f64 = dimensions.iter().flat_map(|&d| dims.get(d)).map(|&size| size as f64).product();
         self.sum(dimensions) / count
+    }
+
+    /// As [`sum`](Self::sum), but `dimensions` stay, with a size of 1.
+    #[track_caller]
+    pub fn sum_keepdims<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        self.sum(dimensions.as_ref()).reshape(self.dims_kept(dimensions.as_ref()))
+    }
+
+    /// As [`product`](Self::product), but `dimensions` stay, with a size of 1.
+    #[track_caller]
+    pub fn product_keepdims<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        self.product(dimensions.as_ref()).reshape(self.dims_kept(dimensions.as_ref()))
+    }
+
+    /// As [`max`](Self::max), but `dimensions` stay, with a size of 1.
+    #[track_caller]
+    pub fn max_keepdims<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        self.max(dimensions.as_ref()).reshape(self.dims_kept(dimensions.as_ref()))
+    }
+
+    /// As [`min`](Self::min), but `dimensions` stay, with a size of 1.
+    #[track_caller]
+    pub fn min_keepdims<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        self.min(dimensions.as_ref()).reshape(self.dims_kept(dimensions.as_ref()))
+    }
+
+    /// As [`mean`](Self::mean), but `dimensions` stay, with a size of 1.
+    #[track_caller]
+    pub fn mean_keepdims<A: Axis>(self, dimensions: impl AsRef<[A]>) -> Self {
+        self.mean(dimensions.as_ref()).reshape(self.dims_kept(dimensions.as_ref()))
     }
 
     /// The position of the first largest element along `dimension`, as an `i32`. NaN counts as largest.
     #[track_caller]
-    pub fn argmax(self, dimension: usize) -> Self {
+    pub fn argmax(self, dimension: impl Axis) -> Self {
+        let dimension = self.axis("argmax", dimension);
         let builder = self.builder;
         let positions = builder.iota(ElementType::S32, self.dims(), dimension);
         let initial = [builder.full(self.element(), [], self.extremes().0), builder.scalar(i32::MAX)];
@@ -137,21 +169,24 @@ impl<'b> Tensor<'b> {
 
     /// Exponentials that sum to one along `dimension`, computed without overflow.
     #[track_caller]
-    pub fn softmax(self, dimension: usize) -> Self {
+    pub fn softmax(self, dimension: impl Axis) -> Self {
+        let dimension = self.axis("softmax", dimension);
         let weights = (self - self.max([dimension]).expand_dims(dimension)).exp();
         weights / weights.sum([dimension]).expand_dims(dimension)
     }
 
     /// The logarithm of [`softmax`](Self::softmax), computed without underflow.
     #[track_caller]
-    pub fn log_softmax(self, dimension: usize) -> Self {
+    pub fn log_softmax(self, dimension: impl Axis) -> Self {
+        let dimension = self.axis("log_softmax", dimension);
         let shifted = self - self.max([dimension]).expand_dims(dimension);
         shifted - shifted.exp().sum([dimension]).log().expand_dims(dimension)
     }
 
     /// The elements in ascending total order along `dimension`.
     #[track_caller]
-    pub fn sorted(self, dimension: usize) -> Self {
+    pub fn sorted(self, dimension: impl Axis) -> Self {
+        let dimension = self.axis("sorted", dimension);
         self.builder.sort(&[self], dimension, |a, b| a[0].compare_total_order(Direction::Lt, b[0]))[0]
     }
 
@@ -187,6 +222,13 @@ impl<'b> Tensor<'b> {
     fn fold(self, initial: f64, dimensions: &[usize], combine: fn(Self, Self) -> Self) -> Self {
         let initial = self.builder.full(self.element(), [], initial);
         self.builder.reduce(&[self], &[initial], dimensions, |a, b| vec![combine(a[0], b[0])])[0]
+    }
+
+    /// Its dimensions, with a size of 1 for each that is `reduced`.
+    #[track_caller]
+    fn dims_kept(self, reduced: &[impl Axis]) -> Vec<usize> {
+        let reduced = self.axes("keepdims", reduced);
+        self.dims().into_iter().enumerate().map(|(d, size)| if reduced.contains(&d) { 1 } else { size }).collect()
     }
 
     /// Numbers that convert to the lowest and the highest value of the element type.

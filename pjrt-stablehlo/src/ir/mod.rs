@@ -5,6 +5,7 @@
 
 mod attribute;
 mod collective;
+mod direct;
 mod literal;
 mod name;
 mod op;

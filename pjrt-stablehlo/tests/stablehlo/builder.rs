@@ -1,10 +1,14 @@
 //! Programs from the builder, run by the reference evaluator.
 
+use std::collections::HashMap;
+
 use pjrt_core::ElementType::{F32, S8, S32, U8, U32, U64};
 use pjrt_core::{Element, ErrorCode};
 use pjrt_stablehlo::builder::{Builder, Tensor};
 use pjrt_stablehlo::evaluate;
-use pjrt_stablehlo::ir::{Attribute, Convolution, Literal, RngAlgorithm, WindowDimension};
+use pjrt_stablehlo::ir::{
+    Attribute, Convolution, Function, Literal, OpKind, Region, RngAlgorithm, ValueId, WindowDimension,
+};
 
 fn values<T: Element>(tensor: Tensor) -> Vec<T> {
     let module = tensor.builder().finish(&[tensor]).unwrap();
@@ -153,4 +157,54 @@ fn values_stay_in_their_region_and_builder() {
     assert!(escaped.contains("outside the region"), "{escaped}");
     let (one, other) = (Builder::new("one"), Builder::new("other"));
     assert!((one.scalar(1) + other.scalar(1)).shape().unwrap_err().message().contains("another builder"));
+}
+
+#[test]
+fn axes_count_from_either_end_and_may_be_kept() {
+    let b = Builder::new("axes");
+    let x = b.constant(&[1, 5, 3, 6, 4, 2], [2, 3]);
+    assert_eq!(values::<i32>(x - x.max_keepdims([-1])), [-4, 0, -2, 0, -2, -4]);
+    assert_eq!(x.sum_keepdims([0, -1]).shape().unwrap().dims(), [1, 1]);
+    assert_eq!(values::<i32>(x.mean([-1])), [3, 4]);
+    assert_eq!(values::<i32>(x.argmax(-2)), [1, 0, 0]);
+    assert_eq!(values::<i32>(x.transpose([-1, 0]).reverse([-1]).slice_in_dim(-2, 0..1)), [6, 1]);
+    assert_eq!(b.concatenate(&[x, x], -1).expand_dims(-1).shape().unwrap().dims(), [2, 6, 1]);
+    assert!(mistake(|b| b.parameter(F32, [2]).sum([-2])).ends_with("sum(2xf32): there is no dimension -2"));
+}
+
+/// Builds a region's ops again, as a framework's pass over a module would.
+fn replay<'b>(
+    builder: &'b Builder,
+    function: &Function,
+    region: &Region,
+    arguments: &[Tensor<'b>],
+    values: &mut HashMap<ValueId, Tensor<'b>>,
+) -> Vec<Tensor<'b>> {
+    let types = |ids: &[ValueId]| ids.iter().map(|&id| function.type_of(id).clone()).collect::<Vec<_>>();
+    values.extend(region.parameters.iter().copied().zip(arguments.iter().copied()));
+    for op in &region.ops {
+        let mut regions = Vec::new();
+        for inner in &op.regions {
+            regions.push(builder.body(&types(&inner.parameters), |own| replay(builder, function, inner, own, values)));
+        }
+        let operands: Vec<_> = op.operands.iter().map(|id| values[id]).collect();
+        let results = builder.op_with_regions(op.kind.clone(), &operands, regions, &types(&op.results)).unwrap();
+        values.extend(op.results.iter().copied().zip(results));
+    }
+    region.results.iter().map(|id| values[id]).collect()
+}
+
+#[test]
+fn a_module_with_regions_can_be_replayed() {
+    let b = Builder::new("original");
+    let x = b.constant(&[3, 1, 2], [3]);
+    let end = b.while_loop(&[b.scalar(0)], |v| v[0].lt(20), |v| vec![v[0] + x.sorted(0).sum([0])]);
+    let module = b.finish(&end).unwrap();
+    let copy = Builder::new("copy");
+    let function = &module.functions[0];
+    assert_eq!(values::<i32>(replay(&copy, function, &function.body, &[], &mut HashMap::new())[0]), [24]);
+
+    let foreign = b.body(&[], |_| vec![b.scalar(1)]);
+    let error = copy.op_with_regions(OpKind::Case, &[copy.scalar(0)], vec![foreign], &[]).unwrap_err();
+    assert!(error.message().contains("a region belongs to another builder"), "{error}");
 }
