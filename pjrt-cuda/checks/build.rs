@@ -5,6 +5,9 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+/// A link to the backend's `src`, which lets `cargo package` take it along.
+const BACKEND: &str = "backend";
+
 /// A file, some of its text, and what replaces that.
 const EDITS: &[(&str, &str, &str)] = &[
     (
@@ -105,11 +108,11 @@ const EDITS: &[(&str, &str, &str)] = &[
 ];
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=../src");
+    println!("cargo::rerun-if-changed={BACKEND}");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     // A file that has since moved would clash with itself.
     fs::remove_dir_all(&out)?;
-    copy(Path::new("../src"), &out)
+    copy(Path::new(BACKEND), &out)
 }
 
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
@@ -119,6 +122,6 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
             .read_dir()?
             .try_for_each(|entry| entry.and_then(|entry| copy(&entry.path(), &to.join(entry.file_name()))));
     }
-    let edits = EDITS.iter().filter(|(file, ..)| from == Path::new("../src").join(file));
+    let edits = EDITS.iter().filter(|(file, ..)| from == Path::new(BACKEND).join(file));
     fs::write(to, edits.fold(fs::read_to_string(from)?, |text, (_, old, new)| text.replace(old, new)))
 }

@@ -6,6 +6,7 @@ them, such as `target/debug`, and then Cargo is not run.
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,13 @@ def build(root: str) -> Path:
     return next(Path(path).parent for path in executables if path and Path(path).name == COMMAND)
 
 
+def platform_tag(binaries: list[Path]) -> str:
+    """The `manylinux` tag for the newest version of glibc that the binaries name. They link nothing else but libgcc."""
+    platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+    versions = [int(minor) for path in binaries for minor in re.findall(rb"\0GLIBC_2\.(\d+)", path.read_bytes())]
+    return platform.replace("linux", f"manylinux_2_{max(versions)}") if versions else platform
+
+
 class CargoHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         prebuilt = os.environ.get("PJRT_PREBUILT")
@@ -44,4 +52,4 @@ class CargoHook(BuildHookInterface):
         build_data["shared_scripts"][str(folder / COMMAND)] = COMMAND
         build_data["pure_python"] = False
         # Nothing links against Python, so one wheel serves every version of it.
-        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data["tag"] = "py3-none-" + platform_tag([folder / LIBRARY, folder / COMMAND])

@@ -16,7 +16,10 @@ fn create_client(options: &ClientOptions) -> Result<Arc<dyn Client>> {
     }
     match options.get::<String>("backend")?.as_deref() {
         None | Some("cpu") => pjrt_cpu::client(options),
+        #[cfg(feature = "cuda")]
         Some("cuda") => pjrt_cuda::client(options),
+        #[cfg(not(feature = "cuda"))]
+        Some("cuda") => Err(Error::unimplemented("this plugin was built without its `cuda` feature")),
         Some(other) => Err(Error::invalid_argument(format!(
             "option `backend` (PJRT_BACKEND) cannot be `{other}`: expected `cpu` or `cuda`"
         ))),

@@ -13,6 +13,8 @@
 //! This crate adds [`Export`], [`Weights`] and [`Model`] to the runtime, all of which it re-exports. A program that has
 //! no names or symbolic shapes needs only [`Client`], [`Buffer`] and [`LoadedExecutable`].
 //!
+//! The module [`guide`] has the manual.
+//!
 //! | Feature | Adds | On by default |
 //! |---|---|---|
 //! | `cpu` | The CPU backend, as `cpu` | yes |
@@ -21,6 +23,8 @@
 //! | `plugins` | `Plugin`, which loads any PJRT plugin, and the C API as `capi` | no |
 
 mod export;
+#[cfg(all(doc, not(doctest)))]
+pub mod guide;
 mod model;
 #[cfg(feature = "files")]
 #[doc(hidden)]
@@ -43,5 +47,5 @@ pub use signature::{Dim, Leaf, Signature};
 pub use weights::Weights;
 
 #[cfg(all(doctest, feature = "cpu", feature = "files"))]
-#[doc = include_str!("../../docs/exports.md")]
+#[doc = include_str!("../guide/exports.md")]
 struct Guide;

@@ -18,6 +18,7 @@ const STEPS: &[Step] = &[
     ("mypy", mypy),
     ("rust", rust),
     ("loom", loom),
+    ("package", package),
     ("downstream", crate::downstream::resolve),
     ("yardstick", yardstick),
     ("cuda", crate::gpu_bundle::test),
@@ -66,6 +67,11 @@ fn clippy() -> Result {
 /// The workspace's lints warn of missing docs.
 fn docs() -> Result {
     process::run(cargo("doc --locked --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
+}
+
+/// Building each package again from its archive would take as long as the first build did.
+fn package() -> Result {
+    process::run(&mut cargo("package --quiet --locked --workspace --allow-dirty --no-verify"))
 }
 
 fn ruff() -> Result {
