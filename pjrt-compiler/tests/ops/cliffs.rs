@@ -36,7 +36,10 @@ fn sorted(x: Tensor<'_>) -> Tensor<'_> {
 #[test]
 fn all_pairs_are_not_stored() {
     const DIMS: [usize; 2] = [30_011, 64];
-    let summaries: [for<'b> fn(Tensor<'b>) -> Tensor<'b>; 7] = [
+    let summaries: [for<'b> fn(Tensor<'b>) -> Tensor<'b>; 8] = [
+        |pairs| {
+            (pairs.exp() + pairs.max([1]).expand_dims(1).pad(0, &[0, 3], &[0, DIMS[0] as i64 - 4], &[0, 0])).min([1])
+        },
         |pairs| pairs.min([1]),
         |pairs| pairs.min([0]) + pairs.min([1]),
         |pairs| pairs.argmax(0),

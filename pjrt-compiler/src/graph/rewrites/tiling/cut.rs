@@ -108,19 +108,28 @@ fn of_compound(graph: &Graph, node: &Node, kind: &CompoundKind, cut: Cut) -> Opt
         }
         (CompoundKind::Argsort { .. }, Cut::Along(d)) if d + 1 < dims_of(0).len() => Some(smallvec![Some(d); count]),
         // Its windows are still applied in order.
-        (CompoundKind::Scatter { .. }, Cut::Total(0)) if count == 3 => {
+        (CompoundKind::Scatter { .. }, Cut::Total(0)) if count == 3 && is_initialised(graph, node.operands[0]) => {
             (dims_of(1).first()? == dims_of(2).first()?).then(|| smallvec![None, Some(0), Some(0)])
         }
         _ => None,
     }
 }
 
-/// Whether an update is part of a concatenation or the like. Tiles of any other would copy what it leaves in place.
+/// Whether an update goes into a temporary of its own graph. Tiles of any other would copy what it leaves in place.
 fn fills_new_memory(graph: &Graph, update: NodeId) -> bool {
-    let mut chain =
-        std::iter::successors(Some(update), |&link| graph[link].operands.first().copied()).take(MOST_PIECES);
-    let first = chain.find(|&link| !matches!(graph[link].kind, Kind::Update(_)));
-    first.is_some_and(|first| matches!(graph[first].kind, Kind::Uninit | Kind::Copy))
+    let first = earlier_contents(graph, update).find(|node| !matches!(node.kind, Kind::Update(_)));
+    first.is_some_and(|first| matches!(first.kind, Kind::Uninit | Kind::Copy | Kind::Apply(_) | Kind::Matmul { .. }))
+}
+
+/// Whether an array is certain to hold a number everywhere, unlike the working memory of a sparse sum.
+fn is_initialised(graph: &Graph, array: NodeId) -> bool {
+    let is_write = |node: &&Node| matches!(node.kind, Kind::Update(_) | Kind::Result(_) | Kind::Compound(_));
+    earlier_contents(graph, array).find(|node| !is_write(node)).is_some_and(|first| first.kind != Kind::Uninit)
+}
+
+/// A node, its first operand, that one's, and so on.
+fn earlier_contents(graph: &Graph, id: NodeId) -> impl Iterator<Item = &Node> {
+    std::iter::successors(Some(&graph[id]), |node| Some(&graph[*node.operands.first()?])).take(MOST_PIECES)
 }
 
 pub fn scanned_dimension(dims: &[usize], [outer, length, _]: [usize; 3]) -> Option<usize> {

@@ -145,7 +145,15 @@ fn first_stage(sizes: &Sizes, connected: &FxHashMap<NodeId, Cut>) -> (BTreeMap<N
 fn drop_loose_ends(sizes: &Sizes, members: &mut BTreeMap<NodeId, Cut>, connected: &FxHashMap<NodeId, Cut>) {
     for id in members.keys().rev().copied().collect::<Vec<_>>() {
         let is_used = sizes.users[id.index()].iter().any(|user| members.contains_key(user));
-        if !is_used && !connected.contains_key(&id) && !matches!(sizes.graph[id].kind, Kind::Result(_)) {
+        // A result stays with its compound.
+        let owner = if let Kind::Result(_) = sizes.graph[id].kind { sizes.graph[id].operands[0] } else { id };
+        let has_used_result = || {
+            sizes.users[owner.index()]
+                .iter()
+                .flat_map(|result| &sizes.users[result.index()])
+                .any(|user| members.contains_key(user))
+        };
+        if !is_used && !connected.contains_key(&owner) && (owner == id || !has_used_result()) {
             members.remove(&id);
         }
     }
