@@ -30,7 +30,8 @@ pub use rewrite::Rewrite;
 use shard::{Partitioned, partition};
 use signature::Signature;
 pub use target::{
-    Blas, Costs, MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, OperandTypes, ReductionQuery, Target,
+    AttentionForm, AttentionQuery, Blas, Costs, MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, OperandTypes,
+    ReductionQuery, Target,
 };
 pub use verify::verify;
 
@@ -76,8 +77,12 @@ fn compile_for_each(module: &Module, grid: Grid, config: &Config) -> Result<Plan
     let signature = Signature::of(module, entry)?;
     let mut program = lower::lower(module, entry, grid, config)?;
     program.refine(config);
+    plan_program(&program, signature, config)
+}
 
-    let mut emitter = emit::Emitter::new(&program, config);
+/// Fuses a program's graph, and plans its memory.
+fn plan_program(program: &graph::Program, signature: Signature, config: &Config) -> Result<Plan> {
+    let mut emitter = emit::Emitter::new(program, config);
     let results = signature.results.iter().enumerate();
     let results: Vec<_> =
         results.map(|(i, shape)| emitter.buffers.add(shape.device_bytes(), Some(Place::Result(i)))).collect();

@@ -21,6 +21,20 @@ pub struct Signature {
 type Leaf<'m> = (&'m Shape, Option<&'m Attributes>);
 
 impl Signature {
+    /// For a program on one device, with no aliases.
+    pub fn plain(name: &str, parameters: Vec<Shape>, results: Vec<Shape>) -> Self {
+        let result_memory_kinds = vec![None; results.len()];
+        Self {
+            name: name.to_owned(),
+            parameters,
+            results,
+            result_memory_kinds,
+            aliases: Vec::new(),
+            replicas: 1,
+            partitions: 1,
+        }
+    }
+
     pub fn of(module: &Module, entry: &Function) -> Result<Self> {
         if module.rules == Rules::Current {
             layouts::check(module, entry).map_err(|error| error.context(&entry.location))?;

@@ -6,6 +6,13 @@
 use crate::plan::{LibraryOp, Matmul, Scalar};
 use crate::rewrite::Rewrite;
 
+/// By default attention becomes a loop from this many scores, and this many for each element of its other arrays.
+const FEWEST_LOOPED_SCORES: usize = 1 << 26;
+const LOOPED_SCORES_PER_OPERAND: usize = 4;
+/// A few arrays of a block's scores are live at once. Together they should be smaller than the other arrays.
+const OPERANDS_PER_LOOPED_BLOCK: usize = 8;
+const SMALLEST_LOOPED_BLOCK: usize = 1 << 18;
+
 /// What a backend's steps can do, and what they cost.
 pub trait Target: Send + Sync {
     /// The numbers that fusion and memory planning go by.
@@ -44,6 +51,17 @@ pub trait Target: Send + Sync {
     fn takes_epilogue(&self, matmul: &Matmul) -> bool {
         let _ = matmul;
         false
+    }
+
+    /// How to run attention. By default only scores that dwarf its other arrays are cut, to bound the memory.
+    fn attention_form(&self, attention: &AttentionQuery) -> AttentionForm {
+        let scores = attention.scores();
+        if scores < FEWEST_LOOPED_SCORES || scores / LOOPED_SCORES_PER_OPERAND < attention.operand_elements {
+            return AttentionForm::Plain;
+        }
+        AttentionForm::Loop {
+            scores: (attention.operand_elements / OPERANDS_PER_LOOPED_BLOCK).max(SMALLEST_LOOPED_BLOCK),
+        }
     }
 
     /// Whether a rewrite pays that saves a pass over an array of `elements` at the price of a few small steps.
@@ -170,6 +188,49 @@ pub struct Blas {
     /// Whether it is fastest on 16-bit floats and `I8`, with rows that are multiples of 16 bytes. The sums of `I8` are
     /// `I32`, and both of its operands are contiguous along `k`.
     pub has_tensor_cores: bool,
+}
+
+/// A matmul whose results, the scores, go through element-wise ops and reductions into other matmuls.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionQuery {
+    /// The number of matrices of scores, such as one for each head of each sequence.
+    pub batch: usize,
+    /// The rows of each.
+    pub queries: usize,
+    /// The columns of each.
+    pub keys: usize,
+    /// The elements of all that the matmuls read and write, apart from scores.
+    pub operand_elements: usize,
+    /// Whether the scores have an exponential and a reduction over keys.
+    pub has_softmax: bool,
+    /// Whether a mask hides other keys from each query, as a causal one does, so that blocks are likely to skip some.
+    pub is_masked: bool,
+    /// How often the scores would be computed: twice for a forward and a backward pass.
+    pub passes: usize,
+}
+
+impl AttentionQuery {
+    /// The number of scores. It saturates.
+    pub fn scores(&self) -> usize {
+        self.batch.saturating_mul(self.queries).saturating_mul(self.keys)
+    }
+}
+
+/// How to run attention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttentionForm {
+    /// As it is written, with its scores stored whole.
+    Plain,
+    /// As a [`BlockLoop`](crate::plan::BlockLoop), which the target must take.
+    Step {
+        /// The most queries in a block.
+        queries: usize,
+    },
+    /// As a loop of ordinary steps.
+    Loop {
+        /// The most scores in a block.
+        scores: usize,
+    },
 }
 
 /// A reduction of `results × length` elements.

@@ -1,8 +1,12 @@
 //! What compiling the steps of one plan shares.
 
+use std::sync::Arc;
+
 use pjrt_compiler::plan::{BufferId, Plan};
+use rustc_hash::FxHashMap;
 
 use crate::code::CodeBuilder;
+use crate::library::block_loop::Body;
 use crate::memory::Location;
 use crate::pool::task_count;
 use crate::scalar_jit::Generator;
@@ -16,11 +20,19 @@ pub struct Compiler<'a> {
     pub settings: &'a Settings,
     pub code: CodeBuilder,
     pub generator: Generator,
+    /// The plans of blocks that have been compiled.
+    pub bodies: FxHashMap<*const Plan, Arc<Body>>,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(plan: &'a Plan, settings: &'a Settings) -> Self {
-        Self { plan, settings, code: CodeBuilder::default(), generator: Generator::new(settings.isa) }
+        Self {
+            plan,
+            settings,
+            code: CodeBuilder::default(),
+            generator: Generator::new(settings.isa),
+            bodies: FxHashMap::default(),
+        }
     }
 
     pub fn location(&self, buffer: BufferId) -> Location {

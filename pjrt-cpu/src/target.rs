@@ -1,16 +1,20 @@
 //! What the CPU tells the compiler about itself.
 
 use pjrt_compiler::plan::{LibraryOp, Matmul};
-use pjrt_compiler::{Costs, MatmulForm, MatmulLayout, MatmulQuery, ReductionQuery, Rewrite, Target};
+use pjrt_compiler::{
+    AttentionForm, AttentionQuery, Costs, MatmulForm, MatmulLayout, MatmulQuery, ReductionQuery, Rewrite, Target,
+};
 use pjrt_simd::Isa;
 
-use crate::library::{self, fft};
+use crate::library::{self, attention, fft};
 use crate::matmul::forms;
 
 /// The smallest grid for which the steps that fill a halo cost less than the rotated copies that they save.
 const LEAST_HALO_ELEMENTS: usize = 4096;
 /// The smallest inside of a padded array that takes longer to fill than the steps for its border take to start.
 const LEAST_BORDERED_ELEMENTS: usize = 1 << 14;
+/// The fewest multiplications in a whole matmul that take longer than choosing and placing a tile of it.
+const LEAST_RAGGED_WORK: usize = 1 << 13;
 
 /// The least work in one part of a reduction, in elements and in elements for each result.
 const PART_ELEMENTS: usize = 1 << 14;
@@ -56,10 +60,15 @@ impl Target for Cpu {
         forms::accumulates(matmul)
     }
 
+    fn attention_form(&self, query: &AttentionQuery) -> AttentionForm {
+        attention::form(query)
+    }
+
     fn extra_steps_pay(&self, rewrite: Rewrite, elements: usize) -> bool {
         match rewrite {
             Rewrite::Halo => elements >= LEAST_HALO_ELEMENTS,
             Rewrite::PadBorder => elements >= LEAST_BORDERED_ELEMENTS,
+            Rewrite::RaggedTiles => elements >= LEAST_RAGGED_WORK,
             // A step starts in nanoseconds.
             _ => true,
         }

@@ -1,7 +1,7 @@
 //! What a GPU tells the compiler about itself. None of these numbers has been measured on one.
 
 use pjrt_compiler::plan::{Epilogue, ExprKind, LibraryOp, Linalg, Matmul, Op, Routine, Scalar};
-use pjrt_compiler::{Blas, Costs, MatmulForm, MatmulQuery, OperandTypes, Target};
+use pjrt_compiler::{Blas, Costs, MatmulForm, MatmulQuery, OperandTypes, Rewrite, Target};
 
 use crate::fft_limits;
 use crate::libraries::{Libraries, Search};
@@ -10,6 +10,8 @@ use crate::libraries::{Libraries, Search};
 pub(crate) const ALIGNMENT: usize = 256;
 /// With no more multiplications than this in each matrix, a matmul is better off fused with its neighbours.
 const TINY_WORK: usize = 512;
+/// The host waits for the device before each tile of a `ragged_dot`. This many multiplications take longer.
+const LEAST_RAGGED_WORK: usize = 1 << 31;
 /// Up to this order the expansion of a factorisation is a few small kernels, and spares loading cuSOLVER.
 const LARGEST_FUSED_ORDER: usize = 8;
 /// Jacobi's methods move the whole batch through memory for each row in each sweep, which beyond this order is slower
@@ -105,6 +107,10 @@ impl Target for Cuda {
             most_rows_with_table: MOST_ROWS_WITH_TABLE,
             has_tensor_cores: true,
         }
+    }
+
+    fn extra_steps_pay(&self, rewrite: Rewrite, elements: usize) -> bool {
+        rewrite == Rewrite::RaggedTiles && elements >= LEAST_RAGGED_WORK
     }
 
     fn takes_epilogue(&self, matmul: &Matmul) -> bool {

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::dims::Dims;
 use super::index::{Coordinate, IndexMap};
 use super::node::{CompoundKind, Kind, Node, NodeId, Program};
+use super::rewrites::fused_attention;
 use super::rewrites::sparse_total::SparseSum;
 use crate::config::Config;
 use crate::plan::{Op, Origin, Scalar};
@@ -29,7 +30,10 @@ pub(super) struct State {
     pub horizons: Vec<u32>,
     /// The first node of the innermost scope, if that is a loop's.
     pub loop_start: Option<usize>,
+    /// The first node of the innermost scope.
+    pub scope_start: usize,
     pub halos: Vec<Halo>,
+    pub attention: fused_attention::Notes,
     pub sparse_sums: BTreeMap<NodeId, SparseSum>,
     /// Nodes by their [keys](Self::sharing_key).
     pub shared: FxHashMap<Node, NodeId>,
@@ -74,6 +78,19 @@ impl State {
         self.origins.push(origin);
         id
     }
+
+    /// Takes out the nodes from `start` on, with their origins.
+    pub fn remove_from(&mut self, start: usize) -> (Vec<Node>, Vec<u32>) {
+        self.halos.retain(|halo| halo.padded.index() < start);
+        self.sparse_sums.split_off(&NodeId(start as u32));
+        for index in start..self.nodes.len() {
+            if let Some(key) = self.sharing_key(&self.nodes[index]) {
+                self.shared.remove(&key);
+            }
+        }
+        self.horizons.truncate(start);
+        (self.nodes.split_off(start), self.origins.split_off(start))
+    }
 }
 
 /// A node, with the means to build on it.
@@ -113,8 +130,9 @@ impl Builder {
         state.program.origins[state.origin as usize].clone()
     }
 
-    pub fn resume(&self, origin: u32) {
-        self.state.borrow_mut().origin = origin;
+    /// Returns the origin that it replaces.
+    pub fn resume(&self, origin: u32) -> u32 {
+        std::mem::replace(&mut self.state.borrow_mut().origin, origin)
     }
 
     /// The ops that have begun and the nodes that were made, each of which takes time and memory to compile.

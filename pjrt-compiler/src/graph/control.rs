@@ -49,10 +49,13 @@ impl Builder {
         let start = self.state.borrow().nodes.len();
         let is_loop = matches!(runs, Runs::Repeatedly { .. }) && !examples.is_empty();
         let outer_loop = std::mem::replace(&mut self.state.borrow_mut().loop_start, is_loop.then_some(start));
+        let outer_start = std::mem::replace(&mut self.state.borrow_mut().scope_start, start);
         let parameters: Vec<_> =
             examples.iter().enumerate().map(|(i, (scalar, dims))| self.parameter(i, *scalar, dims)).collect();
-        let results = build(&parameters).map(|results| results.iter().map(|result| result.id).collect::<Vec<_>>());
+        let results = build(&parameters).and_then(|results| self.fuse_attention(start, &results));
+        let results = results.map(|results| results.iter().map(|result| result.id).collect::<Vec<_>>());
         self.state.borrow_mut().loop_start = outer_loop;
+        self.state.borrow_mut().scope_start = outer_start;
 
         let (is_entered, hoisting) = match runs {
             Runs::Repeatedly { is_entered, likely_count } if is_loop && self.allows(Rewrite::LoopInvariant) => {

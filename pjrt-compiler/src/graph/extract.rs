@@ -70,20 +70,15 @@ impl State {
         extraction.graph.results = results.iter().map(|&result| extraction.place(result)).collect();
         let Extraction { graph, captured, .. } = extraction;
 
-        self.halos.retain(|halo| halo.padded.index() < start);
-        self.sparse_sums.split_off(&NodeId(start as u32));
         let mut moved = Vec::new();
         if start == 0 {
+            self.halos.clear();
+            self.sparse_sums.clear();
             self.shared.clear();
             return Extracted { graph, captured, moved };
         }
-        for index in start..self.nodes.len() {
-            if let Some(key) = self.sharing_key(&self.nodes[index]) {
-                self.shared.remove(&key);
-            }
-        }
-        self.horizons.truncate(start);
-        for (inner, (node, origin)) in self.nodes.drain(start..).zip(self.origins.drain(start..)).enumerate() {
+        let (nodes, origins) = self.remove_from(start);
+        for (inner, (node, origin)) in nodes.into_iter().zip(origins).enumerate() {
             if hoisted[inner] {
                 moved.push(Moved { id: NodeId((start + inner) as u32), node, origin });
             }

@@ -83,13 +83,15 @@ impl Value<'_> {
 
         let [lhs, rhs] = self.matmul_operands(other, operands, last_summed);
         let sums = self.scalar().wide();
-        match self.graph.config.target.matmul_layout() {
+        let result = match self.graph.config.target.matmul_layout() {
             MatmulLayout::Blas => lhs.blas_matmul(rhs, &groups, sums, options),
             MatmulLayout::Strided { .. } => {
                 let rhs = if wants_contiguous_rhs { rhs.with_weight_layout(&groups.n) } else { rhs };
                 lhs.strided_matmul(rhs, &groups, sums, options)
             }
-        }
+        };
+        self.graph.note_product(result, [self, other], options);
+        result
     }
 
     fn as_matmul_operand(self, last_summed: usize) -> MatmulOperand {

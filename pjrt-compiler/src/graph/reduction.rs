@@ -27,7 +27,7 @@ impl<'g> Value<'g> {
     }
 
     /// The array under any static view, and this one's position in it.
-    pub(super) fn layout(self) -> (Self, Coordinate) {
+    pub fn layout(self) -> (Self, Coordinate) {
         match self.kind() {
             Kind::View(map) if map.is_static() => (self.operand(0), map.linear(&self.operand(0).dims())),
             _ => (self, IndexMap::identity(self.rank()).without_unit_axes(&self.dims()).linear(&self.dims())),

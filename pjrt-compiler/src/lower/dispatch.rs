@@ -7,8 +7,8 @@ use super::frame::Frame;
 use super::normalization::Batch;
 use super::tensor::Tensor;
 use super::{
-    bits, collective, convolution, elementwise, fft, indexing, linalg, matmul, movement, packing, random, sort,
-    transfer,
+    bits, collective, convolution, elementwise, fft, indexing, linalg, matmul, movement, packing, ragged_dot, random,
+    sort, transfer,
 };
 use crate::graph::{Builder, Value};
 use crate::plan::TriangularSystem;
@@ -123,6 +123,7 @@ fn single_result<'g>(graph: &'g Builder, kind: &OpKind, operands: &[Tensor<'g>],
         }
 
         (OpKind::DotGeneral(dot), &[lhs, rhs]) => matmul::dot_general(lhs, rhs, dot, result),
+        (OpKind::RaggedDot(product), &[lhs, rhs, sizes]) => ragged_dot::ragged_dot([lhs, rhs, sizes], product, result)?,
         (OpKind::Convolution(convolution), &[input, kernel]) => {
             convolution::convolution(input, kernel, convolution, result)
         }

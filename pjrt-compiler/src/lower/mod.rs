@@ -22,6 +22,7 @@ mod movement;
 mod normalization;
 mod order;
 mod packing;
+mod ragged_dot;
 mod random;
 mod reduction;
 mod registered;
@@ -51,5 +52,6 @@ pub fn lower(module: &Module, entry: &ir::Function, grid: Grid, config: &Config)
     let shapes = entry.body.parameters.iter().flat_map(|&parameter| entry.type_of(parameter).leaves());
     let arguments: Vec<Tensor> = shapes.enumerate().map(|(i, shape)| packing::parameter(&graph, i, shape)).collect();
     let results = Frame::new(&graph, &functions, grid, entry).region(&entry.body, &arguments)?;
-    Ok(graph.finish(arguments.len(), &results.into_iter().map(packing::result).collect::<Vec<_>>()))
+    let results: Vec<_> = results.into_iter().map(packing::result).collect();
+    Ok(graph.finish(arguments.len(), &graph.fuse_attention(0, &results)?))
 }

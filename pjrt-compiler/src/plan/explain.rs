@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::buffer::{BufferId, Place};
 use super::kernel::ExprKind;
+use super::library::{LibraryCall, LibraryOp};
 use super::matmul::{Epilogue, MatmulAxis};
 use super::step::{Action, Step};
 use super::whole::Plan;
@@ -60,6 +61,12 @@ impl Plan {
                 names.dedup();
                 if !names.is_empty() {
                     writeln!(f, "{indent}  {label}: {}", names.join(", "))?;
+                }
+            }
+            if let Action::Library(LibraryCall { op: LibraryOp::BlockLoop(blocks), .. }) = &step.action {
+                writeln!(f, "{indent}  each block, in an arena of {} bytes", blocks.whole.arena_bytes)?;
+                for step in &blocks.whole.steps {
+                    writeln!(f, "{indent}    {}", step.action.title())?;
                 }
             }
             for (i, block) in step.action.blocks().into_iter().enumerate() {

@@ -8,6 +8,7 @@ use pjrt_core::{Alias, AlignedVec, Cost, MemoryKind, Shape, Sharding};
 
 use super::buffer::{Buffer, BufferId, Place};
 use super::effect::Effect;
+use super::library::{LibraryCall, LibraryOp};
 use super::step::{Action, Step};
 
 /// A compiled program. Its `Display` is the text that `pjrt explain` prints.
@@ -88,9 +89,10 @@ impl Plan {
 /// How far the time of these steps depends on their data.
 fn run_time(steps: &[Step]) -> RunTime {
     let of_step = |step: &Step| {
-        let own = match step.action {
+        let own = match &step.action {
             Action::While { .. } => RunTime::Unknown,
             Action::Case { .. } => RunTime::AtMostCost,
+            Action::Library(LibraryCall { op: LibraryOp::BlockLoop(_), .. }) => RunTime::AtMostCost,
             _ => RunTime::Fixed,
         };
         step.action.blocks().into_iter().map(run_time).fold(own, RunTime::max)

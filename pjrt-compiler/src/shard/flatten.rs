@@ -101,6 +101,7 @@ impl<'m> Flattening<'m> {
         match &op.kind {
             OpKind::Call { callee } => self.call(callee, &operands),
             OpKind::Composite { decomposition, .. } => match op_of_composite(frame.function, op) {
+                Some(kind @ OpKind::RaggedDot(_)) => self.matmul(frame, op, kind, operands),
                 Some(kind) => self.compute(frame, op, kind, operands),
                 None => self.call(decomposition, &operands),
             },
@@ -114,26 +115,34 @@ impl<'m> Flattening<'m> {
             OpKind::CustomCall(call) if call.target == "OwnTile" => {
                 self.own_tile(frame.function, op, operands).map_err(located)
             }
-            OpKind::DotGeneral(_) | OpKind::Convolution(_) => self.matmul(frame, op, operands),
+            OpKind::DotGeneral(_) | OpKind::RaggedDot(_) | OpKind::Convolution(_) => {
+                self.matmul(frame, op, op.kind.clone(), operands)
+            }
             kind => self.compute(frame, op, kind.clone(), operands),
         }
     }
 
     /// Partitions may each take a part of a sum. If the result's type is narrower than the operands', those parts are
     /// added up before they are converted to it, since they may cancel.
-    fn matmul(&mut self, frame: &mut Frame<'m>, op: &'m Op, operands: Vec<ValueId>) -> Result<Vec<ValueId>> {
+    fn matmul(
+        &mut self,
+        frame: &mut Frame<'m>,
+        op: &'m Op,
+        kind: OpKind,
+        operands: Vec<ValueId>,
+    ) -> Result<Vec<ValueId>> {
         let shape = |value| frame.function.type_of(value).shape().expect("a verified product has tensors");
         let operand = shape(op.operands[0]).element();
         let result = shape(op.results[0]);
         let working = accumulation_type(&[operand], result.element());
         let is_wider_float = !result.element().is_integer() && result.element().real().bits() > operand.bits();
         if result.element() == working || result.element() == operand || is_wider_float {
-            return self.compute(frame, op, op.kind.clone(), operands);
+            return self.compute(frame, op, kind, operands);
         }
         let wide = Type::Tensor(Shape::new(working, result.dims())?);
         let slot = self.builder.slot(&wide, None);
         let sum = self.builder.value_in(&wide, slot);
-        self.push(op, op.kind.clone(), operands, &[sum], Vec::new());
+        self.push(op, kind, operands, &[sum], Vec::new());
         self.compute(frame, op, OpKind::Convert, vec![sum])
     }
 

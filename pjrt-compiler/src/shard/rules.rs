@@ -1,7 +1,8 @@
 //! Which dimensions of an op's operands and results run together, and so can be cut together.
 
 use pjrt_stablehlo::ir::{
-    BinaryOp, CollectiveKind, Convolution, DotGeneral, IndexDimensions, Literal, OpKind, Region, WindowDimension,
+    BinaryOp, CollectiveKind, Convolution, DotGeneral, IndexDimensions, Literal, OpKind, RaggedDot, Region,
+    WindowDimension,
 };
 
 use crate::linalg_target::LinalgTarget;
@@ -84,6 +85,7 @@ pub(super) fn factors(
             rule.aligned(|d| is_trivial(&window[d]))
         }
         OpKind::DotGeneral(dot) => rule.dot_general(dot),
+        OpKind::RaggedDot(product) => rule.ragged_dot(product),
         OpKind::Convolution(convolution) => rule.convolution(convolution),
         OpKind::TopK => rule.leading(rank.saturating_sub(1)),
         OpKind::Fft { lengths, .. } => rule.leading(rank - lengths.len()),
@@ -206,6 +208,16 @@ impl Rule<'_> {
             }
         }
         (0..array.len()).filter(|&d| !is_tied[d]).for_each(|d| self.tie(Role::Whole, all(arrays, d)));
+    }
+
+    /// Only the groups and the ragged dimension must stay whole.
+    fn ragged_dot(&mut self, product: &RaggedDot) {
+        let axes = product.axes([0, 1, 2].map(|operand| self.dims[operand].len()));
+        for axis in axes[1..].iter().filter(|axis| axis.lhs != Some(product.ragged)) {
+            let role = if axis.result.is_some() { Role::Parallel } else { Role::Reduced(BinaryOp::Add) };
+            let dimensions = [axis.lhs, axis.rhs, axis.sizes, axis.result];
+            self.tie(role, (0..).zip(dimensions).filter_map(|(end, d)| Some((end, d?))));
+        }
     }
 
     fn dot_general(&mut self, dot: &DotGeneral) {

@@ -6,7 +6,7 @@
 //! | `form` | A step is well formed: its lists match, and its expressions refer to earlier ones | `steps.rs`, `kernel.rs` |
 //! | `types` | Operands have the types that their ops take | `types.rs` |
 //! | `target` | The backend has agreed to each library op, epilogue and matmul layout | `accepted.rs` |
-//! | `range` | Each access lies inside its buffer, and no index wraps | `footprint.rs` |
+//! | `range` | Each access lies inside its buffer, and no index wraps | `footprint.rs`, `block_loop.rs` |
 //! | `read-only` | No argument or constant is written | `aliasing.rs` |
 //! | `aliasing` | What a step writes is apart from all else that it uses, or is updated in place | `aliasing.rs` |
 //! | `liveness` | No buffer is read after another has taken its memory, in this iteration or the last | `contents.rs` |
@@ -18,6 +18,7 @@
 
 mod accepted;
 mod aliasing;
+mod block_loop;
 mod contents;
 mod coverage;
 mod fault;

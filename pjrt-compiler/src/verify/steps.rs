@@ -2,11 +2,11 @@
 
 use super::fault::{Checked, fault, require};
 use super::footprint::{Axis, Footprint, Mode, Start, Use};
-use super::kernel;
 use super::types::{check_function, is_index};
+use super::{block_loop, kernel};
 use crate::plan::{
-    Action, Argsort, Array, BufferId, Description, Effect, EffectKind, Epilogue, EpilogueInput, LibraryCall, Matmul,
-    Pattern, Plan, Scalar, Scan, Scatter,
+    Action, Argsort, Array, BufferId, Description, Effect, EffectKind, Epilogue, EpilogueInput, LibraryCall, LibraryOp,
+    Matmul, Pattern, Plan, Scalar, Scan, Scatter,
 };
 
 const SEED_BYTES: usize = 16;
@@ -176,6 +176,9 @@ impl Uses<'_> {
     }
 
     fn library(&mut self, call: &LibraryCall) -> Checked {
+        if let LibraryOp::BlockLoop(step) = &call.op {
+            block_loop::check(step)?;
+        }
         let Description { inputs, outputs, .. } = call.op.describe();
         for (mode, buffers, arrays) in [(Mode::Read, &call.inputs, inputs), (Mode::Write, &call.outputs, outputs)] {
             require!(buffers.len() == arrays.len(), Form, "it has {} buffers for {arrays:?}", buffers.len());

@@ -1,6 +1,8 @@
 //! The verifier, on real plans that are damaged as a faulty pass would damage them.
 
-use pjrt_compiler::plan::{Access, Action, Axes, BufferId, ExprKind, Handover, Kernel, Place, Plan, Scalar, Step};
+use pjrt_compiler::plan::{
+    Access, Action, Axes, BlockLoop, BufferId, ExprKind, Handover, Kernel, LibraryOp, Place, Plan, Scalar, Step,
+};
 use pjrt_compiler::{Config, Costs, Target};
 use pjrt_core::ElementType::{F32, Pred, S32};
 use pjrt_core::{Channel, ClientOptions, CompileOptions, ErrorCode};
@@ -351,4 +353,22 @@ fn a_buffer_that_is_too_short_for_any_kind_of_step() {
             assert_breaks(&damaged, if is_result { "layout" } else { "range" }, &format!("buffer {}", buffer.0));
         });
     }
+}
+
+#[test]
+fn blocks_outside_their_arrays() {
+    let text = include_str!("../rewrites/fused_attention.mlir").split("// -----").next().unwrap();
+    let module = pjrt_stablehlo::read(text.as_bytes(), None).unwrap();
+    let assert_damage_breaks = |rule: &str, words: &str, damage: fn(&mut BlockLoop)| {
+        let mut plan = pjrt_compiler::compile(&module, &CompileOptions::default(), &cpu()).unwrap();
+        let Action::Library(call) = &mut last(&mut plan.steps, "blocks").action else { unreachable!() };
+        let LibraryOp::BlockLoop(blocks) = &mut call.op else { unreachable!() };
+        damage(std::sync::Arc::get_mut(blocks).unwrap());
+        assert_breaks(&plan, rule, words);
+    };
+    assert_damage_breaks("range", "a block uses", |blocks| blocks.inputs[0].offset += 1);
+    assert_damage_breaks("range", "a block uses", |blocks| blocks.last = None);
+    assert_damage_breaks("range", "a block uses", |blocks| blocks.inputs[1].column_stride += 1);
+    assert_damage_breaks("aliasing", "side by side", |blocks| blocks.outputs[0].window.strides[1] -= 1);
+    assert_damage_breaks("initialisation", "do not fill", |blocks| blocks.grid[0] -= 1);
 }

@@ -1,5 +1,7 @@
 //! The library ops that the CPU has routines for, one in each file. The compiler expands the others.
 
+pub mod attention;
+pub mod block_loop;
 mod counting_sort;
 pub mod fft;
 mod linalg;
@@ -13,6 +15,7 @@ use crate::leaf::Leaf;
 
 pub fn takes(op: &LibraryOp) -> bool {
     match op {
+        LibraryOp::BlockLoop(_) => true,
         LibraryOp::CountingSort(_) => true,
         LibraryOp::Fft(op) => fft::takes(op),
         LibraryOp::Linalg(op) => linalg::takes(op),
@@ -21,8 +24,9 @@ pub fn takes(op: &LibraryOp) -> bool {
 }
 
 /// Compiles a call of an op that the CPU [takes].
-pub fn compile(call: &LibraryCall, compiler: &Compiler) -> Result<Box<dyn Leaf>> {
+pub fn compile(call: &LibraryCall, compiler: &mut Compiler) -> Result<Box<dyn Leaf>> {
     match &call.op {
+        LibraryOp::BlockLoop(op) => block_loop::compile(op, call, compiler),
         LibraryOp::CountingSort(op) => Ok(counting_sort::compile(op, call, compiler)),
         LibraryOp::Fft(op) => fft::compile(op, call, compiler),
         LibraryOp::Linalg(op) => Ok(linalg::compile(op, call, compiler)),

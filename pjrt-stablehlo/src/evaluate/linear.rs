@@ -9,7 +9,7 @@ use super::array::{Array, Index, indices, origin, other_dimensions, pick, place,
 use super::complex::divide;
 use super::reduction::{tap_index, window_sizes};
 use super::scalar::Scalar;
-use crate::ir::{Convolution, DotGeneral, FftKind, Transposition, accumulation_type};
+use crate::ir::{Convolution, DotGeneral, FftKind, RaggedAxis, RaggedDot, Transposition, accumulation_type};
 
 /// A sum of products, which is converted to `result` only at the end. Floats are summed in `f64`.
 fn sum_of_products(operand: ElementType, result: ElementType, pairs: impl Iterator<Item = (Scalar, Scalar)>) -> Scalar {
@@ -39,6 +39,37 @@ pub(super) fn dot_general(lhs: &Array, rhs: &Array, dot: &DotGeneral, shape: &Sh
             place(&mut left, &dot.lhs_contracting, &inner);
             place(&mut right, &dot.rhs_contracting, &inner);
             (lhs.get(&left), rhs.get(&right))
+        });
+        sum_of_products(lhs.shape.element(), shape.element(), pairs)
+    })
+}
+
+/// Each element sums over the groups, if the result has no dimension for them, and over the contracted axes. A term
+/// counts if its position along the ragged axis is in its group.
+pub(super) fn ragged_dot([lhs, rhs, sizes]: [&Array; 3], product: &RaggedDot, shape: &Shape) -> Result<Array> {
+    let axes = product.axes([lhs, rhs, sizes].map(|array| array.dims().len()));
+    let ragged = product.ragged_axis(&axes);
+    let groups = sizes.dims()[sizes.dims().len() - 1];
+    let (kept, summed): (Vec<usize>, Vec<usize>) = (0..axes.len()).partition(|&axis| axes[axis].result.is_some());
+    let summed_dims: Index = summed.iter().map(|&axis| axes[axis].lhs.map_or(groups, |d| lhs.dims()[d])).collect();
+    let element = |array: &Array, dimension: fn(&RaggedAxis) -> Option<usize>, position: &[usize]| {
+        let mut index = origin(array.dims().len());
+        for (axis, &along) in axes.iter().zip(position) {
+            if let Some(d) = dimension(axis) {
+                index[d] = along;
+            }
+        }
+        array.get(&index)
+    };
+    Array::from_indices(shape, |index| {
+        let mut position = origin(axes.len());
+        place(&mut position, &kept, index);
+        let pairs = indices(&summed_dims).filter_map(|inner| {
+            place(&mut position, &summed, &inner);
+            let size = |group| element(sizes, |axis| axis.sizes, &with(&position, 0, group)).integer().max(0);
+            let start: i128 = (0..position[0]).map(size).sum();
+            let is_own = (start..start + size(position[0])).contains(&(position[ragged] as i128));
+            is_own.then(|| (element(lhs, |axis| axis.lhs, &position), element(rhs, |axis| axis.rhs, &position)))
         });
         sum_of_products(lhs.shape.element(), shape.element(), pairs)
     })

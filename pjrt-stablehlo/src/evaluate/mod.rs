@@ -260,6 +260,7 @@ fn run_simple_op(op: &Op, x: &[&Array], shape: &Shape) -> Result<Array> {
         OpKind::GetDimensionSize { dimension } => {
             each(&|_| Scalar::from_integer(element, x[0].dims()[*dimension] as i128))
         }
+        OpKind::RaggedDot(product) => linear::ragged_dot([x[0], x[1], x[2]], product, shape),
         OpKind::DotGeneral(dot) => linear::dot_general(x[0], x[1], dot, shape),
         OpKind::Convolution(convolution) => linear::convolution(x[0], x[1], convolution, shape),
         OpKind::Fft { kind, lengths } => linear::fft(x[0], *kind, lengths, shape),

@@ -11,6 +11,7 @@ mod name;
 mod op;
 mod pattern;
 mod product;
+mod ragged_dot;
 mod transfer;
 
 use std::fmt;
@@ -24,6 +25,7 @@ pub use op::*;
 pub use pattern::ShapePattern;
 use pjrt_core::{ElementType, Shape};
 pub use product::accumulation_type;
+pub use ragged_dot::{RaggedAxis, RaggedDot};
 pub use transfer::HostTransfer;
 pub(crate) use transfer::channel_type;
 

@@ -58,6 +58,7 @@ impl OpKind {
             Self::HostTransfer(transfer) => transfer.name(),
             Self::ShardingConstraint(_) => "sdy.sharding_constraint",
             Self::ManualComputation(_) => "sdy.manual_computation",
+            Self::RaggedDot(_) => "chlo.ragged_dot",
             Self::TopK => "chlo.top_k",
             Self::Call { .. } => "func.call",
             Self::Check(Check::Equal) => "check.expect_eq",

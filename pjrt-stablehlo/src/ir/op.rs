@@ -93,6 +93,7 @@ pub enum OpKind {
     TopK,
 
     DotGeneral(Box<DotGeneral>),
+    RaggedDot(Box<super::RaggedDot>),
     Convolution(Box<Convolution>),
     Fft {
         kind: FftKind,

@@ -6,7 +6,7 @@ use super::communication;
 use super::literal::Real;
 use crate::ir::{
     Attribute, Attributes, Check, Commas, Convolution, CustomCall, DotGeneral, IndexDimensions, OpKind, Precision,
-    WindowDimension,
+    RaggedDot, WindowDimension,
 };
 use crate::read::dense::padding_table;
 
@@ -51,6 +51,7 @@ pub(super) fn attributes(kind: &OpKind, result: &[usize]) -> Attributes {
         OpKind::Sort { dimension, is_stable } => vec![("dimension", size(*dimension)), ("is_stable", Bool(*is_stable))],
         OpKind::TopK => vec![("k", size(result.last().copied().unwrap_or(0)))],
         OpKind::DotGeneral(dot) => dot_general(dot),
+        OpKind::RaggedDot(product) => ragged_dot(product),
         OpKind::Convolution(conv) => convolution(conv),
         OpKind::Fft { kind, lengths } => {
             vec![("fft_type", Attribute::case("fft_type", kind.name())), ("fft_length", sizes(lengths))]
@@ -157,6 +158,18 @@ fn dot_general(dot: &DotGeneral) -> Entries {
     let mut entries = vec![("dot_dimension_numbers", Attribute::record("dot", named(fields)))];
     entries.extend(precision(dot.precision));
     entries
+}
+
+fn ragged_dot(RaggedDot { dot, ragged, group }: &RaggedDot) -> Entries {
+    let mut fields =
+        lists(&DotGeneral::FIELDS, [&dot.lhs_batching, &dot.rhs_batching, &dot.lhs_contracting, &dot.rhs_contracting]);
+    fields.extend(lists(&RaggedDot::FIELDS, [&vec![*ragged], &group.as_slice().to_vec()]));
+    let fields = Commas(fields.iter().map(|(name, list)| format!("{name} = {list}")));
+    let cases = Commas(dot.precision.iter().map(|precision| format!("#chlo<precision {}>", precision.name())));
+    vec![
+        ("ragged_dot_dimension_numbers", Attribute::Opaque(format!("#chlo.ragged_dot<{fields}>"))),
+        ("precision_config", Attribute::Opaque(format!("[{cases}]"))),
+    ]
 }
 
 fn convolution(conv: &Convolution) -> Entries {

@@ -8,7 +8,7 @@ use super::reduction::window_count;
 use crate::fault::{ensure, invalid};
 use crate::ir::{Convolution, DotGeneral, FftKind};
 
-fn product_element(op: &Inputs, lhs: &Shape, rhs: &Shape) -> Result<ElementType> {
+pub(super) fn product_element(op: &Inputs, lhs: &Shape, rhs: &Shape) -> Result<ElementType> {
     same_element("the operands", lhs, rhs)?;
     Ok(if op.wanted.is_empty() { lhs } else { op.wanted(0)? }.element())
 }
@@ -17,6 +17,14 @@ pub(super) fn dot_general(op: &Inputs, dot: &DotGeneral) -> Result<Shape> {
     let [lhs, rhs] = op.arrays()?;
     let lhs_used = DimensionSet::new("lhs", &[&dot.lhs_batching, &dot.lhs_contracting], lhs.rank())?;
     let rhs_used = DimensionSet::new("rhs", &[&dot.rhs_batching, &dot.rhs_contracting], rhs.rank())?;
+    check_pairs(lhs, rhs, dot)?;
+    let from_lhs = dot.lhs_batching.iter().copied().chain(lhs_used.others()).map(|d| lhs.dims()[d]);
+    let dims: Vec<usize> = from_lhs.chain(rhs_used.others().map(|d| rhs.dims()[d])).collect();
+    Shape::new(product_element(op, lhs, rhs)?, dims)
+}
+
+/// Its dimensions are known to exist.
+pub(super) fn check_pairs(lhs: &Shape, rhs: &Shape, dot: &DotGeneral) -> Result<()> {
     for (role, left, right) in [
         ("batching", &dot.lhs_batching, &dot.rhs_batching),
         ("contracting", &dot.lhs_contracting, &dot.rhs_contracting),
@@ -26,9 +34,7 @@ pub(super) fn dot_general(op: &Inputs, dot: &DotGeneral) -> Result<Shape> {
             ensure!(lhs.dims()[l] == rhs.dims()[r], "{role} dimension {l} of {lhs} must match dimension {r} of {rhs}");
         }
     }
-    let from_lhs = dot.lhs_batching.iter().copied().chain(lhs_used.others()).map(|d| lhs.dims()[d]);
-    let dims: Vec<usize> = from_lhs.chain(rhs_used.others().map(|d| rhs.dims()[d])).collect();
-    Shape::new(product_element(op, lhs, rhs)?, dims)
+    Ok(())
 }
 
 pub(super) fn convolution(op: &Inputs, conv: &Convolution) -> Result<Shape> {

@@ -13,6 +13,7 @@ mod indexing;
 mod inputs;
 mod linear_algebra;
 mod movement;
+mod ragged_dot;
 mod reduction;
 
 use pjrt_core::{ElementType, Result};
@@ -89,6 +90,7 @@ pub(crate) fn infer(
         OpKind::BatchNormTraining { feature_index, .. } => return reduction::batch_norm_training(op, *feature_index),
         OpKind::BatchNormGrad { feature_index, .. } => return reduction::batch_norm_grad(op, *feature_index),
         OpKind::DotGeneral(dot) => linear_algebra::dot_general(op, dot),
+        OpKind::RaggedDot(product) => ragged_dot::ragged_dot(op, product),
         OpKind::Convolution(convolution) => linear_algebra::convolution(op, convolution),
         OpKind::Fft { kind, lengths } => linear_algebra::fft(op, *kind, lengths),
         OpKind::Cholesky { .. } => linear_algebra::cholesky(op),
@@ -120,6 +122,10 @@ pub fn op_of_composite(function: &Function, composite: &Op) -> Option<OpKind> {
     let OpKind::Composite { name, attributes, .. } = &composite.kind else { return None };
     let (kind, known_attributes): (_, &[&str]) = match name.as_str() {
         "chlo.top_k" => (OpKind::TopK, &["k", "is_stable"]),
+        "chlo.ragged_dot" => (
+            OpKind::RaggedDot(Box::new(ragged_dot::of_composite(attributes)?)),
+            &["ragged_dot_dimension_numbers", "precision_config"],
+        ),
         "chlo.mulhi" => (OpKind::Binary(BinaryOp::MulHi), &[]),
         "chlo.polygamma" => (OpKind::Binary(BinaryOp::Polygamma), &[]),
         "chlo.zeta" => (OpKind::Binary(BinaryOp::Zeta), &[]),

@@ -33,8 +33,8 @@ impl<'g> Value<'g> {
         let (slice, outer) = self.under_static_view();
         let Kind::View(mut map) = slice.kind() else { return None };
         let whole = slice.operand(0);
-        let is_stored =
-            whole.is_before_loop() || matches!(whole.kind(), Kind::Update(_)) || whole.before_barrier().is_some();
+        let is_captured = whole.id.index() < self.graph.state.borrow().scope_start;
+        let is_stored = is_captured || matches!(whole.kind(), Kind::Update(_)) || whole.before_barrier().is_some();
         if !is_stored || !whole.layout().0.is(whole) {
             return None;
         }

@@ -12,7 +12,7 @@ use pjrt_stablehlo::ir::{Function, Op, OpKind};
 use pjrt_stablehlo::op_of_composite;
 
 use crate::lower::tensor::Tensor;
-use crate::lower::{elementwise, sort};
+use crate::lower::{elementwise, ragged_dot, sort};
 use crate::rewrite::Rewrite;
 
 /// The results of a composite of `function`, or `None` if its decomposition is to be inlined.
@@ -24,6 +24,10 @@ pub fn native<'g>(function: &Function, composite: &Op, operands: &[Tensor<'g>]) 
         (OpKind::TopK, &[x]) => {
             let values = function.type_of(composite.results[0]).shape()?;
             if values.element_count() == 0 { None } else { sort::top_k(x, *values.dims().last()?).ok() }
+        }
+        (OpKind::RaggedDot(product), &[lhs, rhs, sizes]) => {
+            let result = function.type_of(composite.results[0]).shape()?;
+            Some(vec![ragged_dot::ragged_dot([lhs, rhs, sizes], &product, result).ok()?])
         }
         (OpKind::Binary(op), &[x, y]) => Some(vec![elementwise::binary(op, x, y).ok()?]),
         (OpKind::Unary(op), &[x]) => Some(vec![elementwise::unary(op, x).ok()?]),

@@ -7,6 +7,7 @@ pub mod counting_sort;
 pub mod disjoint_windows;
 pub mod fold_as_loop;
 pub mod interleaved_matmul;
+pub mod ragged_tiles;
 mod running_window;
 pub mod single_window_scatter;
 pub mod sort_keys;

@@ -4,12 +4,16 @@
 //! it, and a file in each backend that takes it. The graph, the memory planner, the verifier, the profile and
 //! `pjrt explain` need only its [`Description`].
 
+mod block_loop;
 mod counting_sort;
 mod description;
 mod fft;
 mod linalg;
 mod sparse;
 
+use std::sync::Arc;
+
+pub use block_loop::{BlockLoop, BlockOutput, NarrowPlan, Narrowing, Window};
 pub use counting_sort::CountingSort;
 pub use description::{ArrayType, Description};
 pub use fft::{Fft, FftKind};
@@ -22,6 +26,7 @@ use super::buffer::BufferId;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum LibraryOp {
+    BlockLoop(Arc<BlockLoop>),
     CountingSort(CountingSort),
     Fft(Fft),
     Linalg(Linalg),
@@ -32,6 +37,7 @@ impl LibraryOp {
     /// Its name, arrays and cost.
     pub fn describe(&self) -> Description {
         match self {
+            Self::BlockLoop(blocks) => blocks.describe(),
             Self::CountingSort(sort) => sort.describe(),
             Self::Fft(fft) => fft.describe(),
             Self::Linalg(linalg) => linalg.describe(),

@@ -20,6 +20,7 @@ from . import (
     _ffi,
     _gamma,
     _parallel,
+    _ragged_dot,
     _rules,
     _waiting,
 )
@@ -122,6 +123,7 @@ _OUR_NAMES: _Patches = {
     # The CPU's rule for LU finds the permutation with a loop. These calls give it at once, and take any float type.
     "fast LU": _rules.borrow("tpu", "lu"),
     "fast permutations from pivots": _rules.borrow("cuda", "lu_pivots_to_permutation"),
+    "ragged_dot by groups": _ragged_dot.enable,
 }
 _NAME_CPU: _Patches = {
     "an error for passes over HLO": _refuse_hlo_passes,
@@ -129,6 +131,7 @@ _NAME_CPU: _Patches = {
     "fast random numbers": _rules.drop_workarounds("threefry2x32", "random_gamma_grad"),
     "the fast gradient of max pooling": _rules.enable_unpadded_pooling,
     "fast permutations from pivots": _rules.enable_direct_permutations,
+    "ragged_dot by groups": _ragged_dot.enable,
 }
 
 _lock = threading.Lock()

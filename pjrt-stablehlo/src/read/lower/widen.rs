@@ -12,7 +12,7 @@ impl Lowering<'_> {
         match kind {
             OpKind::Reduce { .. } | OpKind::ReduceWindow { .. } => self.promote(op, 0),
             OpKind::Scatter { .. } => self.promote(op, 1),
-            OpKind::DotGeneral(_) => self.unify_factors(op, true),
+            OpKind::DotGeneral(_) | OpKind::RaggedDot(_) => self.unify_factors(op, true),
             OpKind::Convolution(_) => self.unify_factors(op, false),
             _ => Ok(()),
         }
