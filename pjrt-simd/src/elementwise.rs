@@ -70,7 +70,6 @@ macro_rules! ordered {
             Op::Lt => function!(|a: $t, b: $t| -> u8 { u8::from(a < b) }),
             Op::Le => function!(|a: $t, b: $t| -> u8 { u8::from(a <= b) }),
             Op::Abs => function!(|a: $t| -> $t { a.magnitude() }),
-            Op::Rem => function!(scalar |a: $t, b: $t| -> $t { a.remainder(b) }),
             _ => $other,
         }
     };
@@ -95,6 +94,7 @@ macro_rules! integer {
     ($op:ident, $t:ty, $other:expr) => {
         ordered!($op, $t, match $op {
             Op::Div => function!(scalar |a: $t, b: $t| -> $t { a.quotient(b) }),
+            Op::Rem => function!(scalar |a: $t, b: $t| -> $t { a.remainder(b) }),
             Op::Shr => function!(|a: $t, b: $t| -> $t { a.shifted_right(b) }),
             _ => $other,
         })
@@ -127,6 +127,12 @@ macro_rules! float {
     ($op:ident, $t:ty, $other:expr) => {
         ordered!($op, $t, ring!($op, $t, match $op {
             Op::Div => function!(|a: $t, b: $t| -> $t { a / b }),
+            // While the quotient's integer part is exact, rounding can only make it one too large. The fused
+            // multiply-add and the correction are then exact too.
+            Op::Rem => function!(|a: $t, b: $t| -> $t {{
+                let rest = (-(a / b).abs().floor()).mul_add(b.abs(), a.abs());
+                (if rest < 0.0 { rest + b.abs() } else { rest }).copysign(a)
+            }} unless !(((a / b).abs() < 1.0 / <$t>::EPSILON) & b.is_finite()) => a.remainder(b)),
             Op::Fma => function!(|a: $t, b: $t, c: $t| -> $t { a.mul_add(b, c) }),
             Op::Floor => function!(|a: $t| -> $t { a.floor() }),
             Op::Ceil => function!(|a: $t| -> $t { a.ceil() }),

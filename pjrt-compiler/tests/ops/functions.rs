@@ -182,3 +182,29 @@ fn a_float_without_zero_underflows_to_its_least_value() {
     let product = Call { op: "stablehlo.multiply", rest: "", arguments, results }.run().unwrap();
     assert_eq!(numbers(&product[0])[0].re, 2f64.powi(-127));
 }
+
+#[test]
+fn the_remainder_of_floats_is_exact() {
+    const COUNT: usize = 20_000;
+    const EDGES: [f64; 10] = [0.0, -0.0, 1.0, -3.0, 1e-44, 1e-322, 3e38, 1.7e308, f64::INFINITY, f64::NAN];
+    for element in [F32, F64] {
+        let is_edge = |i: usize| i < EDGES.len() * EDGES.len();
+        let divisor = |i: usize| if is_edge(i) { EDGES[i / EDGES.len()] } else { noise(i).re };
+        // Beside a multiple of the divisor, the rounded quotient may be the next integer.
+        let near_multiple = |i: usize| {
+            let times = (noise(i).im * 2f64.powi(i as i32 % 59)).round();
+            divisor(i) * times * (1.0 + epsilon(element) * ((i % 3) as f64 - 1.0))
+        };
+        let dividend = |i: usize| if is_edge(i) { EDGES[i % EDGES.len()] } else { near_multiple(i) };
+        let arguments =
+            [array(element, &[COUNT], |i| dividend(i).into()), array(element, &[COUNT], |i| divisor(i).into())];
+        let call =
+            Call { op: "stablehlo.remainder", rest: "", arguments: &arguments, results: &[shape(element, &[COUNT])] };
+        let remainders = numbers(&call.run().unwrap()[0]);
+        for ((a, b), seen) in numbers(&arguments[0]).iter().zip(numbers(&arguments[1])).zip(remainders) {
+            let expected = a.re % b.re;
+            let is_same = seen.re.to_bits() == expected.to_bits() || (seen.re.is_nan() && expected.is_nan());
+            assert!(is_same, "{element}: {} % {} gave {}, not {expected}", a.re, b.re, seen.re);
+        }
+    }
+}
