@@ -47,7 +47,7 @@ def torch_xla() -> Run:
         nn.ReLU(),
         nn.MaxPool2d(2),
         nn.Conv2d(16, 32, 3, padding=1),
-        nn.ReLU(),
+        nn.GELU(),
         nn.AvgPool2d(4),
         nn.Flatten(),
         nn.Linear(512, 10),

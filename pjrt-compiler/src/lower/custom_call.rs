@@ -12,11 +12,14 @@ fn expect(holds: bool, what: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid_argument(format!("expected {what}"))) }
 }
 
-/// The element-wise function that one of jaxlib's kernels computes.
-pub fn gamma_function(target: &str) -> Option<UnaryOp> {
+/// The element-wise function behind one of jaxlib's kernels, or behind an op of XLA's that StableHLO lacks. XLA writes
+/// such an op as a custom call when it converts HLO, as it does for torch_xla.
+pub fn elementwise_function(target: &str) -> Option<UnaryOp> {
     match target {
         "cpu_lgamma_ffi" | "cu_lgamma_ffi" => Some(UnaryOp::Lgamma),
         "cpu_digamma_ffi" | "cu_digamma_ffi" => Some(UnaryOp::Digamma),
+        "mhlo.erf" => Some(UnaryOp::Erf),
+        "mhlo.tan" => Some(UnaryOp::Tan),
         _ => None,
     }
 }
@@ -30,7 +33,7 @@ impl<'g> Frame<'g> {
         shapes: &[&Shape],
         results: &[&Shape],
     ) -> Result<Vec<Tensor<'g>>> {
-        if let Some(function) = gamma_function(&call.target) {
+        if let Some(function) = elementwise_function(&call.target) {
             return float_function(function, operands, shapes, results).map_err(|error| error.context(&call.target));
         }
         match call.target.as_str() {
@@ -44,6 +47,7 @@ impl<'g> Frame<'g> {
                 expect(fits, "no operands, and one result of 2xui64").map(|()| vec![random::fresh_seed(self.graph)])
             }
             "cpu_csr_sparse_dense_ffi" => sparse::matmul(call, operands, shapes, results).map(|product| vec![product]),
+            "mhlo.topk" => top_k(call, operands, shapes, results),
             "ApproxTopK" => self.top_k_by(call, operands, shapes, results),
             _ => {
                 let call = registered::Call { function: self.function, op, call, rules: self.functions.rules };
@@ -118,6 +122,31 @@ fn float_function<'g>(
     let fits = shapes == results && matches!(shapes, [only] if only.element().is_float());
     expect(fits, "one operand of floats, and a result of its type")?;
     Ok(vec![elementwise::unary(op, operands[0])?])
+}
+
+/// XLA's `topk`, as it is written when HLO is converted.
+fn top_k<'g>(
+    call: &CustomCall,
+    operands: &[Tensor<'g>],
+    shapes: &[&Shape],
+    results: &[&Shape],
+) -> Result<Vec<Tensor<'g>>> {
+    let Some(Attribute::Dictionary(settings)) = call.attributes.get("mhlo.attributes") else {
+        return Err(Error::invalid_argument("expected a dictionary `mhlo.attributes`"));
+    };
+    if !matches!(settings.get("largest"), None | Some(Attribute::Bool(true))) {
+        return Err(Error::unimplemented("only `largest = true` is supported"));
+    }
+    expect(matches!(shapes, [input] if input.rank() > 0), "one operand that is no scalar")?;
+    let mut kept = shapes[0].dims().to_vec();
+    let last = kept.len() - 1;
+    let k = settings.get("k").and_then(Attribute::as_integer).and_then(|k| usize::try_from(k).ok());
+    let k = k.unwrap_or(usize::MAX);
+    expect(k <= kept[last], "a `k` from 0 to the length of the last dimension")?;
+    kept[last] = k;
+    let fits = results == [&Shape::new(shapes[0].element(), &kept)?, &Shape::new(ElementType::S32, &kept)?];
+    expect(fits, "the `k` largest elements and their positions as results")?;
+    sort::top_k(operands[0], k)
 }
 
 /// Shapes are known when compiling, so an assertion about them is too.

@@ -34,7 +34,7 @@ mod tensor;
 mod transfer;
 mod window;
 
-pub use custom_call::gamma_function;
+pub use custom_call::elementwise_function;
 use frame::Frame;
 use inlining::Functions;
 use pjrt_core::Result;

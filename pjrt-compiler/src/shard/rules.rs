@@ -6,7 +6,7 @@ use pjrt_stablehlo::ir::{
 };
 
 use crate::linalg_target::LinalgTarget;
-use crate::lower::gamma_function;
+use crate::lower::elementwise_function;
 
 /// Dimensions that run together. An op takes whole the dimensions that are in none.
 pub(super) struct Factor {
@@ -110,7 +110,7 @@ fn is_elementwise(kind: &OpKind, dims: &[&[usize]]) -> bool {
         Collective(collective) => {
             is_alike && matches!(collective.kind, CollectiveKind::AllReduce | CollectiveKind::Permute)
         }
-        CustomCall(call) => is_alike && (call.is_annotation() || gamma_function(&call.target).is_some()),
+        CustomCall(call) => is_alike && (call.is_annotation() || elementwise_function(&call.target).is_some()),
         _ => false,
     }
 }

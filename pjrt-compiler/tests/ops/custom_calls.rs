@@ -20,18 +20,34 @@ fn annotations_change_nothing() {
 }
 
 #[test]
-fn the_gamma_functions_of_jaxlib_are_known() {
+fn the_elementwise_functions_of_jaxlib_and_xla_are_known() {
     let arguments = [array(F64, &[2], |i| [0.5, 4.0][i].into())];
     let euler = 0.577_215_664_901_532_9;
     for (target, expected) in [
         ("cpu_lgamma_ffi", [std::f64::consts::PI.sqrt().ln(), 6f64.ln()]),
         ("cpu_digamma_ffi", [-euler - 4f64.ln(), 11.0 / 6.0 - euler]),
+        ("mhlo.erf", [0.520_499_877_813_046_5, 0.999_999_984_582_742_1]),
+        ("mhlo.tan", [0.5f64.tan(), 4f64.tan()]),
     ] {
         let results = run(&call(target, "", &arguments, &[shape(F64, &[2])]), &arguments).unwrap();
         assert_near(&numbers(&results[0]), &expected.map(Into::into), 4.0 * f64::EPSILON, target);
         let mistyped = run(&call(target, "", &arguments, &[shape(F32, &[2])]), &arguments).unwrap_err();
         assert_eq!(mistyped.code(), ErrorCode::InvalidArgument);
     }
+}
+
+#[test]
+fn the_top_k_of_xla_is_known() {
+    let arguments = [array(F32, &[4], |i| [3.0, 9.0, -1.0, 5.0][i].into())];
+    let top_two = |settings: &str| {
+        let attributes = format!(", mhlo.attributes = {{{settings}}}, mhlo.version = 1 : i64");
+        run(&call("mhlo.topk", &attributes, &arguments, &[shape(F32, &[2]), shape(S32, &[2])]), &arguments)
+    };
+    let results = top_two("k = 2 : i64, largest = true").unwrap();
+    assert_near(&numbers(&results[0]), &[9.0, 5.0].map(Into::into), 0.0, "values");
+    assert_eq!(results[1], from_bits(S32, &[2], |i| [1, 3][i]));
+    assert_eq!(top_two("k = 3 : i64").unwrap_err().code(), ErrorCode::InvalidArgument);
+    assert_eq!(top_two("k = 2 : i64, largest = false").unwrap_err().code(), ErrorCode::Unimplemented);
 }
 
 #[test]
