@@ -19,7 +19,7 @@ import jax
 from layers import LAYERS
 
 # Their temporaries may be no larger than their arguments and results.
-BOUNDED = ("convolution",)
+BOUNDED = "convolution", "convolution_gradient", "causal_attention"
 # They may move this many times their arguments and results.
 DECODING = "decode_"
 MOST_TRAFFIC = 1.3
@@ -76,7 +76,7 @@ def plan(name: str, folder: Path, environment: dict[str, str]) -> Plan:
 
 def broken_limits(name: str, found: Plan) -> list[str]:
     rules = {
-        "its temporaries are too large": name.startswith(BOUNDED) and found.temporaries > found.arguments_and_results,
+        "its temporaries are too large": name in BOUNDED and found.temporaries > found.arguments_and_results,
         "it moves too much": name.startswith(DECODING) and found.moved > MOST_TRAFFIC * found.arguments_and_results,
         "it has no 128-bit load": name in STREAMING and not found.has_wide_loads,
         "it uses local memory": name.startswith((DECODING, *STREAMING)) and found.has_local_memory,
