@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use super::api::api;
 use super::attributes::NO_ATTRS;
 use super::context::Context;
-use super::outcome::{self, Future};
+use super::exceptions;
+use super::outcome::Future;
 use super::sys::{self, HasSize};
 use crate::{DevicePtr, Error, Result, Shape};
 
@@ -80,7 +81,7 @@ impl Frame<'_> {
         frame.rets.rets = rets.as_ptr();
         // SAFETY: the frame is as the header describes it, and a handler gets its errors and futures from our table.
         unsafe {
-            let returned = outcome::take(function(&raw mut frame));
+            let returned = exceptions::call(function, &raw mut frame);
             let later = if frame.future.is_null() { Ok(()) } else { Future::wait(frame.future) };
             returned.and(later)
         }
@@ -107,7 +108,7 @@ pub unsafe fn version_of(execute: sys::Handler) -> Result<(i32, i32)> {
     let mut frame = empty_frame(sys::STAGE_EXECUTE);
     frame.extension_start = (&raw mut extension).cast();
     // SAFETY: a handler that finds this extension only fills it in.
-    unsafe { outcome::take(execute(&raw mut frame)) }?;
+    unsafe { exceptions::call(execute, &raw mut frame) }?;
     Ok((metadata.api_version.major_version, metadata.api_version.minor_version))
 }
 

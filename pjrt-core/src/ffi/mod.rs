@@ -21,6 +21,17 @@
 mod api;
 mod attributes;
 mod context;
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+mod exceptions;
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"), not(miri))))]
+mod exceptions {
+    use super::{outcome, sys};
+
+    pub unsafe fn call(handler: sys::Handler, frame: *mut sys::CallFrame) -> crate::Result<()> {
+        // SAFETY: the caller's frame, and a handler that gets its errors from our table.
+        unsafe { outcome::take(handler(frame)) }
+    }
+}
 mod frame;
 mod instance;
 mod memory;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 #include <sstream>
+#include <stdexcept>
 
 #include "xla/ffi/api/ffi.h"
 
@@ -108,6 +109,21 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(Count, CountImpl,
                               ffi::Ffi::Bind().Ctx<ffi::State<Counter>>().Ret<ffi::Buffer<ffi::S32>>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(CountInLaunch, CountImpl,
                               ffi::Ffi::Bind().Ctx<ffi::Prepared<Counter>>().Ret<ffi::Buffer<ffi::S32>>());
+
+// Throws past a counter, which the unwinding must destroy.
+static ffi::Error ThrowImpl(std::string_view kind, ffi::ResultBuffer<ffi::S32>) {
+  struct Mixed : Counter, std::runtime_error {
+    Mixed() : Counter(0), std::runtime_error("mixed") {}
+    Mixed(const Mixed&) : Mixed() {}
+  };
+  Counter counter(0);
+  if (kind == "standard") throw std::out_of_range("row 7 of 3");
+  if (kind == "again") std::rethrow_exception(std::make_exception_ptr(Mixed()));
+  if (kind == "mixed") throw Mixed();
+  throw 3;
+}
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Throw, ThrowImpl,
+                              ffi::Ffi::Bind().Attr<std::string_view>("kind").Ret<ffi::Buffer<ffi::S32>>());
 
 // Squares each element in a task of its own, and ends through a future.
 static ffi::Future SquareImpl(ffi::ThreadPool pool, ffi::Buffer<ffi::S32> x, ffi::ResultBuffer<ffi::S32> y) {

@@ -36,7 +36,7 @@ def library(library_path):
     library.CounterId.restype = library.CounterInfo.restype = ctypes.c_void_p
     counter = {"type_id": pycapsule(library.CounterId()), "type_info": pycapsule(library.CounterInfo())}
     jax.ffi.register_ffi_type("counter", counter)
-    for name in "Scale", "Copy", "Increment", "Describe", "Square", "Where":
+    for name in "Scale", "Copy", "Increment", "Describe", "Square", "Where", "Throw":
         register_ffi_target(name, pycapsule(library[name]))
     register_ffi_target("Swap", pycapsule(library.SwapOnHost))
     register_ffi_target("Swap", pycapsule(library.SwapOnStream), platform="CUDA")
@@ -204,6 +204,18 @@ def test_a_failure_names_its_handler_and_ends_only_its_launch(library, device, c
     with pytest.raises(jax.errors.JaxRuntimeError, match=says):
         jax.block_until_ready(call(x))
     np.testing.assert_array_equal(scale(x), 2 * x)
+
+
+@on_cpu
+@pytest.mark.parametrize("kind, says", [("standard", ": row 7 of 3"), ("mixed", ""), ("again", ""), ("integer", "")])
+def test_an_exception_of_a_handler_is_an_error_and_is_destroyed(library, device, kind, says):
+    gc.collect()
+    live_counters = ctypes.c_int.in_dll(library, "live_counters")
+    before = live_counters.value
+    with pytest.raises(jax.errors.JaxRuntimeError, match=rf"(?m)`Throw`: its handler threw a C\+\+ exception{says}$"):
+        ffi_call("Throw", COUNT)(kind=kind).block_until_ready()
+    assert live_counters.value == before
+    assert scale(jnp.ones(())) == 2
 
 
 def test_a_rule_for_xlas_platform_is_used_only_if_there_is_no_other(device):
