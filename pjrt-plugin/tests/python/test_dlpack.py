@@ -70,6 +70,24 @@ with pytest.raises(ValueError, match="requires a copy"):
 """)
 
 
+def test_an_exchange_is_neither_traced_nor_a_transfer(check):
+    check("""
+x = jnp.arange(16.0)
+source = placed((16,))
+assert jax.jit(lambda y: y + np.from_dlpack(x)[1] + np.asarray(jnp.from_dlpack(source))[2])(0.0) == 3
+with jax.transfer_guard("disallow_explicit"):
+    assert np.from_dlpack(x)[1] == 1 and is_ours(jnp.from_dlpack(source))
+""")
+
+
+def test_an_empty_tensor_can_be_copied(check):
+    check("""
+# Each copy is at another address, since all are kept.
+copies = [jnp.from_dlpack(placed((0, 3)), copy=True) for _ in range(20)]
+assert all(is_ours(x) and x.shape == (0, 3) for x in copies)
+""")
+
+
 def test_an_import_stays_on_xla_while_that_is_the_default(new_process):
     script = """
         import jax, numpy as np

@@ -19,8 +19,8 @@ def _is_ours(array: Any) -> bool:
 
 
 def _view_on(device: Any, array: Any) -> Any:
-    # An array of 64-bit elements may outlive the block that allowed them.
-    with jax.enable_x64(True):
+    # An array of 64-bit elements may outlive the block that allowed them. DLPack is neither traced nor a transfer.
+    with jax.enable_x64(True), jax.ensure_compile_time_eval(), jax.transfer_guard("allow"):
         return jax.device_put(jax.device_get(array), device)
 
 

@@ -56,7 +56,7 @@ def _aligned_copy(capsule: Any) -> Any:
     source = np.from_dlpack(types.SimpleNamespace(__dlpack__=lambda **_: capsule))
     memory = np.empty(source.nbytes + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
-    copy = memory[start : start + source.nbytes].view(source.dtype).reshape(source.shape)
+    copy = np.ndarray(source.shape, source.dtype, memory, start)
     copy[...] = source
     copied = copy.__dlpack__()
     _type_code(copied).value = code
