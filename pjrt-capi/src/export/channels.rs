@@ -7,17 +7,21 @@ use pjrt_core::{CopyToDeviceStream, Error, ErrorCode, Event, HostArray, HostChan
 
 use super::entry::{CallerHandle, Serve, boxed, getters, null, opaque, read_error};
 use super::loan::Permit;
+use super::relay::Relay;
 use super::{error, event};
 use crate::chunk::{self, OwnedChunk};
 use crate::convert::{self, Addresses, signed};
 use crate::sys::{self, Span};
 
 /// The callbacks of one device. They fail once the launch has ended, when the caller may have freed their arguments.
+///
+/// Only sends go through `relay`, since jaxlib calls Python from the last of them.
 pub unsafe fn read(
     options: &sys::ExecuteOptions,
     device: usize,
     devices: usize,
     permit: &Permit,
+    relay: Option<&Relay>,
 ) -> Result<HostChannels> {
     let mut channels = HostChannels::new();
     // SAFETY: the caller's lists.
@@ -26,10 +30,16 @@ pub unsafe fn read(
         let Some(channel) = chunk::channel(info.channel_id) else { continue };
         let user_arg = Addresses(info.user_arg);
         let permit = permit.clone();
+        let relay = relay.cloned();
         channels = channels.on_send(channel, move |array| {
             let _claim = permit.claim("launch")?;
+            let user_arg = Addresses(*user_arg);
             // SAFETY: the caller's callback with its own argument. The claim keeps the launch from ending.
-            unsafe { send(callback, *user_arg, array) }
+            let call = move || unsafe { send(callback, *user_arg, array) };
+            match &relay {
+                Some(relay) => relay.run(call),
+                None => call(),
+            }
         });
     }
     // SAFETY: the caller's lists.

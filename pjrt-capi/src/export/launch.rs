@@ -5,12 +5,21 @@ use smallvec::SmallVec;
 
 use super::entry::{CallerArray, CallerHandle, CallerStruct, Serve, check_output};
 use super::loan::Loan;
+use super::relay::Inbox;
 use super::{buffer, channels, event, waiting};
 use crate::convert::{EXECUTION_MODES, natural, refuse_any};
 use crate::sys::{self, Span};
 
-/// Also gives the loan of each device's callbacks, if there are any.
-unsafe fn read_options(args: &sys::LoadedExecutable_Execute) -> Result<(ExecuteOptions, Vec<Loan>)> {
+/// What a launch needs for its callbacks, if it has any.
+#[derive(Default)]
+struct Callbacks {
+    /// A loan waits for the callbacks that are in here, so this is dropped first.
+    inbox: Option<Inbox>,
+    /// One for each device.
+    loans: Vec<Loan>,
+}
+
+unsafe fn read_options(args: &sys::LoadedExecutable_Execute) -> Result<(ExecuteOptions, Callbacks)> {
     // SAFETY: the caller's struct.
     let given = unsafe { args.options.load() }?;
     refuse_any([
@@ -29,19 +38,21 @@ unsafe fn read_options(args: &sys::LoadedExecutable_Execute) -> Result<(ExecuteO
     if let Some(user_data) = unsafe { given.context.optional_handle() } {
         options.user_data = user_data.clone();
     }
-    let mut loans = Vec::new();
+    let mut callbacks = Callbacks::default();
     if given.num_send_ops > 0 || given.num_recv_ops > 0 {
         // A larger count is rejected later, and must not be believed here.
         // SAFETY: the caller's handle.
         let devices = args.num_devices.min(unsafe { args.executable.handle() }?.owner.client.devices().len());
+        callbacks.inbox = waiting::inbox(devices);
+        let relay = callbacks.inbox.as_ref().map(Inbox::relay);
         for device in 0..devices {
             let loan = Loan::new();
             // SAFETY: the caller's arguments.
-            options.channels.push(unsafe { channels::read(&given, device, devices, &loan.permit()) }?);
-            loans.push(loan);
+            options.channels.push(unsafe { channels::read(&given, device, devices, &loan.permit(), relay) }?);
+            callbacks.loans.push(loan);
         }
     }
-    Ok((options, loans))
+    Ok((options, callbacks))
 }
 
 /// One array of `len` elements per device. The outer array may be null if they are all empty.
@@ -62,7 +73,7 @@ unsafe fn per_device<T>(
 }
 
 /// Everything is checked before the launch, which cannot be taken back. Only [`waiting`] fails after it.
-unsafe fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions, loans: Vec<Loan>) -> Result<()> {
+unsafe fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions, callbacks: Callbacks) -> Result<()> {
     // SAFETY: the caller's handle.
     let handle = unsafe { args.executable.handle() }?;
     let (devices, most) = (args.num_devices, handle.owner.client.devices().len());
@@ -96,11 +107,11 @@ unsafe fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions
     if launched.len() != devices || launched.iter().any(|outputs| outputs.buffers.len() != result_count) {
         return Err(Error::internal("the launch did not give each device the results that the executable declares"));
     }
-    if !loans.is_empty() {
+    if !callbacks.loans.is_empty() {
         let device = options.device.as_ref().or(handle.executable.devices().first());
-        waiting::wait(&*handle.owner.client, device, options.launch_id, &launched)?;
+        waiting::wait(&*handle.owner.client, device, options.launch_id, &launched, callbacks.inbox)?;
     }
-    let mut loans = loans.into_iter();
+    let mut loans = callbacks.loans.into_iter();
     for (device, (outputs, list)) in launched.into_iter().zip(output_lists).enumerate() {
         for (index, output) in outputs.buffers.into_iter().enumerate() {
             // SAFETY: the caller's list has room for one buffer per result.
@@ -121,9 +132,9 @@ unsafe fn execute(args: &sys::LoadedExecutable_Execute, options: &ExecuteOptions
 impl Serve for sys::LoadedExecutable_Execute {
     unsafe fn serve(&mut self) -> Result<()> {
         // SAFETY: the caller's arguments.
-        let (options, loans) = unsafe { read_options(self) }?;
+        let (options, callbacks) = unsafe { read_options(self) }?;
         // SAFETY: the caller's arguments.
-        unsafe { execute(self, &options, loans) }
+        unsafe { execute(self, &options, callbacks) }
     }
 }
 
@@ -131,13 +142,13 @@ fn execute_extended(args: &sys::Rust_LoadedExecutable_Execute, cancel: Option<Ca
     // SAFETY: the caller's struct.
     let standard = unsafe { args.standard.load() }?;
     // SAFETY: the caller's arguments.
-    let (mut options, loans) = unsafe { read_options(&standard) }?;
+    let (mut options, callbacks) = unsafe { read_options(&standard) }?;
     options.launch_id = (args.has_launch_id != 0).then_some(args.launch_id);
     let mode = EXECUTION_MODES.get(natural(args.mode, "mode")?);
     options.mode = *mode.ok_or_else(|| Error::invalid_argument(format!("{} is not a mode", args.mode)))?;
     options.cancel = cancel;
     // SAFETY: the caller's arguments.
-    unsafe { execute(&standard, &options, loans) }
+    unsafe { execute(&standard, &options, callbacks) }
 }
 
 impl Serve for sys::Rust_LoadedExecutable_Execute {

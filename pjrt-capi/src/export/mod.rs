@@ -21,6 +21,7 @@ mod memory;
 mod opaque_program;
 mod profiler;
 mod references;
+mod relay;
 mod shardings;
 mod transfer;
 mod unsupported;

@@ -149,7 +149,8 @@ impl<'a> Accepted<'a> {
             outputs.push(own.submit(executable, thread));
         }
         drop(aftermath.given_up);
-        if is_awaited {
+        // The caller may have to serve the launch's transfers.
+        if is_awaited && !compiled.info.has_transfers() {
             schedule::wait_briefly(outputs.iter().map(|own| &own.done), runtime.inline_limit);
         }
         if is_queued && !options.is_admitted {

@@ -1,6 +1,8 @@
 """Ctrl-C ends a wait at once, and the program can go on."""
 
 import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -102,18 +104,45 @@ def test_an_interrupt_inside_a_callback_is_a_keyboard_interrupt(new_process):
     script = """
         nap = jax.jit(lambda seconds: jax.debug.callback(lambda seconds: time.sleep(float(seconds)), seconds))
         nap(0.0)
-        print(is_interrupted(lambda: nap(1000.0)), flush=True)
-        # On a GPU the callback runs on another thread, and goes on sleeping.
-        import os
-        os._exit(0)
+        print(is_interrupted(lambda: nap(1000.0)))
     """
     assert run(new_process, script) == "True\n"
+
+
+@pytest.mark.parametrize("is_main", [True, False])
+def test_callbacks_run_on_their_callers_thread_and_may_take_its_locks(device, is_main):
+    lock = threading.RLock()
+
+    def add_one_if_held(x):
+        if not lock.acquire(blocking=False):
+            return x
+        lock.release()
+        return x + 1
+
+    @jax.jit
+    def count(x, n):
+        return jax.lax.fori_loop(0, n, lambda _, x: jax.pure_callback(add_one_if_held, x, x), x)
+
+    def call():
+        with lock:
+            return [int(count(jax.device_put(0, device), n)) for n in (3, 0, 0, 0, 0, 5)]
+
+    with ThreadPoolExecutor(1) as pool:
+        assert (call() if is_main else pool.submit(call).result()) == [3, 0, 0, 0, 0, 5]
 
 
 def test_a_callback_on_a_worker_keeps_its_callers_64_bit_types(device):
     def step(_, x):
         return jax.pure_callback(lambda x: x + 2.0**-40, jax.ShapeDtypeStruct((), np.float64), x)
 
+    # Only a program for several devices leaves its callbacks to workers.
+    mesh = jax.sharding.Mesh(jax.devices(device.platform)[:2], "devices")
+    everywhere = jax.sharding.PartitionSpec()
+
+    @jax.jit
+    @jax.shard_map(mesh=mesh, in_specs=everywhere, out_specs=everywhere, check_vma=False)
+    def total(n):
+        return jax.lax.fori_loop(0, n, step, jnp.float64(1))
+
     with jax.enable_x64():
-        total = jax.jit(lambda n: jax.lax.fori_loop(0, n, step, jnp.float64(1)))(4)
-        assert float(total) == 1 + 2.0**-38
+        assert float(total(np.int64(4))) == 1 + 2.0**-38
