@@ -35,7 +35,7 @@ pub struct Leaf {
     pub dims: Option<Vec<Dim>>,
     /// False for a parameter that the function ignores.
     pub is_used: bool,
-    /// Where its path stops being known, if it has a part that is only a position in a custom node.
+    /// The known start of its name in a file of weights, if the export has only a position for the rest.
     pub(crate) named_prefix: Option<String>,
 }
 

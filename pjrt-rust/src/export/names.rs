@@ -74,7 +74,10 @@ pub(super) fn parameters(arrays: &[Array], names: &[Option<&str>]) -> Option<Vec
         };
         let is_next = last_node.replace(argument.node) != Some(argument.node);
         let position = leaves.last().map_or(0, |last| last.argument + usize::from(is_next));
-        let leaf = written.leaf(array, steps);
+        let mut leaf = written.leaf(array, steps);
+        if steps.is_empty() && kind.key != KEYWORD_ARGUMENTS && !written.arguments.contains_key(&argument.node) {
+            leaf.named_prefix = Some(String::new());
+        }
         leaves.push(Leaf { name: join(&argument_name, &leaf.path), argument: position, ..leaf });
     }
     Some(leaves)

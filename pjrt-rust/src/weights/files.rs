@@ -58,6 +58,8 @@ impl Weights {
         (&file).take(START_BYTES).read_to_end(&mut start).and_then(|_| file.rewind()).map_err(unreadable)?;
         let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start();
         match &start[..] {
+            // An archive with no members, whose counts of zero would pass for the end of a header's length.
+            [b'P', b'K', 5, 6, ..] => npz::add(self, file),
             // The length of the header, and then its JSON.
             [_, _, _, _, 0, 0, 0, 0, ..]
             | [_, _, _, _, _, _, _, 0, b'{', ..]

@@ -315,6 +315,50 @@ def test_trees_keywords_and_unused_leaves(tmp_path, batch):
             assert_matches(run(export, [*inputs, jax.random.key_data(KEY)], tmp_path / "weights.npz"), expected)
 
 
+def refusal(export, weights):
+    np.savez(export.parent / "weights.npz", **weights)
+    done = pjrt("run", export, "--weights", export.parent / "weights.npz", "--random")
+    assert done.returncode == 2, done.stderr
+    return done.stderr
+
+
+def test_a_dropped_argument_may_be_among_the_weights(tmp_path):
+    block = Block(normal(3), Pair(normal(3), normal(3)), normal(2))
+    w, bias, x, mask = normal(3), normal(4), normal(3), normal(5)
+    export = save(tmp_path, lambda w, bias, block, x, mask: w * x, w, bias, block, x, mask)
+    weights = {"w": w, "bias": bias, **by_name(block)}
+    np.savez(tmp_path / "weights.npz", **weights)
+    for inputs in ([x], [x, mask]):
+        assert_matches(run(export, inputs, tmp_path / "weights.npz"), w * x)
+    assert "`extra` fits no parameter;" in refusal(export, {**weights, "extra": normal(7)})
+    assert "`more.mask` fits no parameter;" in refusal(export, {**weights, "more.mask": mask})
+
+
+def test_an_unused_field_hides_no_surplus_weight(tmp_path):
+    block = Block(normal(3), Pair(normal(3), normal(3)), np.int32(1))
+    export = save(tmp_path, lambda block: block.scale * block.pair.w + block.pair.b, block)
+    weights = {**by_name(block), "spare": np.int64(1)}
+    np.savez(tmp_path / "weights.npz", **weights)
+    assert_matches(run(export, [], tmp_path / "weights.npz"), block.scale * block.pair.w + block.pair.b)
+    assert "`surplus` fits no parameter;" in refusal(export, {**weights, "surplus": np.int64(1)})
+    del weights["spare"]
+    assert "`extra` fits no parameter;" in refusal(export, {**weights, "extra": normal(3)})
+
+
+def test_an_empty_archive_has_no_weights(tmp_path):
+    x = normal(3)
+    np.savez(tmp_path / "weights.npz")
+    assert_matches(run(save(tmp_path, jnp.negative, x), [x], tmp_path / "weights.npz"), -x)
+
+
+def test_another_dialect_is_named_when_shapes_are_dynamic(tmp_path):
+    (tmp_path / "f.mlir").write_text("""func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+      %y = "mhlo.abs"(%x) : (tensor<?xf32>) -> tensor<?xf32>
+      return %y : tensor<?xf32>
+    }""")
+    assert "mhlo.abs: the dialect `mhlo` is not supported" in pjrt("run", tmp_path / "f.mlir", "3xf32=1").stderr
+
+
 def test_weights_as_numpy_and_safetensors_save_them(tmp_path):
     params = {
         "half": normal(2, 3).astype(jnp.bfloat16),

@@ -95,7 +95,8 @@ impl Lowering<'_> {
             }
             ("chlo", name) if name.starts_with("broadcast_") => self.common_dims(op)?,
             ("chlo", name) if elementwise("chlo", name).is_some() => self.operand(op, 0)?.dims().to_vec(),
-            _ => return Err(not_inferred()),
+            ("chlo" | "sdy", _) => return Err(not_inferred()),
+            (dialect, _) => return Err(Error::unimplemented(format!("the dialect `{dialect}` is not supported"))),
         };
         results.map(|result| self.with_dims(result, &dims)).collect()
     }
