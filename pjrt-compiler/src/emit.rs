@@ -6,7 +6,7 @@ use pjrt_core::AlignedVec;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::config::Config;
-use crate::fuse::rewrites::{matmul_epilogue, transposed_matmul};
+use crate::fuse::rewrites::{matmul_epilogue, transposed_matmul, winograd};
 use crate::fuse::{self, Fused, Fusion};
 use crate::graph::rewrites::{branch_in_place, unroll_twice, unused_carries};
 use crate::graph::{Block, Compound, CompoundKind, Graph, Kind, NodeId, Program, Trips, dense_strides, size_of};
@@ -83,6 +83,9 @@ impl<'a> Emitter<'a> {
         if self.config.fuses && self.config.allows(Rewrite::MatmulEpilogue) {
             let preserved = results.iter().chain(&homes.read_only).copied();
             pending = matmul_epilogue::apply(pending, preserved, &self.buffers, &*self.config.target);
+        }
+        if self.config.allows(Rewrite::Winograd) {
+            winograd::apply(&mut pending, &*self.config.target);
         }
         let placed: Vec<_> =
             results.iter().enumerate().map(|(i, &result)| (result, destinations.get(i).copied())).collect();
@@ -170,6 +173,7 @@ impl<'a> Emitter<'a> {
             lhs: homes.array(lhs),
             rhs: homes.array(rhs),
             out: homes.array(id),
+            out_offset: 0,
             epilogue: (node.scalar != sums).then(|| matmul_epilogue::rounding(sums, node.scalar)),
             offsets: [lhs_index.offset as usize, rhs_index.offset as usize],
             batch: Vec::new(),
@@ -177,6 +181,7 @@ impl<'a> Emitter<'a> {
             n: Vec::new(),
             k: Vec::new(),
             full_precision,
+            is_winograd: false,
         };
         let out_strides = transposed.map_or_else(
             || dense_strides(&node.dims).to_vec(),

@@ -30,8 +30,8 @@ pub use rewrite::Rewrite;
 use shard::{Partitioned, partition};
 use signature::Signature;
 pub use target::{
-    AttentionForm, AttentionQuery, Blas, Costs, MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery, OperandTypes,
-    ReductionQuery, Target,
+    AttentionForm, AttentionQuery, Blas, Costs, Dequantisation, MatmulForm, MatmulLayout, MatmulOperand, MatmulQuery,
+    OperandTypes, ReductionQuery, Target,
 };
 pub use verify::verify;
 

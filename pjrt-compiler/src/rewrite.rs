@@ -46,6 +46,7 @@ rewrites! {
     // In `graph/rewrites`.
     BranchInPlace "branch_in_place",
     CountedLoop "counted_loop",
+    DequantisedMatmul "dequantised_matmul",
     FloorDivision "floor_division",
     FunctionBeforeGather "function_before_gather",
     FusedAttention "fused_attention",
@@ -73,6 +74,7 @@ rewrites! {
     JoinedPieces "joined_pieces",
     MatmulEpilogue "matmul_epilogue",
     TransposedMatmul "transposed_matmul",
+    Winograd "winograd",
 }
 
 impl fmt::Display for Rewrite {

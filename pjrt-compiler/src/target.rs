@@ -3,7 +3,7 @@
 //! A plan holds only what its target has agreed to. Each default answer asks for nothing special, so a backend that
 //! gives only its [`Costs`] gets fused kernels, plain matmuls and the portable expansion of every library op.
 
-use crate::plan::{LibraryOp, Matmul, Scalar};
+use crate::plan::{LibraryOp, Matmul, Scalar, WindowAxes};
 use crate::rewrite::Rewrite;
 
 /// By default attention becomes a loop from this many scores, and this many for each element of its other arrays.
@@ -37,6 +37,13 @@ pub trait Target: Send + Sync {
         MatmulForm::Step { operands: OperandTypes::Wide, wants_contiguous_rhs: false }
     }
 
+    /// How to multiply so many `rows` by a matrix of so many `weights`, which are computed from narrow integers and have
+    /// the type `scalar`. With `None` the whole matrix is stored first.
+    fn dequantisation(&self, rows: usize, weights: usize, scalar: Scalar) -> Option<Dequantisation> {
+        let _ = (rows, weights, scalar);
+        None
+    }
+
     /// The layouts that its matmul step reads and writes.
     fn matmul_layout(&self) -> MatmulLayout {
         MatmulLayout::Blas
@@ -50,6 +57,12 @@ pub trait Target: Send + Sync {
     /// Whether its matmul step can run `matmul`, which has an [`Epilogue`](crate::plan::Epilogue).
     fn takes_epilogue(&self, matmul: &Matmul) -> bool {
         let _ = matmul;
+        false
+    }
+
+    /// Whether its matmul step runs `matmul`, a 3 by 3 convolution along `axes`, more quickly by Winograd's method.
+    fn takes_winograd(&self, matmul: &Matmul, axes: WindowAxes) -> bool {
+        let _ = (matmul, axes);
         false
     }
 
@@ -113,8 +126,8 @@ pub struct MatmulQuery {
     pub m: usize,
     pub n: usize,
     pub k: usize,
-    /// The type of both operands. For an integer type, the answer only says whether a kernel is quicker than a float
-    /// step would be.
+    /// The type of both operands. For an integer type, a step has [`OperandTypes::IntegerPairs`] if the target asks for
+    /// them and they hold the values, and else floats.
     pub scalar: Scalar,
     pub lhs: MatmulOperand,
     pub rhs: MatmulOperand,
@@ -147,6 +160,18 @@ pub enum MatmulForm {
     },
 }
 
+/// How a matmul unpacks quantised weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dequantisation {
+    /// In the kernel that multiplies by them.
+    Fused,
+    /// A block at a time, for a matmul step.
+    Blocks {
+        /// About how many weights a block has.
+        elements: usize,
+    },
+}
+
 /// The types in which a matmul step reads its operands. Sums are always formed in the wide type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OperandTypes {
@@ -156,6 +181,8 @@ pub enum OperandTypes {
     Unchanged,
     /// Both are `U32`: two `BF16` that are neighbours along `k`. Needs [`MatmulOperand::has_pairs`] of both.
     Pairs,
+    /// Both are `I32`: two `I16` that are neighbours along `k`. The sums are `I32`, and wrap.
+    IntegerPairs,
     /// `lhs` is read from its [low-precision source](MatmulOperand::has_low_precision_source), and `rhs` is `F32`.
     LowPrecisionLhs,
     /// The reverse.

@@ -8,6 +8,7 @@ use pjrt_core::Result;
 use crate::compiler::Compiler;
 use crate::labels::Label;
 use crate::leaf::Leaf;
+use crate::matmul::kept;
 use crate::step::Step;
 use crate::{argsort, choice, copy, effect, library, matmul, scan, scatter};
 
@@ -48,6 +49,14 @@ impl Walk<'_, '_> {
 
     /// Compiles the step at `at` in the current block.
     fn step(&mut self, action: &Action, at: usize, runs: f64) -> Result<Step> {
+        let Some(own) = kept::Loop::of(action, self.compiler.plan) else { return self.action(action, at, runs) };
+        let outer = self.compiler.keeper.innermost.replace(own);
+        let step = self.action(action, at, runs)?;
+        let slots = std::mem::replace(&mut self.compiler.keeper.innermost, outer).map_or(0, |own| own.slots());
+        Ok(if slots > 0 { Step::Keeping { slots, inner: Box::new(step) } } else { step })
+    }
+
+    fn action(&mut self, action: &Action, at: usize, runs: f64) -> Result<Step> {
         let mut blocks = Vec::new();
         for (number, block) in action.blocks().into_iter().enumerate() {
             self.path.push((at, number));

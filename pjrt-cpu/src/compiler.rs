@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use pjrt_compiler::plan::{BufferId, Plan};
+use pjrt_compiler::plan::{BufferId, Kernel, Plan};
 use rustc_hash::FxHashMap;
 
 use crate::code::CodeBuilder;
+use crate::leaf::Leaf;
 use crate::library::block_loop::Body;
+use crate::matmul::kept::Keeper;
 use crate::memory::Location;
 use crate::pool::task_count;
 use crate::scalar_jit::Generator;
@@ -22,6 +24,9 @@ pub struct Compiler<'a> {
     pub generator: Generator,
     /// The plans of blocks that have been compiled.
     pub bodies: FxHashMap<*const Plan, Arc<Body>>,
+    /// The kernels of matmuls' epilogues that have been compiled.
+    pub box_kernels: FxHashMap<Kernel, Arc<dyn Leaf>>,
+    pub keeper: Keeper,
 }
 
 impl<'a> Compiler<'a> {
@@ -32,6 +37,8 @@ impl<'a> Compiler<'a> {
             code: CodeBuilder::default(),
             generator: Generator::new(settings.isa),
             bodies: FxHashMap::default(),
+            box_kernels: FxHashMap::default(),
+            keeper: Keeper::default(),
         }
     }
 

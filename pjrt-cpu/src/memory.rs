@@ -8,6 +8,7 @@ use pjrt_core::backend::Launch;
 
 use crate::code::{Code, Entry};
 use crate::labels::Timer;
+use crate::matmul::kept::Slot;
 use crate::pool::Pool;
 
 /// The start of a buffer, relative to one of a launch's base addresses.
@@ -20,8 +21,19 @@ pub struct Location {
     pub offset: usize,
 }
 
+/// No plan has this many buffers, so the numbers from here on are free.
+const FIRST_TABLE_ENTRY: u32 = 1 << 31;
+
 impl Location {
+    /// Stands for base address number `position`, in a kernel that a step runs on a table of its own.
+    pub fn table_entry(position: usize) -> BufferId {
+        BufferId(FIRST_TABLE_ENTRY + position as u32)
+    }
+
     pub fn of(plan: &Plan, buffer: BufferId) -> Self {
+        if let Some(position) = buffer.0.checked_sub(FIRST_TABLE_ENTRY) {
+            return Self { base: position as usize, offset: 0 };
+        }
         let (base, offset) = match plan.place(buffer) {
             Place::Arena(offset) => match plan.temporaries.binary_search_by_key(&offset, |range| range.start) {
                 Ok(index) => (2 + plan.parameters.len() + plan.results.len() + plan.constants.len() + index, 0),
@@ -44,6 +56,8 @@ pub struct Context<'a> {
     pub launch: &'a Launch,
     /// Present if somebody wants the time of each step.
     pub timer: Option<Timer<'a>>,
+    /// The packed weights that the innermost loop keeps.
+    pub kept: &'a [Slot],
 }
 
 // SAFETY: the addresses are only passed on, and the tasks of a step write to different elements.

@@ -56,7 +56,7 @@ unsafe impl HostProgram for CpuProgram {
         let temporaries = Temporary::allocate_all(&self.plan)?;
         bases.extend(temporaries.iter().map(Temporary::address));
         let timer = launch.recorder.as_ref().map(|recorder| Timer { recorder, plan: &self.plan, labels: &self.labels });
-        let context = Context { bases: &bases, code: &self.code, pool: &self.pool, launch, timer };
+        let context = Context { bases: &bases, code: &self.code, pool: &self.pool, launch, timer, kept: &[] };
         // SAFETY: the caller passes the memory that the plan asks for.
         unsafe { step::run(&self.steps, &context) }
     }

@@ -20,17 +20,33 @@ thread_local! {
 pub struct Scratch {
     lines: Vec<Line>,
     used: usize,
+    /// Whether the thread that drops it keeps it for its next step.
+    is_reused: bool,
 }
 
 impl Scratch {
     #[inline]
     pub fn new(bytes: usize) -> Result<Self> {
-        let mut lines = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
-        if lines.capacity() * size_of::<Line>() < bytes {
-            lines = Vec::new();
-            lines.try_reserve_exact(bytes.div_ceil(size_of::<Line>())).map_err(|_| lack_of(bytes))?;
+        let lines = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
+        if lines.capacity() * size_of::<Line>() >= bytes {
+            return Ok(Self { lines, used: 0, is_reused: true });
         }
-        Ok(Self { lines, used: 0 })
+        drop(lines);
+        let mut fresh = Self::exact(bytes)?;
+        fresh.is_reused = true;
+        Ok(fresh)
+    }
+
+    /// Memory that outlasts its step. It is no larger than need be, and is freed when it is dropped.
+    pub fn exact(bytes: usize) -> Result<Self> {
+        let mut lines = Vec::new();
+        lines.try_reserve_exact(bytes.div_ceil(size_of::<Line>())).map_err(|_| lack_of(bytes))?;
+        Ok(Self { lines, used: 0, is_reused: false })
+    }
+
+    /// The first part that was [taken](Self::take), to be read.
+    pub fn start<T>(&self) -> *const T {
+        self.lines.as_ptr().cast()
     }
 
     /// The bytes that [`take`](Self::take) needs for `count` elements.
@@ -56,7 +72,7 @@ fn lack_of(bytes: usize) -> Error {
 impl Drop for Scratch {
     #[inline]
     fn drop(&mut self) {
-        if self.lines.capacity() * size_of::<Line>() <= KEPT_BYTES {
+        if self.is_reused && self.lines.capacity() * size_of::<Line>() <= KEPT_BYTES {
             // A thread that is ending keeps nothing.
             let _ = SPARE.try_with(|spare| spare.borrow_mut().push(std::mem::take(&mut self.lines)));
         }

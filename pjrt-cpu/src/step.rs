@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use pjrt_core::Result;
 
 use crate::leaf::{Leaf, Shortcut, SmallFrame};
+use crate::matmul::kept::Slot;
 use crate::memory::{Context, Location};
 
 pub enum Step {
@@ -12,6 +13,8 @@ pub enum Step {
     Repeat { count: u64, body: Vec<Step> },
     While { condition: Vec<Step>, flag: Location, body: Vec<Step> },
     Case { selector: Location, branches: Vec<Vec<Step>> },
+    // A loop whose matmuls keep so many packed weights until it ends.
+    Keeping { slots: usize, inner: Box<Step> },
 }
 
 /// Runs steps in order, until one fails or the launch is to stop.
@@ -79,6 +82,10 @@ impl Runner<'_> {
                     }
                     self.block(body)?;
                 },
+                Step::Keeping { slots, inner } => {
+                    let kept: Vec<Slot> = (0..*slots).map(|_| Slot::new()).collect();
+                    run(std::slice::from_ref(inner), &Context { kept: &kept, ..*context })
+                }
                 Step::Case { selector, branches } => {
                     let index = context.address::<u32>(*selector).read() as usize;
                     self.block(&branches[index.min(branches.len() - 1)])

@@ -1,13 +1,14 @@
 //! What the CPU tells the compiler about itself.
 
-use pjrt_compiler::plan::{LibraryOp, Matmul};
+use pjrt_compiler::plan::{LibraryOp, Matmul, Scalar, WindowAxes};
 use pjrt_compiler::{
-    AttentionForm, AttentionQuery, Costs, MatmulForm, MatmulLayout, MatmulQuery, ReductionQuery, Rewrite, Target,
+    AttentionForm, AttentionQuery, Costs, Dequantisation, MatmulForm, MatmulLayout, MatmulQuery, ReductionQuery,
+    Rewrite, Target,
 };
 use pjrt_simd::Isa;
 
 use crate::library::{self, attention, fft};
-use crate::matmul::forms;
+use crate::matmul::{forms, winograd};
 
 /// The smallest grid for which the steps that fill a halo cost less than the rotated copies that they save.
 const LEAST_HALO_ELEMENTS: usize = 4096;
@@ -52,12 +53,20 @@ impl Target for Cpu {
         forms::choose(matmul, self.isa)
     }
 
+    fn dequantisation(&self, rows: usize, weights: usize, scalar: Scalar) -> Option<Dequantisation> {
+        forms::dequantisation(rows, weights, scalar)
+    }
+
     fn matmul_layout(&self) -> MatmulLayout {
         MatmulLayout::Strided { efficient_row: forms::EFFICIENT_ROW }
     }
 
     fn takes_epilogue(&self, matmul: &Matmul) -> bool {
-        forms::accumulates(matmul)
+        forms::takes_epilogue(matmul)
+    }
+
+    fn takes_winograd(&self, matmul: &Matmul, axes: WindowAxes) -> bool {
+        winograd::pays(matmul, axes)
     }
 
     fn attention_form(&self, query: &AttentionQuery) -> AttentionForm {

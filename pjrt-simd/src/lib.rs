@@ -25,7 +25,7 @@ pub use map::{Elementwise, Input, Map};
 pub use movement::{Gather, Move, Ramp, copier, gatherer, ramp};
 pub use reduce::{Reducer, Reduction, reducer};
 pub use scan::{Running, running};
-pub use target::{MOST_LANES, Routine, Target, Vector};
+pub use target::{MOST_LANES, Routine, Target, Vector, Window};
 
 /// A routine, and the arguments that it takes. It is safe to call if they describe valid memory.
 pub type Entry<Arguments> = unsafe fn(&Arguments);

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::draft::{Definition, Draft, Slot};
 use crate::graph::{Coordinate, NodeId};
-use crate::plan::{Access, BufferId, Expr, ExprId, ExprKind, Index, Kernel, Store};
+use crate::plan::{Access, BufferId, Expr, ExprId, ExprKind, Index, Kernel, Op, Store};
 
 /// A kernel whose buffers are still numbered as the nodes that they hold.
 pub struct Fused {
@@ -93,6 +93,8 @@ impl Finisher<'_> {
         match &self.draft.slots[slot].definition {
             Definition::Same(operand) | Definition::Reduce(_, operand) => SmallVec::from_slice(&[*operand]),
             Definition::Load(_, index) => index.dynamic.iter().map(|&(term, _)| term).collect(),
+            // In a chain of these, each product's factors then come just before their use, and need few registers.
+            Definition::Apply(Op::Fma, operands) => operands.iter().rev().copied().collect(),
             Definition::Apply(_, operands) => operands.clone(),
             _ => SmallVec::new(),
         }

@@ -53,6 +53,12 @@ impl Value<'_> {
     /// one type and rank, and extent 1 in the dimensions that they lack.
     pub fn matmul(self, other: Self, kept: usize, options: MatmulOptions) -> Self {
         let groups = Groups::new(&self.dims(), &other.dims(), kept);
+        self.dequantised_matmul(other, &groups, options).unwrap_or_else(|| self.plain_matmul(other, kept, options))
+    }
+
+    /// The same, with both operands taken as they are.
+    pub(super) fn plain_matmul(self, other: Self, kept: usize, options: MatmulOptions) -> Self {
+        let groups = Groups::new(&self.dims(), &other.dims(), kept);
         let [m, n, k] = [&groups.m, &groups.n, &groups.k].map(|group| groups.count(group));
         // Without a sum, or without an element that is used twice, there is nothing for a matmul step to do well.
         if groups.dims.contains(&0) || k == 1 || (m == 1 && n == 1) {
@@ -63,6 +69,11 @@ impl Value<'_> {
         let query = MatmulQuery { m, n, k, scalar: self.scalar(), lhs, rhs };
         let MatmulForm::Step { operands, wants_contiguous_rhs } = self.graph.matmul_form(&query, options.as_kernel)
         else {
+            if options.as_kernel
+                && let Some(sums) = self.with_taps_written_out(other, &groups)
+            {
+                return sums;
+            }
             let lhs = if n == 1 { self.with_results_adjacent(&groups.m) } else { self };
             let rhs = if m == 1 { other.with_results_adjacent(&groups.n) } else { other };
             return lhs.multiply_and_reduce(rhs, &groups);
@@ -74,10 +85,8 @@ impl Value<'_> {
             return lhs.blas_matmul(rhs, &groups, Scalar::I32, options);
         }
         if !self.scalar().is_float() {
-            let through_floats =
-                |lhs: Self, rhs| lhs.matmul(rhs, kept, MatmulOptions { full_precision: true, ..options });
             return self
-                .integer_matmul(other, &query, through_floats)
+                .integer_matmul(other, &groups, &query, operands)
                 .unwrap_or_else(|| self.multiply_and_reduce(other, &groups));
         }
 
@@ -118,6 +127,15 @@ impl Value<'_> {
         lhs.binary(multiply, rhs).reduce(add, groups.kept).binary(add, 0)
     }
 
+    /// `self × factor + sum`, rounded once, as in any matmul.
+    pub(super) fn times_plus(self, factor: Self, sum: Option<Self>) -> Self {
+        match sum {
+            Some(sum) if sum.scalar().is_float() => self.fma(factor, sum),
+            Some(sum) => sum + self * factor,
+            None => self * factor,
+        }
+    }
+
     fn matmul_operands(self, other: Self, types: OperandTypes, last_summed: usize) -> [Self; 2] {
         self.low_precision_operands(other, types, last_summed).unwrap_or_else(|| [self.widened(), other.widened()])
     }
@@ -133,7 +151,7 @@ impl Value<'_> {
         }
     }
 
-    fn strided_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: MatmulOptions) -> Self {
+    pub(super) fn strided_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: MatmulOptions) -> Self {
         let mut operands = vec![self, other];
         let mut is_moved = [false; 2];
         for side in 0..2 {

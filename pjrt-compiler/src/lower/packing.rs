@@ -26,7 +26,10 @@ pub fn stored(shape: &Shape) -> (Scalar, Dims) {
 pub fn unpack<'g>(shape: &Shape, stored: Value<'g>) -> Tensor<'g> {
     match shape.element() {
         element if element.is_sub_byte() => {
-            Tensor::real(element, regroup(stored, 8, element.bits(), shape.element_count()).reshape(shape.dims()))
+            let count = shape.element_count();
+            let fields = word_fields(stored, element.bits(), count);
+            let fields = fields.unwrap_or_else(|| regroup(stored, 8, element.bits(), count));
+            Tensor::real(element, fields.reshape(shape.dims()))
         }
         element => split(element, stored),
     }
@@ -78,6 +81,21 @@ fn interleaved_dims(shape: &Shape) -> Dims {
 
 fn split(element: ElementType, stored: Value<'_>) -> Tensor<'_> {
     if element.is_complex() { Tensor::from_interleaved(stored) } else { Tensor::real(element, stored) }
+}
+
+/// The `count` fields of so many `bits` in a row of bytes, if they fill whole words. The fields of one word then fill a
+/// vector, which takes one load and two shifts.
+fn word_fields(bytes: Value<'_>, bits: usize, count: usize) -> Option<Value<'_>> {
+    const WORD_BITS: usize = 32;
+    let per_word = WORD_BITS / bits;
+    if count == 0 || !WORD_BITS.is_multiple_of(bits) || !count.is_multiple_of(per_word) {
+        return None;
+    }
+    let dims = [count / per_word, per_word];
+    let to_top = (1..=per_word).flat_map(|field| ((WORD_BITS - field * bits) as u32).to_le_bytes());
+    let to_top = bytes.graph.table(Scalar::U32, to_top.collect(), &[per_word]).broadcast(&dims, &[1]);
+    let words = bytes.reinterpret(Scalar::U32, &dims[..1]).broadcast(&dims, &[0]);
+    Some(((words << to_top) >> (WORD_BITS - bits) as i64).convert(Scalar::U8))
 }
 
 /// Reads a row of unsigned units of `from` bits, low bits first, as `count` units of `to` bits.

@@ -24,6 +24,10 @@ impl Buffers {
         self.bytes[buffer.index()]
     }
 
+    pub fn is_constant(&self, buffer: BufferId) -> bool {
+        matches!(self.fixed[buffer.index()], Some(Place::Constant(_)))
+    }
+
     pub(super) fn root(&mut self, mut buffer: BufferId) -> BufferId {
         while self.parents[buffer.index()] != buffer {
             self.parents[buffer.index()] = self.parents[self.parents[buffer.index()].index()];

@@ -54,7 +54,7 @@ impl Plan {
             Action::Matmul(matmul) => {
                 let [batch, m, n, k] =
                     [&matmul.batch, &matmul.m, &matmul.n, &matmul.k].map(|axes| MatmulAxis::count(axes) as f64);
-                let terms = if matmul.lhs.scalar == Scalar::U32 { 2.0 * k } else { k };
+                let terms = if matches!(matmul.lhs.scalar, Scalar::U32 | Scalar::I32) { 2.0 * k } else { k };
                 // An operand may be a slice of its buffer, or overlapping windows of it.
                 let bytes = [(matmul.lhs, m * k), (matmul.rhs, k * n), (matmul.out, m * n)].map(|(array, count)| {
                     (batch * count * array.scalar.bytes() as f64).min(self.buffers[array.buffer.index()].bytes as f64)

@@ -100,17 +100,7 @@ impl Plan {
 }
 
 fn reads_and_writes(action: &Action) -> (Vec<BufferId>, Vec<BufferId>) {
-    let writes = match action {
-        Action::Kernel(kernel) => kernel.stores.iter().map(|store| store.access.buffer).collect(),
-        Action::Matmul(matmul) => vec![matmul.out.buffer],
-        Action::Scan(scan) => scan.outputs.clone(),
-        Action::Scatter(scatter) => scatter.targets.iter().map(|target| target.buffer).collect(),
-        Action::Argsort(order) => vec![order.positions],
-        Action::Library(call) => call.outputs.clone(),
-        Action::Effect(effect) => effect.outputs.clone(),
-        Action::Copy { to, .. } => vec![*to],
-        _ => Vec::new(),
-    };
+    let writes = action.written_buffers();
     let mut reads = Vec::new();
     action.for_each_buffer(|buffer| reads.extend(Some(buffer).filter(|buffer| !writes.contains(buffer))));
     (reads, writes)
@@ -147,7 +137,8 @@ impl Action {
                 let (lhs, rhs) = (matmul.lhs.scalar, matmul.rhs.scalar);
                 let types = if lhs == rhs { lhs.to_string() } else { format!("{lhs}×{rhs}") };
                 let epilogue = matmul.epilogue.as_ref().map(epilogue_ops).unwrap_or_default();
-                format!("matmul {types} batch={batch} m={m} n={n} k={k}{epilogue}")
+                let method = if matmul.is_winograd { " by Winograd" } else { "" };
+                format!("matmul {types} batch={batch} m={m} n={n} k={k}{method}{epilogue}")
             }
             Self::Scan(scan) => format!("{} {:?}", if scan.only_last { "fold" } else { "scan" }, scan.extents),
             Self::Scatter(scatter) => {
@@ -179,5 +170,5 @@ fn epilogue_ops(epilogue: &Epilogue) -> String {
             ops.push(format!("{op:?}").to_lowercase());
         }
     }
-    format!(", then {}", ops.join(", "))
+    if ops.is_empty() { ", then copy".to_owned() } else { format!(", then {}", ops.join(", ")) }
 }

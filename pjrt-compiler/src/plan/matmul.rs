@@ -14,8 +14,10 @@ pub struct Matmul {
     pub lhs: Array,
     /// The right operand.
     pub rhs: Array,
-    /// It has the type of the sums, `F32` or `F64`, or else that of the epilogue's result.
+    /// It has the type of the sums, `F32`, `F64` or `I32`, or else that of the epilogue's result.
     pub out: Array,
+    /// The element of `out` at position zero. Only a matmul with an epilogue may write less than all of `out`.
+    pub out_offset: usize,
     /// What happens to each sum before it is stored.
     pub epilogue: Option<Epilogue>,
     /// The element of `lhs` and of `rhs` at position zero.
@@ -32,12 +34,33 @@ pub struct Matmul {
     pub k: Vec<MatmulAxis>,
     /// Whether the program's precision forbids rounding `F32` operands to fewer bits.
     pub full_precision: bool,
+    /// Whether it runs as Winograd's convolution, which needs its [`window_axes`](Self::window_axes).
+    pub is_winograd: bool,
+}
+
+/// Where a 3 by 3 convolution with stride 1 has its two spatial dimensions, the major one first.
+#[derive(Clone, Copy, Debug)]
+pub struct WindowAxes {
+    /// Positions in [`Matmul::m`]. Its other axes have larger strides in `out`.
+    pub pixels: [usize; 2],
+    /// Positions in [`Matmul::k`].
+    pub taps: [usize; 2],
 }
 
 impl Matmul {
     /// The axes of `out`: those of the batch, of `m` and of `n`.
     pub fn result_axes(&self) -> impl Iterator<Item = &MatmulAxis> {
         self.batch.iter().chain(&self.m).chain(&self.n)
+    }
+
+    /// The axes along which `lhs` is overlapping windows of 3 by 3 elements, if it is.
+    pub fn window_axes(&self) -> Option<WindowAxes> {
+        let mut order: Vec<usize> = (0..self.m.len()).collect();
+        order.sort_by_key(|&axis| std::cmp::Reverse(self.m[axis].out.abs()));
+        let &pixels = order.last_chunk()?;
+        let tap = |pixel: usize| self.k.iter().position(|tap| tap.extent == 3 && tap.lhs == self.m[pixel].lhs);
+        let taps = [tap(pixels[0])?, tap(pixels[1])?];
+        (taps[0] != taps[1]).then_some(WindowAxes { pixels, taps })
     }
 
     /// The arrays that its epilogue reads.
@@ -76,8 +99,8 @@ pub struct Epilogue {
 
 /// An array that an [`Epilogue`] reads.
 ///
-/// It is either apart from the matmul's `out`, or it is `out`'s own buffer with the same strides. Then the step reads
-/// each old element before it stores the new one.
+/// It is either apart from the matmul's `out`, or it is `out`'s own buffer with the same offset and strides. Then the step
+/// reads each old element before it stores the new one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct EpilogueInput {
     /// Where it is.

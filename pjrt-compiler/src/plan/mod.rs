@@ -20,7 +20,7 @@ pub use describe::describe_kernel;
 pub use effect::{Effect, EffectKind, fresh_seed};
 pub use kernel::{Access, Axes, Expr, ExprId, ExprKind, Function, Index, Kernel, Store};
 pub use library::*;
-pub use matmul::{Epilogue, EpilogueInput, Matmul, MatmulAxis};
+pub use matmul::{Epilogue, EpilogueInput, Matmul, MatmulAxis, WindowAxes};
 pub use pjrt_scalar::{Op, Scalar};
 pub use primitives::{Argsort, Scan, Scatter};
 pub use step::{Action, Handover, Origin, Step};

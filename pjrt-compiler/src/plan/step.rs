@@ -119,6 +119,21 @@ impl Action {
         }
     }
 
+    /// The buffers that this action writes itself, leaving out those of the steps inside it.
+    pub fn written_buffers(&self) -> Vec<BufferId> {
+        match self {
+            Self::Kernel(kernel) => kernel.stores.iter().map(|store| store.access.buffer).collect(),
+            Self::Matmul(matmul) => vec![matmul.out.buffer],
+            Self::Scan(scan) => scan.outputs.clone(),
+            Self::Scatter(scatter) => scatter.targets.iter().map(|target| target.buffer).collect(),
+            Self::Argsort(order) => vec![order.positions],
+            Self::Library(call) => call.outputs.clone(),
+            Self::Effect(effect) => effect.outputs.clone(),
+            Self::Copy { to, .. } => vec![*to],
+            Self::Repeat { .. } | Self::While { .. } | Self::Case { .. } => Vec::new(),
+        }
+    }
+
     /// Visits the buffers that this action names itself, leaving out those of the steps inside it.
     pub fn for_each_buffer(&self, mut visit: impl FnMut(BufferId)) {
         let buffers = |arrays: &[Array]| arrays.iter().map(|array| array.buffer).collect::<Vec<_>>();

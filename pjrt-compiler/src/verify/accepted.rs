@@ -1,6 +1,7 @@
 //! A backend that is given a step which it has not agreed to may compute something else without a word.
 
 use super::fault::{Checked, require};
+use crate::fuse::rewrites::winograd;
 use crate::plan::{Action, Matmul, MatmulAxis};
 use crate::target::{MatmulLayout, Target};
 
@@ -13,6 +14,8 @@ pub fn check(target: &dyn Target, action: &Action) -> Checked {
             require!(takes_layout, Target, "its arrays are not plain matrices");
             let takes_epilogue = matmul.epilogue.is_none() || target.takes_epilogue(matmul);
             require!(takes_epilogue, Target, "the backend cannot run its epilogue");
+            let takes_method = !matmul.is_winograd || winograd::is_allowed(matmul, target);
+            require!(takes_method, Target, "it may not run by Winograd's method");
         }
         _ => {}
     }
@@ -31,6 +34,7 @@ fn is_blas(matmul: &Matmul, has_tables: bool) -> bool {
     }
     [m, n, k].iter().all(|axes| axes.len() <= 1)
         && (has_tables || (batch.len() <= 1 && *starts == [None; 2]))
+        && matmul.out_offset == 0
         && is_matrix(m, k, |axis| axis.lhs)
         && is_matrix(k, n, |axis| axis.rhs)
 }

@@ -93,7 +93,8 @@ impl Uses<'_> {
             self.strided(Mode::Read, operand, start, axes)?;
         }
         let mode = self.epilogue(matmul, sum)?;
-        self.strided(mode, *out, Start::At(0), all_axes().map(|axis| Axis { extent: axis.extent, stride: axis.out }))
+        let axes = all_axes().map(|axis| Axis { extent: axis.extent, stride: axis.out });
+        self.strided(mode, *out, Start::At(matmul.out_offset as i128), axes)
     }
 
     /// Returns how the matmul uses its `out`.
@@ -101,6 +102,7 @@ impl Uses<'_> {
         let out = matmul.out;
         let Some(Epilogue { function, inputs }) = &matmul.epilogue else {
             require!(out.scalar == sum, Types, "it stores sums of {sum} as {}", out.scalar);
+            require!(matmul.out_offset == 0, Form, "it has an offset in its result, but no epilogue");
             return Ok(Mode::Write);
         };
         let parameters: Vec<Scalar> = [sum].into_iter().chain(inputs.iter().map(|input| input.array.scalar)).collect();
@@ -108,7 +110,7 @@ impl Uses<'_> {
         let mut mode = Mode::Write;
         for EpilogueInput { array, offset, strides } in inputs {
             require!(strides.len() == matmul.result_axes().count(), Form, "an input does not have one stride per axis");
-            if *array == out && *offset == 0 && matmul.result_axes().map(|axis| &axis.out).eq(strides) {
+            if *array == out && *offset == matmul.out_offset && matmul.result_axes().map(|axis| &axis.out).eq(strides) {
                 mode = Mode::Update;
             } else {
                 let axes =
@@ -220,6 +222,7 @@ fn sum_type(lhs: Scalar, rhs: Scalar) -> Option<Scalar> {
     match (lhs, rhs) {
         (Scalar::I8, Scalar::I8) => Some(Scalar::I32),
         (Scalar::U32, Scalar::U32) => Some(Scalar::F32),
+        (Scalar::I32, Scalar::I32) => Some(Scalar::I32),
         _ if lhs == rhs => lhs.is_float().then_some(lhs.wide()),
         (Scalar::F32, other) | (other, Scalar::F32) => is_low_precision(other).then_some(Scalar::F32),
         _ => None,

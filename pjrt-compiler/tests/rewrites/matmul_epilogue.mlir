@@ -70,3 +70,34 @@ func.func @main(%arg0: tensor<30x40xf32>, %arg1: tensor<40x20xf32>, %arg2: tenso
   %3 = stablehlo.add %0, %2 : tensor<30x20xf32>
   return %0, %3 : tensor<30x20xf32>, tensor<30x20xf32>
 }
+
+// -----
+
+// A larger matmul takes any element-wise work, and stores its results inside a padded array.
+// applies: cpu
+func.func @main(%arg0: tensor<70x20xf32>, %arg1: tensor<20x60xf32>, %arg2: tensor<60xf32>, %arg3: tensor<70x60xf32>) -> (tensor<72x62xf32>) {
+  %0 = stablehlo.dot_general %arg0, %arg1, contracting_dims = [1] x [0] : (tensor<70x20xf32>, tensor<20x60xf32>) -> tensor<70x60xf32>
+  %1 = stablehlo.broadcast_in_dim %arg2, dims = [1] : (tensor<60xf32>) -> tensor<1x60xf32>
+  %2 = stablehlo.broadcast_in_dim %1, dims = [0, 1] : (tensor<1x60xf32>) -> tensor<70x60xf32>
+  %3 = stablehlo.multiply %0, %2 : tensor<70x60xf32>
+  %4 = stablehlo.add %3, %arg3 : tensor<70x60xf32>
+  %cst = stablehlo.constant dense<0.000000e+00> : tensor<f32>
+  %5 = stablehlo.broadcast_in_dim %cst, dims = [] : (tensor<f32>) -> tensor<70x60xf32>
+  %6 = stablehlo.maximum %4, %5 : tensor<70x60xf32>
+  %cst_0 = stablehlo.constant dense<0.000000e+00> : tensor<f32>
+  %7 = stablehlo.pad %6, %cst_0, low = [1, 2], high = [1, 0], interior = [0, 0] : (tensor<70x60xf32>, tensor<f32>) -> tensor<72x62xf32>
+  return %7 : tensor<72x62xf32>
+}
+
+// -----
+
+// A residual that nothing else reads is overwritten.
+// applies: cpu
+func.func @main(%arg0: tensor<70x20xf32>, %arg1: tensor<20x60xf32>, %arg2: tensor<70x60xf32>) -> (tensor<70x60xf32>) {
+  %0 = stablehlo.dot_general %arg0, %arg1, contracting_dims = [1] x [0] : (tensor<70x20xf32>, tensor<20x60xf32>) -> tensor<70x60xf32>
+  %1 = stablehlo.slice %arg2 [0:60, 0:60] : (tensor<70x60xf32>) -> tensor<60x60xf32>
+  %2 = stablehlo.dot_general %arg2, %1, contracting_dims = [1] x [0] : (tensor<70x60xf32>, tensor<60x60xf32>) -> tensor<70x60xf32>
+  %3 = stablehlo.subtract %0, %2 : tensor<70x60xf32>
+  %4 = stablehlo.abs %3 : tensor<70x60xf32>
+  return %4 : tensor<70x60xf32>
+}

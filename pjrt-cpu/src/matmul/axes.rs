@@ -9,13 +9,14 @@ pub const LHS: usize = 0;
 pub const RHS: usize = 1;
 pub const OUT: usize = 2;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Axis {
     extent: usize,
     strides: [isize; 3],
 }
 
 /// Axes that act as one index, the last one fastest.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Group {
     axes: SmallVec<[Axis; 3]>,
     pub count: usize,
@@ -41,6 +42,12 @@ impl Group {
             }
         }
         Self { axes: merged, count: MatmulAxis::count(axes) }
+    }
+
+    /// The same axes with their strides in one array alone.
+    pub fn only_in(&self, array: usize) -> Self {
+        let axes = self.axes.iter().map(|axis| Axis { extent: axis.extent, strides: [axis.strides[array]; 3] });
+        Self { axes: axes.collect(), count: self.count }
     }
 
     /// The stride in an array, if one stride is all that it takes.

@@ -1,12 +1,14 @@
 //! Which matmuls the CPU wants as steps, and with which operands and epilogues.
 //!
 //! To measure a threshold again, time `pjrt bench` on both sides of it, with and without the rewrite that it feeds:
-//! `matmul_as_kernel`, `low_precision_matmul`, `weight_layout` or `matmul_epilogue`.
+//! `matmul_as_kernel`, `low_precision_matmul`, `dequantised_matmul`, `weight_layout` or `matmul_epilogue`.
 
 use pjrt_compiler::plan::{Matmul, MatmulAxis, Op, Scalar};
-use pjrt_compiler::{MatmulForm, MatmulQuery, OperandTypes};
+use pjrt_compiler::{Dequantisation, MatmulForm, MatmulQuery, OperandTypes};
 use pjrt_simd::Isa;
 use pjrt_simd::matrix::Kernels;
+
+use super::multiplication::FEW_RESULTS;
 
 /// The micro-kernel writes rows of this length as quickly as any longer ones.
 pub const EFFICIENT_ROW: usize = 16;
@@ -29,16 +31,38 @@ const LEAST_STREAMED_ELEMENTS: usize = 1 << 17;
 const MOST_STREAMED_ROWS: usize = 128;
 const MOST_UNPAIRED_ROWS: usize = 12;
 
+/// The most rows whose sums a kernel forms while it unpacks quantised weights. Integers have quicker steps.
+const MOST_FUSED_ROWS: usize = 8;
+const MOST_FUSED_INTEGER_ROWS: usize = 4;
+/// The weights that are unpacked at once for more rows, which stay in the last-level cache.
+const UNPACKED_ELEMENTS: usize = 1 << 20;
+/// With more rows, the sums that each block adds to are larger than the block.
+const MOST_ROWS_FOR_BLOCKS: usize = 512;
+
 /// With more rows than this, a matmul wants `rhs` to be contiguous along the rows of the result.
 const FEW_ROWS: usize = 4;
 /// A sum must be whole before it is added to the result. A longer one would not fit one block, and dwarfs the addition.
 const LONGEST_ACCUMULATED_SUM: usize = 256;
+/// A matmul with fewer rows or columns has quicker methods than the one that runs any epilogue.
+const LEAST_BOXED_SIDE: usize = 16;
 
 pub fn choose(query: &MatmulQuery, isa: Isa) -> MatmulForm {
     if suits_a_kernel(query) {
         return MatmulForm::Kernel;
     }
     MatmulForm::Step { operands: operand_types(query, isa), wants_contiguous_rhs: query.m > FEW_ROWS }
+}
+
+pub fn dequantisation(rows: usize, weights: usize, scalar: Scalar) -> Option<Dequantisation> {
+    let most_fused = if scalar.is_float() { MOST_FUSED_ROWS } else { MOST_FUSED_INTEGER_ROWS };
+    if weights < LEAST_STREAMED_ELEMENTS || rows == 0 {
+        None
+    } else if rows <= most_fused {
+        Some(Dequantisation::Fused)
+    } else {
+        let pays = scalar.is_float() && weights > 2 * UNPACKED_ELEMENTS && rows <= MOST_ROWS_FOR_BLOCKS;
+        pays.then_some(Dequantisation::Blocks { elements: UNPACKED_ELEMENTS })
+    }
 }
 
 fn work(query: &MatmulQuery) -> usize {
@@ -58,6 +82,9 @@ fn suits_a_kernel(query: &MatmulQuery) -> bool {
 
 fn operand_types(query: &MatmulQuery, isa: Isa) -> OperandTypes {
     let &MatmulQuery { m, n, lhs, rhs, scalar, .. } = query;
+    if !scalar.is_float() {
+        return if Kernels::integer_pairs(isa).is_some() { OperandTypes::IntegerPairs } else { OperandTypes::Wide };
+    }
     let rows = m.min(n);
     let wants_pairs =
         scalar == Scalar::BF16 && work(query) >= LEAST_PAIRED_WORK && rows > 1 && Kernels::paired(isa).is_some();
@@ -73,11 +100,25 @@ fn operand_types(query: &MatmulQuery, isa: Isa) -> OperandTypes {
     }
 }
 
-/// Whether the matmul has the one epilogue that the CPU runs: adding each sum to what `out` holds.
+pub fn takes_epilogue(matmul: &Matmul) -> bool {
+    accumulates(matmul) || suits_boxes(matmul)
+}
+
+/// Whether the matmul is large enough to form its sums in working memory, from where any epilogue takes them by boxes.
+/// The results of a smaller or thinner one are few beside its operands, or stay in the cache anyway.
+pub fn suits_boxes(matmul: &Matmul) -> bool {
+    let [m, n] = [&matmul.m, &matmul.n].map(|axes| MatmulAxis::count(axes));
+    let minor = |axes: &[MatmulAxis]| axes.iter().map(|axis| axis.out).min().unwrap_or(i64::MAX);
+    let has_rows = minor(&matmul.m).min(minor(&matmul.n)) < minor(&matmul.batch);
+    m.min(n) >= LEAST_BOXED_SIDE && m.saturating_mul(n) > FEW_RESULTS && has_rows
+}
+
+/// Whether the matmul has the epilogue that the micro-kernel runs itself: adding each sum to what `out` holds.
 pub fn accumulates(matmul: &Matmul) -> bool {
     let Some(epilogue) = &matmul.epilogue else { return false };
     let [addend] = &epilogue.inputs[..] else { return false };
     addend.array == matmul.out
+        && matmul.out_offset == 0
         && epilogue.function.as_reduction() == Some(Op::Add)
         && MatmulAxis::count(&matmul.k) <= LONGEST_ACCUMULATED_SUM
 }

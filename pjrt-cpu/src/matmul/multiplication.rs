@@ -1,28 +1,65 @@
 //! A matmul as the micro-kernel sees it: how it is cut into blocks, and how `rhs` is read.
 
+use std::num::Wrapping;
 use std::ops::{Add, Deref, Mul, Range};
 
-use pjrt_simd::matrix::MAX_ROWS;
+use pjrt_compiler::plan::Matmul;
+use pjrt_core::Result;
+use pjrt_simd::matrix::{MAX_ROWS, STREAMS};
 
+use super::axes::{OUT, RHS};
+use super::cut::Cut;
+use super::epilogue::{Epilogue, ResultAxes};
+use super::kept::{self, Home};
 use super::operands::Operands;
+use super::partition::INTERLEAVED_ROWS;
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
+use crate::memory::Context;
+use crate::scratch::Scratch;
 
 pub const LINE: usize = 64;
 /// The bytes of a packed block of `rhs`, which is to stay in the second-level cache.
 pub const BLOCK_BYTES: usize = 256 << 10;
+/// The bytes of one row of `lhs` in a block. A few such rows stay in the first-level cache.
+pub const DEPTH_BYTES: usize = 1536;
 /// With no more rows than this, packing `rhs` costs more than it saves.
 pub const SKINNY_ROWS: usize = 2 * MAX_ROWS;
+/// The rows of `lhs` that are located, and if need be copied, at once.
+pub const ROW_BLOCK: usize = 8 * MAX_ROWS;
+pub const STREAMED_WIDTH: usize = 8192;
+/// A larger unpacked `rhs` is taken to come from main memory.
+const STREAMED_BYTES: usize = 256 << 10;
+const MAX_STREAMED_PARTS: usize = 8;
+/// A matmul with no more results than this, and a long sum, is summed in parts.
+pub const FEW_RESULTS: usize = 4096;
+const PART_DEPTH: usize = 2048;
+const MAX_PARTS: usize = 16;
+/// A range of `k` is a multiple of this.
+const K_UNIT: usize = 8;
 
 pub trait Element: Copy + Default + Add<Output = Self> + Mul<Output = Self> + 'static {}
 
 impl Element for f32 {}
 impl Element for f64 {}
+impl Element for Wrapping<i32> {}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
-    /// Copies blocks of `rhs` into panels.
+    /// Each task copies its blocks of `rhs` into panels.
     Packed,
+    /// All of `rhs` is copied into panels first, which the tasks share.
+    Shared,
     /// Reads the panels of `rhs` where they lie.
     Direct,
+}
+
+/// Into how many ranges each index is cut.
+#[derive(Clone, Copy)]
+pub struct Parts {
+    pub k: usize,
+    pub m: usize,
+    pub n: usize,
 }
 
 pub struct Multiplication<E> {
@@ -32,12 +69,23 @@ pub struct Multiplication<E> {
     pub depth: usize,
     /// Whether an unpacked `rhs` is too large for the caches.
     pub is_streamed: bool,
-    /// Into how many ranges `k`, `m` and `n` are cut.
-    pub parts: [usize; 3],
+    pub parts: Parts,
+    /// The units that the parts of `m` and of `n` consist of.
+    pub rows: Cut,
+    pub columns: Cut,
+    /// The columns from this one on are [inner products](super::remainder).
+    pub first_dotted: usize,
     /// Whether the matrices of the batch share cache lines, as the groups of a convolution do.
     pub is_interleaved: bool,
     pub tasks: usize,
+    /// What to prefetch of `rhs`, of `lhs`, and of the array that an epilogue stores to.
     pub runs: Option<Runs>,
+    pub tile_lines: Vec<isize>,
+    pub result_lines: Vec<isize>,
+    /// With one, sums are formed in working memory and not in the result.
+    pub epilogue: Option<Epilogue<E>>,
+    /// Where a shared copy of `rhs` is kept, if it is.
+    pub home: Option<Home>,
 }
 
 impl<E> Deref for Multiplication<E> {
@@ -50,8 +98,11 @@ impl<E> Deref for Multiplication<E> {
 
 /// One block of one matrix of the batch.
 pub struct Block<E> {
+    pub matrix: usize,
     pub lhs: *const E,
     pub rhs: *const E,
+    /// Its columns in the shared copy of `rhs`, if there is one.
+    pub packed: Option<*const E>,
     pub out: *mut E,
     pub m: Range<usize>,
     pub n: Range<usize>,
@@ -67,12 +118,177 @@ pub struct Runs {
 }
 
 impl<E> Multiplication<E> {
-    /// The columns of a whole panel.
-    pub fn width(&self) -> usize {
-        self.kernels.lanes * self.kernels.panel_vectors
-    }
-
     pub fn results(&self) -> usize {
         self.batch.count * self.m.count * self.n.count
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.batch.count * self.parts.k * self.parts.m * self.parts.n
+    }
+}
+
+impl<E: Element> Multiplication<E> {
+    /// `axes` are those of the epilogue that [`complete`](Self::complete) is to add, if any.
+    pub fn new(operands: Operands<E>, axes: Option<&ResultAxes>, compiler: &Compiler) -> Self {
+        let Operands { kernels, batch, m, n, k, accumulates, .. } = &operands;
+        // Rows that follow each other, and are no wider than a panel, are a panel as they lie.
+        let is_panel = |step| step == n.count as isize && n.count <= kernels.lanes;
+        let rhs_bytes = k.count * n.count * kernels.rhs.size;
+        let is_large = rhs_bytes > STREAMED_BYTES && n.count > 64;
+        let method = match (n.stride(RHS), k.stride(RHS)) {
+            _ if axes.is_some() => Method::Packed,
+            // Streaming adds to the result every few rows.
+            _ if is_large && n.run(OUT) < n.count => Method::Packed,
+            (Some(1), Some(step)) if m.count <= SKINNY_ROWS || is_panel(step) => Method::Direct,
+            _ => Method::Packed,
+        };
+        let is_streamed = method == Method::Direct && is_large && !accumulates;
+        let results = batch.count * m.count * n.count;
+        let k_parts = match method {
+            _ if *accumulates || axes.is_some() => 1,
+            // Whole rows of `rhs` stream better than halves.
+            Method::Direct if is_streamed && batch.count == 1 && n.count <= STREAMED_WIDTH => {
+                1 << (rhs_bytes / STREAMED_BYTES).min(k.count / (64 * m.count)).clamp(1, MAX_STREAMED_PARTS).ilog2()
+            }
+            _ if results <= FEW_RESULTS => (k.count / PART_DEPTH).clamp(1, MAX_PARTS),
+            _ => 1,
+        };
+        let part = k.count.div_ceil(k_parts);
+        let depth = match part.div_ceil(DEPTH_BYTES / size_of::<E>()) {
+            _ if is_streamed && kernels.rhs.widening.is_some() => 2 * STREAMS,
+            _ if is_streamed => STREAMS,
+            // A sum must be whole before it is added to the result.
+            _ if *accumulates => part.next_multiple_of(K_UNIT),
+            blocks => part.div_ceil(blocks).next_multiple_of(K_UNIT),
+        };
+        let is_interleaved = batch.count > 1
+            && m.count > INTERLEAVED_ROWS
+            && n.count <= kernels.lanes
+            && batch.minor_stride(OUT) < m.minor_stride(OUT)
+            && axes.is_none();
+        let dotted = if method == Method::Packed { operands.dotted_columns(depth) } else { 0 };
+        let mut this = Self {
+            method,
+            depth,
+            is_streamed,
+            parts: Parts { k: k_parts, m: 1, n: 1 },
+            rows: Cut::even(m.count, MAX_ROWS),
+            columns: Cut::even(n.count, operands.width()),
+            first_dotted: n.count - dotted,
+            is_interleaved,
+            tasks: 1,
+            runs: None,
+            tile_lines: Vec::new(),
+            result_lines: Vec::new(),
+            epilogue: None,
+            home: None,
+            operands,
+        };
+        this.divide(axes, compiler);
+        this
+    }
+
+    /// Adds what only a matmul that will run needs: its epilogue, a home for its weights, and what it prefetches.
+    pub fn complete(mut self, matmul: &Matmul, axes: Option<ResultAxes>, compiler: &mut Compiler) -> Result<Self> {
+        if let Some(axes) = axes {
+            self.epilogue = Some(Epilogue::new(matmul, axes, [self.rows, self.columns], &self.kernels, compiler)?);
+        }
+        if let Some(buffer) = self.unchanged_rhs
+            && self.method != Method::Direct
+            && self.parts.k == 1
+        {
+            let key = self.key(self.columns, self.parts.n, self.depth, matmul);
+            self.home = compiler.keeper.home(compiler.plan, buffer, key, self.shared_elements() * size_of::<E>());
+            if self.home.is_some() {
+                self.method = Method::Shared;
+            }
+        }
+        self.runs = self.runs();
+        self.result_lines = self.result_lines(matmul.out.scalar.bytes());
+        if self.result_lines.is_empty() {
+            self.tile_lines = self.tile_lines();
+        }
+        Ok(self)
+    }
+
+    /// Blocks are numbered by batch, then `k`, `m` and `n`, but an interleaved batch comes last. Each part of `k` has its
+    /// own copy of the result in `out`.
+    fn block(&self, context: &Context, out: *mut E, shared: Option<*const E>, mut number: usize) -> Block<E> {
+        let mut next = |parts: usize| {
+            let index = number % parts;
+            number /= parts;
+            index
+        };
+        let inner = next(if self.is_interleaved { self.batch.count } else { 1 });
+        let n = next(self.parts.n);
+        let m = next(self.parts.m);
+        let k = next(self.parts.k);
+        let matrix = inner + number;
+        let [lhs, rhs, _] = self.matrices(context, matrix);
+        Block {
+            matrix,
+            lhs,
+            rhs,
+            packed: shared.map(|shared| shared.wrapping_add(self.shared_offset(matrix, n))),
+            out: out.wrapping_add(k * self.results()).wrapping_offset(self.batch.offset(OUT, matrix)),
+            m: self.rows.part(self.parts.m, m),
+            n: self.columns.part(self.parts.n, n),
+            k: Cut::even(self.k.count, K_UNIT).part(self.parts.k, k),
+        }
+    }
+
+    unsafe fn run_into(&self, context: &Context, out: *mut E, shared: Option<*const E>) -> Result<()> {
+        let blocks = self.blocks();
+        let out = out.expose_provenance();
+        let shared = shared.map(|shared| shared.expose_provenance());
+        context.split(blocks, self.tasks, |numbers| {
+            let out = std::ptr::with_exposed_provenance_mut(out);
+            let shared = shared.map(std::ptr::with_exposed_provenance);
+            let prefetches = self.runs.is_some() || !self.tile_lines.is_empty();
+            for number in numbers {
+                let block = self.block(context, out, shared, number);
+                let next = (prefetches && number + 1 < blocks).then(|| self.block(context, out, shared, number + 1));
+                // SAFETY: the block lies within the arrays, and no other writes to its part of the result.
+                unsafe { self.blocked(context, &block, next.as_ref())? }
+            }
+            Ok(())
+        })
+    }
+
+    unsafe fn run_in_parts(&self, context: &Context, out: *mut E) -> Result<()> {
+        let results = self.results();
+        let count = self.parts.k * results;
+        let mut scratch = Scratch::new(Scratch::room::<E>(count))?;
+        let partial = scratch.take::<E>(count);
+        // SAFETY: the result is dense, and the scratch memory has room for a copy of it per part.
+        unsafe {
+            self.run_into(context, partial, None)?;
+            out.copy_from_nonoverlapping(partial, results);
+            let sums = std::slice::from_raw_parts_mut(out, results);
+            for part in std::slice::from_raw_parts(partial, count).chunks(results).skip(1) {
+                for (sum, &term) in sums.iter_mut().zip(part) {
+                    *sum = *sum + term;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<E: Element> Leaf for Multiplication<E> {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
+        let out = context.address::<E>(self.arrays[OUT]);
+        // SAFETY: the caller makes the same promise, and a shared copy has the size that its layout asks for.
+        unsafe {
+            if self.method == Method::Shared {
+                let pack = |shared| self.pack_shared(context, shared);
+                let multiply = |shared| self.run_into(context, out, Some(shared));
+                kept::with_copy(self.home.as_ref(), context, self.shared_elements(), pack, multiply)
+            } else if self.parts.k > 1 {
+                self.run_in_parts(context, out)
+            } else {
+                self.run_into(context, out, None)
+            }
+        }
     }
 }

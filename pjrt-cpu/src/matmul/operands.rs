@@ -1,15 +1,31 @@
 //! The arrays and axes of a matmul, with the operands in the order in which a method takes them.
 
-use pjrt_compiler::plan::Matmul;
+use pjrt_compiler::plan::{BufferId, Matmul};
 use pjrt_simd::matrix::Kernels;
 
 use super::axes::{Group, LHS, OUT, RHS};
+use super::cut::Cut;
 use super::forms;
+use super::kept::Key;
+use super::multiplication::{BLOCK_BYTES, DEPTH_BYTES};
+use super::remainder::LONE_VECTOR_CYCLES;
 use crate::compiler::Compiler;
 use crate::memory::{Context, Location};
 
 /// Moving one element through a table of offsets takes as long as so many vector instructions.
 const SCALAR_MOVE: f64 = 4.0;
+/// With fewer columns than this, even a scattered `lhs` is not read often enough to be worth copying.
+const COPIED_LHS_COLUMNS: usize = 48;
+
+// The cycles to pack eight elements. To measure them again, time matmuls of 32 rows with `rhs` in each layout.
+const ADJACENT_CYCLES: f64 = 1.5;
+const TRANSPOSED_CYCLES: f64 = 3.0;
+const SHUFFLED_CYCLES: f64 = 4.0;
+const SCATTERED_CYCLES: f64 = 12.0;
+/// What is added for an array that is too large for the second-level cache.
+const UNCACHED_CYCLES: f64 = 4.0;
+/// The cycles to transpose eight sums and store them.
+const TRANSPOSED_SUMS_CYCLES: f64 = 5.0;
 
 pub struct Operands<E> {
     pub kernels: Kernels<E>,
@@ -21,6 +37,10 @@ pub struct Operands<E> {
     pub n: Group,
     pub k: Group,
     pub accumulates: bool,
+    /// Whether `lhs` and `rhs` are the plan's `rhs` and `lhs`.
+    pub is_swapped: bool,
+    /// The buffer of `rhs`, if a packed copy of it could be kept for later runs of the step.
+    pub unchanged_rhs: Option<BufferId>,
 }
 
 impl<E> Operands<E> {
@@ -39,7 +59,85 @@ impl<E> Operands<E> {
         }
         let [batch, m, n] = [&matmul.batch, free[0], free[1]].map(|axes| Group::new(axes, OUT, swap));
         let k = Group::new(&matmul.k, leading, swap);
-        Self { kernels, arrays, starts, batch, m, n, k, accumulates: forms::accumulates(matmul) }
+        let rhs = if swap { matmul.lhs.buffer } else { matmul.rhs.buffer };
+        let is_unchanged = starts[RHS].is_none() && compiler.keeper.is_unchanged(compiler.plan, rhs);
+        Self {
+            kernels,
+            arrays,
+            starts,
+            batch,
+            m,
+            n,
+            k,
+            accumulates: forms::accumulates(matmul),
+            is_swapped: swap,
+            unchanged_rhs: is_unchanged.then_some(rhs),
+        }
+    }
+
+    /// The columns of a whole panel.
+    pub fn width(&self) -> usize {
+        self.kernels.lanes * self.kernels.panel_vectors
+    }
+
+    /// Whether neighbours in the result are in different rows.
+    pub fn is_transposed(&self) -> bool {
+        self.m.minor_stride(OUT).abs() < self.n.minor_stride(OUT).abs()
+    }
+
+    /// Whether a block of so many columns copies its rows of `lhs`, whose terms lie far apart.
+    pub fn copies_lhs(&self, columns: usize) -> bool {
+        self.k.minor_stride(LHS).abs() > 4 && columns >= COPIED_LHS_COLUMNS
+    }
+
+    /// Names a packed copy of `rhs`.
+    pub fn key(&self, columns: Cut, column_parts: usize, depth: usize, matmul: &Matmul) -> Key {
+        Key {
+            array: self.arrays[RHS],
+            scalars: [matmul.lhs.scalar, matmul.rhs.scalar],
+            groups: [&self.batch, &self.n, &self.k].map(|group| group.only_in(RHS)),
+            columns,
+            column_parts,
+            depth,
+            winograd_rows: Vec::new(),
+        }
+    }
+
+    /// Roughly the cycles for one matrix that has many rows and columns.
+    pub fn cycles(&self) -> f64 {
+        let [m, n, k] = [&self.m, &self.n, &self.k].map(|group| group.count as f64);
+        let depth = self.k.count.min(DEPTH_BYTES / size_of::<E>());
+        let vectors = self.n.count.div_ceil(self.kernels.lanes);
+        let last_vector = match self.dotted_columns(depth) {
+            0 if vectors % self.kernels.panel_vectors == 1 => LONE_VECTOR_CYCLES,
+            0 => 0.5,
+            dotted => self.dotting_cycles(dotted, depth) / depth as f64,
+        };
+        let mut cycles = m * k * ((vectors - 1) as f64 / 2.0 + last_vector);
+        if self.unchanged_rhs.is_none() {
+            cycles += n * k * self.copying_cycles(RHS, &self.k, &self.n);
+        }
+        if self.k.minor_stride(LHS).abs() > 4 {
+            let sweeps = (n * (depth * size_of::<E>()) as f64 / BLOCK_BYTES as f64).ceil();
+            cycles += sweeps * m * k * self.copying_cycles(LHS, &self.m, &self.k);
+        }
+        if self.is_transposed() {
+            cycles += m * n * if size_of::<E>() == 4 { TRANSPOSED_SUMS_CYCLES } else { SCATTERED_CYCLES } / 8.0;
+        }
+        cycles
+    }
+
+    /// For each element of an array that is packed.
+    fn copying_cycles(&self, array: usize, rows: &Group, columns: &Group) -> f64 {
+        let has_words = size_of::<E>() == 4;
+        let moving = match (columns.run(array), rows.run(array)) {
+            (16.., _) => ADJACENT_CYCLES,
+            (_, 8..) if has_words => TRANSPOSED_CYCLES,
+            _ if has_words && columns.minor_stride(array).abs() <= 2 => SHUFFLED_CYCLES,
+            _ => SCATTERED_CYCLES,
+        };
+        let is_cached = rows.count.saturating_mul(columns.count) <= 2 * BLOCK_BYTES / size_of::<E>();
+        (moving + if is_cached { 0.0 } else { UNCACHED_CYCLES }) / 8.0
     }
 
     /// Roughly what it takes to pack one element of `rhs`, in vector instructions.

@@ -19,6 +19,8 @@ const MOST_ROWS: usize = 1024;
 /// Many rows read a larger `rhs` more quickly from panels.
 const MANY_ROWS: usize = 48;
 const NEAR_BYTES: usize = 64 << 10;
+/// Copying a smaller `rhs` in each run costs less than the setting up that a kept copy comes with.
+const LEAST_KEPT_ELEMENTS: usize = 4096;
 
 struct Rows {
     count: usize,
@@ -60,6 +62,14 @@ pub fn fits<E: Element>(matmul: &Multiplication<E>) -> bool {
         && n * k * size_of::<E>() <= if m <= MANY_ROWS { BLOCK_BYTES } else { NEAR_BYTES }
         && lhs_is_near
         && !matmul.is_interleaved
+        && matmul.first_dotted == n
+        && !(matmul.unchanged_rhs.is_some() && m > SKINNY_ROWS && n * k >= LEAST_KEPT_ELEMENTS && !is_plain(matmul))
+}
+
+/// Whether `rhs` is read where it lies. Rows that are far apart meet in few sets of the cache.
+fn is_plain<E>(matmul: &Multiplication<E>) -> bool {
+    let is_usable = |step: isize| matmul.m.count <= SKINNY_ROWS || step.unsigned_abs() <= 2 * matmul.n.count;
+    matmul.n.stride(RHS) == Some(1) && matmul.k.stride(RHS).is_some_and(is_usable)
 }
 
 impl<E: Element> Small<E> {
@@ -81,15 +91,12 @@ impl<E: Element> Small<E> {
             Part { rows: share(tiles, row_parts, number / column_parts), calls: calls(&matmul, &columns), columns }
         };
         let parts: Vec<Part> = (0..row_parts * column_parts).map(part).collect();
-        // Rows that are far apart meet in few sets of the cache.
-        let is_usable = |step: isize| m <= SKINNY_ROWS || step.unsigned_abs() <= 2 * n;
-        let is_plain = matmul.n.stride(RHS) == Some(1) && matmul.k.stride(RHS).is_some_and(is_usable);
         Self {
             rows: (0..tiles).map(tile).collect(),
             tasks: compiler.tasks(batch * parts.len(), cycles / 2.0),
             parts,
             lhs_offsets: matmul.k.all_offsets(LHS),
-            rhs_offsets: (!is_plain).then(|| [&matmul.k, &matmul.n].map(|group| group.all_offsets(RHS))),
+            rhs_offsets: (!is_plain(&matmul)).then(|| [&matmul.k, &matmul.n].map(|group| group.all_offsets(RHS))),
             matmul,
         }
     }

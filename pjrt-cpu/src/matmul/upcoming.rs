@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use pjrt_simd::matrix::Lines;
+use pjrt_simd::matrix::{Lines, MAX_ROWS};
 
-use super::axes::RHS;
+use super::axes::{LHS, OUT, RHS};
 use super::multiplication::{Block, Element, LINE, Method, Multiplication, Runs};
 
 /// A smaller `rhs` is taken to be in a cache.
 const UNCACHED_BYTES: usize = 512 << 10;
+/// The same for `lhs`, which is read straight into the first-level cache.
+const UNCACHED_LHS_BYTES: usize = 32 << 10;
 /// The steps along `k` in a panel for each line that the micro-kernel prefetches.
 const STEPS_PER_LINE: usize = 2;
 
@@ -25,7 +27,7 @@ impl<E: Element> Multiplication<E> {
         if self.method != Method::Packed || self.k.count * self.n.count * self.kernels.rhs.size < UNCACHED_BYTES {
             return None;
         }
-        let panels = self.n.count.div_ceil(self.width()).div_ceil(self.parts[2]);
+        let panels = self.n.count.div_ceil(self.width()).div_ceil(self.parts.n);
         let (stride, run) = match [self.k.stride(RHS)?, self.n.stride(RHS)?] {
             [stride, 1] => (stride, panels * self.width()),
             [1, stride] => (stride, self.depth),
@@ -36,6 +38,37 @@ impl<E: Element> Multiplication<E> {
         let count = (panels * self.depth / STEPS_PER_LINE / lines_per_run).max(1) as isize;
         let lines = |run: isize| (0..lines_per_run).map(move |line| run * stride + (line * LINE) as isize);
         Some(Runs { offsets: (0..count).flat_map(lines).collect(), lines_per_run, stride })
+    }
+
+    /// The lines of one tile of `lhs`, in the order of their use. None if it is not worth prefetching, or not plain.
+    pub(super) fn tile_lines(&self) -> Vec<isize> {
+        let is_large = self.m.count * self.k.count * size_of::<E>() >= UNCACHED_LHS_BYTES;
+        if self.method == Method::Direct || !is_large || self.k.run(LHS) < self.k.count {
+            return Vec::new();
+        }
+        let stride = self.m.minor_stride(LHS) * size_of::<E>() as isize;
+        let lines = (0..self.depth * size_of::<E>()).step_by(LINE);
+        lines.flat_map(|byte| (0..MAX_ROWS as isize).map(move |row| row * stride + byte as isize)).collect()
+    }
+
+    /// The lines that an epilogue stores one tile's results in, if a short sum makes them more than those of `lhs`.
+    pub(super) fn result_lines(&self, element_bytes: usize) -> Vec<isize> {
+        let row = (self.n.offset(OUT, self.columns.size.min(self.n.count) - 1) as usize + 1) * element_bytes;
+        let is_dense = row <= 2 * self.columns.size * element_bytes;
+        let is_large = self.results() * element_bytes >= UNCACHED_BYTES;
+        let exceeds_lhs = self.k.count <= self.depth && self.k.count < self.columns.size;
+        if self.epilogue.is_none() || !is_dense || !is_large || !exceeds_lhs {
+            return Vec::new();
+        }
+        let stride = self.m.minor_stride(OUT) * element_bytes as isize;
+        let lines = |tile_row| (0..row as isize).step_by(LINE).map(move |byte| tile_row * stride + byte);
+        (0..MAX_ROWS as isize).flat_map(lines).collect()
+    }
+
+    /// Where the first tile of a block is in `lhs` from `k` on, if tiles are prefetched.
+    pub(super) fn first_tile(&self, block: &Block<E>, k: usize) -> Option<*const E> {
+        let offset = || self.m.offset(LHS, block.m.start) + self.k.offset(LHS, k);
+        (!self.tile_lines.is_empty()).then(|| block.lhs.wrapping_offset(offset()))
     }
 
     /// The part of `rhs` in a block that starts at `k`.

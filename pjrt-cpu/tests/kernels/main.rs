@@ -3,8 +3,10 @@
 mod elementwise;
 mod fourier;
 mod lanes;
+mod layers;
 mod library;
 mod products;
+mod quantised;
 mod rig;
 mod threads;
 mod tiles;
@@ -38,12 +40,21 @@ const TESTS: &[Test] = &[
     ("short_matrices", products::short_matrices),
     ("accumulation", products::accumulation),
     ("convolutions", products::convolutions),
+    ("epilogues", layers::epilogues),
+    ("kept_weights", layers::kept_weights),
+    ("winograd", layers::winograd),
+    ("winograd_without_finite_numbers", layers::winograd_without_finite_numbers),
+    ("winograd_error", layers::winograd_error),
+    ("integer_matmuls", quantised::integer_matmuls),
+    ("dequantised_matmuls", quantised::dequantised_matmuls),
+    ("weights_stay_packed_in_a_loop", quantised::weights_stay_packed_in_a_loop),
     ("sorts", library::sorts),
     ("scans", library::scans),
     ("scatters", library::scatters),
     ("segment_sums", library::segment_sums),
     ("fourier_transforms", fourier::transforms),
     ("same_bits_for_any_threads", threads::same_bits),
+    ("same_bits_of_layers_for_many_threads", threads::same_bits_of_layers),
 ];
 
 /// A name, the option that is off, and the tests. With one engine off, those whose steps go to another are enough.

@@ -3,7 +3,7 @@
 use crate::rig::{Data, Rig, program, shape};
 
 /// `[batch, m, n, k]`.
-const SIZES: [[usize; 4]; 21] = [
+const SIZES: [[usize; 4]; 23] = [
     [1, 1, 67, 45],
     [1, 70, 1, 33],
     [3, 2, 50, 40],
@@ -25,6 +25,8 @@ const SIZES: [[usize; 4]; 21] = [
     [1, 13, 18, 150],
     [1, 1_030, 14, 13],
     [2, 10, 75, 520],
+    [1, 70, 33, 400],
+    [1, 24, 190, 200],
 ];
 
 /// `layout` says, by its bits, which operands are transposed and whether the result is.

@@ -5,6 +5,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use pjrt_core::{Client, ClientOptions, CompileOptions, ElementType, Shape};
 use pjrt_differential::selfcheck;
+use pjrt_simd::Isa;
+use pjrt_stablehlo::builder::{Builder, Tensor};
 use pjrt_stablehlo::ir::{Literal, Module};
 use pjrt_stablehlo::number::{float_from_bits, float_to_bits};
 use pjrt_stablehlo::{evaluate, read};
@@ -17,6 +19,8 @@ static EXPECTED: LazyLock<Mutex<HashMap<String, Vec<Literal>>>> = LazyLock::new(
 pub enum Data {
     /// Small integers, so that sums are exact in any order.
     Whole,
+    /// The same for floats, and any values for integers.
+    AnyIntegers,
     /// Values at which ops change their behaviour.
     Edges,
     /// Fractions, so that sums depend on their order.
@@ -38,6 +42,12 @@ pub fn program(parameters: &[&str], result: &str, body: &str) -> String {
     )
 }
 
+/// The text of a program with one result.
+pub fn built(result: impl for<'b> FnOnce(&'b Builder) -> Tensor<'b>) -> String {
+    let builder = Builder::new("main");
+    builder.finish(&[result(&builder)]).unwrap().to_string()
+}
+
 /// A region that applies one op to two scalars.
 pub fn region(op: &str, element: &str) -> String {
     let scalar = format!("tensor<{element}>");
@@ -54,6 +64,21 @@ pub fn shape(dims: &[usize], element: &str) -> String {
 impl Rig {
     pub fn new(options: ClientOptions) -> Self {
         Self { client: pjrt_cpu::client(&options).unwrap(), options }
+    }
+
+    /// The same with a rewrite turned off.
+    pub fn without(&self, rewrite: &str) -> Self {
+        Self::new(self.options.clone().with("disable_rewrites", rewrite))
+    }
+
+    pub fn isa(&self) -> Isa {
+        self.options.get("cpu_isa").unwrap().unwrap()
+    }
+
+    pub fn arena_bytes(&self, text: &str) -> usize {
+        let module = read(text.as_bytes(), None).unwrap();
+        let config = pjrt_cpu::compiler_config(&self.options).unwrap();
+        pjrt_compiler::compile(&module, &CompileOptions::default(), &config).unwrap().arena_bytes
     }
 
     pub fn run(&self, text: &str, data: Data) -> Vec<Literal> {
@@ -131,7 +156,8 @@ fn argument(shape: &Shape, position: usize, data: Data) -> Literal {
         let hash = ((at * at + 7 * at + 1000 * position + 1) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
         match data {
             _ if element == ElementType::Pred => hash & 1,
-            Data::Whole => number((hash % 13) as f64 - 4.0),
+            Data::AnyIntegers if !element.is_float() => (hash | hash << 24) & u64::MAX >> (64 - element.bits()),
+            Data::Whole | Data::AnyIntegers => number((hash % 13) as f64 - 4.0),
             Data::Fractions => number(hash as f64 / f64::from(1 << 20) - 4.0),
             Data::Edges => edge(element, (if position == 1 { at / EDGES } else { at + at / EDGES * position }) % EDGES),
         }

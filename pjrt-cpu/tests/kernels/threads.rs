@@ -1,8 +1,10 @@
 //! Programs large enough to be shared out, whose sums would show any change of order.
 
 use crate::fourier::transform;
+use crate::layers::{epilogue_programs, winograd_programs};
 use crate::library::row_scatter;
 use crate::products::matrix_product;
+use crate::quantised::dequantised_program;
 use crate::rig::{Data, Rig, program, region};
 
 pub fn same_bits(rig: &Rig) {
@@ -44,5 +46,20 @@ pub fn same_bits(rig: &Rig) {
         others
             .iter()
             .for_each(|other| assert!(other.run(&text, Data::Fractions) == expected, "{:?}\n{text}", other.options));
+    }
+}
+
+pub fn same_bits_of_layers(rig: &Rig) {
+    let mut programs = [epilogue_programs(), winograd_programs()].concat();
+    for size in [[1, 420, 196, 500], [1, 40, 900, 420], [3, 200, 49, 130]] {
+        programs.extend([0, 2].map(|layout| matrix_product(size, "f32", layout)));
+    }
+    programs.extend([0, 2].map(|spelling| dequantised_program(spelling, 1, [512, 1_024])));
+    let [one, others @ ..] = [1, 16, 64].map(|threads| Rig::new(rig.options.clone().with("cpu_threads", threads)));
+    for text in programs {
+        let expected = one.run(&text, Data::Fractions);
+        for other in &others {
+            assert!(other.run(&text, Data::Fractions) == expected, "{:?}\n{text}", other.options);
+        }
     }
 }

@@ -5,6 +5,10 @@ mod multiply;
 mod pack;
 mod panel;
 mod stored;
+mod windows;
+pub mod winograd;
+
+use std::num::Wrapping;
 
 pub use dot::{DOT_ROWS, Dot};
 pub use multiply::{Lines, MAX_ROWS, Multiply, STREAMS};
@@ -55,8 +59,26 @@ impl Kernels<f32> {
         #[cfg(target_arch = "x86_64")]
         if isa.has_avx512() && crate::target::Avx512Pairs::is_quick() {
             use crate::target::{Avx512Pairs, Pairs};
-            let pack = Avx512Pairs::enter::<pack::Packing<f32>>;
-            return Some(kernels::<Avx512Pairs, f32, Pairs>(Readers { size: 4, pack, dot: None, widening: None }));
+            return Some(of_pairs::<Avx512Pairs, Pairs>(Self::single(isa, Scalar::F32).pack));
+        }
+        let _ = isa;
+        None
+    }
+}
+
+impl Kernels<Wrapping<i32>> {
+    /// For operands whose elements are really two `i16`, if the processor multiplies those faster than floats.
+    pub fn integer_pairs(isa: Isa) -> Option<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if isa.has_avx2() {
+            use crate::target::{Avx2, Avx2Integers, Avx2Vnni, Avx512, Avx512Integers, Avx512Vnni};
+            let pack = Avx2::enter::<pack::PackingWords>;
+            return Some(match isa.has_avx512() {
+                true if is_x86_feature_detected!("avx512vnni") => of_pairs::<Avx512Vnni, Avx512Integers<true>>(pack),
+                true => of_pairs::<Avx512, Avx512Integers<false>>(pack),
+                false if is_x86_feature_detected!("avxvnni") => of_pairs::<Avx2Vnni, Avx2Integers<true>>(pack),
+                false => of_pairs::<Avx2, Avx2Integers<false>>(pack),
+            });
         }
         let _ = isa;
         None
@@ -77,13 +99,14 @@ impl Lookup for Single {
     type Found = Kernels<f32>;
 
     fn find<T: Target>(self) -> Self::Found {
-        kernels::<T, f32, T::F32>(match self.0 {
+        let rhs = match self.0 {
             Scalar::BF16 => short_readers::<T, Bfloat>(),
             Scalar::F16 => short_readers::<T, Half>(),
             Scalar::I8 => short_readers::<T, i8>(),
             Scalar::U8 => short_readers::<T, u8>(),
             _ => readers::<T, f32>(),
-        })
+        };
+        kernels::<T, T::F32>(T::enter::<pack::Packing<f32>>, rhs)
     }
 }
 
@@ -91,7 +114,7 @@ impl Lookup for Double {
     type Found = Kernels<f64>;
 
     fn find<T: Target>(self) -> Self::Found {
-        kernels::<T, f64, T::F64>(readers::<T, f64>())
+        kernels::<T, T::F64>(T::enter::<pack::Packing<f64>>, readers::<T, f64>())
     }
 }
 
@@ -113,7 +136,12 @@ fn short_readers<T: Target, S: Stored>() -> Readers<S::Wide> {
     Readers { widening: Some(by_rows), ..readers::<T, S>() }
 }
 
-fn kernels<T: Target, E: Stored<Wide = E>, V: Vector<Element = E>>(rhs: Readers<E>) -> Kernels<E> {
+#[cfg(target_arch = "x86_64")]
+fn of_pairs<T: Target, V: Vector>(pack: Entry<Pack<V::Element>>) -> Kernels<V::Element> {
+    kernels::<T, V>(pack, Readers { size: size_of::<V::Element>(), pack, dot: None, widening: None })
+}
+
+fn kernels<T: Target, V: Vector>(pack: Entry<Pack<V::Element>>, rhs: Readers<V::Element>) -> Kernels<V::Element> {
     use multiply::by_width;
     Kernels {
         lanes: V::LANES,
@@ -126,7 +154,7 @@ fn kernels<T: Target, E: Stored<Wide = E>, V: Vector<Element = E>>(rhs: Readers<
             by_width::<T, V, 5>(),
             by_width::<T, V, 6>(),
         ],
-        pack: T::enter::<pack::Packing<E>>,
+        pack,
         rhs,
     }
 }

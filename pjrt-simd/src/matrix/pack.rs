@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use super::stored::Stored;
+use super::windows::Windows;
 use crate::target::{Routine, Target, Vector};
 
 /// The arguments of `block[row][column] = from[row_offsets[row] + column_offsets[column]]`.
@@ -27,6 +28,32 @@ const SPAN: usize = 512;
 
 pub struct Packing<S>(PhantomData<S>);
 
+/// For integers, whose bits are moved as those of floats are.
+#[cfg(target_arch = "x86_64")]
+pub struct PackingWords;
+
+#[cfg(target_arch = "x86_64")]
+impl Routine for PackingWords {
+    type Arguments = Pack<std::num::Wrapping<i32>>;
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(&Pack { out, width, from, row_offsets, column_offsets }: &Self::Arguments) {
+        let words = Pack { out: out.cast(), width, from: from.cast(), row_offsets, column_offsets };
+        // SAFETY: the caller makes the same promises, and the elements have the same size.
+        unsafe { Packing::<f32>::run::<T>(&words) }
+    }
+}
+
+/// The columns of a block that fill 32 bytes of each row of a panel.
+#[derive(Clone, Copy)]
+struct Strip<'a, E> {
+    out: *mut E,
+    /// Fewer, or none, at the end of the block.
+    columns: &'a [isize],
+    /// Whether it has all its columns, and they are adjacent.
+    is_run: bool,
+}
+
 #[inline(always)]
 fn is_consecutive(offsets: &[isize]) -> bool {
     offsets.iter().zip(offsets[0]..).fold(true, |all, (&offset, expected)| all & (offset == expected))
@@ -41,32 +68,57 @@ impl<E: Copy + Default, S: Stored<Wide = E>> Routine for Packing<S> {
         let (rows, columns, from) = unsafe { (&*row_offsets, &*column_offsets, from.cast::<S>()) };
         // SAFETY: the caller passes room for the padded block, and offsets whose sums are valid.
         let whole = unsafe { Self::whole_panels::<T>(out, width, from, rows, columns) };
-        let (out, columns) = (out.wrapping_add(whole * rows.len()), &columns[whole..]);
-        let (strip, padded) = (32 / size_of::<E>(), columns.len().next_multiple_of(width));
-        let (mut panel, mut within) = (out, 0);
+        let mut panel = out.wrapping_add(whole * rows.len());
+        let mut within = 0;
+        let rest = &columns[whole..];
+        let strip_width = 32 / size_of::<E>();
+        let padded = rest.len().next_multiple_of(width);
+
+        let has_words = size_of::<S>() == 4 && padded > 0;
+        let transposes = has_words && rows.len() >= GROUP && is_consecutive(rows);
+        // What lies between two columns of a row is inside the array too.
+        let mut reach = None;
+        if has_words && T::HAS_SHUFFLES {
+            reach = Some(columns.iter().fold([columns[0]; 2], |[low, high], &at| [low.min(at), high.max(at)]));
+        }
         for span in (0..padded).step_by(SPAN) {
-            // Per strip of columns: where it goes, its offsets, and whether it is whole and consecutive.
-            let mut strips = [(out, &columns[..0], false); SPAN / 4];
-            let strips = &mut strips[..(padded - span).min(SPAN) / strip];
-            for (index, entry) in strips.iter_mut().enumerate() {
-                let rest = &columns[(span + index * strip).min(columns.len())..];
-                let offsets = &rest[..strip.min(rest.len())];
-                *entry = (panel.wrapping_add(within), offsets, offsets.len() == strip && is_consecutive(offsets));
-                within += strip;
+            // The strips that have no routine for all their rows.
+            let mut strips = [Strip { out, columns: &[], is_run: false }; SPAN / 4];
+            let mut count = 0;
+            for first in (span..padded.min(span + SPAN)).step_by(strip_width) {
+                let columns = &rest[first.min(rest.len())..(first + strip_width).min(rest.len())];
+                let out = panel.wrapping_add(within);
+                within += strip_width;
                 if within == width {
-                    (panel, within) = (panel.wrapping_add(rows.len() * width), 0);
+                    panel = panel.wrapping_add(rows.len() * width);
+                    within = 0;
+                }
+                let is_whole = columns.len() == strip_width;
+                let is_run = is_whole && is_consecutive(columns);
+                if transposes && is_whole && !is_run {
+                    // SAFETY: the caller passes room for the padded block, and offsets whose sums are valid.
+                    unsafe { transpose_strip::<T>(out.cast(), width, from.cast(), rows, columns) };
+                } else if !is_run
+                    && let Some([lowest, highest]) = reach
+                    && let Some(windows) = Windows::covering(columns, lowest, highest)
+                {
+                    // SAFETY: as above, and the windows lie between two columns.
+                    unsafe { windows.copy::<T>(from.cast(), rows, out.cast(), width) };
+                } else {
+                    strips[count] = Strip { out, columns, is_run };
+                    count += 1;
                 }
             }
             // SAFETY: the caller passes room for the padded block, and offsets whose sums are valid.
             unsafe {
-                if strips[0].2 {
+                if strips[0].is_run {
                     for (group, offsets) in rows.chunks(GROUP).enumerate() {
-                        for &(out, columns, is_run) in strips.iter() {
+                        for &Strip { out, columns, is_run } in &strips[..count] {
                             Self::cell::<T>(out.add(group * GROUP * width), width, from, offsets, columns, is_run);
                         }
                     }
                 } else {
-                    for &(out, columns, is_run) in strips.iter() {
+                    for &Strip { out, columns, is_run } in &strips[..count] {
                         for (group, offsets) in rows.chunks(GROUP).enumerate() {
                             Self::cell::<T>(out.add(group * GROUP * width), width, from, offsets, columns, is_run);
                         }
@@ -74,6 +126,19 @@ impl<E: Copy + Default, S: Stored<Wide = E>> Routine for Packing<S> {
                 }
             }
         }
+    }
+}
+
+/// Copies a whole strip of words, whose rows are adjacent and fill at least one group.
+#[inline(always)]
+unsafe fn transpose_strip<T: Target>(out: *mut u32, width: usize, from: *const u32, rows: &[isize], columns: &[isize]) {
+    let sources: [*const u32; 8] = std::array::from_fn(|column| from.wrapping_offset(rows[0] + columns[column]));
+    for first in (0..rows.len()).step_by(GROUP) {
+        // The last group may overlap the one before it.
+        let first = first.min(rows.len() - GROUP);
+        let group = sources.map(|source| source.wrapping_add(first));
+        // SAFETY: the caller passes those rows on both sides.
+        unsafe { T::transpose(group, out.add(first * width).cast(), width as isize * 4) };
     }
 }
 

@@ -1,11 +1,15 @@
 //! What differs between instruction sets: how to enter code compiled for one, and its vector types.
 
+#[cfg(target_arch = "x86_64")]
+mod integers;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+#[cfg(target_arch = "x86_64")]
+pub use integers::{Avx2Integers, Avx2Vnni, Avx512Integers, Avx512Vnni};
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
@@ -28,6 +32,20 @@ pub trait Routine {
     unsafe fn run<T: Target>(arguments: &Self::Arguments);
 }
 
+/// Eight adjacent words of a row, and where they go in a strip of eight.
+#[derive(Clone, Copy)]
+pub struct Window {
+    /// Of the first word.
+    pub offset: isize,
+    /// For each lane of the strip, which of the words it takes.
+    pub lanes: [i32; 8],
+}
+
+impl Window {
+    /// For a lane that takes none of the words.
+    pub const UNUSED: i32 = -1;
+}
+
 /// All its functions need a processor that has the instruction set.
 #[allow(missing_docs, clippy::missing_safety_doc)]
 pub trait Target: Sized {
@@ -35,6 +53,8 @@ pub trait Target: Sized {
     type F64: Vector<Element = f64>;
     /// The vectors in a row of the matrix kernel's accumulators.
     const PANEL_VECTORS: usize;
+    /// Whether [`shuffle_rows`](Self::shuffle_rows) is quicker than copying words one by one.
+    const HAS_SHUFFLES: bool = false;
 
     unsafe fn enter<R: Routine>(arguments: &R::Arguments);
 
@@ -61,6 +81,29 @@ pub trait Target: Sized {
                 // SAFETY: the caller passes eight rows of eight on both sides.
                 unsafe { out.offset(j as isize * stride).cast::<u32>().add(i).write(source.add(j).read()) }
             }
+        }
+    }
+
+    /// Puts a strip together from the `windows` of each row, and writes it to `out + row × stride`. A lane that no
+    /// window fills is zero.
+    #[inline(always)]
+    unsafe fn shuffle_rows<const COUNT: usize>(
+        windows: [Window; COUNT],
+        from: *const u32,
+        rows: &[isize],
+        out: *mut u32,
+        stride: usize,
+    ) {
+        for (row, &offset) in rows.iter().enumerate() {
+            let mut strip = [0; 8];
+            for window in &windows {
+                for (word, &lane) in strip.iter_mut().zip(&window.lanes).filter(|pair| *pair.1 != Window::UNUSED) {
+                    // SAFETY: the caller passes all words of each window.
+                    *word = unsafe { from.offset(offset + window.offset + lane as isize).read() };
+                }
+            }
+            // SAFETY: the caller passes room for each row.
+            unsafe { out.add(row * stride).cast::<[u32; 8]>().write(strip) };
         }
     }
 }

@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 use std::sync::LazyLock;
 
-use super::{Target, entries, vector};
+use super::{Target, Window, entries, vector};
 
 pub struct Avx2;
 pub struct Avx512;
@@ -20,6 +20,7 @@ impl Target for Avx2 {
     type F32 = __m256;
     type F64 = __m256d;
     const PANEL_VECTORS: usize = 2;
+    const HAS_SHUFFLES: bool = true;
 
     entries!(#[target_feature(enable = "avx2,fma,f16c,bmi2,lzcnt,popcnt")]);
 
@@ -51,12 +52,36 @@ impl Target for Avx2 {
             }
         }
     }
+
+    #[inline(always)]
+    unsafe fn shuffle_rows<const COUNT: usize>(
+        windows: [Window; COUNT],
+        from: *const u32,
+        rows: &[isize],
+        out: *mut u32,
+        stride: usize,
+    ) {
+        // SAFETY: the caller has AVX2, and passes all words of each window and room for each row.
+        unsafe {
+            for (row, &offset) in rows.iter().enumerate() {
+                let mut strip = _mm256_setzero_ps();
+                for window in &windows {
+                    let lanes = transmute::<[i32; 8], __m256i>(window.lanes);
+                    let words = _mm256_loadu_ps(from.offset(offset + window.offset).cast());
+                    // The sign of an unused lane keeps what the strip has.
+                    strip = _mm256_blendv_ps(_mm256_permutevar8x32_ps(words, lanes), strip, _mm256_castsi256_ps(lanes));
+                }
+                _mm256_storeu_ps(out.add(row * stride).cast(), strip);
+            }
+        }
+    }
 }
 
 impl Target for Avx512 {
     type F32 = __m512;
     type F64 = __m512d;
     const PANEL_VECTORS: usize = 4;
+    const HAS_SHUFFLES: bool = true;
 
     entries!(#[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,f16c,bmi2,lzcnt,popcnt")]);
 
@@ -70,6 +95,18 @@ impl Target for Avx512 {
     unsafe fn transpose(sources: [*const u32; 8], out: *mut u8, stride: isize) {
         // SAFETY: AVX-512 includes AVX2, and the caller makes the same promises.
         unsafe { Avx2::transpose(sources, out, stride) }
+    }
+
+    #[inline(always)]
+    unsafe fn shuffle_rows<const COUNT: usize>(
+        windows: [Window; COUNT],
+        from: *const u32,
+        rows: &[isize],
+        out: *mut u32,
+        stride: usize,
+    ) {
+        // SAFETY: AVX-512 includes AVX2, and the caller makes the same promises.
+        unsafe { Avx2::shuffle_rows(windows, from, rows, out, stride) }
     }
 }
 
@@ -88,12 +125,6 @@ impl Target for Avx512Pairs {
     const PANEL_VECTORS: usize = Avx512::PANEL_VECTORS;
 
     entries!(#[target_feature(enable = "avx512bf16,avx512f,avx512vl,avx512bw,avx512dq,avx2,fma")]);
-
-    #[inline(always)]
-    unsafe fn transpose(sources: [*const u32; 8], out: *mut u8, stride: isize) {
-        // SAFETY: AVX-512 includes AVX2, and the caller makes the same promises.
-        unsafe { Avx2::transpose(sources, out, stride) }
-    }
 }
 
 #[inline(always)]

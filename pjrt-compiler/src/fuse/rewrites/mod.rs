@@ -3,3 +3,4 @@
 pub mod joined_pieces;
 pub mod matmul_epilogue;
 pub mod transposed_matmul;
+pub mod winograd;

@@ -9,8 +9,6 @@
 //! formed in `f32`, so results differ at most by the order of the terms.
 
 use crate::graph::builder::Value;
-use crate::graph::dims::Dims;
-use crate::graph::index::{Coordinate, IndexMap};
 use crate::graph::node::Kind;
 use crate::plan::{Op, Scalar};
 use crate::rewrite::Rewrite;
@@ -31,9 +29,12 @@ impl Value<'_> {
             return None;
         }
         match types {
-            OperandTypes::Wide => None,
+            OperandTypes::Wide | OperandTypes::IntegerPairs => None,
             OperandTypes::Unchanged => Some([self, other]),
-            OperandTypes::Pairs => Some([self.pairs(last_summed)?, other.pairs(last_summed)?]),
+            OperandTypes::Pairs => {
+                let has_pairs = self.has_pairs(last_summed) && other.has_pairs(last_summed);
+                has_pairs.then(|| [self, other].map(|operand| operand.pairs(last_summed, Scalar::U32)))
+            }
             OperandTypes::LowPrecisionLhs => Some([self.in_low_precision()?, other.widened()]),
             OperandTypes::LowPrecisionRhs => {
                 let rhs = other.in_low_precision()?;
@@ -60,41 +61,8 @@ impl Value<'_> {
         is_narrow.then(|| self.graph.add(self.kind(), &operands, scalar, &self.dims()))
     }
 
-    /// Overlapping windows have none, since their pairs would be stored many times over.
     pub(in crate::graph) fn has_pairs(self, along: usize) -> bool {
-        let extent = self.dims()[along];
-        self.scalar() == Scalar::BF16 && extent > 2 && extent.is_multiple_of(2) && !self.repeats_elements()
-    }
-
-    /// Each two neighbours along a dimension as one `U32`, in the order in which the array lies in memory.
-    fn pairs(self, along: usize) -> Option<Self> {
-        if !self.has_pairs(along) {
-            return None;
-        }
-        let mut dims = self.dims();
-        let linear = self.layout().1;
-        let mut order: Dims = (0..self.rank()).filter(|&d| dims[d] > 1).collect();
-        order.sort_by_key(|&d| std::cmp::Reverse(linear.stride(d).abs()));
-        let mut map = IndexMap(vec![Coordinate::constant(0); dims.len()]);
-        for (axis, &d) in order.iter().enumerate() {
-            map.0[d] = Coordinate::axis(axis);
-        }
-        let stored = self.view(&order.iter().map(|&d| dims[d]).collect::<Dims>(), map);
-
-        dims[along] /= 2;
-        let halved: Dims = order.iter().map(|&d| dims[d]).collect();
-        let paired_axis = order.iter().position(|&d| d == along)?;
-        let paired = if paired_axis + 1 == order.len() {
-            stored.reinterpret(Scalar::U32, &halved)
-        } else {
-            let half = |first| {
-                let mut map = IndexMap::identity(order.len());
-                map.0[paired_axis] = Coordinate::constant(first).plus_axis(paired_axis, 2);
-                stored.view(&halved, map).bits().convert(Scalar::U32)
-            };
-            half(0) | half(1) << 16
-        };
-        Some(paired.broadcast(&dims, &order))
+        self.scalar() == Scalar::BF16 && self.can_be_paired(along)
     }
 
     fn in_low_precision(self) -> Option<Self> {

@@ -7,9 +7,43 @@
 //!
 //! The target says which ones. The two forms sum the same terms in different orders, so the last bits may differ.
 
-use crate::graph::builder::Builder;
+use crate::graph::builder::{Builder, Value};
+use crate::graph::dims::size_of;
+use crate::graph::matmul::Groups;
+use crate::graph::node::Kind;
+use crate::plan::Op;
 use crate::rewrite::Rewrite;
-use crate::target::{MatmulForm, MatmulQuery, OperandTypes};
+use crate::target::{MatmulForm, MatmulLayout, MatmulQuery, OperandTypes};
+
+/// The most taps of a depthwise convolution that are written out. A larger window loops over its rows.
+const MOST_TAPS: usize = 25;
+
+impl Value<'_> {
+    /// A depthwise convolution with adjacent channels, as a chain of fused multiplications and additions.
+    pub(in crate::graph) fn with_taps_written_out(self, other: Self, groups: &Groups) -> Option<Self> {
+        let looped = (groups.kept..groups.dims.len()).find(|&d| size_of(&groups.dims[d..]) <= MOST_TAPS)?;
+        let wide = self.scalar().wide();
+        // A target with BLAS is a GPU, whose own compiler unrolls loops.
+        if !wide.is_float() || self.graph.config.target.matmul_layout() == MatmulLayout::Blas {
+            return None;
+        }
+        // With vectors along a row of pixels, the time goes to unaligned loads either way.
+        if !groups.batch.iter().any(|&d| self.layout().1.stride(d) == 1) {
+            return None;
+        }
+        // Views look through padding, but not through a reshape. A tap that did would keep the unpadded array alive.
+        let (padded, windows) = self.under_static_view();
+        let padded = self.graph.add(Kind::Reshape, &[padded], padded.scalar(), &padded.dims());
+        let [lhs, rhs] = [padded.view(&self.dims(), windows?), other].map(|operand| operand.spread(&groups.dims));
+        let mut sum = None;
+        for tap in 0..size_of(&groups.dims[looped..]) {
+            let [input, weight] = [lhs, rhs].map(|operand| operand.trailing_element(looped, tap).convert(wide));
+            sum = Some(input.times_plus(weight, sum));
+        }
+        // A sum starts from +0, so it is never -0.
+        Some(sum?.reduce(Op::Add, groups.kept) + 0)
+    }
+}
 
 impl Builder {
     /// `suits_a_kernel` is what lowering knows from the layout of the operands.

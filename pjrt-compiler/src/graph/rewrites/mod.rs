@@ -6,6 +6,7 @@
 
 pub mod branch_in_place;
 pub(super) mod counted_loop;
+mod dequantised_matmul;
 pub(super) mod floor_division;
 mod function_before_gather;
 pub(super) mod fused_attention;

@@ -14,6 +14,9 @@ use crate::graph::index::IndexMap;
 use crate::graph::node::Kind;
 use crate::rewrite::Rewrite;
 
+/// Filling a row of up to this many elements is as quick as storing the few at its ends.
+const SHORT_ROW: usize = 64;
+
 impl Value<'_> {
     /// An array of `dims` that holds this scalar outside the box `inside` at `starts`, and nothing yet within it.
     /// `None` if filling it all is as quick.
@@ -21,7 +24,8 @@ impl Value<'_> {
         let config = &self.graph.config;
         let saved = size_of(inside);
         let pays = saved >= size_of(dims) / 2 && config.target.extra_steps_pay(Rewrite::PadBorder, saved);
-        if !pays || !config.allows(Rewrite::PadBorder) {
+        let has_short_rows = dims.last() != inside.last() && dims.last() <= Some(&SHORT_ROW);
+        if !pays || has_short_rows || !config.allows(Rewrite::PadBorder) {
             return None;
         }
         let mut whole = self.graph.add(Kind::Uninit, &[], self.scalar(), dims);

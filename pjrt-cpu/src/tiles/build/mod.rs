@@ -15,7 +15,7 @@ use crate::schedule;
 
 pub fn build(kernel: &Kernel, tiling: &Tiling, compiler: &mut Compiler) -> Result<TileProgram> {
     let count = kernel.exprs.len();
-    let place = |buffer| compiler.plan.place(buffer);
+    let place = |buffer| compiler.location(buffer);
     let is_loaded = |store: &Store| kernel.loads().any(|(load, _)| place(load.buffer) == place(store.access.buffer));
     let mut builder = Builder {
         kernel,

@@ -1,0 +1,97 @@
+//! How the rows or the columns of a matmul are cut into ranges.
+
+use std::ops::Range;
+
+use crate::pool::share;
+
+/// Cuts `0..count` into *units*: first into periods, and each of those into pieces of `size` and a shorter rest.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Cut {
+    pub count: usize,
+    pub period: usize,
+    pub size: usize,
+}
+
+impl Cut {
+    pub fn even(count: usize, size: usize) -> Self {
+        Self { count, period: count, size }
+    }
+
+    /// Units of about `wanted` that are boxes in an array of these `extents`. Few lanes of `granule` are left idle.
+    pub fn boxes(extents: &[usize], wanted: usize, granule: usize) -> Self {
+        let count = extents.iter().product();
+        let mut inner = 1;
+        for &extent in extents.iter().rev() {
+            let period = inner * extent;
+            if period > wanted + wanted / 4 {
+                let least = extent.div_ceil(period.div_ceil(wanted));
+                let padded = |size: &usize| {
+                    period / size * size.next_multiple_of(granule) + (period % size).next_multiple_of(granule)
+                };
+                let sizes = (least..=extent.min(least + least / 2)).map(|steps| steps * inner);
+                return Self { count, period, size: sizes.min_by_key(padded).unwrap_or(period) };
+            }
+            inner = period;
+        }
+        Self::even(count, count)
+    }
+
+    /// The same cut of an index that has `factor` times as many elements in each of its own.
+    pub fn scaled(self, factor: usize) -> Self {
+        Self { count: self.count * factor, period: self.period * factor, size: self.size * factor }
+    }
+
+    pub fn units(&self) -> usize {
+        self.count / self.period * self.period.div_ceil(self.size)
+    }
+
+    fn start(&self, unit: usize) -> usize {
+        let per_period = self.period.div_ceil(self.size);
+        unit / per_period * self.period + unit % per_period * self.size
+    }
+
+    pub fn unit(&self, unit: usize) -> Range<usize> {
+        self.unit_at(self.start(unit))
+    }
+
+    /// The unit that begins at `start`.
+    pub fn unit_at(&self, start: usize) -> Range<usize> {
+        start..start + self.size.min(self.period - start % self.period)
+    }
+
+    /// Part `index` when the units are shared out among `parts`.
+    pub fn part(&self, parts: usize, index: usize) -> Range<usize> {
+        let units = share(self.units(), parts, index);
+        self.start(units.start)..self.start(units.end)
+    }
+
+    /// No part is longer.
+    pub fn longest_part(&self, parts: usize) -> usize {
+        self.count.min(self.units().div_ceil(parts) * self.size)
+    }
+
+    /// The one or two lengths that units have.
+    pub fn lengths(&self) -> impl Iterator<Item = usize> + use<> {
+        let whole = self.size.min(self.period);
+        [whole, self.period % whole].into_iter().filter(|&length| length > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn boxes_cover_every_index_once_and_stay_inside_their_period() {
+        for extents in [&[197][..], &[3, 14, 14], &[2, 5, 7, 27], &[4, 1000]] {
+            for wanted in [1, 24, 100, 160, 5000] {
+                let cut = Cut::boxes(extents, wanted, 16);
+                assert!((0..cut.units()).flat_map(|unit| cut.unit(unit)).eq(0..cut.count));
+                for unit in (0..cut.units()).map(|unit| cut.unit(unit)) {
+                    assert_eq!(unit.start / cut.period, (unit.end - 1) / cut.period);
+                    assert!(cut.lengths().any(|length| length == unit.len()));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Cuts a matmul into blocks for the caches and the threads, which never changes its bits.
+//!
+//! To tune the constants for another processor, compare `pjrt bench --random` on square, tall and wide matmuls of 64 to
+//! 1024 a side, with one thread and with all.
+
+use pjrt_simd::matrix::MAX_ROWS;
+
+use super::cut::Cut;
+use super::epilogue::{ResultAxes, STRIP};
+use super::multiplication::{BLOCK_BYTES, Element, Method, Multiplication, ROW_BLOCK, SKINNY_ROWS, STREAMED_WIDTH};
+use crate::compiler::Compiler;
+
+/// More blocks than threads even out their speeds.
+const BLOCKS_PER_THREAD: usize = 4;
+const MOST_TASKS_PER_THREAD: usize = 32;
+/// The most columns in a packed block, and in one whose sums wait in the cache for an epilogue.
+const WIDEST: usize = 1024;
+const WIDEST_WITH_EPILOGUE: usize = 512;
+/// The sums that an epilogue takes at once, and all those of a block.
+const BOX_BYTES: usize = 24 << 10;
+const SUMS_BYTES: usize = 1 << 20;
+/// The fewest rows in a block, even if a thread is left idle.
+const FEWEST_ROWS: usize = 2 * MAX_ROWS;
+/// A block is tall, and so cut across its rows first, if it has twice as many rows as columns. A narrower block than
+/// this counts as this wide.
+const NARROW_COLUMNS: usize = 64;
+/// The fewest rows or columns that repay packing or reading the other operand again, once every thread has a block.
+const EFFICIENT_SIDE: usize = 96;
+/// The same for the rows, if the threads share one packed `rhs`.
+const EFFICIENT_SHARED_ROWS: usize = 4 * MAX_ROWS;
+/// The most bytes of a packed `rhs` that threads share. For blocks of many rows, packing it again costs less than the
+/// wait for each other.
+const MOST_SHARED_BYTES: usize = 6 << 20;
+const MANY_ROWS: usize = 512;
+/// An `rhs` with few columns and bytes is shared even if `lhs` is smaller still.
+const FEW_COLUMNS: usize = 256;
+const FEW_BYTES: usize = 1 << 20;
+/// The rows of interleaved matrices that go through the whole batch together.
+pub const INTERLEAVED_ROWS: usize = 16 * MAX_ROWS;
+
+impl<E: Element> Multiplication<E> {
+    /// Cuts `n` into blocks that fit the cache, and then `n` and `m` further until the threads have enough. For an
+    /// epilogue, the cuts make boxes in its `axes`.
+    pub(super) fn divide(&mut self, axes: Option<&ResultAxes>, compiler: &Compiler) {
+        let threads = compiler.settings.threads;
+        let cycles = [self.batch.count, self.m.count + MAX_ROWS, self.n.count, self.k.count].map(|count| count as f64);
+        let cycles = cycles.iter().product::<f64>() / (2 * self.kernels.lanes) as f64;
+        let is_skinny = self.method == Method::Direct && self.m.count <= SKINNY_ROWS;
+        let wanted =
+            compiler.wanted_tasks(cycles / 2.0).min(if is_skinny { threads } else { BLOCKS_PER_THREAD * threads });
+        let widest = match self.method {
+            Method::Direct => STREAMED_WIDTH,
+            _ if axes.is_some() => (BLOCK_BYTES / (self.depth * size_of::<E>())).min(WIDEST_WITH_EPILOGUE),
+            _ => (BLOCK_BYTES / (self.depth * size_of::<E>())).min(WIDEST),
+        };
+        let rhs_bytes = self.batch.count * self.n.count.next_multiple_of(self.width()) * self.k.count * size_of::<E>();
+        let may_share = self.method == Method::Packed && self.parts.k == 1 && rhs_bytes <= MOST_SHARED_BYTES;
+        let is_narrow = self.n.count <= self.m.count || self.n.count <= FEW_COLUMNS && rhs_bytes <= FEW_BYTES;
+
+        self.parts.m = if self.is_interleaved { self.m.count.div_ceil(INTERLEAVED_ROWS) } else { 1 };
+        // A block that is a little too wide costs less than reading `lhs` twice.
+        let fits_one_block = self.method != Method::Direct && self.n.count <= widest + widest / 4;
+        self.parts.n = if fits_one_block { 1 } else { self.n.count.div_ceil(widest).min(self.columns.units()) };
+        self.add_parts(wanted, threads, may_share && is_narrow);
+        if let Some(axes) = axes {
+            self.cut_into_boxes(axes);
+        }
+        if may_share && self.parts.m > 1 && self.m.count / self.parts.m < MANY_ROWS {
+            self.method = Method::Shared;
+        }
+        self.tasks = if wanted > 1 { self.blocks().min(MOST_TASKS_PER_THREAD * threads) } else { 1 };
+    }
+
+    /// A cut across `n` reads `lhs` again, and one across `m` packs `rhs` again unless threads share it.
+    fn add_parts(&mut self, wanted: usize, threads: usize, shares_rhs: bool) {
+        loop {
+            let blocks = self.blocks();
+            let is_uneven = wanted > 1 && !blocks.is_multiple_of(threads) && blocks < 2 * BLOCKS_PER_THREAD * threads;
+            if blocks >= wanted && !is_uneven {
+                return;
+            }
+            let is_needed = blocks < threads;
+            let rows = self.m.count / (self.parts.m + 1);
+            let columns = self.n.count / (self.parts.n + 1);
+            let has_rows = self.parts.m < self.rows.units();
+            let has_columns = self.parts.n < self.columns.units();
+            let is_tall = rows >= 2 * columns.max(if is_needed { FEWEST_ROWS } else { NARROW_COLUMNS });
+            if has_rows && (is_tall || shares_rhs && rows >= EFFICIENT_SHARED_ROWS) {
+                self.parts.m += 1;
+            } else if has_columns && (is_needed || columns >= if is_uneven { NARROW_COLUMNS } else { EFFICIENT_SIDE }) {
+                self.parts.n += 1;
+            } else if has_rows && (is_needed && rows >= FEWEST_ROWS || is_uneven && rows >= EFFICIENT_SIDE) {
+                self.parts.m += 1;
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Keeps about the same blocks. Each is then one unit wide, and some units tall.
+    fn cut_into_boxes(&mut self, axes: &ResultAxes) {
+        self.columns = Cut::boxes(&axes.column_extents(), self.n.count.div_ceil(self.parts.n), self.width());
+        self.parts.n = self.columns.units();
+
+        let row_bytes = self.columns.size * size_of::<E>();
+        let granule = if axes.transposes() { ROW_BLOCK / 2 } else { MAX_ROWS };
+        let tallest = (BOX_BYTES / row_bytes).max(4 * MAX_ROWS).next_multiple_of(granule);
+        // Several units in each part keep the parts equal.
+        let part = self.m.count.div_ceil(self.parts.m);
+        let wanted = part.div_ceil(part.div_ceil(tallest));
+        let whole_tiles = if self.parts.m == 1 { MAX_ROWS } else { 1 };
+        self.rows = Cut::boxes(&axes.row_extents(), wanted, if axes.transposes() { STRIP } else { whole_tiles });
+        if self.k.count > self.depth {
+            self.parts.m = self.parts.m.max((self.m.count * row_bytes).div_ceil(SUMS_BYTES));
+        }
+        self.parts.m = self.parts.m.min(self.rows.units());
+    }
+}

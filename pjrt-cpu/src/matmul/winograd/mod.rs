@@ -1,0 +1,254 @@
+//! A 3 by 3 convolution with stride 1 by Winograd's method, in any layout.
+//!
+//! Each *tile* of 2 by 2 pixels has 16 transformed inputs for each channel, and each pair of channels has 16 transformed
+//! weights. So the convolution is 16 matmuls, one for each *plane*, with a row for each tile. The smaller of the two
+//! transformed operands is made first and shared. A task makes a piece of the other, which stays in its cache.
+//!
+//! The pixels are cut into *bands*, which are whole images or rows of one, and the output channels into *blocks*. A sum
+//! does not depend on the band or block that it is in, so neither do the bits on the number of threads.
+
+mod geometry;
+mod repair;
+mod transforms;
+
+use std::ops::Range;
+
+pub use geometry::pays;
+use geometry::{Geometry, WeightRows};
+use pjrt_compiler::plan::{Matmul, Scalar};
+use pjrt_core::{Error, Result};
+use pjrt_simd::matrix::winograd::{PLANES, Transforms};
+use pjrt_simd::matrix::{Kernels, MAX_ROWS};
+use transforms::Prefetch;
+
+use super::axes::{LHS, RHS};
+use super::cut::Cut;
+use super::epilogue::{Epilogue, ResultAxes};
+use super::kept::{self, Home};
+use super::multiplication::{BLOCK_BYTES, LINE};
+use super::operands::Operands;
+use crate::compiler::Compiler;
+use crate::leaf::Leaf;
+use crate::memory::Context;
+use crate::pool::share;
+use crate::scratch::Scratch;
+
+/// The most and the fewest tiles that a band should have.
+const MOST_BAND_TILES: usize = 64;
+const FEWEST_BAND_TILES: usize = 12;
+/// What a band costs beyond its tiles, in tiles.
+const BAND_START: usize = 2;
+/// The most output channels in a block.
+const WIDEST_BLOCK: usize = 64;
+
+pub struct Winograd {
+    operands: Operands<f32>,
+    transforms: Transforms,
+    geometry: Geometry,
+    bands: Cut,
+    blocks: Cut,
+    /// Whether the threads share the transformed weights, and not the transformed inputs.
+    shares_weights: bool,
+    home: Option<Home>,
+    /// How many tasks make the same piece, each for a part of the shared operand.
+    parts: usize,
+    tasks: usize,
+    /// The offsets in `lhs` of the pixels that one image of a band reads, and of their channels.
+    pixel_offsets: Vec<isize>,
+    channel_offsets: Vec<isize>,
+    weight_rows: WeightRows,
+    /// The offsets in `rhs` of the output channels.
+    output_offsets: Vec<isize>,
+    /// The cache lines of one block's weights, if they are worth prefetching.
+    weight_lines: Vec<isize>,
+    /// Those of the transformed inputs that one call of the micro-kernel reads, if threads share them.
+    input_lines: Vec<isize>,
+    epilogue: Epilogue<f32>,
+}
+
+pub fn compile(matmul: &Matmul, compiler: &mut Compiler) -> Result<Box<dyn Leaf>> {
+    let axes = matmul.window_axes().ok_or_else(|| Error::internal("Winograd's method needs a 3 by 3 convolution"))?;
+    let isa = compiler.settings.isa;
+    let threads = compiler.settings.threads;
+    let geometry = Geometry::new(matmul, axes);
+    let operands = Operands::new(matmul, Kernels::single(isa, Scalar::F32), false, LHS, compiler);
+    let result_axes = ResultAxes::new(matmul, false);
+    let channels = geometry.channels.count;
+    let has_more_tiles = geometry.tiles(operands.m.count) >= operands.n.count;
+
+    let bands = bands(&geometry, if has_more_tiles { threads } else { 1 });
+    let cached_columns =
+        if has_more_tiles { WIDEST_BLOCK } else { BLOCK_BYTES / (PLANES * channels * size_of::<f32>()) };
+    let panels = (cached_columns.min(WIDEST_BLOCK) / operands.width()).max(1);
+    let blocks = Cut::boxes(&result_axes.column_extents(), panels * operands.width(), operands.width());
+    let rows = (bands.size / geometry.width).min(geometry.height) + 2;
+    let [row_step, pixel_step] = geometry.pixel_steps;
+    let pixels = |row| (0..geometry.width as isize + 2).map(move |pixel| row * row_step + pixel * pixel_step);
+
+    let mut this = Winograd {
+        transforms: Transforms::new(isa),
+        bands,
+        blocks,
+        shares_weights: has_more_tiles,
+        home: None,
+        parts: 1,
+        tasks: 1,
+        pixel_offsets: (0..rows as isize).flat_map(pixels).collect(),
+        channel_offsets: geometry.channels.all_offsets(LHS),
+        weight_rows: geometry.weight_rows(),
+        output_offsets: operands.n.all_offsets(RHS),
+        weight_lines: Vec::new(),
+        input_lines: Vec::new(),
+        epilogue: Epilogue::new(matmul, result_axes, [bands, blocks], &operands.kernels, compiler)?,
+        geometry,
+        operands,
+    };
+    if let Some(buffer) = this.operands.unchanged_rhs.filter(|_| this.operands.batch.count == 1) {
+        let mut key = this.operands.key(blocks, blocks.units(), channels, matmul);
+        key.winograd_rows = [&this.weight_rows.offsets[..], &this.weight_rows.places.map(|at| at as isize)].concat();
+        let bytes = blocks.units() * this.block_elements() * size_of::<f32>();
+        this.home = compiler.keeper.home(compiler.plan, buffer, key, bytes);
+        this.shares_weights |= this.home.is_some();
+    }
+    if !this.shares_weights {
+        this.weight_lines = this.weight_lines();
+        this.input_lines = (0..(MAX_ROWS * channels * size_of::<f32>()) as isize).step_by(LINE).collect();
+    }
+    let [pieces, shared] = this.pieces();
+    this.parts = if pieces.is_multiple_of(threads) { 1 } else { (2 * threads).div_ceil(pieces).min(shared) };
+    let products = [this.operands.m.count, this.operands.n.count, this.operands.k.count].map(|count| count as f64);
+    this.tasks = compiler.tasks(pieces * this.parts, products.iter().product::<f64>() / 32.0);
+    Ok(Box::new(this))
+}
+
+/// The bands with which so many threads end soonest.
+fn bands(geometry: &Geometry, threads: usize) -> Cut {
+    let pixels = geometry.height * geometry.width;
+    let images: usize = geometry.images.iter().product();
+    let per_image = geometry.tiles(pixels);
+    if per_image <= MOST_BAND_TILES / 2 {
+        let wanted = (MOST_BAND_TILES / per_image).min(images.div_ceil(threads));
+        return Cut::boxes(&geometry.images, wanted, 1).scaled(pixels);
+    }
+    let per_row = geometry.tiles_per_row();
+    let tile_rows = geometry.height.div_ceil(2);
+    let fewest = FEWEST_BAND_TILES.div_ceil(per_row).min(tile_rows);
+    let most = (MOST_BAND_TILES / per_row).clamp(fewest, tile_rows);
+    let time = |rows: &usize| (images * tile_rows.div_ceil(*rows)).div_ceil(threads) * (rows * per_row + BAND_START);
+    let rows = (fewest..=most).min_by_key(time).unwrap_or(most);
+    Cut { count: images * pixels, period: pixels, size: (2 * rows * geometry.width).min(pixels) }
+}
+
+impl Winograd {
+    /// How many pieces the operand has that tasks make, and how many the shared one has.
+    fn pieces(&self) -> [usize; 2] {
+        let bands = self.bands.units();
+        let blocks = self.blocks.units();
+        if self.shares_weights { [bands, blocks] } else { [blocks, bands] }
+    }
+
+    /// A block's weights are one stretch of memory, or a short run for each of its rows.
+    fn weight_lines(&self) -> Vec<isize> {
+        let size = size_of::<f32>() as isize;
+        let rows = &self.weight_rows.offsets;
+        let lines = |elements: usize| (0..elements as isize * size).step_by(LINE);
+        match self.operands.n.stride(RHS) {
+            Some(1) => rows.iter().flat_map(|row| lines(self.blocks.size).map(move |line| row * size + line)).collect(),
+            Some(stride) if stride == rows.len() as isize => {
+                lines(self.blocks.size * rows.len()).map(|line| rows[0] * size + line).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Calls `visit` with working memory for each of `0..count`, on any threads.
+    fn for_each(
+        &self,
+        context: &Context,
+        count: usize,
+        elements: usize,
+        visit: impl Fn(usize, *mut f32) -> Result<()> + Sync,
+    ) -> Result<()> {
+        context.split(count, self.tasks.min(count), |numbers: Range<usize>| {
+            let mut scratch = Scratch::new(Scratch::room::<f32>(elements))?;
+            let memory = scratch.take(elements);
+            for number in numbers {
+                context.check_stop()?;
+                visit(number, memory)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// # Safety
+    /// The context is that of the step, and `shared` has room for the shared operand.
+    unsafe fn make_shared(&self, context: &Context, matrix: usize, shared: *mut f32) -> Result<()> {
+        let shared = shared.expose_provenance();
+        self.for_each(context, self.pieces()[1], self.staging_elements(), |number, staging| {
+            let [lhs, rhs, _] = self.operands.matrices(context, matrix);
+            let shared = std::ptr::with_exposed_provenance_mut::<f32>(shared);
+            // SAFETY: each piece has its own part of the shared operand.
+            unsafe {
+                if self.shares_weights {
+                    self.transform_weights(rhs, number, staging, shared.add(number * self.block_elements()));
+                } else {
+                    self.transform_inputs(lhs, number, staging, shared.add(number * self.band_elements()));
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// # Safety
+    /// The context is that of the step, and `shared` is the shared operand.
+    unsafe fn convolve(&self, context: &Context, matrix: usize, shared: *const f32) -> Result<()> {
+        let [pieces, shared_pieces] = self.pieces();
+        let own_elements = if self.shares_weights { self.band_elements() } else { self.block_elements() };
+        let elements = own_elements + self.staging_elements().max(self.working_elements());
+        let shared = shared.expose_provenance();
+        self.for_each(context, pieces * self.parts, elements, |number, own| {
+            let [lhs, rhs, _] = self.operands.matrices(context, matrix);
+            let shared = std::ptr::with_exposed_provenance::<f32>(shared);
+            let piece = number / self.parts;
+            let others = share(shared_pieces, self.parts, number % self.parts);
+            // SAFETY: the memory was sized for these uses, and no other task has these pixels with these channels.
+            unsafe {
+                let working = own.add(own_elements);
+                if self.shares_weights {
+                    self.transform_inputs(lhs, piece, working, own);
+                    for block in others {
+                        let operands = [own.cast_const(), shared.add(block * self.block_elements())];
+                        self.multiply(context, matrix, [piece, block], operands, working, Prefetch::NONE)?;
+                    }
+                } else {
+                    self.transform_weights(rhs, piece, working, own);
+                    for band in others.clone() {
+                        let operands = [shared.add(band * self.band_elements()), own.cast_const()];
+                        let mut next = Prefetch::NONE;
+                        if band + 1 == others.end && piece + 1 < pieces {
+                            let first = self.output_offsets[self.blocks.unit(piece + 1).start];
+                            next = Prefetch { base: rhs.wrapping_offset(first).cast(), lines: &self.weight_lines };
+                        }
+                        self.multiply(context, matrix, [band, piece], operands, working, next)?;
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Leaf for Winograd {
+    unsafe fn run(&self, context: &Context) -> Result<()> {
+        let piece = if self.shares_weights { self.block_elements() } else { self.band_elements() };
+        for matrix in 0..self.operands.batch.count {
+            // SAFETY: the caller makes the same promise, and the copy has room for all its pieces.
+            unsafe {
+                let make = |shared| self.make_shared(context, matrix, shared);
+                let convolve = |shared| self.convolve(context, matrix, shared);
+                kept::with_copy(self.home.as_ref(), context, self.pieces()[1] * piece, make, convolve)?;
+            }
+        }
+        Ok(())
+    }
+}
