@@ -38,6 +38,7 @@ def workloads(side: int) -> Workloads:
 
 def filled(shape: jax.ShapeDtypeStruct, rng: np.random.Generator) -> np.ndarray:
     """Integers fit 4 bits, unless they are indices. Floats are small enough for long sums to stay moderate."""
+    numbers: np.ndarray
     if shape.dtype == np.int32:
         numbers = rng.integers(0, 2000, PERIOD)
     elif jnp.issubdtype(shape.dtype, jnp.integer):

@@ -15,6 +15,7 @@ mod linalg_target;
 mod lower;
 mod memory;
 pub mod plan;
+mod planning;
 mod rewrite;
 mod shard;
 mod signature;
@@ -25,7 +26,8 @@ pub use checking::Checks;
 pub use config::Config;
 use pjrt_core::{CompileOptions, Error, Program, ProgramModule, Result};
 use pjrt_stablehlo::ir::{Grid, Module, Rules};
-use plan::{Place, Plan};
+use plan::Plan;
+use planning::plan_program;
 pub use rewrite::Rewrite;
 use shard::{Partitioned, partition};
 use signature::Signature;
@@ -78,39 +80,4 @@ fn compile_for_each(module: &Module, grid: Grid, config: &Config) -> Result<Plan
     let mut program = lower::lower(module, entry, grid, config)?;
     program.refine(config);
     plan_program(&program, signature, config)
-}
-
-/// Fuses a program's graph, and plans its memory.
-fn plan_program(program: &graph::Program, signature: Signature, config: &Config) -> Result<Plan> {
-    let mut emitter = emit::Emitter::new(program, config);
-    let results = signature.results.iter().enumerate();
-    let results: Vec<_> =
-        results.map(|(i, shape)| emitter.buffers.add(shape.device_bytes(), Some(Place::Result(i)))).collect();
-    let parameters = signature.parameters.iter().enumerate();
-    let mut parameters: Vec<_> =
-        parameters.map(|(i, shape)| emitter.buffers.add(shape.device_bytes(), Some(Place::Argument(i)))).collect();
-    signature.aliases.iter().for_each(|&(parameter, result)| parameters[parameter] = results[result]);
-    let (steps, _) = emitter.graph(&program.graph, &parameters, &results);
-    let (buffers, arena_bytes) = memory::lay_out(emitter.buffers, &steps, config.target.costs().alignment)?;
-    footprint::check(&steps)?;
-
-    let Signature { name, parameters, results, result_memory_kinds, aliases, replicas, partitions } = signature;
-    let constants = emitter.constants;
-    let plan = Plan {
-        name,
-        parameters,
-        results,
-        result_memory_kinds,
-        aliases,
-        replicas,
-        partitions,
-        shardings: Default::default(),
-        constants,
-        arena_bytes,
-        temporaries: Vec::new(),
-        buffers,
-        steps,
-        graph_text: config.explains_graph.then(|| program.to_string()),
-    };
-    config.checks.apply(plan, &*config.target)
 }

@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::dims::Dims;
 use super::index::{Coordinate, IndexMap};
 use super::node::{CompoundKind, Kind, Node, NodeId, Program};
-use super::rewrites::fused_attention;
-use super::rewrites::sparse_total::SparseSum;
+use super::rewrites::fused_attention::notes::Notes;
+use super::rewrites::sparse_total::sum::SparseSum;
 use crate::config::Config;
 use crate::plan::{Op, Origin, Scalar};
 use crate::rewrite::Rewrite;
@@ -33,7 +33,7 @@ pub(super) struct State {
     /// The first node of the innermost scope.
     pub scope_start: usize,
     pub halos: Vec<Halo>,
-    pub attention: fused_attention::Notes,
+    pub attention: Notes,
     pub sparse_sums: BTreeMap<NodeId, SparseSum>,
     /// Nodes by their [keys](Self::sharing_key).
     pub shared: FxHashMap<Node, NodeId>,

@@ -4,14 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::builder::State;
 use super::node::{Graph, Kind, Node, NodeId};
-use super::rewrites::loop_invariant::Hoisting;
-
-/// A node that has left its scope, with its name and the names of its operands as they were.
-pub(super) struct Moved {
-    pub id: NodeId,
-    pub node: Node,
-    pub origin: u32,
-}
+use super::rewrites::loop_invariant::{Hoisting, Moved};
 
 pub(super) struct Extracted {
     pub graph: Graph,

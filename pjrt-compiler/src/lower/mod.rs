@@ -22,6 +22,7 @@ mod movement;
 mod normalization;
 mod order;
 mod packing;
+mod ragged;
 mod ragged_dot;
 mod random;
 mod reduction;

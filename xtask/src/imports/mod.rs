@@ -16,6 +16,10 @@ use crate::{Result, process};
 /// The folders of the crates that must have no circle.
 const CRATES: &[&str] = &["pjrt-compiler", "pjrt-cpu"];
 
+/// A type that contains itself needs one import that closes a circle: here the importing file and the imported one.
+/// A plan has steps, and the step that runs blocks has a plan for each.
+const RECURSIVE_TYPES: &[[&str; 2]] = &[["plan/library/block_loop.rs", "plan/whole.rs"]];
+
 pub fn test() -> Result {
     CRATES.iter().try_for_each(|folder| check(folder))
 }
@@ -33,7 +37,12 @@ pub fn run(folders: &[String]) -> Result<ExitCode> {
 fn check(folder: &str) -> Result {
     let source = process::root().join(folder).join("src");
     let read = |file: &Path| std::fs::read_to_string(source.join(file)).ok();
-    let imports = Modules::read(&read).map_err(|error| format!("{}: {error}", source.display()))?.imports();
+    let mut imports = Modules::read(&read).map_err(|error| format!("{}: {error}", source.display()))?.imports();
+    for [importer, imported] in RECURSIVE_TYPES {
+        if let Some(own) = imports.get_mut(Path::new(importer)) {
+            own.remove(Path::new(imported));
+        }
+    }
     let circles = circles(&imports);
     for circle in &circles {
         eprintln!("a circle in {folder}/src:");

@@ -12,7 +12,6 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::graph::builder::{Builder, State, Value};
-use crate::graph::extract::Moved;
 use crate::graph::node::{CompoundKind, Kind, Node, NodeId};
 use crate::plan::{Op, Scalar};
 
@@ -33,6 +32,13 @@ pub(in crate::graph) struct Hoisting {
     /// Whether a boolean tells that the body runs at all.
     pub can_guard: bool,
     pub likely_count: Option<usize>,
+}
+
+/// A node that has left its scope, with its name and the names of its operands as they were.
+pub(in crate::graph) struct Moved {
+    pub id: NodeId,
+    pub node: Node,
+    pub origin: u32,
 }
 
 /// How the nodes that stay in a loop use a node. Updating it in place is no use of this kind: that would need a copy

@@ -10,7 +10,7 @@
 //! Group bounds have been clamped to the ragged dimension, and a tile starts early where it would pass the end of that.
 
 use crate::graph::{Coordinate, Dims, IndexMap, Value, dense_strides, size_of};
-use crate::lower::ragged_dot::{Ragged, addition, zero_unless};
+use crate::lower::ragged::{Ragged, addition, zero_unless};
 use crate::plan::{Op, Scalar};
 use crate::rewrite::Rewrite;
 

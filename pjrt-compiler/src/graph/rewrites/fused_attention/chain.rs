@@ -1,11 +1,29 @@
 //! One pass over the scores, as terms over named axes. It has no views or reshapes, and no size of block yet.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
-use super::region::Roles;
 use crate::graph::dims::Dims;
 use crate::graph::index::Coordinate;
 use crate::plan::{Axes, Op, Scalar};
+
+/// The axes are numbered with the batch first, then the one of the queries, then those of the keys.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Roles {
+    pub query: usize,
+    pub keys: Range<usize>,
+}
+
+impl Roles {
+    pub fn key_set(&self) -> Axes {
+        set_of(self.keys.clone())
+    }
+}
+
+pub fn set_of(axes: impl IntoIterator<Item = usize>) -> Axes {
+    axes.into_iter().fold(Axes::default(), |set, axis| set | Axes(1 << axis))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TermId(pub usize);

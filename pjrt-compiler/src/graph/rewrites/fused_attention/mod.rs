@@ -16,6 +16,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `scope.rs` | The nodes to search, with each matmul as the program wrote it |
+//! | `notes.rs` | What the builder remembers |
 //! | `region.rs` | Finds the scores and their sinks, and names their axes |
 //! | `chain.rs`, `trace.rs` | One pass as terms over those axes, and how it is read from the nodes |
 //! | `block.rs` | Builds the values of one block of a chain |
@@ -25,17 +26,18 @@
 mod block;
 pub(super) mod chain;
 mod in_loop;
+pub(in crate::graph) mod notes;
 mod region;
 mod replace;
 mod scope;
 mod step;
 mod trace;
 
-use chain::Chain;
 use pjrt_core::Result;
 use region::Region;
-use rustc_hash::{FxHashMap, FxHashSet};
-use scope::{Product, Scope};
+use replace::Fusion;
+use rustc_hash::FxHashSet;
+use scope::Scope;
 use trace::Pass;
 
 use super::masked_keys;
@@ -46,23 +48,6 @@ use crate::target::{AttentionForm, AttentionQuery};
 
 /// The most nodes that move ahead of a pass because it reads them.
 const MOST_MOVED_NODES: usize = 64;
-
-/// What the builder keeps for this rewrite.
-#[derive(Default)]
-pub(in crate::graph) struct Notes {
-    /// In the order of their nodes.
-    products: Vec<Product>,
-    /// The layers of a model share their compiled blocks.
-    plans: FxHashMap<(Chain, usize), step::Plans>,
-    /// Set while blocks are built, which must not be cut again.
-    is_replacing: bool,
-}
-
-/// A pass, and how to run it.
-struct Fusion {
-    pass: Pass,
-    form: AttentionForm,
-}
 
 impl Builder {
     /// Rewrites the attention among the nodes from `start` on, which are a whole scope. Returns its new results.

@@ -4,11 +4,12 @@
 //! *layout* is its row-major position as a function of those axes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::scope::{Product, Scope};
+use super::chain::{Roles, set_of};
+use super::notes::Product;
+use super::scope::Scope;
 use crate::graph::dims::size_of;
 use crate::graph::index::{Coordinate, IndexMap};
 use crate::graph::node::{Kind, NodeId};
@@ -38,19 +39,6 @@ pub struct Region {
     pub operand_elements: usize,
 }
 
-/// The axes are numbered with the batch first, then the one of the queries, then those of the keys.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Roles {
-    pub query: usize,
-    pub keys: Range<usize>,
-}
-
-impl Roles {
-    pub fn key_set(&self) -> Axes {
-        set_of(self.keys.clone())
-    }
-}
-
 impl Region {
     pub fn key_count(&self) -> usize {
         size_of(&self.extents[self.axes.keys.clone()])
@@ -65,10 +53,6 @@ impl Region {
     pub fn product_index(&self, layout: &Coordinate, product: &Product) -> Option<IndexMap> {
         split(layout, &product.layout, &product.dims[..product.kept], &self.extents).ok()
     }
-}
-
-pub fn set_of(axes: impl IntoIterator<Item = usize>) -> Axes {
-    axes.into_iter().fold(Axes::default(), |set, axis| set | Axes(1 << axis))
 }
 
 /// The axes along which any of the coordinates moves.

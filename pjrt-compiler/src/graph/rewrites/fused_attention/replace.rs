@@ -7,12 +7,18 @@ use rustc_hash::FxHashMap;
 
 use super::block::{BlockInput, Cut, read};
 use super::trace::{Pass, Source};
-use super::{Fusion, in_loop, step};
+use super::{in_loop, step};
 use crate::graph::builder::{Builder, Value};
 use crate::graph::dims::Dims;
 use crate::graph::node::{Kind, Node, NodeId};
 use crate::rewrite::Rewrite;
 use crate::target::AttentionForm;
+
+/// A pass, and how to run it.
+pub struct Fusion {
+    pub pass: Pass,
+    pub form: AttentionForm,
+}
 
 /// Returns the new names of `results`.
 pub fn sinks<'g>(graph: &'g Builder, start: usize, fusions: Vec<Fusion>, results: &[Value]) -> Result<Vec<Value<'g>>> {

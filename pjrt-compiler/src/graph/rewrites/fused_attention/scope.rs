@@ -6,9 +6,9 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::notes::Product;
 use crate::graph::builder::{Builder, State, Value};
-use crate::graph::dims::{Dims, size_of};
-use crate::graph::index::Coordinate;
+use crate::graph::dims::size_of;
 use crate::graph::matmul::MatmulOptions;
 use crate::graph::node::{Kind, Node, NodeId};
 
@@ -18,20 +18,6 @@ const FEWEST_SCORES: usize = 1 << 16;
 const MOST_ELEMENTS: usize = 1 << 48;
 /// Scores are sums of at most this many terms. A deeper matmul takes far longer than storing its result does.
 const LARGEST_HEAD: usize = 640;
-
-/// A matmul as [`Value::matmul`] was given it.
-#[derive(Clone)]
-pub struct Product {
-    node: NodeId,
-    pub operands: [NodeId; 2],
-    /// Those of the result, then the summed ones.
-    pub dims: Dims,
-    /// How many belong to the result.
-    pub kept: usize,
-    /// Where each element of the result is in the matmul's node.
-    pub layout: Coordinate,
-    pub full_precision: bool,
-}
 
 impl Builder {
     /// Notes that `result` is the matmul of `operands`.

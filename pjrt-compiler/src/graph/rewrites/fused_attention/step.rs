@@ -6,24 +6,18 @@ use pjrt_core::{ElementType, Result, Shape};
 
 use super::block::{Block, BlockInput, Cut, read};
 use super::chain::{Chain, TermId, TermKind};
+use super::notes::Plans;
 use crate::graph::builder::{Builder, Value};
 use crate::graph::dims::size_of;
 use crate::graph::index::Coordinate;
 use crate::graph::rewrites::masked_keys::{self, Mask};
 use crate::plan::{ArrayType, BlockLoop, BlockOutput, LibraryOp, NarrowPlan, Narrowing, Origin, Plan, Scalar, Window};
+use crate::planning::plan_program;
 use crate::rewrite::Rewrite;
 use crate::signature::Signature;
 
 /// Keys or values that this many blocks read repay a copy in the layout that matmuls read quickest.
 const READS_THAT_REPAY_A_COPY: usize = 4;
-
-/// The compiled blocks of one chain.
-#[derive(Clone)]
-pub struct Plans {
-    whole: Arc<Plan>,
-    last: Option<Arc<Plan>>,
-    narrow: Vec<NarrowPlan>,
-}
 
 /// The chain's outputs as flat arrays, from its inputs as flat arrays.
 pub fn outputs<'g>(
@@ -171,5 +165,5 @@ fn block_plan(
         values.iter().map(|value| Shape::new(ElementType::U8, [value.node().bytes()])).collect()
     };
     let signature = Signature::plain("block", as_bytes(&parameters)?, as_bytes(&results)?);
-    crate::plan_program(&graph.finish(parameters.len(), &results), signature, &outer.config)
+    plan_program(&graph.finish(parameters.len(), &results), signature, &outer.config)
 }

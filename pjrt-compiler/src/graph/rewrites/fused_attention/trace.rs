@@ -4,8 +4,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::chain::{Chain, TermId, TermKind, without};
+use super::notes::Product;
 use super::region::{Region, axes_of};
-use super::scope::{Product, Scope};
+use super::scope::Scope;
 use crate::graph::index::{Coordinate, IndexMap};
 use crate::graph::node::{Kind, NodeId};
 use crate::plan::{Axes, Op, Scalar};

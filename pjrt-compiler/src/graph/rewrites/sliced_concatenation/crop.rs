@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Area, Assemblies, Assembly};
+use super::assembly::{Area, Assemblies, Assembly};
 use crate::graph::dims::{Dims, size_of};
 use crate::graph::index::IndexMap;
 use crate::graph::node::{Graph, Kind, Node, NodeId};

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Assemblies, Assembly};
+use super::assembly::{Assemblies, Assembly};
 use crate::graph::dims::position_type;
 use crate::graph::index::{Coordinate, IndexMap};
 use crate::graph::node::{Graph, Kind, Node, NodeId};

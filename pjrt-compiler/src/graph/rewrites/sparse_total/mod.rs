@@ -10,15 +10,17 @@
 //! wherever `x` may hold a -0: everywhere at the start of a chain of sums, and then only where the last term wrote. A loop's
 //! running total can hold a -0 only if it starts with one, which is tested before the loop.
 
+pub(in crate::graph) mod sum;
 mod term;
 mod windows;
 
+use sum::{NegativeZeros, SparseSum};
 use term::Term;
 use windows::Runs;
 
 use crate::graph::builder::Value;
 use crate::graph::index::IndexMap;
-use crate::graph::node::{Kind, NodeId};
+use crate::graph::node::Kind;
 use crate::plan::{Op, Scalar};
 use crate::rewrite::Rewrite;
 
@@ -28,26 +30,6 @@ const LEAST_ELEMENTS: usize = 512;
 const SPARSITY: usize = 8;
 /// The same, if it is one piece and the other operand is sparse too: that saves an array for each term.
 const SPARSITY_AMONG_PIECES: usize = 2;
-
-/// What the result of this rewrite stands for: `dense op term`.
-#[derive(Clone, Copy)]
-pub(in crate::graph) struct SparseSum {
-    op: Op,
-    dense: NodeId,
-    term: NodeId,
-    negative_zeros: NegativeZeros,
-}
-
-/// Where an array may hold -0. A sum is -0 only if its first operand is.
-#[derive(Clone, Copy, PartialEq)]
-enum NegativeZeros {
-    Nowhere,
-    /// Among the elements that this sparse term writes.
-    Within(NodeId),
-    /// Anywhere, if this boolean is true.
-    If(NodeId),
-    Anywhere,
-}
 
 impl<'g> Value<'g> {
     /// `self + other` or `self - other`, rounded to their type, if one is sparse.

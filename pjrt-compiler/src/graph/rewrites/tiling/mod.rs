@@ -27,13 +27,13 @@ use region::Region;
 use sizes::{History, Sizes};
 use tiles::Tiles;
 
+use tiles::FEWEST_TILES;
+
 use crate::config::Config;
 use crate::graph::builder::Value;
 use crate::graph::node::{Graph, Kind, NodeId, Program};
 use crate::rewrite::Rewrite;
 
-/// An array is large if it would fill this many tiles.
-const FEWEST_TILES: usize = 4;
 /// Each attempt may walk the whole graph. This bounds the nodes of all walks, and so keeps compiling near-linear.
 const MOST_VISITS: usize = 1 << 23;
 

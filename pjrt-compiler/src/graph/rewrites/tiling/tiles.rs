@@ -1,11 +1,13 @@
 //! Whether a region is worth a loop, and how large its tiles are.
 
-use super::FEWEST_TILES;
 use super::cut::{self, Cut};
 use super::region::{Region, Source};
 use super::sizes::Sizes;
 use crate::graph::dims::{gcd, size_of};
 use crate::graph::node::{CompoundKind, Kind, NodeId};
+
+/// An array is large if it would fill this many tiles.
+pub const FEWEST_TILES: usize = 4;
 
 /// How many times as large as any input or output of the loop its largest temporary must be.
 const LEAST_SAVING: usize = 2;

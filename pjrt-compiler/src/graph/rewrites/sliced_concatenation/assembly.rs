@@ -1,0 +1,71 @@
+//! Finds the arrays that are put together from boxes: concatenations and padded arrays.
+
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::graph::dims::Dims;
+use crate::graph::index::IndexMap;
+use crate::graph::node::{Graph, Kind, NodeId};
+
+/// A smaller array is as quick to build whole.
+const LEAST_ELEMENTS: usize = 1024;
+
+/// A range along each dimension.
+pub type Area = Vec<Range<usize>>;
+
+/// New memory and the boxes that are written into it.
+pub struct Assembly {
+    /// What the memory holds at first, if anything.
+    pub background: Option<NodeId>,
+    pub pieces: Vec<(NodeId, Area)>,
+}
+
+/// Assemblies by their last updates.
+pub type Assemblies = FxHashMap<NodeId, Assembly>;
+
+pub fn assemblies(graph: &Graph) -> Assemblies {
+    // The middle of a concatenation is left alone, and so is an array of which a matmul reads more than its view names.
+    let mut excluded = FxHashSet::default();
+    let mut updates = Vec::new();
+    for id in graph.ids() {
+        let node = &graph[id];
+        match node.kind {
+            Kind::Update(_) if node.size() >= LEAST_ELEMENTS => {
+                excluded.insert(node.operands[0]);
+                updates.push(id);
+            }
+            Kind::Matmul { is_moved, .. } if is_moved.contains(&true) => {
+                excluded.extend(node.operands.iter().map(|&operand| graph.strided_source(operand).0));
+            }
+            _ => {}
+        }
+    }
+    updates.retain(|update| !excluded.contains(update));
+    let users = if updates.is_empty() { Vec::new() } else { graph.users() };
+    updates.into_iter().filter_map(|update| Some((update, Assembly::of(graph, update, &users)?))).collect()
+}
+
+impl Assembly {
+    fn of(graph: &Graph, array: NodeId, users: &[u32]) -> Option<Self> {
+        let mut pieces = Vec::new();
+        let mut link = array;
+        while let Kind::Update(map) = &graph[link].kind {
+            let piece = graph[link].operands[1];
+            let dims = &graph[piece].dims;
+            let starts: Dims = map.0.iter().map(|coordinate| coordinate.offset as usize).collect();
+            let is_box = dims.len() == starts.len() && *map == IndexMap::offset_by(&starts).without_unit_axes(dims);
+            link = graph[link].operands[0];
+            if !is_box || users[link.index()] > 1 {
+                return None;
+            }
+            pieces.push((piece, starts.iter().zip(dims).map(|(&start, dim)| start..start + dim).collect()));
+        }
+        pieces.reverse();
+        match graph[link].kind {
+            Kind::Uninit => Some(Self { background: None, pieces }),
+            Kind::Copy => Some(Self { background: Some(graph[link].operands[0]), pieces }),
+            _ => None,
+        }
+    }
+}
