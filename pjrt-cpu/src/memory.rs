@@ -8,8 +8,8 @@ use pjrt_core::backend::Launch;
 
 use crate::code::{Code, Entry};
 use crate::labels::Timer;
-use crate::matmul::kept::Slot;
 use crate::pool::Pool;
+use crate::scratch::Slot;
 
 /// The start of a buffer, relative to one of a launch's base addresses.
 ///

@@ -28,7 +28,7 @@ pub struct CpuProgram {
 
 impl CpuProgram {
     pub fn new(plan: Plan, settings: &Settings, pool: Arc<Pool>) -> Result<Self> {
-        let mut compiler = Compiler::new(&plan, settings);
+        let mut compiler = Compiler::new(&plan, settings, compile::plan);
         let (steps, labels) = compile::plan(&mut compiler)?;
         if let Some(folder) = &settings.dump {
             dump::write(folder, &plan, &labels, &compiler.code)?;

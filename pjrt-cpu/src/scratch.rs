@@ -78,3 +78,6 @@ impl Drop for Scratch {
         }
     }
 }
+
+/// Working memory that is filled once, and then kept for later runs of a step.
+pub type Slot = std::sync::OnceLock<Scratch>;

@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 use pjrt_core::Result;
 
 use crate::leaf::{Leaf, Shortcut, SmallFrame};
-use crate::matmul::kept::Slot;
 use crate::memory::{Context, Location};
+use crate::scratch::Slot;
 
 pub enum Step {
     Leaf { leaf: Box<dyn Leaf>, shortcut: Option<Shortcut>, label: usize },

@@ -8,7 +8,8 @@ use pjrt_simd::matrix::{DOT_ROWS, Dot, Kernels, MAX_ROWS, Pack};
 use pjrt_simd::prefetch;
 
 use super::axes::{LHS, OUT, RHS};
-use super::multiplication::{BLOCK_BYTES, Element, LINE};
+use super::caches::BLOCK_BYTES;
+use super::multiplication::{Element, LINE};
 use super::operands::Operands;
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;

@@ -265,7 +265,7 @@ fn compile_once(kernel: Kernel, compiler: &mut Compiler) -> Result<Arc<dyn Leaf>
         return Ok(known.clone());
     }
     let settings = Settings { threads: 1, dump: None, ..*compiler.settings };
-    let mut serial = Compiler::new(compiler.plan, &settings);
+    let mut serial = Compiler::new(compiler.plan, &settings, compiler.compile_steps);
     std::mem::swap(&mut serial.code, &mut compiler.code);
     let leaf = choice::kernel(&kernel, &mut serial);
     compiler.code = serial.code;

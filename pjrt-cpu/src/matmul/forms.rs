@@ -8,7 +8,8 @@ use pjrt_compiler::{Dequantisation, MatmulForm, MatmulQuery, OperandTypes};
 use pjrt_simd::Isa;
 use pjrt_simd::matrix::Kernels;
 
-use super::multiplication::FEW_RESULTS;
+/// A matmul with no more results than this, and a long sum, is summed in parts.
+pub const FEW_RESULTS: usize = 4096;
 
 /// The micro-kernel writes rows of this length as quickly as any longer ones.
 pub const EFFICIENT_ROW: usize = 16;

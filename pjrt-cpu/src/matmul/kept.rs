@@ -4,7 +4,7 @@
 //! the loop ends. An argument is packed again in each launch, since its memory may have changed in between.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use pjrt_compiler::plan::{Action, BufferId, Place, Plan, Scalar};
 use pjrt_core::Result;
@@ -13,15 +13,13 @@ use rustc_hash::FxHashMap;
 use super::axes::Group;
 use super::cut::Cut;
 use crate::memory::{Context, Location};
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, Slot};
 
 /// The copies of a program's constants take at most this many times the constants' own bytes.
 const MOST_BYTES_PER_CONSTANT_BYTE: usize = 2;
 const MOST_BYTES_PER_LOOP: usize = 64 << 20;
 /// A shorter loop does not repay the fresh memory for a copy.
 const FEWEST_TRIPS: f64 = 8.0;
-
-pub type Slot = OnceLock<Scratch>;
 
 /// Where a copy is kept.
 #[derive(Clone)]

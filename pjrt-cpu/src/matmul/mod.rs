@@ -6,6 +6,7 @@
 
 mod axes;
 mod blocked;
+mod caches;
 mod cut;
 mod dots;
 mod epilogue;

@@ -8,21 +8,21 @@ use pjrt_core::Result;
 use pjrt_simd::matrix::{MAX_ROWS, STREAMS};
 
 use super::axes::{OUT, RHS};
+use super::caches::DEPTH_BYTES;
 use super::cut::Cut;
 use super::epilogue::{Epilogue, ResultAxes};
+use super::forms::FEW_RESULTS;
 use super::kept::{self, Home};
 use super::operands::Operands;
-use super::partition::INTERLEAVED_ROWS;
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;
 use crate::memory::Context;
 use crate::scratch::Scratch;
 
+/// The rows of interleaved matrices that go through the whole batch together.
+pub const INTERLEAVED_ROWS: usize = 16 * MAX_ROWS;
+
 pub const LINE: usize = 64;
-/// The bytes of a packed block of `rhs`, which is to stay in the second-level cache.
-pub const BLOCK_BYTES: usize = 256 << 10;
-/// The bytes of one row of `lhs` in a block. A few such rows stay in the first-level cache.
-pub const DEPTH_BYTES: usize = 1536;
 /// With no more rows than this, packing `rhs` costs more than it saves.
 pub const SKINNY_ROWS: usize = 2 * MAX_ROWS;
 /// The rows of `lhs` that are located, and if need be copied, at once.
@@ -31,8 +31,6 @@ pub const STREAMED_WIDTH: usize = 8192;
 /// A larger unpacked `rhs` is taken to come from main memory.
 const STREAMED_BYTES: usize = 256 << 10;
 const MAX_STREAMED_PARTS: usize = 8;
-/// A matmul with no more results than this, and a long sum, is summed in parts.
-pub const FEW_RESULTS: usize = 4096;
 const PART_DEPTH: usize = 2048;
 const MAX_PARTS: usize = 16;
 /// A range of `k` is a multiple of this.

@@ -4,14 +4,15 @@ use pjrt_compiler::plan::{BufferId, Matmul};
 use pjrt_simd::matrix::Kernels;
 
 use super::axes::{Group, LHS, OUT, RHS};
+use super::caches::{BLOCK_BYTES, DEPTH_BYTES};
 use super::cut::Cut;
 use super::forms;
 use super::kept::Key;
-use super::multiplication::{BLOCK_BYTES, DEPTH_BYTES};
-use super::remainder::LONE_VECTOR_CYCLES;
 use crate::compiler::Compiler;
 use crate::memory::{Context, Location};
 
+/// The cycles for each row and term of a panel that has a single vector, whose sums wait for each other.
+pub const LONE_VECTOR_CYCLES: f64 = 0.7;
 /// Moving one element through a table of offsets takes as long as so many vector instructions.
 const SCALAR_MOVE: f64 = 4.0;
 /// With fewer columns than this, even a scattered `lhs` is not read often enough to be worth copying.

@@ -5,9 +5,12 @@
 
 use pjrt_simd::matrix::MAX_ROWS;
 
+use super::caches::BLOCK_BYTES;
 use super::cut::Cut;
 use super::epilogue::{ResultAxes, STRIP};
-use super::multiplication::{BLOCK_BYTES, Element, Method, Multiplication, ROW_BLOCK, SKINNY_ROWS, STREAMED_WIDTH};
+use super::multiplication::{
+    Element, INTERLEAVED_ROWS, Method, Multiplication, ROW_BLOCK, SKINNY_ROWS, STREAMED_WIDTH,
+};
 use crate::compiler::Compiler;
 
 /// More blocks than threads even out their speeds.
@@ -35,8 +38,6 @@ const MANY_ROWS: usize = 512;
 /// An `rhs` with few columns and bytes is shared even if `lhs` is smaller still.
 const FEW_COLUMNS: usize = 256;
 const FEW_BYTES: usize = 1 << 20;
-/// The rows of interleaved matrices that go through the whole batch together.
-pub const INTERLEAVED_ROWS: usize = 16 * MAX_ROWS;
 
 impl<E: Element> Multiplication<E> {
     /// Cuts `n` into blocks that fit the cache, and then `n` and `m` further until the threads have enough. For an

@@ -6,10 +6,8 @@ use pjrt_simd::matrix::{DOT_ROWS, Dot};
 
 use super::axes::LHS;
 use super::multiplication::Element;
-use super::operands::Operands;
+use super::operands::{LONE_VECTOR_CYCLES, Operands};
 
-/// The cycles for each row and term of a panel that has a single vector, whose sums wait for each other.
-pub const LONE_VECTOR_CYCLES: f64 = 0.7;
 /// The cycles of an inner product: for each vector, for adding up the lanes, and of a call for each of its rows.
 const VECTOR_CYCLES: f64 = 1.0;
 const SUMMING_CYCLES: f64 = 6.0;

@@ -6,7 +6,8 @@ use pjrt_core::Result;
 use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
 
 use super::axes::{LHS, OUT, RHS};
-use super::multiplication::{BLOCK_BYTES, Element, Multiplication, SKINNY_ROWS};
+use super::caches::BLOCK_BYTES;
+use super::multiplication::{Element, Multiplication, SKINNY_ROWS};
 use super::operands::Operands;
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;

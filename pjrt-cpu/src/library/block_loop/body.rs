@@ -7,10 +7,7 @@ use pjrt_core::Result;
 use smallvec::SmallVec;
 
 use crate::code::Code;
-use crate::compile;
-use crate::compiler::Compiler;
 use crate::memory::Context;
-use crate::settings::Settings;
 use crate::step::{self, Step};
 use crate::temporaries::Temporary;
 
@@ -21,17 +18,8 @@ pub struct Body {
 }
 
 impl Body {
-    /// Steps that share a plan, as the layers of a model do, share its code.
-    pub fn of(plan: &Arc<Plan>, outer: &mut Compiler) -> Result<Arc<Self>> {
-        if let Some(body) = outer.bodies.get(&Arc::as_ptr(plan)) {
-            return Ok(body.clone());
-        }
-        let settings = Settings { threads: 1, dump: None, ..*outer.settings };
-        let mut compiler = Compiler::new(plan, &settings);
-        let (steps, _) = compile::plan(&mut compiler)?;
-        let body = Arc::new(Self { plan: plan.clone(), steps, code: compiler.code.finish()? });
-        outer.bodies.insert(Arc::as_ptr(plan), body.clone());
-        Ok(body)
+    pub fn new(plan: Arc<Plan>, steps: Vec<Step>, code: Code) -> Self {
+        Self { plan, steps, code }
     }
 
     /// # Safety

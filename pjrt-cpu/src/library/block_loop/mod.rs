@@ -33,10 +33,10 @@ struct Blocks {
 }
 
 pub fn compile(step: &Arc<BlockLoop>, call: &LibraryCall, compiler: &mut Compiler) -> Result<Box<dyn Leaf>> {
-    let whole = Body::of(&step.whole, compiler)?;
-    let last = step.last.as_ref().map(|plan| Body::of(plan, compiler)).transpose()?;
+    let whole = compiler.body(&step.whole)?;
+    let last = step.last.as_ref().map(|plan| compiler.body(plan)).transpose()?;
     let narrow_plans = step.narrowing.iter().flat_map(|narrowing| &narrowing.plans);
-    let narrow = narrow_plans.map(|narrow| Body::of(&narrow.plan, compiler)).collect::<Result<Vec<_>>>()?;
+    let narrow = narrow_plans.map(|narrow| compiler.body(&narrow.plan)).collect::<Result<Vec<_>>>()?;
     let arena_bytes =
         narrow.iter().chain(&last).fold(whole.plan.arena_bytes, |most, body| most.max(body.plan.arena_bytes));
     Ok(Box::new(Blocks {

@@ -9,23 +9,26 @@
 
 mod geometry;
 mod repair;
+mod step;
 mod transforms;
 
 use std::ops::Range;
 
+use geometry::Geometry;
 pub use geometry::pays;
-use geometry::{Geometry, WeightRows};
 use pjrt_compiler::plan::{Matmul, Scalar};
 use pjrt_core::{Error, Result};
 use pjrt_simd::matrix::winograd::{PLANES, Transforms};
 use pjrt_simd::matrix::{Kernels, MAX_ROWS};
+use step::Winograd;
 use transforms::Prefetch;
 
 use super::axes::{LHS, RHS};
+use super::caches::BLOCK_BYTES;
 use super::cut::Cut;
 use super::epilogue::{Epilogue, ResultAxes};
-use super::kept::{self, Home};
-use super::multiplication::{BLOCK_BYTES, LINE};
+use super::kept;
+use super::multiplication::LINE;
 use super::operands::Operands;
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;
@@ -40,31 +43,6 @@ const FEWEST_BAND_TILES: usize = 12;
 const BAND_START: usize = 2;
 /// The most output channels in a block.
 const WIDEST_BLOCK: usize = 64;
-
-pub struct Winograd {
-    operands: Operands<f32>,
-    transforms: Transforms,
-    geometry: Geometry,
-    bands: Cut,
-    blocks: Cut,
-    /// Whether the threads share the transformed weights, and not the transformed inputs.
-    shares_weights: bool,
-    home: Option<Home>,
-    /// How many tasks make the same piece, each for a part of the shared operand.
-    parts: usize,
-    tasks: usize,
-    /// The offsets in `lhs` of the pixels that one image of a band reads, and of their channels.
-    pixel_offsets: Vec<isize>,
-    channel_offsets: Vec<isize>,
-    weight_rows: WeightRows,
-    /// The offsets in `rhs` of the output channels.
-    output_offsets: Vec<isize>,
-    /// The cache lines of one block's weights, if they are worth prefetching.
-    weight_lines: Vec<isize>,
-    /// Those of the transformed inputs that one call of the micro-kernel reads, if threads share them.
-    input_lines: Vec<isize>,
-    epilogue: Epilogue<f32>,
-}
 
 pub fn compile(matmul: &Matmul, compiler: &mut Compiler) -> Result<Box<dyn Leaf>> {
     let axes = matmul.window_axes().ok_or_else(|| Error::internal("Winograd's method needs a 3 by 3 convolution"))?;

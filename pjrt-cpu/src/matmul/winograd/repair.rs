@@ -8,7 +8,7 @@ use std::ops::Range;
 use pjrt_core::Result;
 use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
 
-use super::Winograd;
+use super::step::Winograd;
 use crate::matmul::axes::{LHS, RHS};
 use crate::matmul::blocked::pieces;
 use crate::matmul::operands::Operands;

@@ -8,8 +8,8 @@ use pjrt_simd::MOST_LANES;
 use pjrt_simd::matrix::winograd::{InputTile, OutputTile, PLANES, Weights};
 use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
 
-use super::Winograd;
 use super::geometry::{PACKED_CHANNELS, TAPS};
+use super::step::Winograd;
 use crate::matmul::axes::LHS;
 use crate::matmul::blocked::pieces;
 use crate::matmul::multiplication::LINE;
