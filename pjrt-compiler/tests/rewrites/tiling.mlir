@@ -83,3 +83,21 @@ func.func @main(%arg0: tensor<128x13xf32>, %arg1: tensor<13x64xf32>) -> (tensor<
   %1 = stablehlo.reduce(%0 init: %cst) applies stablehlo.minimum across dimensions = [1] : (tensor<128x64xf32>, tensor<f32>) -> tensor<128xf32>
   return %0, %1 : tensor<128x64xf32>, tensor<128xf32>
 }
+
+// -----
+
+// A scan runs along the dimension that would be cut, and its input is as large as the product.
+// applies: none
+// tile_bytes: 2048
+func.func @main(%arg0: tensor<128x13xf32>, %arg1: tensor<13x64xf32>, %arg2: tensor<128x64xf32>) -> (tensor<128xf32>) {
+  %0 = stablehlo.dot_general %arg0, %arg1, contracting_dims = [1] x [0], precision = [DEFAULT, DEFAULT] : (tensor<128x13xf32>, tensor<13x64xf32>) -> tensor<128x64xf32>
+  %cst = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %1 = "stablehlo.reduce_window"(%arg2, %cst) <{padding = dense<[[127, 0], [0, 0]]> : tensor<2x2xi64>, window_dimensions = array<i64: 128, 1>}> ({
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %larger = stablehlo.maximum %a, %b : tensor<f32>
+    stablehlo.return %larger : tensor<f32>
+  }) : (tensor<128x64xf32>, tensor<f32>) -> tensor<128x64xf32>
+  %2 = stablehlo.multiply %0, %1 : tensor<128x64xf32>
+  %3 = stablehlo.reduce(%2 init: %cst) applies stablehlo.maximum across dimensions = [1] : (tensor<128x64xf32>, tensor<f32>) -> tensor<128xf32>
+  return %3 : tensor<128xf32>
+}

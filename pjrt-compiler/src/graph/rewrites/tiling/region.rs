@@ -120,7 +120,8 @@ fn first_stage(sizes: &Sizes, connected: &FxHashMap<NodeId, Cut>) -> (BTreeMap<N
         let cut = connected.get(&id).copied().or_else(|| node.operands.iter().find_map(follows));
         let is_ready = |(operand, d): (&NodeId, Option<usize>)| match members.get(operand) {
             Some(&cut) => d.is_some_and(|d| cut == Cut::Along(d)),
-            None => !waits[operand.index()],
+            // A result has tiles only if its scan or sort does.
+            None => !waits[operand.index()] && !matches!(node.kind, Kind::Result(_)),
         };
         let cuts = cut.and_then(|cut| cut::of_operands(graph, program, id, cut));
         let is_member = cuts.is_some_and(|cuts| node.operands.iter().zip(cuts).all(is_ready));
