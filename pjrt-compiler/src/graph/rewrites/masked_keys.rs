@@ -14,7 +14,8 @@
 //! 3. Each block tests those conditions, and runs again with all keys if one fails. That is what a fully masked row, an
 //!    infinity or a NaN does, so they give the results of the plain form.
 //!
-//! The one difference is that a NaN or an infinity in a skipped key or value is not multiplied by its zero weight.
+//! The one difference is that a NaN or an infinity at a skipped key, whether in the key, in its value or computed from
+//! its score, is not multiplied by its zero weight.
 
 use rustc_hash::FxHashMap;
 
