@@ -26,6 +26,11 @@ pub struct RaggedAxis {
 }
 
 impl RaggedDot {
+    /// From its fields.
+    pub fn new(dot: DotGeneral, ragged: usize, group: Option<usize>) -> Self {
+        Self { dot, ragged, group }
+    }
+
     /// Those of the attribute `ragged_dot_dimension_numbers` that follow [`DotGeneral`]'s.
     pub(crate) const FIELDS: [&str; 2] = ["lhs_ragged_dimensions", "rhs_group_dimensions"];
 

@@ -7,6 +7,7 @@ mod grids;
 mod intermediates;
 mod invariants;
 mod layers;
+mod models;
 mod scans;
 mod tables;
 mod windows;
@@ -53,6 +54,9 @@ impl<'b> Generator<'b> {
             (2, Self::sparse_sum),
         ];
         self.steps_from(&small_patterns, self.random.between(0, 1));
+        let layers: [(usize, Step<'b>); 4] =
+            [(1, Self::causal_attention), (1, Self::wide_convolution), (1, Self::experts), (1, Self::complex_matrix)];
+        self.steps_from(&layers, usize::from(self.random.percent(15)));
     }
 
     /// A type in which sums of very many small numbers are exact.
