@@ -89,6 +89,11 @@ pub trait Target: Send + Sync {
         1
     }
 
+    /// Whether types narrower than a byte are unpacked from 32-bit words, a word to a vector, and not from bytes.
+    fn unpacks_words(&self) -> bool {
+        false
+    }
+
     /// For `lines` Fourier transforms of a `length` that it does not take whole: the length of the factors that it
     /// would like them cut into. `None` if it would not take those either.
     fn fft_factor(&self, length: usize, lines: usize) -> Option<usize> {

@@ -92,6 +92,10 @@ impl Target for Cpu {
         parts.min(MOST_PARTS).min(length / PART_LENGTH)
     }
 
+    fn unpacks_words(&self) -> bool {
+        true
+    }
+
     fn fft_factor(&self, length: usize, lines: usize) -> Option<usize> {
         fft::factor(length, lines)
     }

@@ -88,7 +88,8 @@ fn split(element: ElementType, stored: Value<'_>) -> Tensor<'_> {
 fn word_fields(bytes: Value<'_>, bits: usize, count: usize) -> Option<Value<'_>> {
     const WORD_BITS: usize = 32;
     let per_word = WORD_BITS / bits;
-    if count == 0 || !WORD_BITS.is_multiple_of(bits) || !count.is_multiple_of(per_word) {
+    let fills_words = count > 0 && WORD_BITS.is_multiple_of(bits) && count.is_multiple_of(per_word);
+    if !fills_words || !bytes.graph.config.target.unpacks_words() {
         return None;
     }
     let dims = [count / per_word, per_word];
