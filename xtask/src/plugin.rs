@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use crate::Result;
 use crate::process::{self, cargo};
@@ -136,6 +136,11 @@ pub fn jax() -> Result {
                    or test_linalg and float32 and (right_eigenvectors or export_of_eig)";
     let mut cuda = pytest(&[&installed, &libraries], on_cuda)?;
     stand_in.apply(cuda.env("PJRT_TEST_PLATFORM", "rust_cuda"))?;
-    let outcomes = [&mut newest, &mut oldest, &mut cuda].map(process::run);
-    outcomes.into_iter().collect()
+    // Each run keeps only one core busy, and the first takes as long as the other two.
+    let run = |command: &mut Command| process::run(command).map_err(|error| error.to_string());
+    let (first, others) = thread::scope(|scope| {
+        let others = scope.spawn(|| run(&mut oldest).and(run(&mut cuda)));
+        (run(&mut newest), others.join().expect("running a command does not panic"))
+    });
+    Ok(first.and(others)?)
 }
