@@ -186,18 +186,17 @@ impl<'a> Emitter<'a> {
 
     fn matmul(&self, homes: &Homes, id: NodeId, transposed: Option<NodeId>) -> Pending {
         let (graph, node) = (homes.graph, &homes.graph[id]);
-        let [(lhs, lhs_index), (rhs, rhs_index)] = [0, 1].map(|i| graph.strided_source(node.operands[i]));
-        let Kind::Matmul { full_precision, is_moved } = node.kind else { unreachable!("a matmul") };
-        let mut starts = node.operands[2..].iter().map(|&start| homes.of(start));
+        let [lhs, rhs] = [0, 1].map(|side| graph.operand_in_memory(node.operands[side]));
+        let Kind::Matmul { full_precision } = node.kind else { unreachable!("a matmul") };
         let sums = node.scalar.wide();
         let mut matmul = Matmul {
-            starts: is_moved.map(|is_moved| if is_moved { starts.next() } else { None }),
-            lhs: homes.array(lhs),
-            rhs: homes.array(rhs),
+            starts: [lhs.distance, rhs.distance].map(|distance| Some(homes.of(distance?))),
+            lhs: homes.array(lhs.source),
+            rhs: homes.array(rhs.source),
             out: homes.array(id),
             out_offset: 0,
             epilogue: (node.scalar != sums).then(|| matmul_epilogue::rounding(sums, node.scalar)),
-            offsets: [lhs_index.offset as usize, rhs_index.offset as usize],
+            offsets: [lhs.position.offset as usize, rhs.position.offset as usize],
             batch: Vec::new(),
             m: Vec::new(),
             n: Vec::new(),
@@ -222,8 +221,8 @@ impl<'a> Emitter<'a> {
             let out = out_strides.get(d).copied().unwrap_or(0);
             axes.push(MatmulAxis {
                 extent: in_lhs.max(in_rhs),
-                lhs: lhs_index.stride(d),
-                rhs: rhs_index.stride(d),
+                lhs: lhs.position.stride(d),
+                rhs: rhs.position.stride(d),
                 out,
             });
         }

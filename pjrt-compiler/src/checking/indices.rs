@@ -217,6 +217,7 @@ impl Test {
 
 /// The row-major index over the first `count` axes.
 fn dense_index(extents: &[usize], count: usize) -> Index {
-    let stride = |axis: usize| if axis < count { extents[axis + 1..count].iter().product::<usize>() as i64 } else { 0 };
-    Index { strides: (0..extents.len()).map(stride).collect(), ..Index::default() }
+    let mut index = Index::dense(&extents[..count]);
+    index.strides.resize(extents.len(), 0);
+    index
 }

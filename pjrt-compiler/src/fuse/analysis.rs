@@ -6,7 +6,7 @@ use super::rewrites::{joined_pieces, transposed_matmul};
 use crate::config::Config;
 use crate::graph::assembly::{Assemblies, assemblies};
 use crate::graph::rewrites::branch_in_place;
-use crate::graph::{CompoundKind, Graph, Kind, NodeId, Program, reads_elsewhere};
+use crate::graph::{CompoundKind, Graph, Kind, NodeId, OperandInMemory, Program, reads_elsewhere};
 use crate::rewrite::Rewrite;
 use crate::target::MatmulLayout;
 
@@ -90,8 +90,13 @@ impl Analysis {
                 1
             }
             Kind::Matmul { .. } => {
-                node.operands[..2].iter().for_each(|&operand| self.need(graph.strided_source(operand).0, id));
-                node.operands[2..].iter().for_each(|&start| self.need(start, id));
+                for &operand in &node.operands {
+                    let OperandInMemory { source, distance, .. } = graph.operand_in_memory(operand);
+                    self.need(source, id);
+                    if let Some(distance) = distance {
+                        self.need(distance, id);
+                    }
+                }
                 0
             }
             Kind::Compound(index) => {

@@ -96,7 +96,9 @@ impl Fuser<'_> {
         match &node.kind {
             _ if node.size() == 0 || self.is_dropped[id.index()] => {}
             Kind::Update(_) if self.inline_assembly(id, &requests) => {}
-            Kind::Splat(_) | Kind::Iota(_) | Kind::View(_) | Kind::Reshape => self.visit_movement(id, &requests),
+            Kind::Splat(_) | Kind::Iota(_) | Kind::View(_) | Kind::MovedView(_) | Kind::Reshape => {
+                self.visit_movement(id, &requests)
+            }
             Kind::Apply(_) | Kind::Reduce(_) => self.visit_arithmetic(id, &requests),
             kind => {
                 requests.iter().for_each(|request| self.load(id, request));
@@ -312,6 +314,11 @@ impl Fuser<'_> {
             Kind::View(map) => {
                 let source = map.after(index, |operand| self.request_start(request, node.operands[operand]));
                 Definition::Same(self.request_for(request, node.operands[0], source))
+            }
+            Kind::MovedView(map) => {
+                let mut linear = map.after(index, |value| value).linear(&self.graph[node.operands[0]].dims);
+                linear.add_dynamic(self.request_for(request, node.operands[1], IndexMap::default()), 1);
+                return self.load_at(node.operands[0], request, linear);
             }
             Kind::Reshape => {
                 let (source, linear) = (&self.graph[node.operands[0]], index.linear(&node.dims));

@@ -36,7 +36,7 @@ pub fn should_cut_into(cells: usize, points: usize, config: &Config) -> bool {
 }
 
 pub fn assemblies(graph: &Graph) -> Assemblies {
-    // The middle of a concatenation is left alone, and so is an array of which a matmul reads more than its view names.
+    // The middle of a concatenation is left alone.
     let mut excluded = FxHashSet::default();
     let mut updates = Vec::new();
     for id in graph.ids() {
@@ -45,9 +45,6 @@ pub fn assemblies(graph: &Graph) -> Assemblies {
             Kind::Update(_) if node.size() >= LEAST_ELEMENTS => {
                 excluded.insert(node.operands[0]);
                 updates.push(id);
-            }
-            Kind::Matmul { is_moved, .. } if is_moved.contains(&true) => {
-                excluded.extend(node.operands.iter().map(|&operand| graph.strided_source(operand).0));
             }
             // A reshape that changes nothing is there to have the array built.
             Kind::Reshape if node.dims == graph[node.operands[0]].dims => {

@@ -152,16 +152,11 @@ impl Value<'_> {
     }
 
     pub(super) fn strided_matmul(self, other: Self, groups: &Groups, sums: Scalar, options: MatmulOptions) -> Self {
-        let mut operands = vec![self, other];
-        let mut is_moved = [false; 2];
-        for side in 0..2 {
-            if let Some(slice) = operands[side].as_moved_slice() {
-                operands[side] = slice.first;
-                operands.push(slice.distance);
-                is_moved[side] = true;
-            }
-        }
-        let kind = Kind::Matmul { full_precision: options.full_precision, is_moved };
+        let operands = [self, other].map(|operand| match operand.as_moved_slice() {
+            Some(slice) => slice.first.moved_by(slice.distance),
+            None => operand,
+        });
+        let kind = Kind::Matmul { full_precision: options.full_precision };
         self.graph.add(kind, &operands, sums, &groups.dims[..groups.kept])
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod assembly;
 mod barrier;
+mod blank;
 mod blas;
 mod builder;
 mod control;
@@ -32,4 +33,4 @@ pub use elementwise::Operand;
 pub use hazard::reads_elsewhere;
 pub use index::{Coordinate, IndexMap, dense_strides};
 pub use matmul::MatmulOptions;
-pub use node::{Block, Compound, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips};
+pub use node::{Block, Compound, CompoundKind, Graph, Kind, Node, NodeId, OperandInMemory, Program, Trips};

@@ -36,7 +36,7 @@ impl Node {
     /// Whether a nested graph does better to make this node again than to read it from memory.
     pub fn is_free_to_repeat(&self) -> bool {
         match &self.kind {
-            Kind::Splat(_) | Kind::Iota(_) | Kind::Constant(_) | Kind::Ids => true,
+            Kind::Splat(_) | Kind::Iota(_) | Kind::Constant(_) | Kind::Ids | Kind::MovedView(_) => true,
             Kind::View(map) => map.is_static(),
             _ => false,
         }
@@ -69,6 +69,9 @@ pub enum Kind {
     Apply(Op),
     /// Reads operand 0 through a map. The other operands are the map's dynamic values, and have the view's dimensions.
     View(IndexMap),
+    /// Reads operand 0 through a static map, moved through memory by operand 1, an `I64` number of elements. Unlike a
+    /// dynamic view, a matmul reads it where it lies.
+    MovedView(IndexMap),
     /// The same bytes with other dimensions, or another type.
     Reshape,
     /// Reduces the operand's trailing dimensions.
@@ -79,8 +82,6 @@ pub enum Kind {
     /// in which its extent is 1.
     Matmul {
         full_precision: bool,
-        /// For each of the two that says so, a further operand is an `I64` number of elements to move it by.
-        is_moved: [bool; 2],
     },
     /// One of [`Program::compounds`]. It is used only through `Result`s.
     Compound(usize),
@@ -195,6 +196,28 @@ impl Graph {
             _ => (id, IndexMap::identity(node.dims.len()).without_unit_axes(&node.dims).linear(&node.dims)),
         }
     }
+
+    /// Where a matmul finds one of its operands.
+    pub fn operand_in_memory(&self, id: NodeId) -> OperandInMemory {
+        if let (Kind::MovedView(map), &[source, distance]) = (&self[id].kind, &self[id].operands[..]) {
+            return OperandInMemory { source, position: map.linear(&self[source].dims), distance: Some(distance) };
+        }
+        let (source, position) = self.strided_source(id);
+        OperandInMemory { source, position, distance: None }
+    }
+
+    /// A node and, for as long as that is an update, the array that it updates.
+    pub fn versions(&self, id: NodeId) -> impl Iterator<Item = &Node> {
+        let earlier = |node: &&Node| matches!(node.kind, Kind::Update(_)).then(|| &self[node.operands[0]]);
+        std::iter::successors(Some(&self[id]), earlier)
+    }
+}
+
+pub struct OperandInMemory {
+    pub source: NodeId,
+    pub position: Coordinate,
+    /// An `I64` to add to the position.
+    pub distance: Option<NodeId>,
 }
 
 impl std::ops::Index<NodeId> for Graph {
@@ -215,6 +238,15 @@ pub struct Program {
 }
 
 impl Program {
+    /// The number of iterations and the body, if the node is a counted loop.
+    pub(super) fn counted_loop(&self, node: &Node) -> Option<(u64, &Block)> {
+        let Kind::Compound(index) = node.kind else { return None };
+        match &self.compounds[index].kind {
+            CompoundKind::Loop { trips: Trips::Known(count), body } => Some((*count, body)),
+            _ => None,
+        }
+    }
+
     pub(super) fn add_compound(&mut self, compound: Compound) -> usize {
         self.compounds.push(compound);
         self.compounds.len() - 1

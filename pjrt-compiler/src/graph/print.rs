@@ -53,6 +53,7 @@ fn definition(node: &Node) -> String {
         Kind::Copy => format!("copy {operands}"),
         Kind::Apply(op) => format!("{} {operands}", format!("{op:?}").to_lowercase()),
         Kind::View(map) => format!("view {}", element(node, map)),
+        Kind::MovedView(map) => format!("view {} moved by %{}", element(node, map), node.operands[1].0),
         Kind::Reshape => format!("reshape {operands}"),
         Kind::Reduce(op) => format!("reduce {} {operands}", format!("{op:?}").to_lowercase()),
         Kind::Update(map) => format!("update {} with %{}", element(node, map), node.operands[1].0),

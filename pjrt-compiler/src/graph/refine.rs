@@ -1,8 +1,9 @@
 //! Applies the rewrites that must know every user of a node, and so wait until its graph is finished.
 
 use pjrt_core::Result;
+use rustc_hash::FxHashSet;
 
-use super::node::{Graph, Program};
+use super::node::{Graph, Kind, Program};
 use super::rewrites::{independent_rows, sliced_concatenation, stencil_update, sunk_producer, tiling};
 use crate::config::Config;
 
@@ -22,20 +23,29 @@ impl Program {
         self.rewrite_graphs(|graph, program, _| independent_rows::apply(graph, program, config))
     }
 
-    /// That includes the graphs which `rewrite` adds, for which its last argument is true.
+    /// Works from the outside in, and so skips the compounds that have been replaced. It includes the graphs which
+    /// `rewrite` adds, for which its last argument is true.
     fn rewrite_graphs(&mut self, rewrite: impl Fn(Graph, &mut Self, bool) -> Result<Graph>) -> Result<()> {
         let given = self.compounds.len();
         let entry = std::mem::take(&mut self.graph);
         self.graph = rewrite(entry, self, false)?;
-        let mut compound = 0;
-        while compound < self.compounds.len() {
+        let mut pending: Vec<usize> = compounds_of(&self.graph).collect();
+        let mut done = FxHashSet::default();
+        while let Some(compound) = pending.pop() {
+            if !done.insert(compound) {
+                continue;
+            }
             for block in 0..self.compounds[compound].kind.blocks_mut().len() {
                 let graph = std::mem::take(&mut self.compounds[compound].kind.blocks_mut()[block].graph);
                 let graph = rewrite(graph, self, compound >= given)?;
+                pending.extend(compounds_of(&graph));
                 self.compounds[compound].kind.blocks_mut()[block].graph = graph;
             }
-            compound += 1;
         }
         Ok(())
     }
+}
+
+fn compounds_of(graph: &Graph) -> impl Iterator<Item = usize> {
+    graph.nodes.iter().filter_map(|node| if let Kind::Compound(index) = node.kind { Some(index) } else { None })
 }

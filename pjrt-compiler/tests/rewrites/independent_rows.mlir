@@ -113,3 +113,18 @@ func.func @main(%arg0: tensor<3x1500xi32>) -> (tensor<i32>, tensor<3x1500xi32>) 
   }
   return %0#0, %0#1 : tensor<i32>, tensor<3x1500xi32>
 }
+
+// -----
+
+// The first of tiling's two loops leaves the last tile of its output to the second, so its blocks would not be whole.
+// applies: none
+// tile_bytes: 4096
+func.func @main(%x: tensor<3x464x50xf64>) -> tensor<3x50xf64> {
+  %squares = stablehlo.multiply %x, %x : tensor<3x464x50xf64>
+  %seven = stablehlo.constant dense<7.0> : tensor<3x464x50xf64>
+  %rests = stablehlo.remainder %squares, %seven : tensor<3x464x50xf64>
+  %both = stablehlo.concatenate %x, %rests, dim = 1 : (tensor<3x464x50xf64>, tensor<3x464x50xf64>) -> tensor<3x928x50xf64>
+  %lowest = stablehlo.constant dense<0xFFF0000000000000> : tensor<f64>
+  %0 = stablehlo.reduce(%both init: %lowest) applies stablehlo.maximum across dimensions = [1] : (tensor<3x928x50xf64>, tensor<f64>) -> tensor<3x50xf64>
+  return %0 : tensor<3x50xf64>
+}

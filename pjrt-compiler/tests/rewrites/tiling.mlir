@@ -140,7 +140,7 @@ func.func @main(%arg0: tensor<40x2xi32>, %arg1: tensor<40xi32>) -> (tensor<128xi
 
 // -----
 
-// The matmul reads its slice of the concatenation in place, so a copy of the first rows cannot stand for that slice.
+// The matmul reads its slice of the concatenation in place, so the concatenation must be whole.
 // applies: none
 // tile_bytes: 2048
 func.func @main(%arg0: tensor<32x96xf32>, %arg1: tensor<i32>) -> (tensor<96x8xf32>) {

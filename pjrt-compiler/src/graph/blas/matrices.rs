@@ -30,7 +30,7 @@ impl Value<'_> {
         let [batch, m, n, k] = [&groups.batch, &groups.m, &groups.n, &groups.k].map(|group| groups.count(group));
         let [long_m, long_n, long_k] = lhs.padded_sides(rhs, [m, n, k], options);
         let operands = [lhs.padded_to([batch, long_m, 1, long_k]), rhs.padded_to([batch, 1, long_n, long_k])];
-        let kind = Kind::Matmul { full_precision: options.full_precision, is_moved: [false; 2] };
+        let kind = Kind::Matmul { full_precision: options.full_precision };
         let matrices = self.graph.add(kind, &operands, sums, &[batch, long_m, long_n]);
         matrices.slice(1, 0, m).slice(2, 0, n).as_result(groups)
     }

@@ -86,11 +86,10 @@ impl<'g> Thin<'g> {
             return None;
         }
 
-        let mut operands = if self.is_large_first { vec![large, small] } else { vec![small, large] };
-        let is_moved = [self.is_large_first, !self.is_large_first].map(|is_large| is_large && slice.is_some());
-        operands.extend(slice.map(|slice| slice.distance));
+        let large = slice.map_or(large, |slice| large.moved_by(slice.distance));
+        let operands = if self.is_large_first { [large, small] } else { [small, large] };
         let dims: Dims = groups.extents(&groups.batch).into_iter().chain([m, n]).collect();
-        let kind = Kind::Matmul { full_precision: options.full_precision, is_moved };
+        let kind = Kind::Matmul { full_precision: options.full_precision };
         Some(graph.add(kind, &operands, sums, &dims).as_result(groups))
     }
 }

@@ -123,7 +123,7 @@ impl State {
             Kind::Compound(index) if position < self.program.compounds[index].updated_operands() => {
                 (operand, Use::None)
             }
-            Kind::Compound(_) | Kind::Matmul { .. } => (self.under_view(operand), Use::Stored),
+            Kind::Compound(_) | Kind::Matmul { .. } | Kind::MovedView(_) => (self.under_view(operand), Use::Stored),
             Kind::Apply(_) | Kind::View(_) if matches!(own, Use::Part(_)) => (operand, own),
             Kind::View(_) if user.size() < self.nodes[operand.index()].size() => (operand, Use::Part(user.size())),
             _ => (operand, Use::Whole),

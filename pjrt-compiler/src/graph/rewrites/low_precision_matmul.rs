@@ -56,8 +56,8 @@ impl Value<'_> {
             _ => return None,
         };
         let scalar = operands[0].scalar();
-        let is_narrow = matches!(scalar, Scalar::BF16 | Scalar::F16)
-            && operands.iter().take(2).all(|operand| operand.scalar() == scalar);
+        let is_narrow =
+            matches!(scalar, Scalar::BF16 | Scalar::F16) && operands.iter().all(|operand| operand.scalar() == scalar);
         is_narrow.then(|| self.graph.add(self.kind(), &operands, scalar, &self.dims()))
     }
 

@@ -71,14 +71,6 @@ fn crops(graph: &Graph, assemblies: &Assemblies) -> Vec<Option<Area>> {
     for &result in &graph.results {
         read(&mut areas, result, &|| whole(&graph[result].dims));
     }
-    // Such a matmul reads more than its views name.
-    for node in &graph.nodes {
-        if matches!(node.kind, Kind::Matmul { is_moved, .. } if is_moved.contains(&true)) {
-            for source in node.operands.iter().map(|&operand| graph.strided_source(operand).0) {
-                read(&mut areas, source, &|| whole(&graph[source].dims));
-            }
-        }
-    }
     let mut is_replaced = vec![false; graph.nodes.len()];
     for id in graph.ids().rev() {
         let node = &graph[id];

@@ -54,4 +54,10 @@ impl<'g> Value<'g> {
         let first = self.graph.add(Kind::View(map), &[whole], self.scalar(), &dims);
         Some(MovedSlice { first, distance: start.trailing_element(0, 0).convert(Scalar::I64) * stride, stride })
     }
+
+    /// What this static view would read if it began `distance` elements later.
+    pub(in crate::graph) fn moved_by(self, distance: Self) -> Self {
+        let Kind::View(map) = self.kind() else { unreachable!("only a view is moved") };
+        self.graph.add(Kind::MovedView(map), &[self.operand(0), distance], self.scalar(), &self.dims())
+    }
 }

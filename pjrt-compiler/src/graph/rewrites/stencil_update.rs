@@ -12,6 +12,8 @@
 //! border is copied. If that update is all that a loop does to the array, the border never changes, and is copied once.
 //! `unroll_twice` then turns the swap into nothing.
 
+use rustc_hash::FxHashMap;
+
 use super::pad_border::{Slab, slabs};
 use super::unroll_twice;
 use crate::config::Config;
@@ -27,62 +29,73 @@ const LEAST_PIECE_PER_BORDER: usize = 3;
 /// Copying a row of up to this many elements is as quick as copying the few at its ends.
 const SHORT_ROW: usize = 128;
 
+enum Change {
+    /// An update whose piece starts at this corner goes into a copy of the border.
+    CopyBorder(Dims),
+    /// A loop gets a second array for each of these carried ones.
+    Swap(Vec<usize>),
+}
+
 pub(in crate::graph) fn apply(graph: Graph, program: &mut Program, config: &Config) -> Graph {
-    let may_apply = |node: &Node| match node.kind {
-        Kind::Update(_) => config.target.extra_steps_pay(Rewrite::StencilUpdate, node.size()),
-        Kind::Compound(index) => matches!(program.compounds[index].kind, CompoundKind::Loop { .. }),
-        _ => false,
-    };
-    if !config.allows(Rewrite::StencilUpdate) || !graph.nodes.iter().any(may_apply) {
+    if !config.allows(Rewrite::StencilUpdate) {
         return graph;
     }
     let users = graph.users();
+    let changes: FxHashMap<NodeId, Change> =
+        graph.ids().filter_map(|id| Some((id, change(&graph, id, &users, program, config)?))).collect();
+    if changes.is_empty() {
+        return graph;
+    }
     let mut writer = Writer::default();
     let mut names = Vec::with_capacity(graph.nodes.len());
     for id in graph.ids() {
         writer.origin = graph.origins[id.index()];
         let mut node = graph[id].renamed(&names);
-        if let Some(corner) = corner(&graph, id, &users, config) {
-            let inside = &graph[graph[id].operands[1]].dims;
-            if node.dims.last() == inside.last() || node.dims.last() > Some(&SHORT_ROW) {
-                node.operands[0] = copy_of_border(&mut writer, node.operands[0], &corner, inside);
+        match changes.get(&id) {
+            Some(Change::CopyBorder(corner)) => {
+                let inside = &graph[graph[id].operands[1]].dims;
+                node.operands[0] = copy_of_border(&mut writer, node.operands[0], corner, inside);
             }
+            Some(Change::Swap(swapped)) => add_spare_arrays(&mut writer, &mut node, program, swapped),
+            None => {}
         }
-        add_spare_arrays(&mut writer, &mut node, program, config);
         names.push(writer.push(node));
     }
     Graph { results: graph.results.iter().map(|result| names[result.index()]).collect(), ..writer.graph }
 }
 
-/// If `node` is a loop that will be unrolled, gives each array that it updates so a second one to swap with.
-fn add_spare_arrays(writer: &mut Writer, node: &mut Node, program: &mut Program, config: &Config) {
-    let Kind::Compound(index) = node.kind else { return };
-    let compound = &program.compounds[index];
-    let CompoundKind::Loop { trips: Trips::Known(trips), body: Block { graph: body, .. } } = &compound.kind else {
-        return;
-    };
+fn change(graph: &Graph, id: NodeId, users: &[u32], program: &Program, config: &Config) -> Option<Change> {
+    let node = &graph[id];
+    if let Some(corner) = corner(graph, id, users, config) {
+        let has_whole_rows = node.dims.last() == graph[node.operands[1]].dims.last();
+        return (has_whole_rows || node.dims.last() > Some(&SHORT_ROW)).then_some(Change::CopyBorder(corner));
+    }
+    let (trips, Block { graph: body, .. }) = program.counted_loop(node)?;
+    if !config.allows(Rewrite::UnrollTwice) {
+        return None;
+    }
     let users = body.users();
     let is_stencil = |&carried: &usize| {
         let next = body.results[carried];
         corner(body, next, &users, config).is_some() && body[body[next].operands[0]].kind == Kind::Parameter(carried)
     };
     let swapped: Vec<usize> = (0..body.results.len()).filter(is_stencil).collect();
-    if swapped.is_empty()
-        || !config.allows(Rewrite::UnrollTwice)
-        || !unroll_twice::has_room(body, *trips, swapped.len())
-    {
-        return;
-    }
+    (!swapped.is_empty() && unroll_twice::has_room(body, trips, swapped.len())).then_some(Change::Swap(swapped))
+}
 
-    let mut types = compound.results.clone();
-    for &carried in &swapped {
+/// Gives each of the `swapped` arrays of the loop `node` a second one.
+fn add_spare_arrays(writer: &mut Writer, node: &mut Node, program: &mut Program, swapped: &[usize]) {
+    let (trips, Block { graph: body, .. }) = program.counted_loop(node).expect("a counted loop");
+    let mut types: Vec<_> =
+        body.results.iter().map(|&result| (body[result].scalar, body[result].dims.clone())).collect();
+    for &carried in swapped {
         let (scalar, dims) = types[carried].clone();
         let spare = writer.add(Kind::Copy, &[node.operands[carried]], scalar, &dims);
         node.operands.insert(types.len(), spare);
         types.push((scalar, dims));
     }
-    let body = Block { graph: with_swaps(body, &swapped), captures: types.len()..node.operands.len() };
-    let kind = CompoundKind::Loop { trips: Trips::Known(*trips), body };
+    let body = Block { graph: with_swaps(body, swapped), captures: types.len()..node.operands.len() };
+    let kind = CompoundKind::Loop { trips: Trips::Known(trips), body };
     node.kind = Kind::Compound(program.add_compound(program.new_compound(kind, types)));
 }
 
@@ -126,8 +139,7 @@ fn corner(graph: &Graph, id: NodeId, users: &[u32], config: &Config) -> Option<D
 
 /// Whether the node is memory that updates are filling, of which a part may hold nothing yet.
 fn is_in_new_memory(graph: &Graph, id: NodeId) -> bool {
-    let base = |node: &&Node| matches!(node.kind, Kind::Update(_)).then(|| &graph[node.operands[0]]);
-    std::iter::successors(Some(&graph[id]), base).any(|node| node.kind == Kind::Uninit)
+    graph.versions(id).any(|node| node.kind == Kind::Uninit)
 }
 
 /// New memory with the elements of `array` that are outside the box `inside` at `corner`.

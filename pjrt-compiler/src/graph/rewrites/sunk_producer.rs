@@ -26,7 +26,7 @@ const LEAST_SAVING: usize = 8;
 const MOST_NODES: usize = 256;
 
 pub(in crate::graph) fn apply(mut graph: Graph, program: &mut Program, config: &Config) -> Graph {
-    let loops: Vec<NodeId> = graph.ids().filter(|&id| counted_loop(&graph[id], program).is_some()).collect();
+    let loops: Vec<NodeId> = graph.ids().filter(|&id| program.counted_loop(&graph[id]).is_some()).collect();
     if loops.is_empty() || !config.allows(Rewrite::SunkProducer) {
         return graph;
     }
@@ -48,14 +48,6 @@ pub(in crate::graph) fn apply(mut graph: Graph, program: &mut Program, config: &
     if has_changed { graph.only(&graph.live_nodes(program)) } else { graph }
 }
 
-fn counted_loop<'p>(node: &Node, program: &'p Program) -> Option<(u64, &'p Block)> {
-    let Kind::Compound(index) = node.kind else { return None };
-    match &program.compounds[index].kind {
-        CompoundKind::Loop { trips: Trips::Known(count), body } => Some((*count, body)),
-        _ => None,
-    }
-}
-
 /// The graph around the loops.
 struct Outer<'a> {
     graph: &'a Graph,
@@ -72,7 +64,7 @@ struct Sunk {
 
 impl Outer<'_> {
     fn sunk_into(&self, id: NodeId, program: &Program, config: &Config) -> Option<Sunk> {
-        let (count, body) = counted_loop(&self.graph[id], program)?;
+        let (count, body) = program.counted_loop(&self.graph[id])?;
         let captured = &self.graph[id].operands[body.captures.clone()];
         let carried = &self.graph[id].operands[..body.graph.results.len()];
         if !captured.iter().any(|&array| self.takes_work(array)) {

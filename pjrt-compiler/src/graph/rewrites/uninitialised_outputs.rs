@@ -11,7 +11,6 @@
 use super::counted_loop::counter;
 use super::index_bounds::fit;
 use crate::graph::builder::Value;
-use crate::graph::index::Coordinate;
 use crate::graph::node::{Graph, Kind, NodeId};
 use crate::plan::Op;
 
@@ -41,10 +40,7 @@ pub(in crate::graph) fn leave_blank<'g>(body: &Graph, initial: &[Value<'g>], tri
             && [upwards, downwards].contains(&progression(body, initial, trips, index, DEEPEST_INDEX));
 
         if is_unread && is_filled && first.size() >= LEAST_ELEMENTS {
-            // Writing one element gives the memory a step at which its life begins.
-            let blank = first.graph.add(Kind::Uninit, &[], first.scalar(), &first.dims());
-            let corner = (0..first.rank()).map(|_| Coordinate::default()).collect();
-            operands[carried] = blank.update(first.graph.splat(first.scalar(), 0, &[]), corner, &[]);
+            operands[carried] = first.graph.blank(first.scalar(), &first.dims());
         }
     }
 }

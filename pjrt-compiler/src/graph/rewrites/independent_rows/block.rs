@@ -5,21 +5,16 @@ use std::sync::Arc;
 use pjrt_core::{ElementType, Result, Shape};
 use rustc_hash::FxHashMap;
 
-use super::rows::{Part, Rows, is_table};
+use super::rows::{Rows, is_table};
 use crate::config::Config;
 use crate::graph::dims::{Dims, size_of};
 use crate::graph::index::{Coordinate, IndexMap, dense_strides};
 use crate::graph::node::{Block, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips};
+use crate::graph::rewrites::tiling::cut::Part;
 use crate::graph::writer::Writer;
 use crate::plan::{ArrayType, BlockLoop, BlockOutput, LibraryOp, Plan, Scalar, Window};
 use crate::planning::plan_program;
 use crate::signature::Signature;
-
-/// Whether an array is memory of which only one element has been written, to begin its life.
-pub fn is_blank(graph: &Graph, id: NodeId) -> bool {
-    let (Kind::Update(_), &[base, piece]) = (&graph[id].kind, &graph[id].operands[..]) else { return false };
-    graph[base].kind == Kind::Uninit && graph[piece].size() == 1 && graph[id].size() > 1
-}
 
 /// Adds the step that stands for the loop `node`, and gives the loop's results at the `used` positions.
 pub fn add_step(
@@ -156,10 +151,8 @@ impl BlockWriter<'_> {
         let whole = &self.outer.graph[array];
         let scalar = whole.scalar;
         let dims = self.dims(whole, dimension);
-        if is_blank(&self.outer.graph, array) {
-            let operands = [self.inner.add(Kind::Uninit, &[], scalar, &dims), self.inner.splat(scalar, 0, &[])];
-            let corner = IndexMap(vec![Coordinate::default(); dims.len()]);
-            return self.inner.add(Kind::Update(corner), &operands, scalar, &dims);
+        if self.outer.graph.is_blank(array) {
+            return self.inner.blank(scalar, &dims);
         }
         let value = self.input(array, dimension);
         self.inner.add(Kind::Copy, &[value], scalar, &dims)

@@ -24,7 +24,7 @@ use rows::Rows;
 use rustc_hash::FxHashMap;
 
 use crate::config::Config;
-use crate::graph::node::{CompoundKind, Graph, Kind, NodeId, Program, Trips};
+use crate::graph::node::{Block, Graph, Kind, NodeId, Program};
 use crate::graph::rewrites::sunk_producer::has_partial_work;
 use crate::graph::writer::Writer;
 use crate::rewrite::Rewrite;
@@ -70,26 +70,35 @@ pub(in crate::graph) fn apply(graph: Graph, program: &mut Program, config: &Conf
 
 /// The rows and the number of their blocks, if the node is a loop that gains from them.
 fn choose(graph: &Graph, id: NodeId, program: &Program, config: &Config) -> Option<(Rows, usize)> {
-    let Kind::Compound(index) = graph[id].kind else { return None };
-    let compound = &program.compounds[index];
-    let CompoundKind::Loop { trips: Trips::Known(trips), body } = &compound.kind else { return None };
-    let body = &body.graph;
+    let (trips, Block { graph: body, .. }) = program.counted_loop(&graph[id])?;
     let is_plain = body.nodes.iter().all(|node| node.size() > 0 && !matches!(node.kind, Kind::Compound(_)))
         && !has_partial_work(body);
     if !is_plain || body.results.len() > MOST_CARRIED || body.nodes.len() > MOST_NODES {
         return None;
     }
-    let is_blank: Vec<bool> = graph[id].operands.iter().map(|&operand| block::is_blank(graph, operand)).collect();
+    let is_blank: Vec<bool> = graph[id].operands.iter().map(|&operand| graph.is_blank(operand)).collect();
+    // A block takes and gives whole arrays. Tiling fills some with two loops, of which the second has one iteration.
+    let is_left_partial = |carried: usize| is_blank[carried] && !is_filled(body, carried, trips);
+    if trips < 2 || (0..body.results.len()).any(is_left_partial) {
+        return None;
+    }
     let largest = (0..body.results.len()).max_by_key(|&carried| body[body.results[carried]].size())?;
     let mut best = None;
     let mut most_blocks = 1;
     for dimension in 0..body[body.results[largest]].dims.len() {
         let Some(rows) = Rows::along(body, program, largest, dimension) else { continue };
-        let blocks = config.target.loop_blocks(&rows.query(body, *trips, &is_blank));
+        let blocks = config.target.loop_blocks(&rows.query(body, trips, &is_blank));
         if blocks > most_blocks {
             best = Some((rows, blocks));
             most_blocks = blocks;
         }
     }
     best
+}
+
+/// Whether the slices that a loop writes into a blank array add up to all of it.
+fn is_filled(body: &Graph, carried: usize, trips: u64) -> bool {
+    let next = &body[body.results[carried]];
+    matches!(next.kind, Kind::Update(_))
+        && trips.saturating_mul(body[next.operands[1]].size() as u64) == next.size() as u64
 }

@@ -4,11 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::graph::dims::{gcd, size_of};
 use crate::graph::node::{Graph, Kind, Node, NodeId, Program};
-use crate::graph::rewrites::tiling::cut::{self, Cut, OperandCuts};
+use crate::graph::rewrites::tiling::cut::{self, Cut, OperandCuts, Part};
 use crate::target::LoopQuery;
-
-/// A node, and the dimension of which a block is meant, or `None` for all of it.
-pub type Part = (NodeId, Option<usize>);
 
 #[derive(Clone)]
 pub struct Rows {

@@ -7,13 +7,13 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::cut::{self, Cut};
-use super::region::{Part, Region, Source, part};
+use super::cut::{self, Cut, Part};
+use super::region::{Region, Source, part};
 use super::sizes::History;
 use super::tiles::Tiles;
 use crate::config::Config;
 use crate::graph::dims::{Dims, position_type, size_of};
-use crate::graph::index::{Coordinate, IndexMap};
+use crate::graph::index::IndexMap;
 use crate::graph::node::{Block, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips};
 use crate::graph::writer::Writer;
 use crate::plan::{Op, Scalar};
@@ -122,11 +122,7 @@ impl Loops<'_> {
                     writer.splat(*scalar, total_op(node).identity(*scalar).expect("an op that reduces"), dims);
                 writer.add(Kind::Copy, &[identity], *scalar, dims)
             }
-            // Writing one element gives the memory a step at which its life begins.
-            (Cut::Along(_), _) => {
-                let operands = [writer.add(Kind::Uninit, &[], *scalar, dims), writer.splat(*scalar, 0, &[])];
-                writer.add(Kind::Update(IndexMap(vec![Coordinate::default(); dims.len()])), &operands, *scalar, dims)
-            }
+            (Cut::Along(_), _) => writer.blank(*scalar, dims),
         }
     }
 }
@@ -255,19 +251,17 @@ impl<'a> Body<'a> {
 
     /// Adds a matmul that reads its moving operands where they lie, if the target can.
     fn matmul(&mut self, mut node: Node) -> NodeId {
-        let Kind::Matmul { is_moved, .. } = &mut node.kind else { unreachable!("a matmul") };
         let can_move = self.loops.config.target.matmul_layout() != MatmulLayout::Blas;
         for side in 0..2 {
             let Some(Moving { source, map, stride }) = self.moving.get(&node.operands[side]).filter(|_| can_move)
             else {
                 continue;
             };
-            let dims = self.writer.graph[node.operands[side]].dims.clone();
-            node.operands[side] = self.writer.view(&[*source], map.clone(), &dims);
+            let Node { scalar, dims, .. } = self.writer.graph[node.operands[side]].clone();
             let first = self.writer.convert(self.counter, Scalar::I64);
             let distance = self.writer.with_number(Op::Mul, first, *stride);
-            node.operands.insert(2 + usize::from(side == 1 && is_moved[0]), distance);
-            is_moved[side] = true;
+            let kind = Kind::MovedView(map.clone().without_unit_axes(&dims));
+            node.operands[side] = self.writer.add(kind, &[*source, distance], scalar, &dims);
         }
         self.writer.push(node)
     }

@@ -20,6 +20,9 @@ pub enum Cut {
     Total(usize),
 }
 
+/// A node, and the dimension of which a tile is meant, or `None` for all of it.
+pub type Part = (NodeId, Option<usize>);
+
 /// Per operand, the dimension that is cut, or `None` if a tile may need all of it.
 pub type OperandCuts = SmallVec<[Option<usize>; 3]>;
 
@@ -73,13 +76,15 @@ pub fn of_operands(graph: &Graph, program: &Program, id: NodeId, cut: Cut) -> Op
             (0..source.len()).find(starts_alike).map(all)
         }
         (Kind::Update(_), Cut::Along(d)) if fills_new_memory(graph, id) => of_update(graph, id, d),
-        (Kind::Matmul { is_moved, .. }, Cut::Along(d) | Cut::Total(d)) => {
+        (Kind::Matmul { .. }, Cut::Along(d) | Cut::Total(d)) => {
             let has = [0, 1].map(|side| dims_of(side).get(d).is_some_and(|&dim| dim > 1));
             let can_add_up = d >= node.dims.len() && has == [true; 2] && node.scalar == node.scalar.wide();
-            if (0..2).any(|side| has[side] && is_moved[side]) || cut == Cut::Total(d) && !can_add_up {
+            // A tile of a moved view would take a copy of all of it.
+            let is_moved = |side: usize| matches!(graph[node.operands[side]].kind, Kind::MovedView(_));
+            if (0..2).any(|side| has[side] && is_moved(side)) || cut == Cut::Total(d) && !can_add_up {
                 return None;
             }
-            Some((0..node.operands.len()).map(|operand| (operand < 2 && has[operand]).then_some(d)).collect())
+            Some(has.iter().map(|has| has.then_some(d)).collect())
         }
         (Kind::Result(_), Cut::Along(d)) => {
             let compound = &graph[node.operands[0]];
@@ -148,19 +153,15 @@ fn of_compound(graph: &Graph, node: &Node, kind: &CompoundKind, cut: Cut) -> Opt
 
 /// Whether an update goes into a temporary of its own graph. Tiles of any other would copy what it leaves in place.
 fn fills_new_memory(graph: &Graph, update: NodeId) -> bool {
-    let first = earlier_contents(graph, update).find(|node| !matches!(node.kind, Kind::Update(_)));
+    let first = graph.versions(update).take(MOST_PIECES).last();
     first.is_some_and(|first| matches!(first.kind, Kind::Uninit | Kind::Copy | Kind::Apply(_) | Kind::Matmul { .. }))
 }
 
 /// Whether an array is certain to hold a number everywhere, unlike the working memory of a sparse sum.
 fn is_initialised(graph: &Graph, array: NodeId) -> bool {
     let is_write = |node: &&Node| matches!(node.kind, Kind::Update(_) | Kind::Result(_) | Kind::Compound(_));
-    earlier_contents(graph, array).find(|node| !is_write(node)).is_some_and(|first| first.kind != Kind::Uninit)
-}
-
-/// A node, its first operand, that one's, and so on.
-fn earlier_contents(graph: &Graph, id: NodeId) -> impl Iterator<Item = &Node> {
-    std::iter::successors(Some(&graph[id]), |node| Some(&graph[*node.operands.first()?])).take(MOST_PIECES)
+    let earlier = std::iter::successors(Some(&graph[array]), |node| Some(&graph[*node.operands.first()?]));
+    earlier.take(MOST_PIECES).find(|node| !is_write(node)).is_some_and(|first| first.kind != Kind::Uninit)
 }
 
 /// The first dimension that is longer than 1.

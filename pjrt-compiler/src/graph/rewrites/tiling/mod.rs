@@ -23,7 +23,8 @@ mod region;
 mod sizes;
 mod tiles;
 
-use region::{Part, Region, Source};
+use cut::Part;
+use region::{Region, Source};
 use rustc_hash::FxHashSet;
 use sizes::{FEWEST_TILES, History, Sizes};
 use tiles::Tiles;

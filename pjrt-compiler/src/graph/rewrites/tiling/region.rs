@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::cut::{self, Cut};
+use super::cut::{self, Cut, Part};
 use super::sizes::Sizes;
 use crate::graph::node::{Kind, NodeId};
 
@@ -14,9 +14,6 @@ const EXPANSION: usize = 16;
 /// An array of this many full tiles is computed again for users that must wait for the whole loop.
 const RECOMPUTED_TILES: usize = 128;
 const MOST_RECOMPUTATIONS: u8 = 3;
-
-/// A node, and the dimension of which a tile is meant, or `None` for all of it.
-pub type Part = (NodeId, Option<usize>);
 
 /// How the loop's body gets a part.
 #[derive(Clone)]
@@ -70,9 +67,6 @@ impl Region {
         let parts = parts(sizes, &members, &outputs);
         let captured = parts.iter().filter(|(_, source)| matches!(source, Source::Captured)).map(|(part, _)| part.0);
         if captured.chain(outputs.iter().map(|output| output.0)).any(|id| sizes.is_partial(id)) {
-            return None;
-        }
-        if outputs.iter().any(|output| sizes.is_moved_view(output.0)) {
             return None;
         }
         Some(Self { parts, outputs, span, waiting, recomputes })

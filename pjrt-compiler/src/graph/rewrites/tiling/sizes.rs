@@ -135,23 +135,16 @@ impl<'a> Sizes<'a> {
             && !self.is_huge(self.graph[id].bytes())
     }
 
-    /// Whether a node is a view that a matmul moves through its source, so that no copy of it can take its place.
-    pub fn is_moved_view(&self, id: NodeId) -> bool {
-        let moves_it = |&user: &NodeId| {
-            let Kind::Matmul { is_moved, .. } = self.graph[user].kind else { return false };
-            (0..2).any(|side| is_moved[side] && self.graph[user].operands[side] == id)
-        };
-        matches!(self.graph[id].kind, Kind::View(_)) && self.users[id.index()].iter().any(moves_it)
-    }
-
     /// Whether some of a node's elements have not been written, as in the middle of a concatenation.
     pub fn is_partial(&self, id: NodeId) -> bool {
         let mut written = 0usize;
-        let mut link = &self.graph[id];
-        while let Kind::Update(_) = link.kind {
-            written = written.saturating_add(self.graph[link.operands[1]].size());
-            link = &self.graph[link.operands[0]];
+        for version in self.graph.versions(id) {
+            match version.kind {
+                Kind::Update(_) => written = written.saturating_add(self.graph[version.operands[1]].size()),
+                Kind::Uninit => return written < version.size(),
+                _ => {}
+            }
         }
-        link.kind == Kind::Uninit && written < link.size()
+        false
     }
 }

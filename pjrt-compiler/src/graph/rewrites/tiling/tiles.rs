@@ -1,7 +1,7 @@
 //! Whether a region is worth a loop, and how large its tiles are.
 
-use super::cut::{self, Cut};
-use super::region::{Part, Region, Source};
+use super::cut::{self, Cut, Part};
+use super::region::{Region, Source};
 use super::sizes::{FEWEST_TILES, Sizes};
 use crate::config::Config;
 use crate::graph::dims::{gcd, size_of};
