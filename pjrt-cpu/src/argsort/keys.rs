@@ -2,7 +2,9 @@
 
 use pjrt_core::Result;
 
-use super::rows::{Plain, with_two_rows};
+use super::entry::{Key, write_positions};
+use super::radix;
+use super::rows::with_two_rows;
 
 /// A shorter row is sorted by comparison.
 const SHORTEST_RADIX: usize = 256;
@@ -10,57 +12,26 @@ const SHORTEST_WIDE_RADIX: usize = 4096;
 /// A filter tests this many keys at once.
 const FILTER_CHUNK: usize = 32;
 
-pub(super) trait Key: Plain {
-    /// The key above its position, so that entries are distinct and equal keys keep their order.
-    type Entry: Plain;
-    const BITS: u32;
-
-    fn entry(self, position: usize) -> Self::Entry;
-    fn of(entry: Self::Entry) -> Self;
-    fn position(entry: Self::Entry) -> u32;
-    fn digit(self, shift: u32) -> usize;
-}
-
-macro_rules! keys {
-    ($($key:ty => $entry:ty),*) => {$(
-        impl Key for $key {
-            type Entry = $entry;
-            const BITS: u32 = <$key>::BITS;
-
-            fn entry(self, position: usize) -> $entry { <$entry>::from(self) << Self::BITS | position as $entry }
-            fn of(entry: $entry) -> Self { (entry >> Self::BITS) as Self }
-            fn position(entry: $entry) -> u32 { entry as u32 }
-            fn digit(self, shift: u32) -> usize { (self >> shift) as usize }
-        }
-    )*};
-}
-
-keys!(u32 => u64, u64 => u128);
-
 /// Fills `out` with the first positions in order. `check_stop` is asked before each pass of a radix sort.
 pub(super) fn order<K: Key>(keys: &[K], out: &mut [u32], check_stop: impl Fn() -> Result<()>) -> Result<()> {
     let keep = out.len();
-    let mut write = |entries: &[K::Entry]| {
-        for (position, &entry) in out.iter_mut().zip(entries) {
-            *position = K::position(entry);
-        }
-        Ok(())
-    };
     if keep <= keys.len() / 8 {
-        return with_two_rows(2 * keep + FILTER_CHUNK, |entries, _| write(least(keys, keep, entries)));
+        return with_two_rows(2 * keep + FILTER_CHUNK, |entries, _| {
+            write_positions::<K>(least(keys, keep, entries), out);
+            Ok(())
+        });
     }
-    with_two_rows(keys.len(), |entries, spare| {
-        for (position, (entry, key)) in entries.iter_mut().zip(keys).enumerate() {
-            *entry = key.entry(position);
-        }
-        match keys.len() * 32 / K::BITS as usize {
-            ..SHORTEST_RADIX => {
-                entries.sort_unstable();
-                write(entries)
+    with_two_rows(keys.len(), |entries, spare| match keys.len() * 32 / K::BITS as usize {
+        ..SHORTEST_RADIX => {
+            for (position, (entry, key)) in entries.iter_mut().zip(keys).enumerate() {
+                *entry = key.entry(position);
             }
-            SHORTEST_RADIX..SHORTEST_WIDE_RADIX => write(radix::<K, 256>(entries, spare, check_stop)?),
-            _ => write(radix::<K, 2048>(entries, spare, check_stop)?),
+            entries.sort_unstable();
+            write_positions::<K>(entries, out);
+            Ok(())
         }
+        SHORTEST_RADIX..SHORTEST_WIDE_RADIX => radix::order::<K, 256>(keys, out, [entries, spare], check_stop),
+        _ => radix::order::<K, 2048>(keys, out, [entries, spare], check_stop),
     })
 }
 
@@ -83,31 +54,6 @@ fn least<'a, K: Key>(keys: &[K], keep: usize, entries: &'a mut [K::Entry]) -> &'
     entries
 }
 
-/// Sorts by one digit after another, the least significant first.
-fn radix<'a, K: Key, const BUCKETS: usize>(
-    mut from: &'a mut [K::Entry],
-    mut to: &'a mut [K::Entry],
-    check_stop: impl Fn() -> Result<()>,
-) -> Result<&'a [K::Entry]> {
-    let (digit_bits, digit) = (BUCKETS.ilog2(), |entry, shift| K::of(entry).digit(shift) % BUCKETS);
-    for shift in (0..K::BITS).step_by(digit_bits as usize) {
-        check_stop()?;
-        let mut starts = [0u32; BUCKETS];
-        from.iter().for_each(|&entry| starts[digit(entry, shift)] += 1);
-        if starts[digit(from[0], shift)] as usize == from.len() {
-            continue;
-        }
-        starts.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-        for &entry in from.iter() {
-            let next = &mut starts[digit(entry, shift)];
-            to[*next as usize] = entry;
-            *next += 1;
-        }
-        std::mem::swap(&mut from, &mut to);
-    }
-    Ok(from)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -115,7 +61,7 @@ mod tests {
     fn check<K: Key>(keys: &[K]) {
         let mut expected: Vec<u32> = (0..keys.len() as u32).collect();
         expected.sort_by_key(|&position| keys[position as usize]);
-        for keep in [1, keys.len().div_ceil(9), keys.len()] {
+        for keep in [1, keys.len().div_ceil(9), keys.len().div_ceil(2), keys.len()] {
             let mut positions = vec![u32::MAX; keep];
             order(keys, &mut positions, || Ok(())).unwrap();
             assert_eq!(positions, expected[..keep], "{keep} of {}", keys.len());
@@ -136,9 +82,9 @@ mod tests {
 
     #[test]
     fn every_method_is_a_stable_sort() {
-        for (length, mask) in
-            [1, 9, 255, 700, 9000].into_iter().flat_map(|length| [(length, u64::MAX), (length, 0x7_0000_0300)])
-        {
+        // The masks leave all digits, two, one and none that differ.
+        let masks = [u64::MAX, 0x7_0000_0300, 0x0300, 0];
+        for (length, mask) in [1, 9, 255, 701, 9000].into_iter().flat_map(|length| masks.map(|mask| (length, mask))) {
             let keys: Vec<u64> = (0..length).map(|i: u64| (i * i).wrapping_mul(0x9e37_79b9_7f4a_7c15) & mask).collect();
             check(&keys);
             check(&keys.iter().map(|&key| key as u32).collect::<Vec<_>>());

@@ -1,7 +1,9 @@
 //! Argsort: the positions that put each row in order. Sort and top-k gather by them.
 
+mod entry;
 mod keys;
 mod merge;
+mod radix;
 mod rows;
 
 use std::slice::from_raw_parts;
