@@ -96,7 +96,12 @@ impl Builder<'_> {
     }
 
     /// Where each vector of the current turn lies, for an access at `level`.
-    fn spacings(&mut self, Access { buffer, index }: &Access, scalar: Scalar, level: usize) -> SmallVec<[Spacing; 4]> {
+    pub fn spacings(
+        &mut self,
+        Access { buffer, index }: &Access,
+        scalar: Scalar,
+        level: usize,
+    ) -> SmallVec<[Spacing; 4]> {
         let size = scalar.bytes() as i64;
         let steps: Steps = index.strides.iter().map(|stride| stride * size).collect();
         let (origin, offset) = match *buffer {

@@ -11,10 +11,10 @@ use super::builder::{Builder, Vectors};
 use super::formulas::{apply, expand};
 use super::frame::{STOP_FLAG_AT, Share, share_at};
 use super::layout::Layout;
-use super::pairs;
 use super::routine::{Routine, is_call};
 use super::rows::{self, Pass};
 use super::x86::{Control, Function, Trips};
+use super::{order, pairs};
 use crate::compiler::{Compiler, LONGEST_TASK};
 use crate::schedule;
 
@@ -46,6 +46,7 @@ pub fn build(
         levels,
         values: vec![None; kernel.exprs.len()],
         count: 1,
+        columns: 1,
         kept: Vec::new(),
         pass: 0,
         slowest_pass: None,
@@ -58,7 +59,7 @@ pub fn build(
     builder.loops(kernel.outer, &mut |builder| {
         for (number, pass) in passes.iter().enumerate() {
             builder.pass = number;
-            builder.run_pass(pass)?;
+            if layout.columns.is_some() { builder.run_block(pass)? } else { builder.run_pass(pass)? }
         }
         builder.compute(last.roots(kernel))?;
         builder.store_all(&last);
@@ -94,6 +95,7 @@ impl<'a> Builder<'a> {
                 self.function.control(Control::Loop(counter, trips));
             }
             self.count = if self.layout.vector == Some(axis) { count } else { self.count };
+            self.columns = count;
             // A single turn needs no piece of its own, so what is computed for it can stay in registers.
             let is_only_turn = trips.is_none() && count == extent && self.function.is_at_end(self.open[depth]);
             self.open.push(if is_only_turn { self.open[depth] } else { self.function.new_piece() });
@@ -137,6 +139,17 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    fn run_block(&mut self, pass: &Pass) -> Result<()> {
+        let totals = self.begin_block(pass);
+        self.loops(self.layout.order.len(), &mut |builder| {
+            builder.compute(pass.roots(builder.kernel))?;
+            builder.accumulate_rows(&totals);
+            Ok(())
+        })?;
+        self.end_block(&totals);
+        Ok(())
+    }
+
     /// Ends in the innermost loop that has begun.
     fn compute(&mut self, roots: impl Iterator<Item = ExprId>) -> Result<()> {
         let mut reloaded = Vec::new();
@@ -147,7 +160,9 @@ impl<'a> Builder<'a> {
         };
         let missing = schedule::missing(self.kernel, roots, is_at_hand);
         reloaded.into_iter().for_each(|id| self.values[id.index()] = Some(self.load_kept(id)));
-        for id in missing {
+        let innermost = self.depth();
+        let takes_register = |id: ExprId| self.levels[id.index()] == innermost && !self.is_constant(id);
+        for id in order::sink(self.kernel, &missing, takes_register) {
             self.go_to(self.levels[id.index()]);
             self.values[id.index()] = Some(self.vectors_of(id)?);
             if self.kept[id.index()].is_some() {
@@ -158,11 +173,19 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    fn is_constant(&self, id: ExprId) -> bool {
+        matches!(self.expr(id).kind, ExprKind::Constant(_))
+    }
+
     fn vectors_of(&mut self, id: ExprId) -> Result<Vectors> {
+        if let Some(vectors) = self.idiom(id) {
+            return Ok(vectors);
+        }
         let expr = self.expr(id);
         Ok(match &expr.kind {
             ExprKind::Constant(bits) => smallvec![[self.function.constant(expr.scalar, *bits); 2]],
             ExprKind::Position(index) => self.position(id, index),
+            ExprKind::Load(access) if self.layout.is_in_block(self.kernel, expr.axes) => self.load_rows(id, access),
             ExprKind::Load(access) => self.load(id, access),
             ExprKind::Apply(op @ (Op::Sin | Op::Cos), operands) => self.sine_or_cosine(id, *op, operands[0])?,
             ExprKind::Apply(op, operands) if is_call(self.kernel, expr) => self.call(id, *op, operands)?,

@@ -40,6 +40,8 @@ pub struct Builder<'a> {
     pub open: Vec<usize>,
     /// The elements of the vector axis in the current turn.
     pub count: usize,
+    /// The same for the innermost loop that has begun.
+    pub columns: usize,
     pub counters: Vec<Cell>,
     /// Per expression that is kept: the pass that computes it, and where its row is in the frame.
     pub kept: Vec<Option<(usize, usize)>>,

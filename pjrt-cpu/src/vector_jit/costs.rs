@@ -2,12 +2,13 @@
 //! The figures are in [`cycles`].
 
 use pjrt_compiler::plan::{Axes, ExprKind, Index, Kernel, Scalar};
+use pjrt_simd::Isa;
 use smallvec::SmallVec;
 
 use super::layout::{CACHED_BYTES, LANES, LONGEST_STEP, Layout, TOTAL_REGISTERS, WIDEST_DENSE_STRIDE, elements};
 use super::routine::is_call;
 use super::x86::Width;
-use super::{cycles, pairs, staging};
+use super::{cycles, pairs, row_block, staging};
 
 /// An access is rare if the kernel has this many points for each of its elements.
 const RARE_ACCESS: f64 = 32.0;
@@ -21,22 +22,29 @@ const SPARE_REGISTERS: usize = 2;
 const FEWEST_VECTORS: usize = 3;
 const MOST_VECTORS: usize = 4;
 /// The cycles of arithmetic for each live value, from which a kernel is one long chain of ops.
-const LONG_CHAIN: f64 = 10.0;
+const LONG_CHAIN: f64 = 3.0;
+/// The cycles of a few cheap ops on one vector.
+const LIGHT_ARITHMETIC: f64 = 2.0;
 /// The vectors in a turn that calls a routine, which share the cost of the call.
 const VECTORS_PER_CALL: usize = 8;
 
 /// `None` if no axis can be that of the vectors.
-pub fn best_layout(kernel: &Kernel) -> Option<Layout> {
+pub fn best_layout(kernel: &Kernel, isa: Isa) -> Option<Layout> {
     if kernel.extents.is_empty() {
         return Some(Layout::in_order(kernel));
     }
-    Model::new(kernel).candidates().min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+    // A block of rows keeps to AVX2, where the others may be widened.
+    let handicap = if isa.has_avx512() { cycles::AVX512_SHARE.recip() } else { 1.0 };
+    let cycles = |layout: &Layout| layout.cycles * if layout.columns.is_some() { handicap } else { 1.0 };
+    Model::new(kernel).candidates().into_iter().min_by(|a, b| cycles(a).total_cmp(&cycles(b)))
 }
 
 /// Changes to AVX-512, if there are more lanes than AVX2 takes at once, and they are adjacent in every access
 /// but those that are rare.
 pub fn widen(layout: &mut Layout, kernel: &Kernel) {
-    let Some(axis) = layout.vector.filter(|&axis| kernel.extents[axis] > LANES) else { return };
+    let Some(axis) = layout.vector.filter(|&axis| kernel.extents[axis] > LANES && layout.columns.is_none()) else {
+        return;
+    };
     let model = Model::new(kernel);
     let is_adjacent = |Access { index, .. }: &Access| {
         matches!(index.strides[axis], 0 | 1)
@@ -146,7 +154,7 @@ impl<'a> Model<'a> {
         Self { kernel, accesses: loads.chain(stores).collect(), arithmetic, totals, pressure }
     }
 
-    fn candidates(&self) -> impl Iterator<Item = Layout> {
+    fn candidates(&self) -> Vec<Layout> {
         let (extents, outer) = (&self.kernel.extents, self.kernel.outer);
         let is_near = |axis: usize| {
             let step = |access: &Access| {
@@ -158,23 +166,37 @@ impl<'a> Model<'a> {
         axes.sort_by_key(|&axis| {
             (self.accesses.iter().all(|access| access.index.strides[axis] != 1), std::cmp::Reverse(extents[axis]))
         });
-        axes.into_iter().take(MAX_CANDIDATE_AXES).flat_map(move |axis| {
-            let natural: SmallVec<[usize; 4]> = (0..extents.len()).collect();
-            let (mut moved, end) = (natural.clone(), if axis < outer { outer } else { extents.len() });
+        let mut candidates = Vec::new();
+        let mut add = |order: &[usize], axis: usize, width: usize, columns: Option<usize>| {
+            let mut layout =
+                Layout { order: order.into(), vector: Some(axis), width, columns, ..Layout::in_order(self.kernel) };
+            self.estimate(&mut layout, axis);
+            candidates.push(layout);
+        };
+        let natural: SmallVec<[usize; 4]> = (0..extents.len()).collect();
+        for axis in axes.into_iter().take(MAX_CANDIDATE_AXES) {
+            let width = self.width(axis, Width::Avx2);
+            add(&natural, axis, width, None);
+
+            let end = if axis < outer { outer } else { extents.len() };
+            let mut moved = natural.clone();
             moved[axis..end].rotate_left(1);
-            [Some(natural), (axis + 1 < end).then_some(moved)].into_iter().flatten().map(move |order| {
-                let mut layout = Layout {
-                    order,
-                    vector: Some(axis),
-                    width: self.width(axis, Width::Avx2),
-                    registers: Width::Avx2,
-                    cycles: 0.0,
-                    transposes: false,
-                };
-                self.estimate(&mut layout, axis);
-                layout
-            })
-        })
+            if moved != natural {
+                add(&moved, axis, width, None);
+            }
+            if axis < outer
+                && let Some(tile) = row_block::tile(self.kernel, axis)
+            {
+                add(&moved, axis, tile.rows.min(self.most_rows()), Some(tile.columns));
+            }
+        }
+        candidates
+    }
+
+    /// Much arithmetic on all the rows of a full block would run out of registers.
+    fn most_rows(&self) -> usize {
+        let inside = self.arithmetic.iter().filter(|ops| ops.axes.intersects(self.kernel.inner_axes()));
+        if inside.map(|ops| ops.per_vector).sum::<f64>() > LIGHT_ARITHMETIC { MOST_VECTORS } else { LANES }
     }
 
     fn width(&self, axis: usize, width: Width) -> usize {
@@ -210,26 +232,40 @@ impl<'a> Model<'a> {
     /// Fills in the layout's `cycles` and `transposes`. `axis` is that of its vectors.
     fn estimate(&self, layout: &mut Layout, axis: usize) {
         let kernel = self.kernel;
-        let vectors = kernel.extents[axis].div_ceil(LANES) as f64;
-        let turns = kernel.extents[axis].div_ceil(layout.width) as f64;
+        let turns = |axis: usize| kernel.extents[axis].div_ceil(layout.step(axis)) as f64;
+        let vectors_per_turn = (kernel.extents[axis].div_ceil(LANES) as f64 / turns(axis)).max(1.0);
+        let rows_per_turn = kernel.extents[axis] as f64 / turns(axis);
         // How often the code at each level runs.
         let mut runs = SmallVec::<[f64; 5]>::from_slice(&[1.0]);
         for &own in &layout.order {
-            runs.push(runs[runs.len() - 1] * if own == axis { turns } else { kernel.extents[own] as f64 });
+            runs.push(runs[runs.len() - 1] * turns(own));
         }
         // How many vectors are computed of a value that varies along those axes.
-        let count = |axes: Axes| runs[layout.level(axes)] * if axes.contains(axis) { vectors / turns } else { 1.0 };
+        let last = kernel.extents.len() - 1;
+        let count = |axes: Axes| {
+            let per_run = match (layout.is_in_block(kernel, axes), axes.contains(axis)) {
+                (true, true) => rows_per_turn * layout.step(last) as f64 / LANES as f64,
+                (false, true) => vectors_per_turn,
+                (_, false) => 1.0,
+            };
+            runs[layout.level(axes)] * per_run
+        };
 
         let mut total = runs.iter().sum::<f64>() * cycles::LOOP_TURN;
         for ops in &self.arithmetic {
             total += count(ops.axes) * ops.per_vector + runs[layout.level(ops.axes)] * ops.per_turn;
         }
-        let per_row = if axis < kernel.outer { cycles::TOTAL_ACROSS_ROWS } else { cycles::TOTAL_ALONG_ROW };
+        let per_row = match layout.columns {
+            Some(columns) => cycles::TOTAL_OF_BLOCK * columns as f64 / LANES as f64,
+            None if axis < kernel.outer => cycles::TOTAL_ACROSS_ROWS,
+            None => cycles::TOTAL_ALONG_ROW,
+        };
         total += self.totals as f64 * (runs[kernel.outer] * per_row + count(Axes(u128::MAX)) * cycles::ACCUMULATE);
 
         let mut transposes = false;
         for access in &self.accesses {
             let axes = kernel.axes_of(access.index);
+            let axis = if layout.is_in_block(kernel, axes) { last } else { axis };
             let pattern = self.pattern(access, layout, axis);
             if pattern == Pattern::Staged {
                 total += cycles::STAGING_START + elements(kernel, axes) * cycles::STAGING_PER_ELEMENT;

@@ -39,6 +39,8 @@ pub const POSITION_PER_TURN: f64 = 1.0;
 pub const TOTAL_ACROSS_ROWS: f64 = 2.0;
 /// Starting a total, and folding its lanes into one result.
 pub const TOTAL_ALONG_ROW: f64 = 12.0;
+/// Starting the totals of a block of rows, and folding them together.
+pub const TOTAL_OF_BLOCK: f64 = 10.0;
 
 // Loads and stores, for each vector of 32-bit lanes.
 /// Loading adjacent lanes.

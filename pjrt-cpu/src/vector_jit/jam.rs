@@ -26,7 +26,7 @@ const FEWEST_POINTS: usize = 512;
 /// The kernel with several rows in each turn, and its layout. `None` if the rows share too little.
 pub fn jammed(kernel: &Kernel, layout: &Layout) -> Option<(Kernel, Layout)> {
     // Along an inner axis, the width of a turn would decide the order of a sum.
-    let vector = layout.vector.filter(|&axis| axis < kernel.outer)?;
+    let vector = layout.vector.filter(|&axis| axis < kernel.outer && layout.columns.is_none())?;
     let is_reduction = kernel.outer < kernel.extents.len();
     let calls = kernel.exprs.iter().any(|expr| is_call(kernel, expr));
     if calls || kernel.points() < FEWEST_POINTS {

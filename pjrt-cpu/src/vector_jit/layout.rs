@@ -16,6 +16,8 @@ pub const WIDEST_DENSE_STRIDE: i64 = 2;
 pub const CACHED_BYTES: f64 = 256e3;
 /// The most registers for the totals of reductions. The others are in the frame.
 pub const TOTAL_REGISTERS: usize = 8;
+/// A sum of floats with more turns is taken in blocks, which keeps the rounding error small.
+pub const LONGEST_BLOCK: f64 = 128.0;
 
 #[derive(Clone)]
 pub struct Layout {
@@ -25,6 +27,8 @@ pub struct Layout {
     pub vector: Option<usize>,
     /// The elements that one turn of the vector axis's loop takes.
     pub width: usize,
+    /// The elements that one turn of the last loop takes, if that reduces a [block of rows](super::row_block).
+    pub columns: Option<usize>,
     pub registers: Width,
     pub cycles: f64,
     /// Whether lanes lie in different cache lines of a large array.
@@ -55,6 +59,7 @@ impl Layout {
             vector: order.last().copied(),
             order,
             width: LANES,
+            columns: None,
             registers: Width::Avx2,
             cycles: kernel.points() as f64,
             transposes: false,
@@ -62,7 +67,16 @@ impl Layout {
     }
 
     pub fn step(&self, axis: usize) -> usize {
-        if self.vector == Some(axis) { self.width } else { 1 }
+        match self.columns {
+            _ if self.vector == Some(axis) => self.width,
+            Some(columns) if axis + 1 == self.order.len() => columns,
+            _ => 1,
+        }
+    }
+
+    /// Whether a value that varies along those axes has a vector for each row of a block.
+    pub fn is_in_block(&self, kernel: &Kernel, axes: Axes) -> bool {
+        self.columns.is_some() && axes.intersects(kernel.inner_axes())
     }
 
     /// The estimate for all turns of the loop that has `depth` loops around it.

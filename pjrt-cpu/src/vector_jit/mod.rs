@@ -18,6 +18,8 @@
 //! that the kernel's index gives for a point within its extents, or lies between two of those, and the plan keeps
 //! those inside their buffers. Only prefetches go further, and they cannot fault.
 //!
+//! Short rows of a reduction go through the loops in blocks; see [`row_block`].
+//!
 //! [`costs`] chooses the [`Layout`], [`build`] walks the loops, and [`x86`] selects and encodes the instructions.
 
 mod access;
@@ -28,11 +30,14 @@ mod costs;
 mod cycles;
 mod formulas;
 mod frame;
+mod idioms;
 mod jam;
 mod layout;
+mod order;
 mod pairs;
 mod reduce;
 mod routine;
+mod row_block;
 mod rows;
 mod staging;
 mod stream;

@@ -3,59 +3,69 @@
 //! With vectors along an outer axis each lane has a total of its own. Along an inner one, the lanes are combined at the
 //! end of the row.
 
-use pjrt_compiler::plan::{ExprId, ExprKind, Op, Scalar};
+use pjrt_compiler::plan::{Expr, ExprId, ExprKind, Op, Scalar};
 use smallvec::smallvec;
 
 use super::builder::{Builder, Vectors};
-use super::layout::{TOTAL_REGISTERS, elements};
+use super::layout::{LONGEST_BLOCK, TOTAL_REGISTERS, elements};
 use super::routine::is_call;
 use super::rows::Pass;
 use super::x86::{Address, Cell, Control, Function, Source, Value};
 
-/// A longer sum of floats is taken in blocks, which keeps the rounding error small.
-const LONGEST_BLOCK: f64 = 128.0;
-
 #[derive(Clone, Copy)]
-struct Reducer {
+pub struct Reducer {
     op: Op,
-    scalar: Scalar,
+    pub scalar: Scalar,
 }
 
 impl Reducer {
+    pub fn of(total: &Expr) -> Self {
+        let ExprKind::Reduce(op, _) = total.kind else { unreachable!("a pass lists only reductions") };
+        Self { op, scalar: total.scalar }
+    }
+
     /// A maximum of floats is found as the minimum of their negatives, which takes fewer instructions.
     fn is_negated(self) -> bool {
         self.scalar.is_float() && self.op == Op::Max
     }
 
-    fn signed(self, function: &mut Function, value: Value) -> Value {
+    pub fn signed(self, function: &mut Function, value: Value) -> Value {
         if self.is_negated() { function.apply(Op::Neg, self.scalar, self.scalar, &[value]) } else { value }
     }
 
-    fn identity(self, function: &mut Function) -> Source {
+    /// In a register, so that several totals share its load.
+    pub fn identity(self, function: &mut Function) -> Source {
         let op = if self.is_negated() { Op::Min } else { self.op };
-        function.constant(self.scalar, op.identity(self.scalar).expect("an op that reduces"))
+        let constant = function.constant(self.scalar, op.identity(self.scalar).expect("an op that reduces"));
+        function.copy([constant; 2])[0]
     }
 
-    fn combine(self, function: &mut Function, a: Value, b: Value) -> Value {
+    pub fn combine(self, function: &mut Function, a: Value, b: Value) -> Value {
         match self.op {
             Op::Max | Op::Min if self.scalar.is_float() => function.quick_minimum(self.scalar, a, b),
             op => function.apply(op, self.scalar, self.scalar, &[a, b]),
         }
     }
 
-    fn reset(self, function: &mut Function, places: &[Value]) {
+    pub fn reset(self, function: &mut Function, places: &[Value]) {
         let identity = self.identity(function);
-        places.iter().for_each(|&place| assign(function, place, [identity; 2]));
+        for &place in places {
+            for half in 0..registers(place) {
+                function.assign(place[half], identity);
+            }
+        }
     }
 
-    fn combine_into(self, function: &mut Function, place: Value, value: Value) {
+    pub fn combine_into(self, function: &mut Function, place: Value, value: Value) {
         let combined = self.combine(function, place, value);
-        assign(function, place, combined);
+        for half in 0..registers(place) {
+            function.assign_result(place[half], combined[half]);
+        }
     }
 }
 
-fn assign(function: &mut Function, place: Value, value: Value) {
-    (0..1 + usize::from(place[0] != place[1])).for_each(|half| function.assign(place[half], value[half]));
+fn registers(place: Value) -> usize {
+    1 + usize::from(place[0] != place[1])
 }
 
 struct Total {
@@ -86,9 +96,10 @@ impl Builder<'_> {
         let (mut registers, mut all) = (0..if calls { 0 } else { TOTAL_REGISTERS as u8 }, Vec::new());
         self.go_to(self.depth());
         for &(id, value) in &pass.reductions {
-            let (ExprKind::Reduce(op, _), scalar) = (&self.expr(id).kind, self.expr(id).scalar) else { continue };
-            let (reducer, bytes, function) =
-                (Reducer { op: *op, scalar }, self.function.width.bytes(), &mut self.function);
+            let reducer = Reducer::of(self.expr(id));
+            let Reducer { op, scalar } = reducer;
+            let bytes = self.function.width.bytes();
+            let function = &mut self.function;
             let mut places = |registers: &mut std::ops::Range<u8>| {
                 let mut next = || match registers.next() {
                     Some(register) => function.fixed(register),
@@ -100,7 +111,7 @@ impl Builder<'_> {
                 reducer.reset(function, &places);
                 places
             };
-            let is_blocked = turns > LONGEST_BLOCK && scalar.is_float() && *op == Op::Add;
+            let is_blocked = turns > LONGEST_BLOCK && scalar.is_float() && op == Op::Add;
             let earlier = if is_blocked { places(&mut (0..0)) } else { Vectors::new() };
             all.push(Total { id, value, reducer, places: places(&mut registers), earlier });
         }

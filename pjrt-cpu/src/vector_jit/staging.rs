@@ -27,7 +27,8 @@ pub fn is_small(kernel: &Kernel, index: &Index, scalar: Scalar) -> bool {
 
 pub fn is_worthwhile(kernel: &Kernel, layout: &Layout, index: &Index, scalar: Scalar) -> bool {
     let axes = index.strided_axes();
-    layout.vector.is_some_and(|axis| index.strides[axis].abs() > WIDEST_DENSE_STRIDE)
+    layout.columns.is_none()
+        && layout.vector.is_some_and(|axis| index.strides[axis].abs() > WIDEST_DENSE_STRIDE)
         && is_small(kernel, index, scalar)
         && layout.evaluations(kernel, axes) >= LEAST_READS * elements(kernel, axes).max(64.0)
 }

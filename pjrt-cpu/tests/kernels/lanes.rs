@@ -196,3 +196,24 @@ pub fn interleaved_parts(rig: &Rig) {
         }
     }
 }
+
+/// The ops of a hash: rotations by whole bytes and by other counts, shifts that are no rotation, and sums with a key.
+pub fn rotations(rig: &Rig) {
+    for element in ["ui32", "i32", "ui64"] {
+        for (left, right) in [(8, 24), (16, 16), (24, 8), (13, 19), (8, 16), (32, 0)] {
+            let row = format!("tensor<45x{element}>");
+            let body = format!(
+                "%left = stablehlo.constant dense<{left}> : {row}
+                 %right = stablehlo.constant dense<{right}> : {row}
+                 %high = stablehlo.shift_left %a, %left : {row}
+                 %low = stablehlo.shift_right_logical %a, %right : {row}
+                 %turned = stablehlo.or %high, %low : {row}
+                 %key = stablehlo.broadcast_in_dim %b, dims = [] : (tensor<{element}>) -> {row}
+                 %keyed = stablehlo.add %turned, %key : {row}
+                 %r = stablehlo.add %keyed, %left : {row}"
+            );
+            let array = shape(&[45], element);
+            rig.check(&program(&[&array, element], &array, &body), Data::AnyIntegers);
+        }
+    }
+}

@@ -9,6 +9,7 @@ mod library;
 mod products;
 mod quantised;
 mod rig;
+mod rows;
 mod threads;
 mod tiles;
 
@@ -32,6 +33,10 @@ const TESTS: &[Test] = &[
     ("reused_operands", lanes::reused_operands),
     ("rare_accesses", lanes::rare_accesses),
     ("long_sums", lanes::long_sums),
+    ("short_rows", rows::short_rows),
+    ("short_rows_at_the_edges", rows::short_rows_at_the_edges),
+    ("several_totals_of_short_rows", rows::several_totals),
+    ("rotations", lanes::rotations),
     ("division_by_constants", lanes::division_by_constants),
     ("elementary_functions", lanes::elementary_functions),
     ("huge_angles", lanes::huge_angles),

@@ -7,6 +7,7 @@ use crate::library::row_scatter;
 use crate::products::matrix_product;
 use crate::quantised::dequantised_program;
 use crate::rig::{Data, Rig, program, region};
+use crate::rows::row_reduction;
 
 pub fn same_bits(rig: &Rig) {
     let sum = |dimensions: &str, result: &str| {
@@ -35,6 +36,7 @@ pub fn same_bits(rig: &Rig) {
         sum("[0]", "700xf32"),
         sum("[1]", "450xf32"),
         sum("[0, 1]", "f32"),
+        row_reduction([4_003, 45], "f32", "multiply", "add"),
         row_scatter(2_000, [3, 40], &region("add", "f32")),
         transform("RFFT", &[150, 360], 2, "f32"),
     ];

@@ -4,7 +4,10 @@
 //! The function takes a table of base addresses and a *frame* of working memory. Any piece can be added to at any
 //! time, which is how values are hoisted. A value that another piece uses passes through the frame.
 
-use super::opcodes::Opcode;
+use super::opcodes::{LOAD, Opcode};
+
+/// How far back an instruction is looked for, to share or redirect its result.
+const RECENT_INSTRUCTIONS: usize = 16;
 
 /// The vector registers that a function uses.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -105,6 +108,21 @@ pub struct VectorInstruction {
     pub(super) third: Third,
 }
 
+impl VectorInstruction {
+    pub(super) fn sources(&self) -> [Option<Source>; 3] {
+        let third = match self.third {
+            Third::None => None,
+            Third::Mask(source) | Third::Overwritten(source) => Some(source),
+        };
+        [self.first, Some(self.second), third]
+    }
+
+    /// The virtual registers that it reads.
+    pub(super) fn virtuals(&self) -> [Option<usize>; 3] {
+        self.sources().map(|source| if let Some(Source::Virtual(index)) = source { Some(index) } else { None })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Third {
     None,
@@ -187,6 +205,8 @@ pub struct Function {
     pub(super) fixed_registers: u8,
     pub(super) calls: bool,
     pub(super) rarely_calls: bool,
+    /// The constant that was loaded last, and where to.
+    last_loaded: Option<(usize, Source)>,
 }
 
 impl Function {
@@ -283,6 +303,9 @@ impl Function {
         if let Some(other) = first.as_mut().filter(|first| opcode.commutes && is_in_memory(first)) {
             std::mem::swap(other, &mut second);
         }
+        if let Some(Source::Constant(index)) = first {
+            first = Some(self.constant_in_register(index));
+        }
         let third = match third {
             Third::None => Third::None,
             Third::Mask(mask) => Third::Mask(self.local(mask)),
@@ -292,6 +315,37 @@ impl Function {
         self.virtuals.push(Virtual { piece: self.current, frame: None });
         self.push(Instruction::Vector(VectorInstruction { opcode, out, first, second, third }));
         out
+    }
+
+    /// The vectors of a turn take each op one after another, so they share one load of its constant.
+    fn constant_in_register(&mut self, index: usize) -> Source {
+        if let Some((known, Source::Virtual(loaded))) = self.last_loaded
+            && known == index
+            && self.virtuals[loaded].piece == self.current
+            && self.virtuals.len() - loaded <= RECENT_INSTRUCTIONS
+        {
+            return Source::Virtual(loaded);
+        }
+        let loaded = self.emit(LOAD, None, Source::Constant(index), Third::None);
+        self.last_loaded = Some((index, loaded));
+        loaded
+    }
+
+    /// Makes the recent instruction that computed `value` write to a fixed register instead, if that changes nothing else.
+    /// Then `value` is no more.
+    pub(super) fn redirect(&mut self, value: Source, fixed: Source) -> bool {
+        for instruction in self.pieces[self.current].instructions.iter_mut().rev().take(RECENT_INSTRUCTIONS) {
+            let Instruction::Vector(vector) = instruction else { return false };
+            if vector.out == value && matches!(vector.third, Third::None) {
+                vector.out = fixed;
+                return true;
+            }
+            let operands = vector.sources().into_iter().flatten();
+            if operands.chain([vector.out]).any(|operand| operand == value || operand == fixed) {
+                return false;
+            }
+        }
+        false
     }
 
     /// An instruction that writes to memory or to a fixed register.

@@ -85,6 +85,20 @@ impl Function {
         }
     }
 
+    /// Of 32-bit lanes. `None` if no single instruction does it.
+    pub fn rotate_left(&mut self, [lanes, _]: Value, count: u8) -> Option<Value> {
+        let rotated = match self.width {
+            Width::Avx512 => self.emit(x86::ROTATE_LEFT.with(count), Some(lanes), lanes, Third::None),
+            Width::Avx2 if count.is_multiple_of(8) => {
+                let own_bytes = |lane: usize| 0x0302_0100 + 0x0404_0404 * (lane as u32 % 4);
+                let [order, _] = self.by_lane(Scalar::U32, |lane| own_bytes(lane).rotate_left(count.into()).into());
+                self.binary(x86::SHUFFLE_BYTES, lanes, order)
+            }
+            Width::Avx2 => return None,
+        };
+        Some([rotated; 2])
+    }
+
     pub fn constant(&mut self, scalar: Scalar, bits: u64) -> Source {
         let pattern = match scalar {
             Scalar::Pred => 0u64.wrapping_sub(u64::from(bits != 0)),
@@ -241,6 +255,13 @@ impl Function {
         self.write(if matches!(place, Source::Fixed(_)) { x86::LOAD } else { x86::STORE }, place, source);
     }
 
+    /// The same, for a value that has just been computed and has no other use.
+    pub fn assign_result(&mut self, place: Source, result: Source) {
+        if !(matches!((place, result), (Source::Fixed(_), Source::Virtual(_))) && self.redirect(result, place)) {
+            self.assign(place, result);
+        }
+    }
+
     /// What a place holds now.
     pub fn copy(&mut self, place: Value) -> Value {
         let low = self.unary(x86::LOAD, place[0]);
@@ -274,6 +295,30 @@ impl Function {
             total = combine(self, total, [swapped; 2]);
         }
         total
+    }
+
+    /// Combines the lanes of each register, and gives the results as the first lanes of one value. It needs AVX2.
+    pub fn fold_each(
+        &mut self,
+        scalar: Scalar,
+        registers: &[Source],
+        combine: impl Fn(&mut Self, Value, Value) -> Value,
+    ) -> Value {
+        let elements = x86::ALTERNATE;
+        let pairs = x86::ALTERNATE.map(|opcode| opcode.sized(true));
+        let halves = [x86::JOIN_HALVES[0], x86::JOIN_HIGH_HALVES];
+        let levels = [elements, pairs, halves];
+
+        // Each level halves the registers, and the lanes in which each total is still spread.
+        let mut registers = registers.to_vec();
+        for shuffles in &levels[usize::from(scalar.bytes() == 8)..] {
+            let merge = |pair: &[Source]| {
+                let [low, high] = shuffles.map(|shuffle| self.binary(shuffle, pair[0], pair[pair.len() - 1]));
+                combine(self, [low; 2], [high; 2])[0]
+            };
+            registers = registers.chunks(2).map(merge).collect();
+        }
+        [registers[0], registers[registers.len() - 1]]
     }
 
     fn high_half(&mut self, register: Source) -> Source {

@@ -24,6 +24,7 @@ struct Jumps {
 impl Function {
     /// Also returns the bytes of the frame.
     pub fn link(mut self, code: &mut CodeBuilder) -> (Entry, usize) {
+        self.fold_loads();
         let (cells, mut assembler) = (Cells::allocate(&mut self), Assembler::new(self.width));
         let words = self.constants.iter().flat_map(|words| &words[..self.width.bytes() / 8]);
         assembler.bytes.extend(words.flat_map(|word| word.to_le_bytes()));

@@ -6,6 +6,7 @@ mod assembler;
 mod cells;
 #[cfg(test)]
 mod decoded;
+mod folding;
 mod function;
 mod lanes;
 mod link;

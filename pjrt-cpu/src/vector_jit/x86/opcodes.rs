@@ -1,6 +1,6 @@
 //! The vector instructions that generated code uses. Most have the same opcode under VEX, for AVX2, and under EVEX.
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Opcode {
     /// 0 for none, then `66`, `F3`, `F2`.
     pub prefix: u8,
@@ -197,6 +197,8 @@ pub const ALTERNATE: [Opcode; 2] = [op(0, 1, 0x14), op(0, 1, 0x15)];
 pub const JOIN_HIGH_HALVES: Opcode = op(1, 3, 0x46).with(0x31);
 /// The elements of the second operand that the first names.
 pub const PERMUTE: Opcode = op(1, 2, 0x36);
+/// The bytes of the first operand that the second names, within each 16.
+pub const SHUFFLE_BYTES: Opcode = op(1, 2, 0x00);
 /// Exchanges each 16, 8 or 4 bytes with the next.
 pub const SWAP_NEIGHBOURS: [Opcode; 3] =
     [SWAP_MIDDLE_QUARTERS.with(0x4e), op(1, 1, 0x70).with(0x4e), op(1, 1, 0x70).with(0xb1)];
@@ -207,6 +209,8 @@ pub const PACK_TO_BYTES: Opcode = op(1, 1, 0x67).short();
 // Only AVX-512 has these.
 /// The first operand where the destination's bits are set, and otherwise the second.
 pub const CHOOSE_BITS: Opcode = op(1, 3, 0x25).with(0xca);
+/// Of 32-bit lanes, by an immediate.
+pub const ROTATE_LEFT: Opcode = Opcode { digit: Some(1), ..op(1, 1, 0x72) };
 /// Both operands are the same.
 pub const SWAP_HALVES: Opcode = op(1, 3, 0x43).with(0x4e);
 pub const NARROW_TO_BYTES: Opcode = op(2, 2, 0x31).store();

@@ -56,8 +56,9 @@ impl<'a> Encoder<'a> {
                 if matches!(vector.out, Source::Virtual(out) if self.is_unread(out)) {
                     continue;
                 }
-                later_reads = virtuals(vector).map(|source| source.map_or(NEVER, |index| self.states[index].next_read));
-                virtuals(vector).into_iter().flatten().for_each(|source| self.states[source].next_read = at as u32);
+                later_reads =
+                    vector.virtuals().map(|source| source.map_or(NEVER, |index| self.states[index].next_read));
+                vector.virtuals().into_iter().flatten().for_each(|source| self.states[source].next_read = at as u32);
             }
             live.push((instruction, later_reads));
         }
@@ -116,7 +117,7 @@ impl<'a> Encoder<'a> {
     }
 
     fn vector(&mut self, instruction: &VectorInstruction, later_reads: [u32; 3]) {
-        let sources = virtuals(instruction);
+        let sources = instruction.virtuals();
         let held = sources.iter().flatten().filter_map(|&source| self.states[source].register);
         self.pinned = held.fold(0, |mask, register| mask | 1 << register);
         let (mut opcode, first) = (instruction.opcode, instruction.first.map_or(0, |first| self.in_register(first)));
@@ -233,13 +234,4 @@ impl<'a> Encoder<'a> {
             Source::Memory(address) => self.cells.operand(self.assembler, address),
         }
     }
-}
-
-fn virtuals(instruction: &VectorInstruction) -> [Option<usize>; 3] {
-    let third = match instruction.third {
-        Third::None => None,
-        Third::Mask(source) | Third::Overwritten(source) => Some(source),
-    };
-    [instruction.first, Some(instruction.second), third]
-        .map(|source| if let Some(Source::Virtual(index)) = source { Some(index) } else { None })
 }

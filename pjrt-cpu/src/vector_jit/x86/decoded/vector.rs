@@ -154,6 +154,8 @@ const ROWS: &[Row] = &rows! {
     SWAP_NEIGHBOURS[1] => "vpshufd R M 78";
     SWAP_NEIGHBOURS[2] => "vpshufd R M 177";
     SWAP_MIDDLE_QUARTERS => "vpermq R M 216", -;
+    SHUFFLE_BYTES => "vpshufb R V M", -;
+    ROTATE_LEFT.with(13) => -, "vprold R V 13";
     SWAP_HALVES => -, "vshufi32x4 R V M 78";
 };
 

@@ -1,0 +1,138 @@
+//! Reductions of short rows, a block of rows at a time.
+//!
+//! ```text
+//! before: y[i] = f(sum over k of a[i, k] * x[k])
+//!
+//! after:  for i in 0, 8, …:
+//!             for k in 0, 8, …:  t0 += a[i, k..k + 8] * x[k..k + 8],  …,  t7 += a[i + 7, k..k + 8] * x[k..k + 8]
+//!             y[i..i + 8] = f(the sums of the lanes of t0, …, t7)
+//! ```
+//!
+//! Inside the reduction a value has one vector along each row. Outside it, the rows are the lanes of one vector. So the
+//! rows share their loads, one tree of shuffles folds all their totals, and what follows is done once for the block.
+//!
+//! A row that ends within a vector takes its last whole vector once more, without the lanes that are already counted.
+
+use pjrt_compiler::plan::{Access, ExprId, ExprKind, Kernel, Op};
+use smallvec::{SmallVec, smallvec};
+
+use super::builder::{Builder, Vectors};
+use super::layout::{LANES, LONGEST_BLOCK, TOTAL_REGISTERS, elements};
+use super::reduce::Reducer;
+use super::routine::is_call;
+use super::rows::{self, Pass};
+use super::x86::{Source, Spacing};
+
+/// With fewer rows in a block, folding them together saves little.
+const FEWEST_ROWS: usize = 2;
+
+/// The size of one turn of a block.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub rows: usize,
+    pub columns: usize,
+}
+
+/// The largest turn, if the kernel can run in blocks whose rows are along the outer axis `axis`.
+pub fn tile(kernel: &Kernel, axis: usize) -> Option<Tile> {
+    let inner = kernel.inner_axes();
+    let last = kernel.extents.len() - 1;
+    if !inner.contains(last) {
+        return None;
+    }
+    let axes = |id: &ExprId| kernel.exprs[id.index()].axes;
+    let mut total_columns = SmallVec::<[usize; 4]>::new();
+    for expr in &kernel.exprs {
+        let fits = match &expr.kind {
+            _ if is_call(kernel, expr) => false,
+            ExprKind::Reduce(_, value) => {
+                total_columns.push(if expr.scalar.bytes() == 8 { LANES / 2 } else { LANES });
+                axes(value).contains(axis) && axes(value).contains(last)
+            }
+            _ if !expr.axes.intersects(inner) => true,
+            ExprKind::Load(Access { index, .. }) => {
+                let is_uniform = |(term, _): &(ExprId, i64)| !axes(term).contains(axis) && !axes(term).contains(last);
+                matches!(index.strides[last], 0 | 1) && index.terms.iter().all(is_uniform)
+            }
+            ExprKind::Apply(Op::Sin | Op::Cos, _) | ExprKind::Position(_) => false,
+            kind => kind.operands().iter().all(|id| axes(id).intersects(inner) || !axes(id).contains(axis)),
+        };
+        if !fits {
+            return None;
+        }
+    }
+    let columns = *total_columns.first()?;
+    let rows = TOTAL_REGISTERS / total_columns.len();
+    let is_short = elements(kernel, inner) <= LONGEST_BLOCK * columns as f64;
+    let fits = is_short && rows >= FEWEST_ROWS && total_columns.iter().all(|&own| own == columns);
+    (fits && rows::passes(kernel).0.len() == 1).then_some(Tile { rows, columns })
+}
+
+/// The registers of one reduction, one for each row.
+pub struct RowTotals {
+    id: ExprId,
+    value: ExprId,
+    reducer: Reducer,
+    places: SmallVec<[Source; LANES]>,
+}
+
+impl Builder<'_> {
+    pub fn begin_block(&mut self, pass: &Pass) -> Vec<RowTotals> {
+        self.go_to(self.depth());
+        let mut all = Vec::new();
+        for (number, &(id, value)) in pass.reductions.iter().enumerate() {
+            let reducer = Reducer::of(self.expr(id));
+            let first = number * self.count;
+            let places: SmallVec<_> = (first..first + self.count).map(|at| self.function.fixed(at as u8)).collect();
+            reducer.reset(&mut self.function, &places.iter().map(|&place| [place; 2]).collect::<Vectors>());
+            all.push(RowTotals { id, value, reducer, places });
+        }
+        all
+    }
+
+    /// The lanes of this turn's vectors that an earlier turn has counted.
+    fn repeated_lanes(&self) -> usize {
+        let last = self.kernel.extents.len() - 1;
+        self.layout.step(last).min(self.kernel.extents[last]) - self.columns
+    }
+
+    /// A vector of each row, or one for all rows.
+    pub fn load_rows(&mut self, id: ExprId, access: &Access) -> Vectors {
+        let scalar = self.expr(id).scalar;
+        let across = self.spacings(access, scalar, self.levels[id.index()])[0];
+        let is_along_row = access.index.strides[self.kernel.extents.len() - 1] == 1;
+        let repeated = if is_along_row { self.repeated_lanes() } else { 0 };
+        let lanes = if is_along_row { repeated + self.columns } else { 1 };
+
+        let first = across.first.plus(-((repeated * scalar.bytes()) as i32));
+        let row = |row: usize| Spacing::dense(first.plus(across.step * row as i32), scalar, lanes);
+        (0..across.lanes).map(|number| self.function.load(scalar, row(number))).collect()
+    }
+
+    pub fn accumulate_rows(&mut self, totals: &[RowTotals]) {
+        let repeated = self.repeated_lanes();
+        let lanes = self.layout.step(self.kernel.extents.len() - 1);
+        for &RowTotals { value, reducer, ref places, .. } in totals {
+            let identity = reducer.identity(&mut self.function);
+            for (row, &place) in places.iter().enumerate() {
+                let part = self.vector(value, row);
+                let function = &mut self.function;
+                let mut part = reducer.signed(function, [part[0]; 2]);
+                if repeated > 0 {
+                    part = function.first_lanes(reducer.scalar, [identity; 2], repeated, part[0]);
+                } else if self.columns < lanes {
+                    part = function.first_lanes(reducer.scalar, part, self.columns, identity);
+                }
+                reducer.combine_into(function, [place; 2], [part[0]; 2]);
+            }
+        }
+    }
+
+    pub fn end_block(&mut self, totals: &[RowTotals]) {
+        for &RowTotals { id, reducer, ref places, .. } in totals {
+            let function = &mut self.function;
+            let folded = function.fold_each(reducer.scalar, places, |function, a, b| reducer.combine(function, a, b));
+            self.values[id.index()] = Some(smallvec![reducer.signed(function, folded)]);
+        }
+    }
+}
