@@ -6,6 +6,9 @@ use cranelift_frontend::FunctionBuilder;
 use pjrt_compiler::plan::Scalar;
 use pjrt_simd::Isa;
 
+/// Cranelift has no wider vectors.
+pub const VECTOR_BYTES: usize = 16;
+
 pub struct Emitter<'f> {
     pub builder: FunctionBuilder<'f>,
     pub isa: Isa,
@@ -26,6 +29,27 @@ pub fn bits_type(scalar: Scalar) -> Type {
     [types::I8, types::I16, types::I32, types::I64][scalar.bytes().ilog2() as usize]
 }
 
+/// What one register holds: an element, or a vector of neighbouring floats.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Piece {
+    pub scalar: Scalar,
+    pub lanes: usize,
+}
+
+impl Piece {
+    pub fn single(scalar: Scalar) -> Self {
+        Self { scalar, lanes: 1 }
+    }
+
+    pub fn bytes(self) -> usize {
+        self.lanes * self.scalar.bytes()
+    }
+
+    pub fn machine_type(self) -> Type {
+        machine_type(self.scalar).by(self.lanes as u32).expect("the lanes fill a vector")
+    }
+}
+
 /// A base and a number of bytes after it.
 pub type Address = (Value, i64);
 
@@ -37,7 +61,7 @@ impl Emitter<'_> {
     /// An entry of the table, which does not change during a call.
     pub fn base(&mut self, index: usize) -> Value {
         let flags = MemFlagsData::new().with_readonly().with_can_move();
-        self.load_with(flags, Scalar::I64, (self.table, index as i64 * 8))
+        self.load_with(flags, Piece::single(Scalar::I64), (self.table, index as i64 * 8))
     }
 
     /// Flags that promise that no store through another entry of the table changes this memory.
@@ -61,13 +85,24 @@ impl Emitter<'_> {
     }
 
     pub fn load(&mut self, scalar: Scalar, address: Address) -> Value {
-        self.load_with(MemFlagsData::new(), scalar, address)
+        self.load_with(MemFlagsData::new(), Piece::single(scalar), address)
     }
 
-    pub fn load_with(&mut self, flags: MemFlagsData, scalar: Scalar, address: Address) -> Value {
+    pub fn load_with(&mut self, flags: MemFlagsData, piece: Piece, address: Address) -> Value {
         let (base, offset) = self.near(address);
-        let value = self.builder.ins().load(machine_type(scalar), flags.with_notrap(), base, offset);
-        if scalar == Scalar::Pred { self.builder.ins().icmp_imm_s(IntCC::NotEqual, value, 0) } else { value }
+        let value = self.builder.ins().load(piece.machine_type(), flags.with_notrap(), base, offset);
+        if piece.scalar == Scalar::Pred { self.builder.ins().icmp_imm_s(IntCC::NotEqual, value, 0) } else { value }
+    }
+
+    /// A vector of what `element` gives for each lane.
+    pub fn vector(&mut self, piece: Piece, mut element: impl FnMut(&mut Self, usize) -> Value) -> Value {
+        let first = element(self, 0);
+        let mut vector = self.builder.ins().splat(piece.machine_type(), first);
+        for lane in 1..piece.lanes {
+            let next = element(self, lane);
+            vector = self.builder.ins().insertlane(vector, next, lane as u8);
+        }
+        vector
     }
 
     pub fn store(&mut self, value: Value, address: Address) {

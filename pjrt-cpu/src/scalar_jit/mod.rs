@@ -9,19 +9,24 @@
 //!                                                        return if the launch is to stop
 //! ```
 //!
-//! It stays in bounds because a kernel is written out for exactly the points within its extents, one element at a time,
-//! and the plan keeps their indices inside their buffers. A clamp of an index may become a branch, but is never dropped.
+//! It stays in bounds because a kernel is written out for exactly the points within its extents, and the plan keeps their
+//! indices inside their buffers. A clamp of an index may become a branch, but is never dropped.
 //!
-//! [`steps`] compiles tiny steps and [`callers`] the other functions. [`registers`] spares them their loads.
+//! [`steps`] compiles tiny steps and [`callers`] the other functions. [`registers`] spares them their loads, and
+//! [`lanes`] says where a few neighbouring floats go together.
 
 mod callers;
 mod clamps;
 mod emitter;
 mod generator;
+mod kernel;
+mod lanes;
+mod points;
 mod registers;
 mod scalar;
 mod scan;
+mod size;
 mod steps;
 
 pub use generator::Generator;
-pub use steps::tiny_prefix;
+pub use size::tiny_prefix;
