@@ -144,6 +144,8 @@ pub struct Costs {
     pub cached_elements: usize,
     /// Of starting a kernel.
     pub kernel_start: f32,
+    /// An op with a higher [cost](crate::plan::Op::cost) is not computed twice to save storing an array that fits the caches.
+    pub dearest_repeated_op: u32,
     /// A kernel that reduces rows runs each on one thread or block. So a longer row is not fused with its reductions,
     /// unless there are [enough rows](Self::parallel_rows).
     pub longest_serial_row: usize,

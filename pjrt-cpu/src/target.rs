@@ -1,6 +1,6 @@
 //! What the CPU tells the compiler about itself.
 
-use pjrt_compiler::plan::{LibraryOp, Matmul, Scalar, Scatter, WindowAxes};
+use pjrt_compiler::plan::{LibraryOp, Matmul, Op, Scalar, Scatter, WindowAxes};
 use pjrt_compiler::{
     AttentionForm, AttentionQuery, Costs, Dequantisation, LoopQuery, MatmulForm, MatmulLayout, MatmulQuery,
     ReductionQuery, Rewrite, Target,
@@ -42,6 +42,8 @@ impl Target for Cpu {
             uncached_access: 18.0,
             cached_elements: 4_000_000,
             kernel_start: 4096.0,
+            // Dearer ones are calls, which take as long for a few elements as for many.
+            dearest_repeated_op: Op::Sin.cost(),
             longest_serial_row: 1 << 16,
             parallel_rows: ENOUGH_ROWS,
             tile_bytes: 8 << 20,

@@ -72,6 +72,7 @@ impl Target for Cuda {
             uncached_access: 120.0,
             cached_elements: 4_000_000,
             kernel_start: 4096.0,
+            dearest_repeated_op: u32::MAX,
             longest_serial_row: 1 << 16,
             parallel_rows: 8,
             tile_bytes: 128 << 20,

@@ -177,6 +177,10 @@ impl Fuser<'_> {
         if requests.iter().map(evaluations).sum::<f32>() <= size {
             return true;
         }
+        let is_dear = matches!(self.graph[id].kind, Kind::Apply(op) if op.cost() > self.costs.dearest_repeated_op);
+        if is_dear && self.graph[id].size() <= self.costs.cached_elements {
+            return false;
+        }
         let evaluations: f32 = requests.iter().map(|request| evaluations(request).max(MIN_EVALUATIONS)).sum();
         let Costs { cached_access, uncached_access, cached_elements, kernel_start, .. } = self.costs;
         let access = if self.graph[id].size() > cached_elements { uncached_access } else { cached_access };

@@ -119,8 +119,10 @@ pub fn long_sums(rig: &Rig) {
 }
 
 pub fn division_by_constants(rig: &Rig) {
-    let array = format!("{}xi32", EDGES * EDGES);
-    for divisor in [3, 7, -1, -5, 0, 641, 49, i32::MAX, i32::MIN] {
+    let signed = [3, 7, -1, -5, 0, 641, 49, i32::MAX, i32::MIN].map(|divisor| ("i32", i64::from(divisor)));
+    let unsigned = [1, 3, 49, 0, 641, 0x8000_0001, u32::MAX].map(|divisor| ("ui32", i64::from(divisor)));
+    for (element, divisor) in signed.into_iter().chain(unsigned) {
+        let array = format!("{}x{element}", EDGES * EDGES);
         // Multiples of the divisor and their neighbours, up to the largest.
         let body = format!(
             "%k = stablehlo.constant dense<{divisor}> : tensor<{array}>
@@ -214,6 +216,22 @@ pub fn rotations(rig: &Rig) {
             );
             let array = shape(&[45], element);
             rig.check(&program(&[&array, element], &array, &body), Data::AnyIntegers);
+        }
+    }
+}
+
+/// A constant exponent turns a power into other ops.
+pub fn constant_powers(rig: &Rig) {
+    for element in ["f32", "f64"] {
+        for exponent in ["-2.0", "-1.5", "-1.0", "-0.5", "0.5", "1.0", "1.5", "2.0", "3.0", "4.0"] {
+            for (length, data) in [(EDGES, Data::Edges), (5_000, Data::Fractions)] {
+                let array = shape(&[length], element);
+                let body = format!(
+                    "%e = stablehlo.constant dense<{exponent}> : tensor<{array}>
+                     %r = stablehlo.power %a, %e : tensor<{array}>"
+                );
+                rig.check_ulps(&program(&[&array], &array, &body), data, 3);
+            }
         }
     }
 }

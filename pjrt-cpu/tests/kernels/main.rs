@@ -6,6 +6,7 @@ mod fourier;
 mod lanes;
 mod layers;
 mod library;
+mod loops;
 mod products;
 mod quantised;
 mod rig;
@@ -38,6 +39,8 @@ const TESTS: &[Test] = &[
     ("several_totals_of_short_rows", rows::several_totals),
     ("rotations", lanes::rotations),
     ("division_by_constants", lanes::division_by_constants),
+    ("constant_powers", lanes::constant_powers),
+    ("tiny_matrices_in_a_loop", loops::tiny_matrices),
     ("elementary_functions", lanes::elementary_functions),
     ("huge_angles", lanes::huge_angles),
     ("interleaved_parts", lanes::interleaved_parts),

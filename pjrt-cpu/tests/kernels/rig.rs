@@ -121,6 +121,18 @@ impl Rig {
         }
     }
 
+    /// Allows so many units in the last place of a finite float, but no other sign.
+    pub fn check_ulps(&self, text: &str, data: Data, ulps: u64) {
+        for (ours, theirs) in self.beside_reference(text, data) {
+            for at in 0..ours.shape().element_count() {
+                let [a, b] = [&ours, &theirs].map(|side| bits_of(side.element_bytes(at)));
+                let [x, y] = [a, b].map(|bits| float_from_bits(ours.shape().element(), bits));
+                let allowed = if x.is_finite() && y.is_finite() { ulps } else { 0 };
+                assert!(a.abs_diff(b) <= allowed || x.is_nan() && y.is_nan(), "element {at}: {x}, not {y}\n{text}");
+            }
+        }
+    }
+
     /// Every element must have the reference's bits, or be a NaN where that is.
     pub fn check(&self, text: &str, data: Data) {
         for (result, (ours, theirs)) in self.beside_reference(text, data).enumerate() {

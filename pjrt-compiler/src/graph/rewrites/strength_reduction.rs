@@ -3,14 +3,14 @@
 //! ```text
 //! before   x / 4.0         after   x × 0.25
 //! before   n / 8           after   select(n < 0, n + 7, n) >> 3, and likewise n % 8
-//! before   pow(x, 2)       after   x × x
+//! before   pow(x, 1.5)     after   √x × x, and likewise other small powers
 //! before   i8(i32(i8(a + b)) + c)       after   i8(a + b + c)
 //! before   u32(u64(i) × 9 + u64(j))     after   u32(i) × 9 + u32(j), as for the counters of random numbers
 //! before   n >> 32, of a small n        after   0
 //! ```
 //!
-//! All but the square give the same bits: the reciprocal of a power of two is exact, and the high bits of an integer do
-//! not reach the low bits of a sum or a product. The square is correctly rounded, which `pow` may miss by a few ULPs.
+//! All but the powers give the same bits: the reciprocal of a power of two is exact, and the high bits of an integer do
+//! not reach the low bits of a sum or a product. A power stays within the 3 ULPs of `pow`, and is exact where that is.
 
 use std::ops::Range;
 
@@ -48,9 +48,29 @@ pub fn with_constant(op: Op, value: Value<'_>, bits: u64) -> Option<Value<'_>> {
             let range = value.integer_range();
             (range.low >= 0 && range.high >> bits == 0).then(|| value.filled(0))
         }
-        Op::Pow if scalar.float(bits) == 2.0 => Some(value * value),
+        Op::Pow => power(value, scalar.float(bits)),
         _ => None,
     }
+}
+
+/// `x` to a small whole or half power, with at most three roundings. No part overflows unless the result does.
+fn power(x: Value<'_>, exponent: f64) -> Option<Value<'_>> {
+    // For a half power, C's `pow` takes -0 and -∞ as +0 and +∞.
+    let base = || x.eq(f64::NEG_INFINITY).select(x.like(f64::INFINITY), x + 0.0);
+    let reciprocal = |value| x.like(1) / value;
+    Some(match exponent {
+        -2.0 => reciprocal(x) * reciprocal(x),
+        -1.5 => reciprocal(base().sqrt()) / base(),
+        -1.0 => reciprocal(x),
+        -0.5 => reciprocal(base().sqrt()),
+        0.5 => base().sqrt(),
+        1.0 => x,
+        1.5 => base().sqrt() * base(),
+        2.0 => x * x,
+        3.0 => x * x * x,
+        4.0 => (x * x) * (x * x),
+        _ => return None,
+    })
 }
 
 /// `value` converted to the integer type `narrow`, if its operands need not have been wrapped to that type.

@@ -6,6 +6,8 @@ use super::function::{Function, Source, Third};
 use super::lanes::Value;
 use super::opcodes as x86;
 
+const SIGN_BIT: u32 = 1 << 31;
+
 /// Whether [`Function::apply`] takes an op, given the types of its last operand and of its result.
 pub fn has_instructions(op: Op, operand: Scalar, result: Scalar) -> bool {
     use Op::*;
@@ -14,10 +16,9 @@ pub fn has_instructions(op: Op, operand: Scalar, result: Scalar) -> bool {
         (Convert, F32) => !matches!(result, U32 | I64 | U64),
         (Convert, F64) => result == F32,
         (Convert, I64 | U64) => !result.is_float(),
-        (Convert, U32) => result != F64,
         (Convert | Bitcast | Select | Add | Sub | Mul | Neg | Abs | Max | Min | And | Or | Xor | Shl | Shr, _) => true,
         (Div | Sqrt | Rsqrt | Fma | Floor | Ceil | RoundEven, F32 | F64) => true,
-        (Div | Rem, I32) => true,
+        (Div | Rem, I32 | U32) => true,
         _ => op.is_comparison(),
     }
 }
@@ -116,23 +117,43 @@ impl Function {
         [low, if a[0] == a[1] && b[0] == b[1] { low } else { on_half(1) }]
     }
 
-    /// Of `I32`s, through `F64`, whose quotient truncates to the right value.
-    fn quotient(&mut self, a: Source, b: Source) -> Source {
+    /// Of 32-bit integers, exactly.
+    fn widen_to_f64(&mut self, scalar: Scalar, lanes: Source) -> Value {
+        if scalar.is_signed() {
+            return self.widen(x86::I32_TO_F64, lanes);
+        }
+        let lowered = self.with_word(x86::XOR, lanes, SIGN_BIT);
+        let offset = self.constant(Scalar::F64, f64::from(SIGN_BIT).to_bits());
+        self.widen(x86::I32_TO_F64, lowered).map(|half| self.binary(x86::ADD.sized(true), half, offset))
+    }
+
+    /// Of 32-bit integers, through `F64`, whose quotient truncates to the right value.
+    fn quotient(&mut self, scalar: Scalar, a: Source, b: Source) -> Source {
         let known = match b {
-            Source::Constant(index) => Some(self.constants[index][0] as i32).filter(|&b| b != 0),
+            Source::Constant(index) => {
+                Some(scalar.integer(self.constants[index][0] & scalar.mask())).filter(|&b| b != 0)
+            }
             _ => None,
         };
         let (opcode, divisors) = match known {
-            // A quotient that is not whole is at least one part in 2³¹ short of the next that is.
-            Some(b) => (x86::MUL, [self.constant(Scalar::F64, ((1.0 + 0.5f64.powi(40)) / f64::from(b)).to_bits()); 2]),
-            None => (x86::DIV, self.widen(x86::I32_TO_F64, b)),
+            // A quotient that is not whole is at least one part in 2³² short of the next that is.
+            Some(b) => (x86::MUL, [self.constant(Scalar::F64, ((1.0 + 0.5f64.powi(40)) / b as f64).to_bits()); 2]),
+            None => (x86::DIV, self.widen_to_f64(scalar, b)),
         };
-        let dividends = self.widen(x86::I32_TO_F64, a);
-        let [low, high] = [0, 1].map(|half| {
-            let quotient = self.binary(opcode.sized(true), dividends[half], divisors[half]);
-            self.unary(x86::F64_TO_I32, quotient)
-        });
-        let quotient = self.join(low, high);
+        let dividends = self.widen_to_f64(scalar, a);
+        let exact = [0, 1].map(|half| self.binary(opcode.sized(true), dividends[half], divisors[half]));
+        let quotient = if scalar.is_signed() {
+            let [low, high] = exact.map(|half| self.unary(x86::F64_TO_I32, half));
+            self.join(low, high)
+        } else {
+            // Beside 2⁵², a whole number is in the low bits.
+            let rounder = self.constant(Scalar::F64, 2f64.powi(52).to_bits());
+            let shifted = exact.map(|half| {
+                let whole = self.unary(x86::FLOOR.sized(true), half);
+                self.binary(x86::ADD.sized(true), whole, rounder)
+            });
+            self.truncate(shifted)
+        };
         if known.is_some() {
             return quotient;
         }
@@ -172,9 +193,9 @@ impl Function {
             Op::Neg => (x86::INTEGER_SUB[size], self.constant(scalar, 0), a),
             Op::Mul | Op::Abs if is_64_bit => return self.long_integer(op, a, b),
             Op::Shr if scalar == Scalar::I64 => return self.long_integer(op, a, b),
-            Op::Div => return self.quotient(a, b),
+            Op::Div => return self.quotient(scalar, a, b),
             Op::Rem => {
-                let quotient = self.quotient(a, b);
+                let quotient = self.quotient(scalar, a, b);
                 (x86::INTEGER_SUB[0], a, self.binary(x86::INTEGER_MUL, quotient, b))
             }
             Op::Mul => (x86::INTEGER_MUL, a, b),
@@ -209,7 +230,7 @@ impl Function {
         let lanes = value[0];
         let converted = match (from, to) {
             (F32, F64) => return self.widen(x86::F32_TO_F64, lanes),
-            (I32, F64) => return self.widen(x86::I32_TO_F64, lanes),
+            (I32 | U32, F64) => return self.widen_to_f64(from, lanes),
             (I32 | U32, I64 | U64) => return self.widen(x86::WIDEN_TO_64[usize::from(from.is_signed())], lanes),
             (I64 | U64, I64 | U64) | (I32 | U32 | U8 | U16, I32 | U32) => return value,
             (I64 | U64, _) => self.truncate(value),
