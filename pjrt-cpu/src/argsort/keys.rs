@@ -1,4 +1,4 @@
-//! Orders a row of unsigned keys: by radix if all positions are wanted, by filtering if few are.
+//! Orders a row of unsigned keys: by radix if all positions are wanted, by filtering if few are, and a short row by ranks.
 
 use pjrt_core::Result;
 
@@ -9,12 +9,20 @@ use super::rows::with_two_rows;
 /// A shorter row is sorted by comparison.
 const SHORTEST_RADIX: usize = 256;
 const SHORTEST_WIDE_RADIX: usize = 4096;
+/// In a row of this many 32-bit keys, comparing all pairs in vectors is quicker than sorting.
+const LONGEST_RANKED: usize = 40;
+/// The keys that are ranked side by side.
+const RANKED_LANES: usize = 16;
 /// A filter tests this many keys at once.
 const FILTER_CHUNK: usize = 32;
 
 /// Fills `out` with the first positions in order. `check_stop` is asked before each pass of a radix sort.
 pub(super) fn order<K: Key>(keys: &[K], out: &mut [u32], check_stop: impl Fn() -> Result<()>) -> Result<()> {
     let keep = out.len();
+    if keys.len() <= if K::BITS == 32 { LONGEST_RANKED } else { LONGEST_RANKED / 4 } {
+        rank(keys, out);
+        return Ok(());
+    }
     if keep <= keys.len() / 8 {
         return with_two_rows(2 * keep + FILTER_CHUNK, |entries, _| {
             write_positions::<K>(least(keys, keep, entries), out);
@@ -33,6 +41,28 @@ pub(super) fn order<K: Key>(keys: &[K], out: &mut [u32], check_stop: impl Fn() -
         SHORTEST_RADIX..SHORTEST_WIDE_RADIX => radix::order::<K, 256>(keys, out, [entries, spare], check_stop),
         _ => radix::order::<K, 2048>(keys, out, [entries, spare], check_stop),
     })
+}
+
+/// Puts each key after all that are less, and after the equal ones before it. No branch depends on a comparison.
+fn rank<K: Key>(keys: &[K], out: &mut [u32]) {
+    let mut order = [0; LONGEST_RANKED];
+    let mut equals = [0u8; LONGEST_RANKED];
+    for (number, chunk) in keys.chunks(RANKED_LANES).enumerate() {
+        let mut own = [chunk[0]; RANKED_LANES];
+        own[..chunk.len()].copy_from_slice(chunk);
+        let mut ranks = [0u32; RANKED_LANES];
+        for &other in keys {
+            for lane in 0..RANKED_LANES {
+                ranks[lane] += u32::from(other < own[lane]);
+            }
+        }
+        for (lane, &rank) in ranks[..chunk.len()].iter().enumerate() {
+            let earlier = &mut equals[rank as usize];
+            order[rank as usize + usize::from(*earlier)] = (number * RANKED_LANES + lane) as u32;
+            *earlier += 1;
+        }
+    }
+    out.copy_from_slice(&order[..out.len()]);
 }
 
 /// Collects the keys below a bound, which falls whenever twice as many as wanted have been found.
@@ -84,7 +114,9 @@ mod tests {
     fn every_method_is_a_stable_sort() {
         // The masks leave all digits, two, one and none that differ.
         let masks = [u64::MAX, 0x7_0000_0300, 0x0300, 0];
-        for (length, mask) in [1, 9, 255, 701, 9000].into_iter().flat_map(|length| masks.map(|mask| (length, mask))) {
+        for (length, mask) in
+            [1, 9, 16, 17, 40, 41, 255, 701, 9000].into_iter().flat_map(|length| masks.map(|mask| (length, mask)))
+        {
             let keys: Vec<u64> = (0..length).map(|i: u64| (i * i).wrapping_mul(0x9e37_79b9_7f4a_7c15) & mask).collect();
             check(&keys);
             check(&keys.iter().map(|&key| key as u32).collect::<Vec<_>>());

@@ -50,8 +50,8 @@ impl Reducer {
     pub fn reset(self, function: &mut Function, places: &[Value]) {
         let identity = self.identity(function);
         for &place in places {
-            for half in 0..registers(place) {
-                function.assign(place[half], identity);
+            for &half in &place[..registers(place)] {
+                function.assign(half, identity);
             }
         }
     }

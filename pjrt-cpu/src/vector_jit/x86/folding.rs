@@ -30,9 +30,10 @@ impl Function {
                 writes += usize::from(!matches!(instruction, Instruction::Prefetch(_)));
                 continue;
             };
+            let is_load = [x86::LOAD, x86::LOAD.sized(true)].contains(&vector.opcode);
             match (vector.out, vector.second) {
                 (Source::Memory(Address::After(..) | Address::Indexed(..)), _) => writes += 1,
-                (Source::Virtual(out), Source::Memory(address @ Address::After(..))) if vector.opcode == x86::LOAD => {
+                (Source::Virtual(out), Source::Memory(address @ Address::After(..))) if is_load => {
                     loads[out] = (reads[out] == 1).then_some(Load { address, writes_before: writes });
                 }
                 _ => vector.fold(|index| loads[index].filter(|load| load.writes_before == writes)),
