@@ -39,10 +39,10 @@ pub fn scalar_jit_steps(steps: &[Step], runs: f64, settings: &Settings) -> usize
 /// Compiles a kernel that is not part of a scalar function.
 pub fn kernel(kernel: &Kernel, compiler: &mut Compiler) -> Result<Box<dyn Leaf>> {
     if compiler.settings.vector_jit
-        && let Some(layout) = vector_jit::best_layout(kernel, compiler.settings.isa)
+        && let Some((form, layout)) = vector_jit::choose(kernel, compiler.settings.isa)
         && !(compiler.settings.tiles && tiles_are_faster(kernel, &layout))
     {
-        return Ok(Box::new(vector_jit::compile(kernel, layout, compiler)?));
+        return Ok(Box::new(vector_jit::compile(&form, layout, compiler)?));
     }
     Ok(Box::new(tiles::compile(kernel, compiler)?))
 }

@@ -42,7 +42,7 @@ impl Target for Cpu {
             uncached_access: 18.0,
             cached_elements: 4_000_000,
             kernel_start: 4096.0,
-            // Dearer ones are calls, which take as long for a few elements as for many.
+            // A dearer one takes longer on one vector than a step takes to start.
             dearest_repeated_op: Op::Sin.cost(),
             longest_serial_row: 1 << 16,
             parallel_rows: ENOUGH_ROWS,

@@ -74,13 +74,6 @@ pub fn elementary(op: Op, scalar: Scalar) -> Option<&'static Elementary> {
     }
 }
 
-/// `None` unless the op is a function of one float, whose one formula is short enough to write out wherever it is used.
-pub fn formula(op: Op, scalar: Scalar) -> Option<&'static Formula> {
-    let is_short = matches!(op, Op::Exp | Op::Exp2 | Op::Expm1 | Op::Tanh | Op::Log | Op::Log2 | Op::Log1p)
-        || (op == Op::Erf && scalar == Scalar::F32);
-    if is_short { Some(&elementary(op, scalar)?.usual) } else { None }
-}
-
 /// The sine and the cosine of one angle, as positions among the terms that they share.
 #[derive(Debug)]
 #[allow(missing_docs)]

@@ -218,16 +218,12 @@ impl Builder<'_> {
         }
     }
 
-    /// For two stores that [interleave](super::pairs::interleave).
-    pub fn store_pair(&mut self, first: &Store, second: &Store) {
-        let scalar = self.expr(first.value).scalar;
-        for (vector, spacing) in self.spacings(&first.access, scalar, self.depth()).into_iter().enumerate() {
-            self.function.store_pair(
-                scalar,
-                self.vector(first.value, vector),
-                self.vector(second.value, vector),
-                spacing,
-            );
+    /// For stores that [interleave](super::interleaving).
+    pub fn store_group(&mut self, stores: &[&Store]) {
+        let scalar = self.expr(stores[0].value).scalar;
+        for (vector, spacing) in self.spacings(&stores[0].access, scalar, self.depth()).into_iter().enumerate() {
+            let values: Vec<_> = stores.iter().map(|store| self.vector(store.value, vector)).collect();
+            self.function.store_interleaved(scalar, &values, spacing);
         }
     }
 

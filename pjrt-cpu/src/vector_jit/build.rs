@@ -2,19 +2,19 @@
 
 use std::mem::offset_of;
 
-use pjrt_compiler::plan::{ExprId, ExprKind, Kernel, Op, Store};
+use pjrt_compiler::plan::{ExprId, ExprKind, Kernel, Op, Scalar};
 use pjrt_core::Result;
-use pjrt_simd::formula::formula;
-use smallvec::{SmallVec, smallvec};
+use pjrt_simd::formula::elementary;
+use smallvec::smallvec;
 
-use super::builder::{Builder, Vectors};
-use super::formulas::{apply, expand};
+use super::builder::{Builder, Vectors, computed};
+use super::formulas::apply;
 use super::frame::{STOP_FLAG_AT, Share, share_at};
 use super::layout::Layout;
 use super::routine::{Routine, is_call};
 use super::rows::{self, Pass};
 use super::x86::{Control, Function, Trips};
-use super::{order, pairs};
+use super::{interleaving, order};
 use crate::compiler::{Compiler, LONGEST_TASK};
 use crate::schedule;
 
@@ -189,15 +189,17 @@ impl<'a> Builder<'a> {
             ExprKind::Load(access) => self.load(id, access),
             ExprKind::Apply(op @ (Op::Sin | Op::Cos), operands) => self.sine_or_cosine(id, *op, operands[0])?,
             ExprKind::Apply(op, operands) if is_call(self.kernel, expr) => self.call(id, *op, operands)?,
+            ExprKind::Apply(op @ (Op::Div | Op::Rem), operands) if expr.scalar == Scalar::I64 => {
+                self.long_division(id, *op, operands)?
+            }
             ExprKind::Apply(op, operands) => {
-                let computed = |id: &ExprId| self.values[id.index()].as_ref().expect("operands are computed first");
-                let values: SmallVec<[&Vectors; 3]> = operands.iter().map(computed).collect();
                 let operand = self.kernel.exprs[operands[operands.len() - 1].index()].scalar;
-                match formula(*op, operand) {
-                    Some(formula) => {
-                        expand(&mut self.function, formula, values[0]).pop().expect("a formula has a result")
+                match elementary(*op, operand) {
+                    Some(elementary) => self.elementary(id, *op, elementary, operands)?,
+                    None => {
+                        let values = computed(&self.values, operands);
+                        apply(&mut self.function, *op, operand, expr.scalar, &values)
                     }
-                    None => apply(&mut self.function, *op, operand, expr.scalar, &values),
                 }
             }
             ExprKind::Reduce(..) | ExprKind::Parameter(_) => unreachable!("totals come from their passes"),
@@ -207,15 +209,16 @@ impl<'a> Builder<'a> {
     /// These come after all loads of their turn, so they may overwrite them.
     fn store_all(&mut self, pass: &Pass) {
         let kernel = self.kernel;
-        let mut stores = pass.stores.iter().map(|&store| &kernel.stores[store]).peekable();
-        while let Some(store) = stores.next() {
-            let is_partner = |next: &&Store| {
-                self.layout.vector.is_some_and(|axis| pairs::interleave(self.kernel, store, next, axis))
-            };
-            match stores.next_if(is_partner) {
-                Some(partner) => self.store_pair(store, partner),
-                None => self.store(store),
+        let mut rest = &pass.stores[..];
+        while !rest.is_empty() {
+            let stores = rest.iter().map(|&store| &kernel.stores[store]);
+            let count = self.layout.vector.map_or(1, |axis| interleaving::group(kernel, stores.clone(), axis));
+            if count == 1 {
+                self.store(&kernel.stores[rest[0]]);
+            } else {
+                self.store_group(&stores.take(count).collect::<Vec<_>>());
             }
+            rest = &rest[count..];
         }
     }
 }

@@ -12,6 +12,11 @@ use super::x86::{Cell, Function, Value};
 /// The vectors of a value in one turn. There is just one, with equal lanes, if it does not vary along them.
 pub type Vectors = SmallVec<[Value; 4]>;
 
+/// The values of an expression's operands.
+pub fn computed<'v>(values: &'v [Option<Vectors>], operands: &[ExprId]) -> SmallVec<[&'v Vectors; 3]> {
+    operands.iter().map(|id| values[id.index()].as_ref().expect("operands are computed first")).collect()
+}
+
 /// An angle whose formula has been written out, which serves both its sine and its cosine.
 pub struct Angle {
     pub id: ExprId,

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::builder::{Builder, Vectors};
 use super::routine::{Routine, enter, is_call};
-use super::x86::{Address, Call, Instruction, Spacing};
+use super::x86::{Address, Call, Function, Instruction, Spacing};
 
 /// A routine takes fewer elements than this one at a time.
 const ROUTINE_LANES: usize = 16;
@@ -29,14 +29,37 @@ impl Builder<'_> {
     }
 
     /// The routine's result if the byte at `flag` in the frame is set, and otherwise `usual`.
-    pub fn call_if(&mut self, flag: usize, id: ExprId, op: Op, operand: ExprId, usual: &Vectors) -> Result<Vectors> {
-        let Prepared { call, results } = self.prepare(id, op, &[operand])?;
+    pub fn call_if(
+        &mut self,
+        flag: usize,
+        id: ExprId,
+        op: Op,
+        operands: &[ExprId],
+        usual: &Vectors,
+    ) -> Result<Vectors> {
+        let Prepared { call, results } = self.prepare(id, op, operands)?;
         let scalar = self.expr(id).scalar;
         for (vector, &result) in results.iter().enumerate() {
             self.function.store(scalar, usual[vector.min(usual.len() - 1)], result);
         }
         self.function.push(Instruction::RareCall { flag, call });
         Ok(results.into_iter().map(|result| self.function.load(scalar, result)).collect())
+    }
+
+    /// Sets a byte in the frame if a truth holds in any lane that counts, and returns its place.
+    pub fn flag(&mut self, id: ExprId, truths: &Vectors) -> usize {
+        let either = |function: &mut Function, a, b| function.apply(Op::Or, Scalar::Pred, Scalar::Pred, &[a, b]);
+        let never = self.function.constant(Scalar::Pred, 0);
+        let is_vector = self.layout.is_vector(self.expr(id).axes);
+        let mut any = None;
+        for (&truth, lanes) in truths.iter().zip(self.lanes()) {
+            let truth = if is_vector { self.function.first_lanes(Scalar::Pred, truth, lanes, never) } else { truth };
+            any = Some(any.map_or(truth, |earlier| either(&mut self.function, earlier, truth)));
+        }
+        let any = self.function.fold(Scalar::Pred, any.expect("a value has a vector"), either);
+        let flag = self.function.reserve(1);
+        self.function.store(Scalar::Pred, any, Spacing::dense(Address::Frame(flag), Scalar::Pred, 1));
+        flag
     }
 
     fn prepare(&mut self, id: ExprId, op: Op, operands: &[ExprId]) -> Result<Prepared> {

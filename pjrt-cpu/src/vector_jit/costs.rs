@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::layout::{CACHED_BYTES, LANES, LONGEST_STEP, Layout, TOTAL_REGISTERS, WIDEST_DENSE_STRIDE, elements};
 use super::routine::is_call;
-use super::x86::Width;
-use super::{cycles, pairs, row_block, staging};
+use super::x86::{Width, is_shuffled};
+use super::{cycles, interleaving, row_block, staging};
 
 /// An access is rare if the kernel has this many points for each of its elements.
 const RARE_ACCESS: f64 = 32.0;
@@ -89,6 +89,8 @@ enum Pattern {
     Dense,
     /// Side by side in a copy; see [`staging`].
     Staged,
+    /// Near enough to be picked out of a few whole vectors.
+    Shuffled,
     /// Each in another cache line of a large array.
     Transposing,
     Strided,
@@ -282,7 +284,7 @@ impl<'a> Model<'a> {
         let Access { index, scalar, store } = *access;
         let stride = index.strides[axis];
         let is_dense = match store {
-            Some(position) => stride == 1 || pairs::is_paired(kernel, position, axis),
+            Some(position) => stride == 1 || interleaving::is_grouped(kernel, position, axis),
             None => stride.abs() <= WIDEST_DENSE_STRIDE,
         };
         if index.terms.iter().any(|term| kernel.exprs[term.0.index()].axes.contains(axis)) {
@@ -293,6 +295,8 @@ impl<'a> Model<'a> {
             Pattern::Dense
         } else if store.is_none() && staging::is_worthwhile(kernel, layout, index, scalar) {
             Pattern::Staged
+        } else if store.is_none() && kernel.extents[axis] >= LANES && is_shuffled(scalar, stride) {
+            Pattern::Shuffled
         } else if access.bytes(kernel) > NEAR_BYTES && access.step_bytes(axis) >= LINE_BYTES {
             Pattern::Transposing
         } else {
@@ -306,8 +310,9 @@ impl<'a> Model<'a> {
         let vectors = extent.div_ceil(LANES) as f64;
         let lanes = extent as f64 / vectors;
 
-        // The last lanes of a row are moved in pieces of 4, 2 and 1.
-        let extra_pieces = f64::from((extent % LANES).count_ones().saturating_sub(1)) / vectors;
+        // The last lanes of a row are moved in pieces of 4, 2 and 1, or one by one if they are narrow.
+        let pieces = if access.scalar.bytes() < 4 { extent % LANES } else { (extent % LANES).count_ones() as usize };
+        let extra_pieces = pieces.saturating_sub(1) as f64 / vectors;
         let per_register = if access.store.is_some() { cycles::DENSE_STORE } else { cycles::DENSE_LOAD };
         let dense = registers(access.scalar) as f64 * per_register + extra_pieces;
         let by_lane = lanes * if access.store.is_some() { cycles::LANE_STORE } else { cycles::LANE_LOAD };
@@ -320,9 +325,10 @@ impl<'a> Model<'a> {
             Pattern::Broadcast => cycles::BROADCAST,
             Pattern::Dense => {
                 let waiting = if jumps { cycles::JUMPING } else { cycles::STREAMED };
-                dense * access.index.strides[axis].abs() as f64 + uncached_bytes * waiting
+                dense * access.index.strides[axis].abs().min(WIDEST_DENSE_STRIDE) as f64 + uncached_bytes * waiting
             }
             Pattern::Staged => dense,
+            Pattern::Shuffled => cycles::SHUFFLED_LOAD + uncached_bytes * cycles::STREAMED,
             Pattern::Transposing if jumps || layout.order.last() == Some(&axis) => {
                 by_lane + lanes * cycles::LANE_IN_NEW_LINE
             }

@@ -47,6 +47,8 @@ pub const TOTAL_OF_BLOCK: f64 = 10.0;
 pub const DENSE_LOAD: f64 = 0.5;
 /// Storing adjacent lanes.
 pub const DENSE_STORE: f64 = 1.0;
+/// Picking lanes out of a few whole vectors.
+pub const SHUFFLED_LOAD: f64 = 2.5;
 /// Loading one element into all lanes.
 pub const BROADCAST: f64 = 0.5;
 
@@ -54,7 +56,7 @@ pub const BROADCAST: f64 = 0.5;
 /// Loading a lane that is not beside the others.
 pub const LANE_LOAD: f64 = 0.6;
 /// Storing a lane that is not beside the others.
-pub const LANE_STORE: f64 = 1.2;
+pub const LANE_STORE: f64 = 1.5;
 /// Loading or storing a lane at an index that is known only at run time.
 pub const INDEXED_LANE: f64 = 1.2;
 /// On top of those, a lane in a cache line of its own, which the next turn does not use.

@@ -55,7 +55,7 @@ pub fn jammed(kernel: &Kernel, layout: &Layout) -> Option<(Kernel, Layout)> {
 }
 
 /// Each expression is followed by its copies for the other rows, so that they wait for their results together.
-fn with_rows(kernel: &Kernel, axis: usize, rows: usize) -> Kernel {
+pub fn with_rows(kernel: &Kernel, axis: usize, rows: usize) -> Kernel {
     let mut jammed = Kernel { extents: kernel.extents.clone(), outer: kernel.outer, ..Kernel::default() };
     jammed.extents[axis] /= rows;
     // For each row, the new names of the expressions so far.

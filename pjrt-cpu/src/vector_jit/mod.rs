@@ -31,27 +31,28 @@ mod cycles;
 mod formulas;
 mod frame;
 mod idioms;
+mod interleaving;
 mod jam;
 mod layout;
 mod order;
-mod pairs;
 mod reduce;
 mod routine;
 mod row_block;
 mod rows;
 mod staging;
 mod stream;
+mod unroll;
 mod x86;
 
 use std::borrow::Cow;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-pub use costs::best_layout;
 use frame::{SHARES_AT, STAGED_AT, STOP_FLAG_AT, Share};
 pub use layout::Layout;
 use pjrt_compiler::plan::Kernel;
 use pjrt_core::Result;
+use pjrt_simd::Isa;
 use routine::Routine;
 
 use crate::code::Entry;
@@ -75,6 +76,13 @@ pub struct Nest {
     /// The generated code holds their addresses.
     #[allow(clippy::vec_box)]
     _routines: Vec<Box<Routine>>,
+}
+
+/// The quickest way to run a kernel: itself or an equal one, and its layout. `None` if no axis can be that of the vectors.
+pub fn choose(kernel: &Kernel, isa: Isa) -> Option<(Cow<'_, Kernel>, Layout)> {
+    let forms = [Cow::Borrowed(kernel)].into_iter().chain(unroll::unrolled(kernel).map(Cow::Owned));
+    let choices = forms.filter_map(|form| costs::best_layout(&form, isa).map(|layout| (form, layout)));
+    choices.min_by(|a, b| a.1.cycles.total_cmp(&b.1.cycles))
 }
 
 pub fn compile(kernel: &Kernel, mut layout: Layout, compiler: &mut Compiler) -> Result<Nest> {

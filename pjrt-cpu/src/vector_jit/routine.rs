@@ -1,17 +1,34 @@
 //! Ops that generated code leaves to a precompiled routine.
 
-use pjrt_compiler::plan::{Expr, ExprKind, Kernel, Op};
-use pjrt_simd::formula::formula;
+use pjrt_compiler::plan::{Expr, ExprKind, Kernel, Op, Scalar};
+use pjrt_simd::formula::{FUNCTIONS, elementary};
 use pjrt_simd::{Entry, Input, Map, Rows};
 
 use super::x86::has_instructions;
 
+/// An op, and the type of its last operand.
+fn op_of(kernel: &Kernel, expr: &Expr) -> Option<(Op, Scalar)> {
+    let ExprKind::Apply(op, operands) = &expr.kind else { return None };
+    Some((*op, kernel.exprs[operands[operands.len() - 1].index()].scalar))
+}
+
+fn is_long_division(op: Op, operand: Scalar) -> bool {
+    matches!(op, Op::Div | Op::Rem) && operand == Scalar::I64
+}
+
 /// Whether the routine is called for all operands, and not only for rare ones.
 pub fn is_call(kernel: &Kernel, expr: &Expr) -> bool {
-    let ExprKind::Apply(op, operands) = &expr.kind else { return false };
-    let operand = kernel.exprs[operands[operands.len() - 1].index()].scalar;
-    let is_expanded = matches!(op, Op::Sin | Op::Cos) || formula(*op, operand).is_some();
-    !has_instructions(*op, operand, expr.scalar) && !is_expanded
+    op_of(kernel, expr).is_some_and(|(op, operand)| {
+        !(has_instructions(op, operand, expr.scalar) || FUNCTIONS.contains(&op) || is_long_division(op, operand))
+    })
+}
+
+/// Whether the routine is called for any operands.
+pub fn may_call(kernel: &Kernel, expr: &Expr) -> bool {
+    let has_rare_operands = |(op, operand)| {
+        is_long_division(op, operand) || elementary(op, operand).is_some_and(|function| function.rare.is_some())
+    };
+    is_call(kernel, expr) || op_of(kernel, expr).is_some_and(has_rare_operands)
 }
 
 /// A routine, and where in the frame it reads and writes.

@@ -13,13 +13,13 @@
 //!
 //! A row that ends within a vector takes its last whole vector once more, without the lanes that are already counted.
 
-use pjrt_compiler::plan::{Access, ExprId, ExprKind, Kernel, Op};
+use pjrt_compiler::plan::{Access, ExprId, ExprKind, Kernel};
 use smallvec::{SmallVec, smallvec};
 
 use super::builder::{Builder, Vectors};
 use super::layout::{LANES, LONGEST_BLOCK, TOTAL_REGISTERS, elements};
 use super::reduce::Reducer;
-use super::routine::is_call;
+use super::routine::{is_call, may_call};
 use super::rows::{self, Pass};
 use super::x86::{Source, Spacing};
 
@@ -54,7 +54,8 @@ pub fn tile(kernel: &Kernel, axis: usize) -> Option<Tile> {
                 let is_uniform = |(term, _): &(ExprId, i64)| !axes(term).contains(axis) && !axes(term).contains(last);
                 matches!(index.strides[last], 0 | 1) && index.terms.iter().all(is_uniform)
             }
-            ExprKind::Apply(Op::Sin | Op::Cos, _) | ExprKind::Position(_) => false,
+            ExprKind::Position(_) => false,
+            _ if may_call(kernel, expr) => false,
             kind => kind.operands().iter().all(|id| axes(id).intersects(inner) || !axes(id).contains(axis)),
         };
         if !fits {

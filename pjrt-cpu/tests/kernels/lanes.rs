@@ -136,16 +136,28 @@ pub fn division_by_constants(rig: &Rig) {
     }
 }
 
-/// The accuracy tests are of the precompiled routines, so all other ways must give their bits.
+/// The accuracy tests are of the precompiled routines, so all other ways must give their bits. The later arguments are
+/// positive, since a negative one can send its whole turn to the routine.
 pub fn elementary_functions(rig: &Rig) {
     let precompiled = Rig::new(rig.options.clone().with("cpu_jit", false));
-    let functions = "exponential exponential_minus_one tanh log log_plus_one logistic sine cosine cbrt";
+    let unary = "exponential exponential_minus_one tanh log log_plus_one logistic sine cosine tan cbrt".split(' ');
+    let unary =
+        unary.map(|name| format!("stablehlo.{name}")).chain(["chlo.erf", "chlo.erfc", "chlo.lgamma"].map(String::from));
+    let binary = ["stablehlo.power", "stablehlo.atan2"].map(|name| (name.to_owned(), 2));
+    let functions: Vec<(String, usize)> = unary.map(|name| (name, 1)).chain(binary).collect();
     for (element, length) in [("f32", 2_003), ("f64", 2_003), ("f32", 5), ("f64", 1)] {
-        for function in functions.split(' ').map(|name| format!("stablehlo.{name}")).chain(["chlo.erf".to_owned()]) {
+        for (function, arity) in &functions {
             let array = format!("{length}x{element}");
+            let operands = ["%x", "%b"][..*arity].join(", ");
+            let types = vec![format!("tensor<{array}>"); *arity].join(", ");
             let body = format!(
-                "%x = stablehlo.multiply %a, %b : tensor<{array}>
-                 %y = \"{function}\"(%x) : (tensor<{array}>) -> tensor<{array}>
+                "%product = stablehlo.multiply %a, %b : tensor<{array}>
+                 %size = stablehlo.abs %product : tensor<{array}>
+                 %at = stablehlo.iota dim = 0 : tensor<{array}>
+                 %half = stablehlo.constant dense<1000.0> : tensor<{array}>
+                 %is_late = stablehlo.compare GT, %at, %half : (tensor<{array}>, tensor<{array}>) -> tensor<{length}xi1>
+                 %x = stablehlo.select %is_late, %size, %product : tensor<{length}xi1>, tensor<{array}>
+                 %y = \"{function}\"({operands}) : ({types}) -> tensor<{array}>
                  %k = stablehlo.constant dense<12345.0> : tensor<{array}>
                  %is = stablehlo.compare EQ, %y, %y : (tensor<{array}>, tensor<{array}>) -> tensor<{length}xi1>
                  %r = stablehlo.select %is, %y, %k : tensor<{length}xi1>, tensor<{array}>"
@@ -233,5 +245,37 @@ pub fn constant_powers(rig: &Rig) {
                 rig.check_ulps(&program(&[&array], &array, &body), data, 3);
             }
         }
+    }
+}
+
+/// Dividends of 48 bits and of either sign go through floats. Those of 60 bits cannot.
+pub fn long_division(rig: &Rig) {
+    let array = "tensor<203xi64>";
+    for (up, down) in [(0, 20), (0, 44), (5, 3), (12, 30)] {
+        let body = format!(
+            "%up = stablehlo.constant dense<{up}> : {array}
+             %down = stablehlo.constant dense<{down}> : {array}
+             %d = stablehlo.subtract %a, %b : {array}
+             %e = stablehlo.subtract %c, %b : {array}
+             %x = stablehlo.shift_left %d, %up : {array}
+             %y = stablehlo.shift_right_arithmetic %e, %down : {array}
+             %q = stablehlo.divide %x, %y : {array}
+             %s = stablehlo.remainder %x, %y : {array}
+             %r = stablehlo.xor %q, %s : {array}"
+        );
+        rig.check(&program(&["203xi64"; 3], "203xi64", &body), Data::AnyIntegers);
+    }
+}
+
+/// Products reach many magnitudes, on both sides of the limits of each type.
+pub fn conversions_of_products(rig: &Rig) {
+    let to_integers = ["f32", "f64"].into_iter().flat_map(|from| ["i32", "ui32", "i64"].map(|to| (from, to)));
+    for (from, to) in to_integers.chain([("i64", "f64"), ("ui64", "f64"), ("ui32", "f64")]) {
+        let [array, result] = [from, to].map(|element| shape(&[EDGES * EDGES], element));
+        let body = format!(
+            "%p = stablehlo.multiply %a, %b : tensor<{array}>
+             %r = stablehlo.convert %p : (tensor<{array}>) -> tensor<{result}>"
+        );
+        rig.check(&program(&[&array, &array], &result, &body), Data::Edges);
     }
 }

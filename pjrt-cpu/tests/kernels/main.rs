@@ -11,6 +11,7 @@ mod products;
 mod quantised;
 mod rig;
 mod rows;
+mod strides;
 mod threads;
 mod tiles;
 
@@ -39,6 +40,10 @@ const TESTS: &[Test] = &[
     ("several_totals_of_short_rows", rows::several_totals),
     ("rotations", lanes::rotations),
     ("division_by_constants", lanes::division_by_constants),
+    ("long_division", lanes::long_division),
+    ("conversions_of_products", lanes::conversions_of_products),
+    ("strided_loads", strides::loads),
+    ("interleaved_stores", strides::stores),
     ("constant_powers", lanes::constant_powers),
     ("tiny_matrices_in_a_loop", loops::tiny_matrices),
     ("elementary_functions", lanes::elementary_functions),

@@ -4,6 +4,8 @@
 //! The function takes a table of base addresses and a *frame* of working memory. Any piece can be added to at any
 //! time, which is how values are hoisted. A value that another piece uses passes through the frame.
 
+use rustc_hash::FxHashMap;
+
 use super::opcodes::{LOAD, Opcode};
 
 /// How far back an instruction is looked for, to share or redirect its result.
@@ -186,7 +188,7 @@ pub(super) struct Piece {
 }
 
 pub(super) struct Virtual {
-    piece: usize,
+    pub piece: usize,
     /// Where other pieces find it.
     pub frame: Option<usize>,
 }
@@ -205,6 +207,8 @@ pub struct Function {
     pub(super) fixed_registers: u8,
     pub(super) calls: bool,
     pub(super) rarely_calls: bool,
+    /// For a virtual register with a `Pred`, those with the same truths as masks of 64-bit lanes.
+    pub(super) long_masks: FxHashMap<usize, [Source; 2]>,
     /// The constant that was loaded last, and where to.
     last_loaded: Option<(usize, Source)>,
 }

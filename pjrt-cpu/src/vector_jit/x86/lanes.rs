@@ -7,10 +7,11 @@ use pjrt_compiler::plan::Scalar;
 
 use super::function::{Address, Function, Source, Third, Width};
 use super::opcodes::{self as x86, Opcode};
+use super::shuffles::is_shuffled;
 
 /// Only AVX2 moves lanes that are not adjacent straight between memory and a register.
-const LANES: usize = Width::Avx2.lanes();
-const VECTOR_BYTES: usize = Width::Avx2.bytes();
+pub(super) const LANES: usize = Width::Avx2.lanes();
+pub(super) const VECTOR_BYTES: usize = Width::Avx2.bytes();
 
 /// Both are the same for up to 32 bits, and if the second half of the lanes repeats the first.
 pub type Value = [Source; 2];
@@ -114,8 +115,11 @@ impl Function {
     }
 
     /// A constant of 32- or 64-bit elements.
-    fn by_lane(&mut self, scalar: Scalar, bits: impl Fn(usize) -> u64) -> Value {
-        let (lane, per_half) = (|lane: usize| bits(lane) & scalar.mask(), self.width.lanes() / 2);
+    pub(super) fn by_lane(&mut self, scalar: Scalar, bits: impl Fn(usize) -> u64) -> Value {
+        let lanes = self.width.lanes();
+        let per_half = lanes / 2;
+        // A constant has room for AVX-512, so with AVX2 its lanes repeat.
+        let lane = |lane: usize| bits(lane % lanes) & scalar.mask();
         [0, 1].map(|half| {
             self.vector_constant(std::array::from_fn(|word| match scalar.bytes() {
                 8 => lane(per_half * half + word),
@@ -144,6 +148,7 @@ impl Function {
                 let mixed = self.binary(x86::EVEN_THEN_ODD_ELEMENTS, low, high);
                 self.unary(x86::SWAP_MIDDLE_QUARTERS, mixed)
             }
+            (Some(stride), _) if is_shuffled(scalar, stride.into()) => self.load_shuffled(scalar, from),
             _ => self.load_half(scalar, from, 0),
         };
         match scalar {
@@ -232,24 +237,6 @@ impl Function {
         }
     }
 
-    /// Stores two values of 32- or 64-bit elements, the lanes of `second` in the gaps that `to` leaves.
-    pub fn store_pair(&mut self, scalar: Scalar, first: Value, second: Value, to: Spacing) {
-        let size = scalar.bytes();
-        if self.width == Width::Avx512 || to.lanes < LANES {
-            self.store(scalar, first, to);
-            return self.store(scalar, second, Spacing { first: to.first.plus(size as i32), ..to });
-        }
-        for half in 0..size / 4 {
-            let [low, high] =
-                x86::ALTERNATE.map(|opcode| self.binary(opcode.sized(size == 8), first[half], second[half]));
-            let vectors = [self.join(low, high), self.binary(x86::JOIN_HIGH_HALVES, low, high)];
-            for (number, vector) in vectors.into_iter().enumerate() {
-                let address = to.first.plus(((2 * half + number) * VECTOR_BYTES) as i32);
-                self.write(x86::STORE, Source::Memory(address), vector);
-            }
-        }
-    }
-
     /// Overwrites a fixed register, or a vector in the frame.
     pub fn assign(&mut self, place: Source, source: Source) {
         self.write(if matches!(place, Source::Fixed(_)) { x86::LOAD } else { x86::STORE }, place, source);
@@ -321,7 +308,7 @@ impl Function {
         [registers[0], registers[registers.len() - 1]]
     }
 
-    fn high_half(&mut self, register: Source) -> Source {
+    pub(super) fn high_half(&mut self, register: Source) -> Source {
         self.unary(x86::HIGH_HALF[self.width as usize], register)
     }
 

@@ -4,6 +4,7 @@
 
 mod assembler;
 mod cells;
+mod convert;
 #[cfg(test)]
 mod decoded;
 mod folding;
@@ -13,7 +14,9 @@ mod link;
 mod opcodes;
 mod registers;
 mod select;
+mod shuffles;
 
 pub use function::{Address, Base, Call, Cell, Control, Function, Instruction, Source, Start, Term, Trips, Width};
 pub use lanes::{Spacing, Value};
 pub use select::has_instructions;
+pub use shuffles::{can_interleave, is_shuffled};

@@ -137,6 +137,7 @@ pub const NOT_EQUAL: Opcode = COMPARE.with(4).commuting();
 pub const ROUND_EVEN: Opcode = op(1, 3, 0x08).with(8);
 pub const FLOOR: Opcode = op(1, 3, 0x08).with(9);
 pub const CEIL: Opcode = op(1, 3, 0x08).with(10);
+pub const TRUNCATE: Opcode = op(1, 3, 0x08).with(11);
 /// `destination × first + second`.
 pub const MULTIPLY_THEN_ADD: Opcode = op(1, 2, 0xa8);
 /// `destination + first × second`.

@@ -6,16 +6,14 @@ use super::function::{Function, Source, Third};
 use super::lanes::Value;
 use super::opcodes as x86;
 
-const SIGN_BIT: u32 = 1 << 31;
-
 /// Whether [`Function::apply`] takes an op, given the types of its last operand and of its result.
 pub fn has_instructions(op: Op, operand: Scalar, result: Scalar) -> bool {
     use Op::*;
     use Scalar::*;
     match (op, operand) {
-        (Convert, F32) => !matches!(result, U32 | I64 | U64),
-        (Convert, F64) => result == F32,
-        (Convert, I64 | U64) => !result.is_float(),
+        (Convert, F32) => result != U64,
+        (Convert, F64) => matches!(result, F32 | I32 | U32 | I64),
+        (Convert, I64 | U64) => !result.is_float() || result == F64,
         (Convert | Bitcast | Select | Add | Sub | Mul | Neg | Abs | Max | Min | And | Or | Xor | Shl | Shr, _) => true,
         (Div | Sqrt | Rsqrt | Fma | Floor | Ceil | RoundEven, F32 | F64) => true,
         (Div | Rem, I32 | U32) => true,
@@ -31,7 +29,7 @@ impl Function {
         match op {
             Op::Bitcast => return operands[0],
             Op::Convert => return self.convert(scalar, result, operands[0]),
-            Op::Select if is_64_bit => operands[0] = self.widen(x86::WIDEN_TO_64[1], operands[0][0]),
+            Op::Select if is_64_bit => operands[0] = self.long_mask(operands[0][0]),
             _ => {}
         }
         let mut on_half = |half: usize| match (op, operands.map(|operand| operand[half])) {
@@ -43,14 +41,51 @@ impl Function {
         };
         let low = on_half(0);
         let value = [low, if is_64_bit && operands.iter().any(|[low, high]| low != high) { on_half(1) } else { low }];
-        if is_64_bit && op.is_comparison() { [self.truncate(value); 2] } else { value }
+        if is_64_bit && op.is_comparison() {
+            let mask = self.truncate(value);
+            self.note_long_mask(mask, value);
+            return [mask; 2];
+        }
+        if scalar == Scalar::Pred && matches!(op, Op::And | Op::Or | Op::Xor) {
+            self.combine_long_masks(op, low, [operands[0][0], operands[1][0]]);
+        }
+        value
+    }
+
+    /// A `Pred` as a mask of 64-bit lanes. It is best taken from the comparison that made it, and the narrow mask may then
+    /// have no reader left.
+    fn long_mask(&mut self, mask: Source) -> Value {
+        self.known_long_mask(mask).unwrap_or_else(|| self.widen(x86::WIDEN_TO_64[1], mask))
+    }
+
+    fn known_long_mask(&self, mask: Source) -> Option<Value> {
+        match mask {
+            Source::Constant(_) => Some([mask; 2]),
+            Source::Virtual(index) if self.virtuals[index].piece == self.current => {
+                self.long_masks.get(&index).copied()
+            }
+            _ => None,
+        }
+    }
+
+    fn note_long_mask(&mut self, mask: Source, long: Value) {
+        if let Source::Virtual(index) = mask {
+            self.long_masks.insert(index, long);
+        }
+    }
+
+    fn combine_long_masks(&mut self, op: Op, result: Source, operands: [Source; 2]) {
+        if let [Some(a), Some(b)] = operands.map(|mask| self.known_long_mask(mask)) {
+            let long = self.apply(op, Scalar::U64, Scalar::U64, &[a, b]);
+            self.note_long_mask(result, long);
+        }
     }
 
     fn is_zero(&self, source: Source) -> bool {
         matches!(source, Source::Constant(index) if self.constants[index] == [0; 8])
     }
 
-    fn float(&mut self, op: Op, scalar: Scalar, [a, b, c]: [Source; 3]) -> Source {
+    pub(super) fn float(&mut self, op: Op, scalar: Scalar, [a, b, c]: [Source; 3]) -> Source {
         let (is_64_bit, sign) = (scalar == Scalar::F64, 1 << (scalar.bits() - 1));
         let sized = |opcode: x86::Opcode| opcode.sized(is_64_bit);
         let (opcode, first, second) = match op {
@@ -117,16 +152,6 @@ impl Function {
         [low, if a[0] == a[1] && b[0] == b[1] { low } else { on_half(1) }]
     }
 
-    /// Of 32-bit integers, exactly.
-    fn widen_to_f64(&mut self, scalar: Scalar, lanes: Source) -> Value {
-        if scalar.is_signed() {
-            return self.widen(x86::I32_TO_F64, lanes);
-        }
-        let lowered = self.with_word(x86::XOR, lanes, SIGN_BIT);
-        let offset = self.constant(Scalar::F64, f64::from(SIGN_BIT).to_bits());
-        self.widen(x86::I32_TO_F64, lowered).map(|half| self.binary(x86::ADD.sized(true), half, offset))
-    }
-
     /// Of 32-bit integers, through `F64`, whose quotient truncates to the right value.
     fn quotient(&mut self, scalar: Scalar, a: Source, b: Source) -> Source {
         let known = match b {
@@ -146,13 +171,7 @@ impl Function {
             let [low, high] = exact.map(|half| self.unary(x86::F64_TO_I32, half));
             self.join(low, high)
         } else {
-            // Beside 2⁵², a whole number is in the low bits.
-            let rounder = self.constant(Scalar::F64, 2f64.powi(52).to_bits());
-            let shifted = exact.map(|half| {
-                let whole = self.unary(x86::FLOOR.sized(true), half);
-                self.binary(x86::ADD.sized(true), whole, rounder)
-            });
-            self.truncate(shifted)
+            self.floor_to_u32(exact)
         };
         if known.is_some() {
             return quotient;
@@ -223,62 +242,5 @@ impl Function {
             _ => unreachable!("{op:?} on {scalar} has no instructions"),
         };
         self.binary(opcode, first, second)
-    }
-
-    fn convert(&mut self, from: Scalar, to: Scalar, value: Value) -> Value {
-        use Scalar::*;
-        let lanes = value[0];
-        let converted = match (from, to) {
-            (F32, F64) => return self.widen(x86::F32_TO_F64, lanes),
-            (I32 | U32, F64) => return self.widen_to_f64(from, lanes),
-            (I32 | U32, I64 | U64) => return self.widen(x86::WIDEN_TO_64[usize::from(from.is_signed())], lanes),
-            (I64 | U64, I64 | U64) | (I32 | U32 | U8 | U16, I32 | U32) => return value,
-            (I64 | U64, _) => self.truncate(value),
-            (F64, _) => {
-                let [low, high] = value.map(|half| self.unary(x86::F64_TO_F32, half));
-                self.join(low, high)
-            }
-            (I8 | I16, _) => {
-                let raised = self.with_word(x86::SHIFT_LEFT, lanes, 32 - from.bits());
-                self.with_word(x86::SHIFT_RIGHT_SIGNED, raised, 32 - from.bits())
-            }
-            (I32, F32) => self.unary(x86::I32_TO_F32, lanes),
-            (U32, F32) => {
-                let halves = [self.with_word(x86::SHIFT_RIGHT, lanes, 16), self.with_word(x86::AND, lanes, 0xffff)];
-                let [high, low] = halves.map(|half| self.unary(x86::I32_TO_F32, half));
-                let weight = self.constant(F32, F32.float_bits(65536.0));
-                self.float(Op::Fma, F32, [high, weight, low])
-            }
-            (I32 | U32, _) => self.with_word(x86::AND, lanes, to.mask() as u32),
-            (BF16, _) => self.with_word(x86::SHIFT_LEFT, lanes, 16),
-            (F16, _) => {
-                let words = self.pack_to_words(lanes);
-                self.unary(x86::F16_TO_F32, words)
-            }
-            (_, F16) => {
-                let words = self.unary(x86::F32_TO_F16, lanes);
-                self.unary(x86::WIDEN_WORDS, words)
-            }
-            (_, BF16) => self.round_to_bfloat(lanes),
-            _ => self.saturate_to_i32(lanes),
-        };
-        [converted; 2]
-    }
-
-    fn round_to_bfloat(&mut self, lanes: Source) -> Source {
-        let high = self.with_word(x86::SHIFT_RIGHT, lanes, 16);
-        let (odd, nearly) = (self.with_word(x86::AND, high, 1), self.with_word(x86::INTEGER_ADD[0], lanes, 0x7fff));
-        let carried = self.binary(x86::INTEGER_ADD[0], nearly, odd);
-        let (rounded, quiet) = (self.with_word(x86::SHIFT_RIGHT, carried, 16), self.with_word(x86::OR, high, 0x40));
-        let is_nan = self.binary(x86::UNORDERED, lanes, lanes);
-        self.blend(is_nan, quiet, rounded)
-    }
-
-    fn saturate_to_i32(&mut self, lanes: Source) -> Source {
-        let limit = self.constant(Scalar::F32, Scalar::F32.float_bits(2_147_483_648.0));
-        let (truncated, is_large) = (self.unary(x86::F32_TO_I32, lanes), self.binary(x86::LESS_OR_EQUAL, limit, lanes));
-        let (saturated, is_nan) =
-            (self.binary(x86::XOR, truncated, is_large), self.binary(x86::UNORDERED, lanes, lanes));
-        self.binary(x86::AND_NOT, is_nan, saturated)
     }
 }
