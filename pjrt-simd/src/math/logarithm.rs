@@ -1,6 +1,6 @@
 //! The logarithms.
 
-use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 use super::pair::Pair;
 use super::{Bits, Real, ln_2, per_type, rounder, series};
@@ -64,6 +64,15 @@ pub fn log1p<F: Real>(x: F) -> F {
     let rounded_away = (x - (sum - F::of(1.0))) / sum;
     let result = with_specials(sum, k.fma(high, f + k.fma(low, rest + rounded_away)));
     F::choose(sum.equals(F::of(1.0)), x, result)
+}
+
+/// The logarithm of a positive, finite `f32` to 39 bits. A power magnifies its error up to 104 times.
+#[inline(always)]
+pub(super) fn short_log<F: Real>(x: F) -> F::Wide {
+    let (k, f) = normalise(x);
+    let two = F::Wide::of(2.0);
+    let s = f.widen() / (two + f.widen());
+    k.widen().fma(F::Wide::of(LN_2), s * (s * s).fma(series(s * s, &ATANH_TAIL, 0, 1, 6), two))
 }
 
 /// The logarithm of 2 in two parts, the first so short that its product with an exponent is exact.

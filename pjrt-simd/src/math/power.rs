@@ -1,10 +1,13 @@
 //! Powers and the cube root.
 
+use std::f64::consts::{LN_2, LOG2_E};
+
 use super::exponential::scaled_exp;
-use super::logarithm::{normalise, precise_log, split};
+use super::logarithm::{normalise, precise_log, short_log};
 use super::pair::Pair;
 use super::{
-    Bits, Real, exp, is_infinite, is_positive_and_finite, ln_2, nearest, per_type, power_of_two, rounder, series,
+    Bits, INVERSE_FACTORIALS, Real, is_infinite, is_positive_and_finite, nearest, per_type, power_of_two, rounder,
+    series,
 };
 
 /// Logarithms beyond these give zero and infinity.
@@ -26,12 +29,22 @@ const CBRT_DOUBLE: [f64; 8] = [
 ];
 const CBRT_2: f64 = 1.259_921_049_894_873_2;
 
+/// Beyond this, a logarithm gives an `f32` of zero or infinity.
+const SINGLE_LOG_LIMIT: f64 = 110.0;
+
+/// The exponential of an `f64`, to the 32 bits that an `f32` result needs.
+#[inline(always)]
+fn short_exp<F: Real>(x: F) -> F {
+    let bounded = (-(-x).capped(F::of(SINGLE_LOG_LIMIT))).capped(F::of(SINGLE_LOG_LIMIT));
+    let (whole, exponent) = nearest(bounded, LOG2_E);
+    series(whole.fma(F::of(-LN_2), bounded), &INVERSE_FACTORIALS, 0, 1, 9) * power_of_two::<F>(exponent)
+}
+
 /// For a positive, finite base.
 #[inline(always)]
 fn positive_power<F: Real>(base: F, exponent: F) -> F {
     if !F::IS_DOUBLE {
-        let (k, f, rest) = split(base.widen());
-        return F::narrow(exp(k.fma(ln_2::<F::Wide>().0, f + rest) * exponent.widen()));
+        return F::narrow(short_exp(short_log(base) * exponent.widen()));
     }
     let log = precise_log(base);
     let Pair { high, low } = Pair::product(log.high, exponent);
