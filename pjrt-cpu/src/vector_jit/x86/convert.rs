@@ -2,8 +2,7 @@
 
 use pjrt_compiler::plan::{Op, Scalar};
 
-use super::function::{Function, Source};
-use super::lanes::Value;
+use super::function::{Function, Source, Value};
 use super::opcodes as x86;
 
 const SIGN_BIT: u32 = 1 << 31;

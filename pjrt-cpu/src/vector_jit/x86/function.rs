@@ -75,6 +75,9 @@ pub enum Source {
     Memory(Address),
 }
 
+/// The registers of a value. Both are the same for up to 32 bits, and if the second half of the lanes repeats the first.
+pub type Value = [Source; 2];
+
 /// The address of a C function, which takes `argument` and the frame.
 #[derive(Clone, Copy)]
 pub struct Call {
@@ -208,7 +211,7 @@ pub struct Function {
     pub(super) calls: bool,
     pub(super) rarely_calls: bool,
     /// For a virtual register with a `Pred`, those with the same truths as masks of 64-bit lanes.
-    pub(super) long_masks: FxHashMap<usize, [Source; 2]>,
+    pub(super) long_masks: FxHashMap<usize, Value>,
     /// The constant that was loaded last, and where to.
     last_loaded: Option<(usize, Source)>,
 }

@@ -15,8 +15,11 @@ mod opcodes;
 mod registers;
 mod select;
 mod shuffles;
+mod spacing;
 
-pub use function::{Address, Base, Call, Cell, Control, Function, Instruction, Source, Start, Term, Trips, Width};
-pub use lanes::{Spacing, Value};
+pub use function::{
+    Address, Base, Call, Cell, Control, Function, Instruction, Source, Start, Term, Trips, Value, Width,
+};
 pub use select::has_instructions;
 pub use shuffles::{can_interleave, is_shuffled};
+pub use spacing::Spacing;

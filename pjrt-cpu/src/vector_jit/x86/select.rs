@@ -2,8 +2,7 @@
 
 use pjrt_compiler::plan::{Op, Scalar};
 
-use super::function::{Function, Source, Third};
-use super::lanes::Value;
+use super::function::{Function, Source, Third, Value};
 use super::opcodes as x86;
 
 /// Whether [`Function::apply`] takes an op, given the types of its last operand and of its result.

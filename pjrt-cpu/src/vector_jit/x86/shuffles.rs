@@ -5,9 +5,9 @@
 
 use pjrt_compiler::plan::Scalar;
 
-use super::function::{Function, Source, Width};
-use super::lanes::{LANES, Spacing, VECTOR_BYTES, Value};
+use super::function::{Function, Source, Value, Width};
 use super::opcodes as x86;
+use super::spacing::{LANES, Spacing, VECTOR_BYTES};
 
 /// A shuffle of bytes stays within each half of a register.
 const HALF_BYTES: i32 = VECTOR_BYTES as i32 / 2;
