@@ -60,7 +60,8 @@ struct Shared {
     cores: Vec<CachePadded<AtomicUsize>>,
 }
 
-type Task<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
+/// Runs the tasks that one thread gets.
+type Work<'a> = dyn Fn(&mut dyn Iterator<Item = usize>) -> Result<()> + Sync + 'a;
 
 enum Failure {
     Error(Error),
@@ -68,7 +69,7 @@ enum Failure {
 }
 
 struct Job<'a> {
-    task: &'a Task<'a>,
+    work: &'a Work<'a>,
     /// One for each thread.
     shares: SmallVec<[CachePadded<Share>; 4]>,
     /// The first, if any task fails.
@@ -84,6 +85,16 @@ struct Share {
 impl From<Range<usize>> for Share {
     fn from(tasks: Range<usize>) -> Self {
         Self { next: tasks.start.into(), end: tasks.end }
+    }
+}
+
+impl Share {
+    fn take(&self) -> Option<usize> {
+        if self.next.load(Relaxed) >= self.end {
+            return None;
+        }
+        let task = self.next.fetch_add(1, Relaxed);
+        (task < self.end).then_some(task)
     }
 }
 
@@ -119,25 +130,42 @@ impl Pool {
     /// Cuts `0..count` into `tasks` ranges and visits them, in any order and on any threads, until one fails.
     #[inline]
     pub fn split(&self, count: usize, tasks: usize, visit: impl Fn(Range<usize>) -> Result<()> + Sync) -> Result<()> {
-        if tasks <= 1 { visit(0..count) } else { self.run(tasks, &|task| visit(share(count, tasks, task))) }
+        if tasks <= 1 {
+            return visit(0..count);
+        }
+        self.run(tasks, &|own| own.map(|task| share(count, tasks, task)).try_for_each(&visit))
     }
 
-    fn run(&self, tasks: usize, task: &Task) -> Result<()> {
+    /// The same with one call for all the ranges that a thread gets, if any, which can then share their working memory.
+    #[inline]
+    pub fn split_by_thread(
+        &self,
+        count: usize,
+        tasks: usize,
+        visit: impl Fn(&mut dyn Iterator<Item = Range<usize>>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        if tasks <= 1 {
+            return visit(&mut std::iter::once(0..count));
+        }
+        self.run(tasks, &|own| visit(&mut own.map(|task| share(count, tasks, task))))
+    }
+
+    fn run(&self, tasks: usize, work: &Work) -> Result<()> {
         if self.threads == 1 {
-            return (0..tasks).try_for_each(task);
+            return work(&mut (0..tasks));
         }
         let others = self.launches.fetch_add(1, Relaxed);
         let _leave = Leave(&self.launches);
         // Once launches fill the cores, a helper could only take a core from one, and keep its own launch waiting.
         let is_crowded = others > 0 && others + 1 >= self.cores;
         if is_crowded || self.taken.swap(true, Acquire) {
-            return (0..tasks).try_for_each(task);
+            return work(&mut (0..tasks));
         }
         let shared = &*self.shared;
         let helpers = self.helpers.get_or_init(|| self.start());
         let workers = self.threads.min(tasks);
         let shares = (0..workers).map(|index| CachePadded::new(Share::from(share(tasks, workers, index))));
-        let job = Job { task, shares: shares.collect(), failure: Mutex::default() };
+        let job = Job { work, shares: shares.collect(), failure: Mutex::default() };
         shared.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
         shared.epoch.fetch_add(1, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
@@ -249,16 +277,8 @@ impl Job<'_> {
 
     /// Runs the tasks of share `first`, and then what is left of the others.
     fn take_tasks(&self, first: usize) -> Result<()> {
-        for offset in 0..self.shares.len() {
-            let Share { next, end } = &*self.shares[(first + offset) % self.shares.len()];
-            while next.load(Relaxed) < *end {
-                let task = next.fetch_add(1, Relaxed);
-                if task < *end {
-                    (self.task)(task)?;
-                }
-            }
-        }
-        Ok(())
+        let shares = (0..self.shares.len()).map(|offset| &self.shares[(first + offset) % self.shares.len()]);
+        (self.work)(&mut shares.flat_map(|share| std::iter::from_fn(|| share.take())))
     }
 }
 

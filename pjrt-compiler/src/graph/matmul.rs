@@ -53,16 +53,19 @@ impl Value<'_> {
     /// one type and rank, and extent 1 in the dimensions that they lack.
     pub fn matmul(self, other: Self, kept: usize, options: MatmulOptions) -> Self {
         let groups = Groups::new(&self.dims(), &other.dims(), kept);
-        self.dequantised_matmul(other, &groups, options).unwrap_or_else(|| self.plain_matmul(other, kept, options))
+        self.dequantised_matmul(other, &groups, options).unwrap_or_else(|| self.grouped_matmul(other, &groups, options))
     }
 
     /// The same, with both operands taken as they are.
     pub(super) fn plain_matmul(self, other: Self, kept: usize, options: MatmulOptions) -> Self {
-        let groups = Groups::new(&self.dims(), &other.dims(), kept);
+        self.grouped_matmul(other, &Groups::new(&self.dims(), &other.dims(), kept), options)
+    }
+
+    fn grouped_matmul(self, other: Self, groups: &Groups, options: MatmulOptions) -> Self {
         let [m, n, k] = [&groups.m, &groups.n, &groups.k].map(|group| groups.count(group));
         // Without a sum, or without an element that is used twice, there is nothing for a matmul step to do well.
         if groups.dims.contains(&0) || k == 1 || (m == 1 && n == 1) {
-            return self.multiply_and_reduce(other, &groups);
+            return self.multiply_and_reduce(other, groups);
         }
         let last_summed = groups.k.iter().copied().rfind(|&d| groups.dims[d] > 1).expect("the sum has terms");
         let [lhs, rhs] = [self, other].map(|operand| operand.as_matmul_operand(last_summed));
@@ -70,33 +73,33 @@ impl Value<'_> {
         let MatmulForm::Step { operands, wants_contiguous_rhs } = self.graph.matmul_form(&query, options.as_kernel)
         else {
             if options.as_kernel
-                && let Some(sums) = self.with_taps_written_out(other, &groups)
+                && let Some(sums) = self.with_taps_written_out(other, groups)
             {
                 return sums;
             }
             let lhs = if n == 1 { self.with_results_adjacent(&groups.m) } else { self };
             let rhs = if m == 1 { other.with_results_adjacent(&groups.n) } else { other };
-            return lhs.multiply_and_reduce(rhs, &groups);
+            return lhs.multiply_and_reduce(rhs, groups);
         };
-        if let Some(product) = self.widening_matmul(other, &groups) {
+        if let Some(product) = self.widening_matmul(other, groups) {
             return product;
         }
         if let Some([lhs, rhs]) = self.bytes_for_tensor_cores(other, &query) {
-            return lhs.blas_matmul(rhs, &groups, Scalar::I32, options);
+            return lhs.blas_matmul(rhs, groups, Scalar::I32, options);
         }
         if !self.scalar().is_float() {
             return self
-                .integer_matmul(other, &groups, &query, operands)
-                .unwrap_or_else(|| self.multiply_and_reduce(other, &groups));
+                .integer_matmul(other, groups, &query, operands)
+                .unwrap_or_else(|| self.multiply_and_reduce(other, groups));
         }
 
         let [lhs, rhs] = self.matmul_operands(other, operands, last_summed);
         let sums = self.scalar().wide();
         let result = match self.graph.config.target.matmul_layout() {
-            MatmulLayout::Blas => lhs.blas_matmul(rhs, &groups, sums, options),
+            MatmulLayout::Blas => lhs.blas_matmul(rhs, groups, sums, options),
             MatmulLayout::Strided { .. } => {
                 let rhs = if wants_contiguous_rhs { rhs.with_weight_layout(&groups.n) } else { rhs };
-                lhs.strided_matmul(rhs, &groups, sums, options)
+                lhs.strided_matmul(rhs, groups, sums, options)
             }
         };
         self.graph.note_product(result, [self, other], options);

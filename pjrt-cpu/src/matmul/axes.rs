@@ -67,6 +67,11 @@ impl Group {
         run
     }
 
+    /// Whether every index is at the same element of an array.
+    pub fn is_constant_in(&self, array: usize) -> bool {
+        self.axes.iter().all(|axis| axis.strides[array] == 0)
+    }
+
     pub fn minor_stride(&self, array: usize) -> isize {
         self.axes.last().map_or(1, |axis| axis.strides[array])
     }

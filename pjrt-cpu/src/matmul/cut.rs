@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use crate::pool::share;
-
 /// Cuts `0..count` into *units*: first into periods, and each of those into pieces of `size` and a shorter rest.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Cut {
@@ -59,10 +57,12 @@ impl Cut {
         start..start + self.size.min(self.period - start % self.period)
     }
 
-    /// Part `index` when the units are shared out among `parts`.
+    /// Part `index` when the units are shared out among `parts`. The longer parts are spread evenly, so that a
+    /// thread's run of parts is no longer than another's.
     pub fn part(&self, parts: usize, index: usize) -> Range<usize> {
-        let units = share(self.units(), parts, index);
-        self.start(units.start)..self.start(units.end)
+        let units = self.units();
+        let start = |index: usize| self.start(units / parts * index + units % parts * index / parts);
+        start(index)..start(index + 1)
     }
 
     /// No part is longer.
@@ -77,9 +77,29 @@ impl Cut {
     }
 }
 
+/// Cuts a range into pieces of at most `longest`. The last three share what is left, as a very short tile would wait on
+/// its own sums.
+pub fn pieces(mut rest: Range<usize>, longest: usize) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let count = match rest.len() {
+            left if left > longest && left < 3 * longest => left.div_ceil(left.div_ceil(longest)),
+            left => left.min(longest),
+        };
+        rest.start += count;
+        (count > 0).then_some(rest.start - count..rest.start)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_thread_has_as_many_units_in_its_run_of_parts() {
+        let cut = Cut::even(14 * 56, 56);
+        assert_eq!(cut.part(8, 3).end, 7 * 56);
+        assert!((0..8).flat_map(|part| cut.part(8, part)).eq(0..cut.count));
+    }
 
     #[test]
     fn boxes_cover_every_index_once_and_stay_inside_their_period() {

@@ -180,6 +180,11 @@ impl<E> Epilogue<E> {
         context.address::<u8>(out.start).wrapping_offset(element * out.element_bytes)
     }
 
+    /// The bytes of an element of `out`.
+    pub fn result_bytes(&self) -> isize {
+        self.arrays[0].element_bytes
+    }
+
     /// The elements of working memory that [`run`](Self::run) needs.
     pub fn spare_elements(&self) -> usize {
         self.transposition.as_ref().map_or(0, |all| all.rows.len().next_multiple_of(STRIP) * all.columns.len())

@@ -21,6 +21,8 @@ mod partition;
 mod remainder;
 mod segments;
 mod small;
+mod stages;
+mod sweep;
 mod upcoming;
 pub mod winograd;
 
@@ -32,6 +34,7 @@ use operands::Operands;
 use pjrt_compiler::plan::{Matmul, MatmulAxis, Scalar};
 use pjrt_core::{Error, Result};
 use pjrt_simd::matrix::Kernels;
+use stages::Stages;
 
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;
@@ -99,8 +102,13 @@ fn of_type<E: Element>(
         }
     }
     operands.accumulates &= !in_boxes;
+    let stages = if in_boxes { Stages::new(matmul, &operands, compiler) } else { None };
+    if stages.is_some() {
+        operands.arrays[OUT].offset += matmul.out_offset * size_of::<E>();
+        return Ok(Box::new(Multiplication::new(operands, stages, None, compiler).complete(matmul, None, compiler)?));
+    }
     let axes = in_boxes.then(|| ResultAxes::new(matmul, operands.is_swapped, operands.has_rows_as_in_lhs));
-    let general = Multiplication::new(operands, axes.as_ref(), compiler);
+    let general = Multiplication::new(operands, None, axes.as_ref(), compiler);
     if !in_boxes && small::fits(&general) {
         return Ok(Box::new(small::Small::new(general, compiler)));
     }

@@ -14,6 +14,7 @@ use super::epilogue::{Epilogue, ResultAxes};
 use super::forms::FEW_RESULTS;
 use super::kept::{self, Home};
 use super::operands::Operands;
+use super::stages::Stages;
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;
 use crate::memory::Context;
@@ -48,6 +49,8 @@ pub enum Method {
     Packed,
     /// All of `rhs` is copied into panels first, which the tasks share.
     Shared,
+    /// Each thread copies all of a small `rhs` into panels, for all its tasks.
+    Private,
     /// Reads the panels of `rhs` where they lie.
     Direct,
 }
@@ -82,6 +85,8 @@ pub struct Multiplication<E> {
     pub result_lines: Vec<isize>,
     /// With one, sums are formed in working memory and not in the result.
     pub epilogue: Option<Epilogue<E>>,
+    /// An epilogue that needs no such memory.
+    pub stages: Option<Stages>,
     /// Where a shared copy of `rhs` is kept, if it is.
     pub home: Option<Home>,
 }
@@ -127,14 +132,15 @@ impl<E> Multiplication<E> {
 
 impl<E: Element> Multiplication<E> {
     /// `axes` are those of the epilogue that [`complete`](Self::complete) is to add, if any.
-    pub fn new(operands: Operands<E>, axes: Option<&ResultAxes>, compiler: &Compiler) -> Self {
+    pub fn new(operands: Operands<E>, stages: Option<Stages>, axes: Option<&ResultAxes>, compiler: &Compiler) -> Self {
         let Operands { kernels, batch, m, n, k, accumulates, .. } = &operands;
         // Rows that follow each other, and are no wider than a panel, are a panel as they lie.
         let is_panel = |step| step == n.count as isize && n.count <= kernels.lanes;
         let rhs_bytes = k.count * n.count * kernels.rhs.size;
         let is_large = rhs_bytes > STREAMED_BYTES && n.count > 64;
+        let has_epilogue = axes.is_some() || stages.is_some();
         let method = match (n.stride(RHS), k.stride(RHS)) {
-            _ if axes.is_some() => Method::Packed,
+            _ if has_epilogue => Method::Packed,
             // Streaming adds to the result every few rows.
             _ if is_large && n.run(OUT) < n.count => Method::Packed,
             (Some(1), Some(step)) if m.count <= SKINNY_ROWS || is_panel(step) => Method::Direct,
@@ -143,7 +149,7 @@ impl<E: Element> Multiplication<E> {
         let is_streamed = method == Method::Direct && is_large && !accumulates;
         let results = batch.count * m.count * n.count;
         let k_parts = match method {
-            _ if *accumulates || axes.is_some() => 1,
+            _ if *accumulates || has_epilogue => 1,
             // Whole rows of `rhs` stream better than halves.
             Method::Direct if is_streamed && batch.count == 1 && n.count <= STREAMED_WIDTH => {
                 1 << (rhs_bytes / STREAMED_BYTES).min(k.count / (64 * m.count)).clamp(1, MAX_STREAMED_PARTS).ilog2()
@@ -179,6 +185,7 @@ impl<E: Element> Multiplication<E> {
             tile_lines: Vec::new(),
             result_lines: Vec::new(),
             epilogue: None,
+            stages,
             home: None,
             operands,
         };
@@ -252,11 +259,19 @@ impl<E: Element> Multiplication<E> {
         let blocks = self.blocks();
         let out = out.expose_provenance();
         let shared = shared.map(|shared| shared.expose_provenance());
-        context.split(blocks, self.tasks, |numbers| {
+        context.pool.split_by_thread(blocks, self.tasks, |tasks| {
             let out = std::ptr::with_exposed_provenance_mut(out);
-            let shared = shared.map(std::ptr::with_exposed_provenance);
+            let mut shared = shared.map(std::ptr::with_exposed_provenance);
+            let mut private = None;
             let prefetches = self.runs.is_some() || self.home.is_some() || !self.tile_lines.is_empty();
-            for number in numbers {
+            for number in tasks.flatten() {
+                if self.method == Method::Private && shared.is_none() {
+                    let elements = self.shared_elements();
+                    let copy = private.insert(Scratch::new(Scratch::room::<E>(elements))?).take(elements);
+                    // SAFETY: the copy has the size that its layout asks for.
+                    unsafe { self.pack_chunks(context, copy, 0..self.chunks())? };
+                    shared = Some(copy);
+                }
                 let block = self.block(context, out, shared, number);
                 let next = (prefetches && number + 1 < blocks).then(|| self.block(context, out, shared, number + 1));
                 // SAFETY: the block lies within the arrays, and no other writes to its part of the result.

@@ -126,36 +126,46 @@ impl<E: Element> Multiplication<E> {
         }
     }
 
+    /// The chunks of a shared copy.
+    pub(super) fn chunks(&self) -> usize {
+        self.batch.count * self.parts.n * self.k.count.div_ceil(self.depth)
+    }
+
     /// # Safety
     /// The context is that of the step, and `shared` has room for [`shared_elements`](Self::shared_elements).
     pub(super) unsafe fn pack_shared(&self, context: &Context, shared: *mut E) -> Result<()> {
-        let ranges = self.k.count.div_ceil(self.depth);
-        let chunks = self.batch.count * self.parts.n * ranges;
-        let widest = self.columns.longest_part(self.parts.n);
+        let chunks = self.chunks();
         let shared = shared.expose_provenance();
-        context.split(chunks, chunks.min(self.tasks), |numbers| {
-            let mut scratch = Scratch::new(Scratch::room::<isize>(widest) + Scratch::room::<isize>(self.depth))?;
-            let column_table = scratch.take(widest);
-            let k_table = scratch.take(self.depth);
-            for number in numbers {
-                context.check_stop()?;
-                let first = number % ranges * self.depth;
-                let k = first..self.k.count.min(first + self.depth);
-                let part = number / ranges % self.parts.n;
-                let matrix = number / ranges / self.parts.n;
-                let columns = self.columns.part(self.parts.n, part);
-                let [_, rhs, _] = self.matrices(context, matrix);
-                let strip =
-                    std::ptr::with_exposed_provenance::<E>(shared).wrapping_add(self.shared_offset(matrix, part));
-                let out = self.shared_panels(strip, &columns, &k);
-                let in_panels = self.in_panels(&columns);
-                // SAFETY: the tables have room for a block's columns and a range of `k`, which have their own part of the copy.
-                unsafe {
-                    let k = self.k.offsets(RHS, k, k_table);
-                    self.pack_chunk(rhs, k, self.n.offsets(RHS, columns, column_table), in_panels, &out);
-                }
-            }
-            Ok(())
+        // SAFETY: the caller makes the same promises, and each chunk has its own part of the copy.
+        context.split(chunks, chunks.min(self.tasks), |numbers| unsafe {
+            self.pack_chunks(context, std::ptr::with_exposed_provenance_mut(shared), numbers)
         })
+    }
+
+    /// # Safety
+    /// As for [`pack_shared`](Self::pack_shared).
+    pub(super) unsafe fn pack_chunks(&self, context: &Context, copy: *mut E, numbers: Range<usize>) -> Result<()> {
+        let ranges = self.k.count.div_ceil(self.depth);
+        let widest = self.columns.longest_part(self.parts.n);
+        let mut scratch = Scratch::new(Scratch::room::<isize>(widest) + Scratch::room::<isize>(self.depth))?;
+        let column_table = scratch.take(widest);
+        let k_table = scratch.take(self.depth);
+        for number in numbers {
+            context.check_stop()?;
+            let first = number % ranges * self.depth;
+            let k = first..self.k.count.min(first + self.depth);
+            let part = number / ranges % self.parts.n;
+            let matrix = number / ranges / self.parts.n;
+            let columns = self.columns.part(self.parts.n, part);
+            let [_, rhs, _] = self.matrices(context, matrix);
+            let out = self.shared_panels(copy.wrapping_add(self.shared_offset(matrix, part)), &columns, &k);
+            let in_panels = self.in_panels(&columns);
+            // SAFETY: the tables have room for a block's columns and a range of `k`, which have their own part of the copy.
+            unsafe {
+                let k = self.k.offsets(RHS, k, k_table);
+                self.pack_chunk(rhs, k, self.n.offsets(RHS, columns, column_table), in_panels, &out);
+            }
+        }
+        Ok(())
     }
 }

@@ -15,6 +15,8 @@ use crate::compiler::Compiler;
 
 /// More blocks than threads even out their speeds.
 const BLOCKS_PER_THREAD: usize = 4;
+/// A thread gets a further block for each so many cycles. Shorter ones cost more to start than they even out.
+const EXTRA_BLOCK_CYCLES: f64 = 4e5;
 const MOST_TASKS_PER_THREAD: usize = 32;
 /// The most columns in a packed block, and in one whose sums wait in the cache for an epilogue.
 const WIDEST: usize = 1024;
@@ -49,28 +51,36 @@ impl<E: Element> Multiplication<E> {
         let cycles = [self.batch.count, self.m.count + MAX_ROWS, self.n.count, self.k.count].map(|count| count as f64);
         let cycles = cycles.iter().product::<f64>() / (2 * self.kernels.lanes) as f64;
         let is_skinny = self.method == Method::Direct && self.m.count <= SKINNY_ROWS;
-        let wanted =
-            compiler.wanted_tasks(cycles / 2.0).min(if is_skinny { threads } else { BLOCKS_PER_THREAD * threads });
-        let is_brief = self.m.count <= BRIEF_ROWS && self.n.count * self.k.count * size_of::<E>() > 2 * BLOCK_BYTES;
+        let rounds = (cycles / EXTRA_BLOCK_CYCLES) as usize / threads;
+        let rounds = if is_skinny { 1 } else { rounds.clamp(1, BLOCKS_PER_THREAD) };
+        let wanted = compiler.wanted_tasks(cycles / 2.0).min(rounds * threads);
+        let rhs_bytes = self.batch.count * self.n.count.next_multiple_of(self.width()) * self.k.count * size_of::<E>();
+        let may_share = self.method == Method::Packed && self.parts.k == 1 && rhs_bytes <= MOST_SHARED_BYTES;
+        // A thread packs a small `rhs` as quickly as it would read the others' parts of a shared copy. It then takes rows,
+        // which are those that it wrote in the step before.
+        let is_small = rhs_bytes <= BLOCK_BYTES && self.batch.count == 1;
+        let is_narrow = self.n.count <= self.m.count || self.n.count <= FEW_COLUMNS && rhs_bytes <= FEW_BYTES;
+        let shares_rhs = may_share && (is_narrow || is_small && self.m.count >= threads * EFFICIENT_SIDE);
+        let is_brief =
+            !shares_rhs && self.m.count <= BRIEF_ROWS && self.n.count * self.k.count * size_of::<E>() > 2 * BLOCK_BYTES;
         let block_bytes = if is_brief { BLOCK_BYTES / 2 } else { BLOCK_BYTES };
         let widest = match self.method {
             Method::Direct => STREAMED_WIDTH,
             _ if axes.is_some() => (block_bytes / (self.depth * size_of::<E>())).min(WIDEST_WITH_EPILOGUE),
             _ => (block_bytes / (self.depth * size_of::<E>())).min(WIDEST),
         };
-        let rhs_bytes = self.batch.count * self.n.count.next_multiple_of(self.width()) * self.k.count * size_of::<E>();
-        let may_share = self.method == Method::Packed && self.parts.k == 1 && rhs_bytes <= MOST_SHARED_BYTES;
-        let is_narrow = self.n.count <= self.m.count || self.n.count <= FEW_COLUMNS && rhs_bytes <= FEW_BYTES;
 
         self.parts.m = if self.is_interleaved { self.m.count.div_ceil(INTERLEAVED_ROWS) } else { 1 };
         // A block that is a little too wide costs less than reading `lhs` twice.
         let fits_one_block = self.method != Method::Direct && self.n.count <= widest + widest / 4;
         self.parts.n = if fits_one_block { 1 } else { self.n.count.div_ceil(widest).min(self.columns.units()) };
-        self.add_parts(wanted, threads, may_share && is_narrow);
+        self.add_parts(wanted, threads, shares_rhs);
         if let Some(axes) = axes {
             self.cut_into_boxes(axes);
         }
-        if may_share && self.parts.m > 1 && self.m.count / self.parts.m < MANY_ROWS {
+        if may_share && self.parts.m > 1 && is_small {
+            self.method = Method::Private;
+        } else if may_share && self.parts.m > 1 && self.m.count / self.parts.m < MANY_ROWS {
             self.method = Method::Shared;
         }
         self.tasks = if wanted > 1 { self.blocks().min(MOST_TASKS_PER_THREAD * threads) } else { 1 };
@@ -78,8 +88,16 @@ impl<E: Element> Multiplication<E> {
 
     /// A cut across `n` reads `lhs` again, and one across `m` packs `rhs` again unless threads share it.
     fn add_parts(&mut self, wanted: usize, threads: usize, shares_rhs: bool) {
+        // If no cut gives every thread as many blocks, the one that leaves them idle least is taken.
+        let mut evenest = self.parts;
+        let mut best_share = 0.0;
         loop {
             let blocks = self.blocks();
+            let busy_share = blocks as f64 / blocks.next_multiple_of(threads) as f64;
+            if busy_share >= best_share {
+                evenest = self.parts;
+                best_share = busy_share;
+            }
             let is_uneven = wanted > 1 && !blocks.is_multiple_of(threads) && blocks < 2 * BLOCKS_PER_THREAD * threads;
             if blocks >= wanted && !is_uneven {
                 return;
@@ -97,6 +115,7 @@ impl<E: Element> Multiplication<E> {
             } else if has_rows && (is_needed && rows >= FEWEST_ROWS || is_uneven && rows >= EFFICIENT_SIDE) {
                 self.parts.m += 1;
             } else {
+                self.parts = evenest;
                 return;
             }
         }

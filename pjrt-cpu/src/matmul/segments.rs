@@ -12,7 +12,7 @@ pub struct Segment {
     /// Within the block.
     pub columns: Range<usize>,
     pub panels: usize,
-    vectors: usize,
+    pub vectors: usize,
     last_lanes: usize,
     /// Whether it reads an `rhs` of a short type where it lies.
     is_widening: bool,
@@ -20,6 +20,13 @@ pub struct Segment {
     is_staged: bool,
     /// The lengths of the runs of adjacent columns in a staged panel, if they are worth copying whole.
     runs: SmallVec<[u8; 16]>,
+}
+
+impl Segment {
+    /// Whether it is whole vectors that are stored where they belong.
+    pub fn is_plain(&self, lanes: usize) -> bool {
+        self.last_lanes == lanes && !self.is_staged && !self.is_widening
+    }
 }
 
 const SHORTEST_RUN: usize = 4;

@@ -73,11 +73,12 @@ impl<E: Element> Multiplication<E> {
 
     /// The lines that an epilogue stores one tile's results in, if a short sum makes them more than those of `lhs`.
     pub(super) fn result_lines(&self, element_bytes: usize) -> Vec<isize> {
-        let row = (self.n.offset(OUT, self.columns.size.min(self.n.count) - 1) as usize + 1) * element_bytes;
-        let is_dense = row <= 2 * self.columns.size * element_bytes;
+        let columns = self.columns.longest_part(self.parts.n);
+        let row = (self.n.offset(OUT, columns - 1) as usize + 1) * element_bytes;
+        let is_dense = row <= 2 * columns * element_bytes;
         let is_large = self.results() * element_bytes >= UNCACHED_BYTES;
-        let exceeds_lhs = self.k.count <= self.depth && self.k.count < self.columns.size;
-        if self.epilogue.is_none() || !is_dense || !is_large || !exceeds_lhs {
+        let exceeds_lhs = self.k.count <= self.depth && self.k.count < columns;
+        if self.epilogue.is_none() && self.stages.is_none() || !is_dense || !is_large || !exceeds_lhs {
             return Vec::new();
         }
         let stride = self.m.minor_stride(OUT) * element_bytes as isize;
@@ -121,6 +122,11 @@ impl<E: Element> Multiplication<E> {
 }
 
 impl Upcoming<'_> {
+    /// Whether the calls on so many rows can prefetch all that is left.
+    pub fn can_wait_for(&self, rows: usize) -> bool {
+        self.runs.len() <= rows / MAX_ROWS * (self.offsets.len() / self.lines_per_run)
+    }
+
     /// The lines for a call on `rows` of the `rows_left`. They are left as late as they can be, or they would push the
     /// present block out of the cache for nothing.
     pub fn take_share(&mut self, rows_left: usize, rows: usize) -> Lines {

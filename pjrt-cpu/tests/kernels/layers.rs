@@ -59,6 +59,66 @@ pub fn epilogues(rig: &Rig) {
     }
 }
 
+/// Every op that the micro-kernel runs on its registers, in rows of whole vectors. The arguments are its operands.
+fn chain<'b>(sums: Tensor<'b>, variant: usize) -> Tensor<'b> {
+    let shape = sums.shape().unwrap();
+    let dims = shape.dims();
+    let argument = |dims: &[usize]| sums.builder().parameter(F32, dims);
+    let vector = || argument(&dims[dims.len() - 1..]);
+    match variant {
+        0 => ((sums - vector()) * vector() + vector()).clamp(0.0, 6.0),
+        1 => (argument(dims) * sums).maximum(0.0),
+        _ => (sums * argument(&[]) + argument(dims) + 0.5).maximum(-3.0),
+    }
+}
+
+/// Tiles of each height, a last panel of one vector, several ranges of `k`, and an `lhs` that is copied.
+const CHAINED_SIZES: [[usize; 3]; 4] = [[301, 16, 19], [53, 80, 7], [97, 48, 401], [19, 272, 33]];
+
+pub fn chained_programs() -> Vec<String> {
+    let mut programs = Vec::new();
+    for (number, size @ [m, n, _]) in CHAINED_SIZES.into_iter().enumerate() {
+        for variant in 0..3 {
+            programs.push(built(|builder| chain(product(builder, size, (number + variant) % 4), variant)));
+        }
+        // The residual is a temporary, which the matmul overwrites.
+        programs.push(built(|builder| (product(builder, [m, n, 19], 0) + product(builder, size, 0)).maximum(0.0)));
+        // The result and the residual are parts of larger arrays.
+        programs.push(built(|builder| {
+            let residual = builder.parameter(F32, [2 * m, n + 5]).slice(&[1, 3], &[2 * m, n + 3], &[2, 1]);
+            (product(builder, size, 0) + residual.reverse([0])).pad(7.0, &[1, 2], &[3, 0], &[0, 0])
+        }));
+    }
+    // Each matrix of a batch, and each group of a convolution, has its own bias.
+    programs.push(built(|builder| {
+        let sums = builder.parameter(F32, [3, 90, 20]).matmul(builder.parameter(F32, [3, 20, 64]));
+        sums * builder.parameter(F32, [3, 1, 1]) + builder.parameter(F32, [3, 1, 64])
+    }));
+    programs.push(built(|builder| {
+        let mut convolution = same(["NHWC", "HWIO"], 2);
+        convolution.feature_group_count = 3;
+        let input = builder.parameter(F32, [2, 27, 25, 15]);
+        chain(input.convolution(builder.parameter(F32, [3, 3, 5, 48]), convolution, F32), 0)
+    }));
+    programs
+}
+
+pub fn chained_epilogues(rig: &Rig) {
+    let unfused = rig.without("matmul_epilogue");
+    for text in chained_programs() {
+        rig.assert_step(&text, ", then ");
+        assert!(rig.run(&text, Data::Whole) == unfused.run(&text, Data::Whole), "{text}");
+    }
+    // NaNs, infinities and zeros of both signs go through as the ops say.
+    for variant in 0..3 {
+        let text =
+            built(|builder| chain(whole_numbers(builder, &[70, 5]).matmul(whole_numbers(builder, &[5, 64])), variant));
+        rig.assert_step(&text, ", then ");
+        assert!(!rig.generates_code(&text), "{text}");
+        rig.check(&text, Data::Edges);
+    }
+}
+
 /// A 3 by 3 convolution whose input is padded by one.
 fn same([image, kernel]: [&str; 2], stride: usize) -> Convolution {
     Convolution::new(image, kernel, image, &[WindowDimension::new(3, stride).padded(1, 1); 2]).unwrap()

@@ -55,6 +55,7 @@ const TESTS: &[Test] = &[
     ("accumulation", products::accumulation),
     ("convolutions", products::convolutions),
     ("epilogues", layers::epilogues),
+    ("chained_epilogues", layers::chained_epilogues),
     ("kept_weights", layers::kept_weights),
     ("winograd", layers::winograd),
     ("winograd_without_finite_numbers", layers::winograd_without_finite_numbers),

@@ -93,6 +93,10 @@ impl Rig {
         assert!(plan.contains(part), "{plan}");
     }
 
+    pub fn generates_code(&self, text: &str) -> bool {
+        self.client.compile_mlir(text).unwrap().memory_stats().unwrap().generated_code_bytes > 0
+    }
+
     /// Each result, with the reference evaluator's.
     fn beside_reference(&self, text: &str, data: Data) -> impl Iterator<Item = (Literal, Literal)> {
         let known = EXPECTED.lock().unwrap().get(text).cloned();

@@ -2,7 +2,7 @@
 
 use crate::channels::networks;
 use crate::fourier::transform;
-use crate::layers::{epilogue_programs, winograd_programs};
+use crate::layers::{chained_programs, epilogue_programs, winograd_programs};
 use crate::library::row_scatter;
 use crate::products::matrix_product;
 use crate::quantised::dequantised_program;
@@ -53,8 +53,9 @@ pub fn same_bits(rig: &Rig) {
 }
 
 pub fn same_bits_of_layers(rig: &Rig) {
-    let mut programs = [epilogue_programs(), winograd_programs(), networks()[..2].to_vec()].concat();
-    for size in [[1, 420, 196, 500], [1, 40, 900, 420], [3, 200, 49, 130]] {
+    let mut programs =
+        [epilogue_programs(), chained_programs(), winograd_programs(), networks()[..2].to_vec()].concat();
+    for size in [[1, 420, 196, 500], [1, 40, 900, 420], [3, 200, 49, 130], [1, 1_700, 72, 90]] {
         programs.extend([0, 2].map(|layout| matrix_product(size, "f32", layout)));
     }
     programs.extend([0, 2].map(|spelling| dequantised_program(spelling, 1, [512, 1_024])));

@@ -5,6 +5,7 @@ mod multiply;
 mod pack;
 mod panel;
 mod stored;
+mod tiles;
 mod windows;
 pub mod winograd;
 
@@ -15,6 +16,7 @@ pub use multiply::{Lines, MAX_ROWS, Multiply, STREAMS};
 pub use pack::Pack;
 use pjrt_scalar::Scalar;
 use stored::{Bfloat, Half, Stored};
+pub use tiles::{Stage, StageOp, TileRoutines, Tiles};
 
 use crate::Entry;
 use crate::isa::{Isa, Lookup};
@@ -29,6 +31,8 @@ pub struct Kernels<E> {
     pub panel_vectors: usize,
     /// By the number of rows less one, then of vectors in a panel less one.
     pub multiply: [[Entry<Multiply<E>>; 4]; MAX_ROWS],
+    /// See [`Tiles`]. Only `f32` has them.
+    pub tiles: Option<&'static TileRoutines>,
     /// See [`Pack`].
     pub pack: Entry<Pack<E>>,
     /// For the type in which `rhs` lies in memory.
@@ -106,7 +110,8 @@ impl Lookup for Single {
             Scalar::U8 => short_readers::<T, u8>(),
             _ => readers::<T, f32>(),
         };
-        kernels::<T, T::F32>(T::enter::<pack::Packing<f32>>, rhs)
+        let tiles = Some(&const { tiles::routines::<T>() });
+        Kernels { tiles, ..kernels::<T, T::F32>(T::enter::<pack::Packing<f32>>, rhs) }
     }
 }
 
@@ -154,6 +159,7 @@ fn kernels<T: Target, V: Vector>(pack: Entry<Pack<V::Element>>, rhs: Readers<V::
             by_width::<T, V, 5>(),
             by_width::<T, V, 6>(),
         ],
+        tiles: None,
         pack,
         rhs,
     }

@@ -118,39 +118,54 @@ unsafe fn add_products<V: Vector, const ROWS: usize, const WIDTH: usize, P: Pane
     }
 }
 
-#[inline(always)]
-unsafe fn multiply<V: Vector, P: Panel<Vector = V>, const ROWS: usize, const WIDTH: usize>(
-    call: &Multiply<V::Element>,
-    form: P,
-) {
-    let (lhs, step) = (call.lhs, call.rhs_step);
-    // SAFETY: the caller passes `ROWS` rows on both sides, `depth` offsets, and that many rows of each panel.
-    unsafe {
-        let (pairs, last) = std::slice::from_raw_parts(call.lhs_offsets, call.depth).as_chunks::<2>();
-        let mut upcoming = &*call.upcoming.offsets;
-        let share = if upcoming.is_empty() { 0 } else { upcoming.len().div_ceil(call.panels).min(pairs.len()) };
+/// The terms of each sum, and how prefetches are spread among them.
+pub struct Terms<'a> {
+    /// Their offsets in a row of `lhs`.
+    pairs: &'a [[isize; 2]],
+    last: Option<isize>,
+    rhs_step: isize,
+    lines_per_panel: usize,
+    pairs_per_line: usize,
+}
+
+impl<'a> Terms<'a> {
+    /// For a tile that prefetches so many `lines` during so many `panels`.
+    #[inline(always)]
+    pub fn new(lhs_offsets: &'a [isize], rhs_step: isize, lines: usize, panels: usize) -> Self {
+        let (pairs, last) = lhs_offsets.as_chunks::<2>();
+        let lines_per_panel = if lines == 0 { 0 } else { lines.div_ceil(panels).min(pairs.len()) };
         // A burst of prefetches would fill the queue of misses, and stall the loads of the panel.
-        let pairs_per_line = pairs.len().checked_div(share).unwrap_or(1);
-        // What short sums are added to is in a cache already.
-        let prefetched_rows = if call.accumulates && call.depth <= 4 * STREAMS { 0 } else { ROWS };
-        for panel in 0..call.panels {
-            let now = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
-            let first = panel * WIDTH * V::LANES;
-            for out in &call.out[..prefetched_rows] {
-                for byte in (0..size_of::<[V; WIDTH]>()).step_by(64) {
-                    crate::prefetch(out.add(first).wrapping_byte_add(byte).cast());
-                }
-            }
+        let pairs_per_line = pairs.len().checked_div(lines_per_panel).unwrap_or(1);
+        Self { pairs, last: last.first().copied(), rhs_step, lines_per_panel, pairs_per_line }
+    }
+
+    /// The sums of one panel. It prefetches its share of `upcoming`, and leaves the rest there.
+    ///
+    /// # Safety
+    /// `ROWS` rows of `lhs` have every term, and the panel at `rhs` has a row for each.
+    #[inline(always)]
+    pub unsafe fn sums<V: Vector, P: Panel<Vector = V>, const ROWS: usize, const WIDTH: usize>(
+        &self,
+        lhs: &[*const V::Element; MAX_ROWS],
+        form: &P,
+        mut rhs: *const P::Stored,
+        upcoming: &mut Lines,
+    ) -> [[V; WIDTH]; ROWS] {
+        let step = self.rhs_step;
+        // SAFETY: the caller's promise, and a panel has no more lines than groups of pairs.
+        unsafe {
+            let lines = &*upcoming.offsets;
+            let (now, later) = lines.split_at(self.lines_per_panel.min(lines.len()));
+            upcoming.offsets = later;
             let mut sums = [[V::splat(Default::default()); WIDTH]; ROWS];
-            let mut rhs = call.rhs.cast::<P::Stored>().offset(panel as isize * call.rhs_panel_step);
-            let mut rest = pairs;
+            let mut rest = self.pairs;
             for &line in now {
-                crate::prefetch(call.upcoming.base.wrapping_offset(line));
+                crate::prefetch(upcoming.base.wrapping_offset(line));
                 let group;
-                (group, rest) = rest.split_at_unchecked(pairs_per_line);
+                (group, rest) = rest.split_at_unchecked(self.pairs_per_line);
                 for pair in group {
-                    add_products(&mut sums, &lhs, pair[0], (&form, rhs));
-                    add_products(&mut sums, &lhs, pair[1], (&form, rhs.offset(step)));
+                    add_products(&mut sums, lhs, pair[0], (form, rhs));
+                    add_products(&mut sums, lhs, pair[1], (form, rhs.offset(step)));
                     rhs = rhs.wrapping_offset(2 * step);
                 }
             }
@@ -158,18 +173,45 @@ unsafe fn multiply<V: Vector, P: Panel<Vector = V>, const ROWS: usize, const WID
             // would prefetch where the jumps lead.
             if ROWS <= 2 && rest.len() == STREAMS / 2 {
                 for &offset in &std::mem::take(&mut rest).as_flattened()[..STREAMS] {
-                    add_products(&mut sums, &lhs, offset, (&form, rhs));
+                    add_products(&mut sums, lhs, offset, (form, rhs));
                     rhs = rhs.wrapping_offset(step);
                 }
             }
             for pair in rest {
-                add_products(&mut sums, &lhs, pair[0], (&form, rhs));
-                add_products(&mut sums, &lhs, pair[1], (&form, rhs.offset(step)));
+                add_products(&mut sums, lhs, pair[0], (form, rhs));
+                add_products(&mut sums, lhs, pair[1], (form, rhs.offset(step)));
                 rhs = rhs.wrapping_offset(2 * step);
             }
-            if let [offset] = last {
-                add_products(&mut sums, &lhs, *offset, (&form, rhs));
+            if let Some(offset) = self.last {
+                add_products(&mut sums, lhs, offset, (form, rhs));
             }
+            sums
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn multiply<V: Vector, P: Panel<Vector = V>, const ROWS: usize, const WIDTH: usize>(
+    call: &Multiply<V::Element>,
+    form: P,
+) {
+    let lhs = call.lhs;
+    let mut upcoming = call.upcoming;
+    // SAFETY: the caller passes `ROWS` rows on both sides, `depth` offsets, and that many rows of each panel.
+    unsafe {
+        let offsets = std::slice::from_raw_parts(call.lhs_offsets, call.depth);
+        let terms = Terms::new(offsets, call.rhs_step, upcoming.offsets.len(), call.panels);
+        // What short sums are added to is in a cache already.
+        let prefetched_rows = if call.accumulates && call.depth <= 4 * STREAMS { 0 } else { ROWS };
+        for panel in 0..call.panels {
+            let first = panel * WIDTH * V::LANES;
+            for out in &call.out[..prefetched_rows] {
+                for byte in (0..size_of::<[V; WIDTH]>()).step_by(64) {
+                    crate::prefetch(out.add(first).wrapping_byte_add(byte).cast());
+                }
+            }
+            let rhs = call.rhs.cast::<P::Stored>().offset(panel as isize * call.rhs_panel_step);
+            let sums: [[V; WIDTH]; ROWS] = terms.sums(&lhs, &form, rhs, &mut upcoming);
             for (row, sums) in sums.iter().enumerate() {
                 for (vector, &sum) in sums.iter().enumerate() {
                     let out = call.out[row].add(first + vector * V::LANES);

@@ -10,7 +10,7 @@ use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
 
 use super::step::Winograd;
 use crate::matmul::axes::{LHS, RHS};
-use crate::matmul::blocked::pieces;
+use crate::matmul::cut::pieces;
 use crate::matmul::operands::Operands;
 use crate::memory::Context;
 use crate::scratch::Scratch;

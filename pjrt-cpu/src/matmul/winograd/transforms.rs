@@ -13,7 +13,7 @@ use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
 use super::geometry::{PACKED_CHANNELS, TAPS};
 use super::step::Winograd;
 use crate::matmul::axes::LHS;
-use crate::matmul::blocked::pieces;
+use crate::matmul::cut::pieces;
 use crate::matmul::multiplication::LINE;
 use crate::matmul::upcoming::ADJACENT_LINES;
 use crate::memory::Context;
