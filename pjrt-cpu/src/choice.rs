@@ -21,6 +21,8 @@ use crate::{scalar_jit, tiles, vector_jit};
 const HOT_RUNS: f64 = 16.0;
 /// The cycles that the tile engine takes to start on a kernel.
 const TILE_START: f64 = 300.0;
+/// Generated code copies a row of this many wide elements in the time that tiles take to start on it.
+const SHORT_ROW: usize = 64;
 
 /// How many of the first `steps`, which are expected to run `runs` times in a launch, become one scalar function.
 pub fn scalar_jit_steps(steps: &[Step], runs: f64, settings: &Settings) -> usize {
@@ -66,6 +68,9 @@ pub fn kernel_within_task(own: Kernel, compiler: &mut Compiler) -> Result<Arc<dy
 fn tiles_are_faster(kernel: &Kernel, layout: &Layout) -> bool {
     let narrowed = if layout.cycles > TILE_START { tiles::narrowed(kernel) } else { None };
     let only_copies = kernel.exprs.iter().all(|expr| matches!(expr.kind, ExprKind::Load(_) | ExprKind::Constant(_)));
-    let may_win = layout.transposes || narrowed.is_some() || only_copies && layout.cycles > TILE_START;
+    let has_short_rows = kernel.extents.last().is_some_and(|&length| length <= SHORT_ROW)
+        && kernel.exprs.iter().all(|expr| expr.scalar.bytes() >= 4);
+    let may_win =
+        layout.transposes || narrowed.is_some() || only_copies && !has_short_rows && layout.cycles > TILE_START;
     may_win && tiles::cycles(narrowed.as_ref().unwrap_or(kernel)) + TILE_START <= layout.cycles
 }

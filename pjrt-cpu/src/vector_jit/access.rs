@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use pjrt_compiler::plan::{Access, Axes, ExprId, Index, Scalar, Store};
 use smallvec::{SmallVec, smallvec};
 
-use super::builder::{Builder, Vectors};
+use super::builder::{Builder, Spacings, Vectors};
 use super::frame::{STAGED_AT, Share, share_at};
 use super::layout::{CACHED_BYTES, LONGEST_STEP, elements};
 use super::staging::STAGED;
@@ -96,12 +96,15 @@ impl Builder<'_> {
     }
 
     /// Where each vector of the current turn lies, for an access at `level`.
-    pub fn spacings(
-        &mut self,
-        Access { buffer, index }: &Access,
-        scalar: Scalar,
-        level: usize,
-    ) -> SmallVec<[Spacing; 4]> {
+    fn spacings(&mut self, access: &Access, scalar: Scalar, level: usize) -> Spacings {
+        let spacings = self.along_vector_axis(access, scalar, level);
+        if !self.layout.is_in_block(self.kernel, self.kernel.axes_of(&access.index)) {
+            return spacings;
+        }
+        self.along_rows(spacings[0], scalar, access.index.strides.last() == Some(&1))
+    }
+
+    fn along_vector_axis(&mut self, Access { buffer, index }: &Access, scalar: Scalar, level: usize) -> Spacings {
         let size = scalar.bytes() as i64;
         let steps: Steps = index.strides.iter().map(|stride| stride * size).collect();
         let (origin, offset) = match *buffer {
@@ -141,7 +144,7 @@ impl Builder<'_> {
         let step = self.layout.order[..level].last().map_or(0, |&axis| access.index.strides[axis] * size as i64);
         let is_far = (JUMP..LONGEST_STEP).contains(&step.unsigned_abs())
             && (elements(self.kernel, expr.axes) * size as f64 > CACHED_BYTES || self.is_part_of_large_array(access));
-        if is_far && spacings[0].step == size as i32 && spacings[0].lanes > 1 {
+        if is_far && self.layout.columns.is_none() && spacings[0].step == size as i32 && spacings[0].lanes > 1 {
             self.prefetch(&spacings, self.bytes_ahead(size, level, step));
         }
         self.prefetch_slices(access, expr.scalar, &spacings);
@@ -213,9 +216,8 @@ impl Builder<'_> {
         let scalar = self.expr(store.value).scalar;
         let spacings = self.spacings(&store.access, scalar, self.depth());
         self.prefetch_slices(&store.access, scalar, &spacings);
-        for (vector, spacing) in spacings.into_iter().enumerate() {
-            self.function.store(scalar, self.vector(store.value, vector), spacing);
-        }
+        let values: Vectors = (0..spacings.len()).map(|vector| self.vector(store.value, vector)).collect();
+        self.function.store_all(scalar, &values, &spacings);
     }
 
     /// For stores that [interleave](super::interleaving).
@@ -242,7 +244,9 @@ impl Builder<'_> {
 
     /// The steps in a kept row, and its bytes. The lanes come last, and are padded to whole vectors.
     fn row(&self, id: ExprId) -> (Steps, usize) {
-        let (kernel, vector) = (self.kernel, self.layout.vector.expect("a kept value is a vector"));
+        let kernel = self.kernel;
+        let rows = self.layout.vector.expect("a kept value is a vector");
+        let vector = if self.layout.columns.is_some() { kernel.extents.len() - 1 } else { rows };
         let lanes = if vector < kernel.outer {
             self.layout.width
         } else {
@@ -258,25 +262,31 @@ impl Builder<'_> {
     }
 
     pub fn reserve_row(&mut self, id: ExprId) -> usize {
-        self.function.reserve(self.row(id).1)
+        let rows = if self.layout.columns.is_some() { self.layout.width } else { 1 };
+        self.function.reserve(rows * self.row(id).1)
     }
 
-    fn kept_spacings(&mut self, id: ExprId) -> impl Iterator<Item = Spacing> + use<> {
+    fn kept_spacings(&mut self, id: ExprId) -> Spacings {
         let ((_, frame), scalar) = (self.kept[id.index()].expect("a kept value"), self.expr(id).scalar);
         self.go_to(self.depth());
-        let (cell, bytes) = self.stream(Origin::Frame, frame as i64, &self.row(id).0, self.depth());
+        let (steps, row_bytes) = self.row(id);
+        let (cell, bytes) = self.stream(Origin::Frame, frame as i64, &steps, self.depth());
+        let first = Address::After(cell, bytes);
+        if self.layout.columns.is_some() {
+            return self.along_rows(Spacing { first, step: row_bytes as i32, lanes: self.count }, scalar, true);
+        }
         let lanes = self.layout.lanes();
-        let address = move |vector: usize| Address::After(cell, bytes + (vector * lanes * scalar.bytes()) as i32);
-        (0..self.lanes().count()).map(move |vector| Spacing::dense(address(vector), scalar, lanes))
+        let address = |vector: usize| first.plus((vector * lanes * scalar.bytes()) as i32);
+        (0..self.lanes().count()).map(|vector| Spacing::dense(address(vector), scalar, lanes)).collect()
     }
 
     pub fn keep(&mut self, id: ExprId) {
-        for (vector, spacing) in self.kept_spacings(id).enumerate() {
+        for (vector, spacing) in self.kept_spacings(id).into_iter().enumerate() {
             self.function.store(self.expr(id).scalar, self.vector(id, vector), spacing);
         }
     }
 
     pub fn load_kept(&mut self, id: ExprId) -> Vectors {
-        self.kept_spacings(id).map(|spacing| self.function.load(self.expr(id).scalar, spacing)).collect()
+        self.kept_spacings(id).into_iter().map(|spacing| self.function.load(self.expr(id).scalar, spacing)).collect()
     }
 }

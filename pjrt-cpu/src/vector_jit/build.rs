@@ -49,6 +49,7 @@ pub fn build(
         columns: 1,
         kept: Vec::new(),
         pass: 0,
+        is_storing: false,
         slowest_pass: None,
         angles: Vec::new(),
     };
@@ -59,6 +60,7 @@ pub fn build(
     builder.loops(kernel.outer, &mut |builder| {
         for (number, pass) in passes.iter().enumerate() {
             builder.pass = number;
+            builder.is_storing = !pass.stores.is_empty();
             if layout.columns.is_some() { builder.run_block(pass)? } else { builder.run_pass(pass)? }
         }
         builder.compute(last.roots(kernel))?;
@@ -140,12 +142,25 @@ impl<'a> Builder<'a> {
     }
 
     fn run_block(&mut self, pass: &Pass) -> Result<()> {
+        let mut operands = self.row_operands(pass);
+        self.compute(operands.iter().copied())?;
+        operands.retain(|&id| self.layout.is_vector(self.expr(id).axes));
+        let mut in_lanes = Vec::new();
+        for &id in &operands {
+            let spread = self.spread(id);
+            in_lanes.push(self.values[id.index()].replace(spread));
+        }
+
         let totals = self.begin_block(pass);
         self.loops(self.layout.order.len(), &mut |builder| {
             builder.compute(pass.roots(builder.kernel))?;
+            pass.stores.iter().for_each(|&store| builder.store(&builder.kernel.stores[store]));
             builder.accumulate_rows(&totals);
             Ok(())
         })?;
+        for (id, value) in operands.into_iter().zip(in_lanes) {
+            self.values[id.index()] = value;
+        }
         self.end_block(&totals);
         Ok(())
     }
@@ -185,7 +200,6 @@ impl<'a> Builder<'a> {
         Ok(match &expr.kind {
             ExprKind::Constant(bits) => smallvec![[self.function.constant(expr.scalar, *bits); 2]],
             ExprKind::Position(index) => self.position(id, index),
-            ExprKind::Load(access) if self.layout.is_in_block(self.kernel, expr.axes) => self.load_rows(id, access),
             ExprKind::Load(access) => self.load(id, access),
             ExprKind::Apply(op @ (Op::Sin | Op::Cos), operands) => self.sine_or_cosine(id, *op, operands[0])?,
             ExprKind::Apply(op, operands) if is_call(self.kernel, expr) => self.call(id, *op, operands)?,

@@ -7,10 +7,13 @@ use smallvec::SmallVec;
 use super::layout::Layout;
 use super::routine::Routine;
 use super::stream::Stream;
-use super::x86::{Cell, Function, Value};
+use super::x86::{Cell, Function, Spacing, Value};
 
 /// The vectors of a value in one turn. There is just one, with equal lanes, if it does not vary along them.
 pub type Vectors = SmallVec<[Value; 4]>;
+
+/// Where each of those vectors lies in memory.
+pub type Spacings = SmallVec<[Spacing; 4]>;
 
 /// The values of an expression's operands.
 pub fn computed<'v>(values: &'v [Option<Vectors>], operands: &[ExprId]) -> SmallVec<[&'v Vectors; 3]> {
@@ -51,6 +54,8 @@ pub struct Builder<'a> {
     /// Per expression that is kept: the pass that computes it, and where its row is in the frame.
     pub kept: Vec<Option<(usize, usize)>>,
     pub pass: usize,
+    /// Whether that pass stores along the rows.
+    pub is_storing: bool,
     /// The pass with the most arithmetic, if there are several.
     pub slowest_pass: Option<usize>,
     pub angles: Vec<Angle>,

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::layout::{CACHED_BYTES, LANES, LONGEST_STEP, Layout, TOTAL_REGISTERS, WIDEST_DENSE_STRIDE, elements};
 use super::routine::is_call;
 use super::x86::{Width, is_shuffled};
-use super::{cycles, interleaving, row_block, staging};
+use super::{cycles, interleaving, row_block, rows, staging};
 
 /// An access is rare if the kernel has this many points for each of its elements.
 const RARE_ACCESS: f64 = 32.0;
@@ -262,6 +262,10 @@ impl<'a> Model<'a> {
             None if axis < kernel.outer => cycles::TOTAL_ACROSS_ROWS,
             None => cycles::TOTAL_ALONG_ROW,
         };
+        if layout.columns.is_some() {
+            let later_passes = rows::passes(kernel).0.len() - 1;
+            total += runs[kernel.outer] * rows_per_turn * later_passes as f64 * cycles::ROW_IN_LATER_PASS;
+        }
         total += self.totals as f64 * (runs[kernel.outer] * per_row + count(Axes(u128::MAX)) * cycles::ACCUMULATE);
 
         let mut transposes = false;

@@ -41,6 +41,8 @@ pub const TOTAL_ACROSS_ROWS: f64 = 2.0;
 pub const TOTAL_ALONG_ROW: f64 = 12.0;
 /// Starting the totals of a block of rows, and folding them together.
 pub const TOTAL_OF_BLOCK: f64 = 10.0;
+/// Taking up one row of a block again, with its totals in all lanes.
+pub const ROW_IN_LATER_PASS: f64 = 7.0;
 
 // Loads and stores, for each vector of 32-bit lanes.
 /// Loading adjacent lanes.

@@ -11,20 +11,26 @@
 //! Inside the reduction a value has one vector along each row. Outside it, the rows are the lanes of one vector. So the
 //! rows share their loads, one tree of shuffles folds all their totals, and what follows is done once for the block.
 //!
+//! A later pass over the rows, as in a softmax, gets each total back in a vector of its own.
+//!
 //! A row that ends within a vector takes its last whole vector once more, without the lanes that are already counted.
 
-use pjrt_compiler::plan::{Access, ExprId, ExprKind, Kernel};
+use pjrt_compiler::plan::{ExprId, ExprKind, Index, Kernel, Scalar};
 use smallvec::{SmallVec, smallvec};
 
-use super::builder::{Builder, Vectors};
+use super::builder::{Builder, Spacings, Vectors};
 use super::layout::{LANES, LONGEST_BLOCK, TOTAL_REGISTERS, elements};
 use super::reduce::Reducer;
 use super::routine::{is_call, may_call};
 use super::rows::{self, Pass};
-use super::x86::{Source, Spacing};
+use super::x86::{Address, Source, Spacing};
+use crate::schedule;
 
 /// With fewer rows in a block, folding them together saves little.
 const FEWEST_ROWS: usize = 2;
+
+/// With several passes, a block of longer rows would not stay in the first-level cache.
+const MOST_TURNS_OF_PASSES: f64 = 16.0;
 
 /// The size of one turn of a block.
 #[derive(Clone, Copy)]
@@ -41,6 +47,10 @@ pub fn tile(kernel: &Kernel, axis: usize) -> Option<Tile> {
         return None;
     }
     let axes = |id: &ExprId| kernel.exprs[id.index()].axes;
+    let is_along_rows = |index: &Index| {
+        let is_uniform = |(term, _): &(ExprId, i64)| !axes(term).contains(axis) && !axes(term).contains(last);
+        matches!(index.strides[last], 0 | 1) && index.terms.iter().all(is_uniform)
+    };
     let mut total_columns = SmallVec::<[usize; 4]>::new();
     for expr in &kernel.exprs {
         let fits = match &expr.kind {
@@ -50,23 +60,24 @@ pub fn tile(kernel: &Kernel, axis: usize) -> Option<Tile> {
                 axes(value).contains(axis) && axes(value).contains(last)
             }
             _ if !expr.axes.intersects(inner) => true,
-            ExprKind::Load(Access { index, .. }) => {
-                let is_uniform = |(term, _): &(ExprId, i64)| !axes(term).contains(axis) && !axes(term).contains(last);
-                matches!(index.strides[last], 0 | 1) && index.terms.iter().all(is_uniform)
-            }
+            ExprKind::Load(access) => is_along_rows(&access.index),
             ExprKind::Position(_) => false,
-            _ if may_call(kernel, expr) => false,
-            kind => kind.operands().iter().all(|id| axes(id).intersects(inner) || !axes(id).contains(axis)),
+            _ => !may_call(kernel, expr),
         };
         if !fits {
             return None;
         }
     }
     let columns = *total_columns.first()?;
-    let rows = TOTAL_REGISTERS / total_columns.len();
-    let is_short = elements(kernel, inner) <= LONGEST_BLOCK * columns as f64;
-    let fits = is_short && rows >= FEWEST_ROWS && total_columns.iter().all(|&own| own == columns);
-    (fits && rows::passes(kernel).0.len() == 1).then_some(Tile { rows, columns })
+    let (passes, _) = rows::passes(kernel);
+    let rows = TOTAL_REGISTERS / passes.iter().map(|pass| pass.reductions.len()).max()?;
+    let longest = if passes.len() == 1 { LONGEST_BLOCK } else { MOST_TURNS_OF_PASSES };
+    let mut stores = passes.iter().flat_map(|pass| &pass.stores).map(|&store| &kernel.stores[store].access.index);
+    let fits = rows >= FEWEST_ROWS
+        && elements(kernel, inner) <= longest * columns as f64
+        && total_columns.iter().all(|&own| own == columns)
+        && stores.all(|index| is_along_rows(index) && index.strides[last] == 1);
+    fits.then_some(Tile { rows, columns })
 }
 
 /// The registers of one reduction, one for each row.
@@ -91,23 +102,39 @@ impl Builder<'_> {
         all
     }
 
-    /// The lanes of this turn's vectors that an earlier turn has counted.
-    fn repeated_lanes(&self) -> usize {
-        let last = self.kernel.extents.len() - 1;
-        self.layout.step(last).min(self.kernel.extents[last]) - self.columns
+    /// The values of the outer loops that a pass uses.
+    pub fn row_operands(&self, pass: &Pass) -> Vec<ExprId> {
+        let is_outside = |id: ExprId| self.levels[id.index()] <= self.kernel.outer;
+        let inside = schedule::missing(self.kernel, pass.roots(self.kernel), is_outside);
+        let used = inside.iter().flat_map(|&id| self.expr(id).kind.operands()).chain(pass.roots(self.kernel));
+        let mut operands: Vec<_> = used.filter(|&id| is_outside(id)).collect();
+        operands.sort_by_key(|id| id.index());
+        operands.dedup();
+        operands
     }
 
-    /// A vector of each row, or one for all rows.
-    pub fn load_rows(&mut self, id: ExprId, access: &Access) -> Vectors {
+    /// A vector for each row, of a value that has the rows in its lanes.
+    pub fn spread(&mut self, id: ExprId) -> Vectors {
         let scalar = self.expr(id).scalar;
-        let across = self.spacings(access, scalar, self.levels[id.index()])[0];
-        let is_along_row = access.index.strides[self.kernel.extents.len() - 1] == 1;
-        let repeated = if is_along_row { self.repeated_lanes() } else { 0 };
-        let lanes = if is_along_row { repeated + self.columns } else { 1 };
+        let frame = Address::Frame(self.function.reserve(LANES * scalar.bytes()));
+        self.function.store(scalar, self.vector(id, 0), Spacing::dense(frame, scalar, LANES));
+        let lane = |row: usize| Spacing::dense(frame.plus((row * scalar.bytes()) as i32), scalar, 1);
+        (0..self.count).map(|row| self.function.load(scalar, lane(row))).collect()
+    }
 
-        let first = across.first.plus(-((repeated * scalar.bytes()) as i32));
-        let row = |row: usize| Spacing::dense(first.plus(across.step * row as i32), scalar, lanes);
-        (0..across.lanes).map(|number| self.function.load(scalar, row(number))).collect()
+    /// The lanes of this turn's vectors that an earlier turn has counted. A pass that stores repeats none, since it may
+    /// have overwritten them.
+    fn repeated_lanes(&self) -> usize {
+        let last = self.kernel.extents.len() - 1;
+        if self.is_storing { 0 } else { self.layout.step(last).min(self.kernel.extents[last]) - self.columns }
+    }
+
+    /// Where this turn's vector of each row lies, given the first element of each.
+    pub fn along_rows(&self, firsts: Spacing, scalar: Scalar, varies: bool) -> Spacings {
+        let repeated = if varies { self.repeated_lanes() } else { 0 };
+        let lanes = if varies { repeated + self.columns } else { 1 };
+        let first = firsts.first.plus(-((repeated * scalar.bytes()) as i32));
+        (0..firsts.lanes).map(|row| Spacing::dense(first.plus(firsts.step * row as i32), scalar, lanes)).collect()
     }
 
     pub fn accumulate_rows(&mut self, totals: &[RowTotals]) {

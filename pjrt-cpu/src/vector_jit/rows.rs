@@ -62,12 +62,13 @@ pub fn slowest(kernel: &Kernel, passes: &[Pass]) -> Option<usize> {
 pub fn kept(kernel: &Kernel, layout: &Layout, passes: &[Pass]) -> Vec<Option<usize>> {
     let mut kept = vec![None; kernel.exprs.len()];
     let Some(axis) = layout.vector.filter(|_| passes.len() > 1) else { return kept };
+    let lane_axis = if layout.columns.is_some() { kernel.extents.len() - 1 } else { axis };
     let is_innermost = |id: ExprId| layout.level(kernel.exprs[id.index()].axes) == layout.order.len();
     let mut costs = Vec::<u32>::with_capacity(kernel.exprs.len());
     for expr in &kernel.exprs {
         let own = match &expr.kind {
             ExprKind::Apply(op, _) => op.cost(),
-            ExprKind::Load(access) if access.index.strides[axis].abs() > 1 || !access.index.terms.is_empty() => 8,
+            ExprKind::Load(access) if access.index.strides[lane_axis].abs() > 1 || !access.index.terms.is_empty() => 8,
             _ => 0,
         };
         let operands = expr.kind.operands().into_iter().filter(|&operand| is_innermost(operand));

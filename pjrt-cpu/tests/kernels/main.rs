@@ -38,6 +38,7 @@ const TESTS: &[Test] = &[
     ("short_rows", rows::short_rows),
     ("short_rows_at_the_edges", rows::short_rows_at_the_edges),
     ("several_totals_of_short_rows", rows::several_totals),
+    ("several_passes_over_short_rows", rows::several_passes),
     ("rotations", lanes::rotations),
     ("division_by_constants", lanes::division_by_constants),
     ("long_division", lanes::long_division),

@@ -63,3 +63,32 @@ pub fn several_totals(rig: &Rig) {
         rig.check(&program(&[&array, &format!("3x21x{element}"), element], &result, &body), Data::Whole);
     }
 }
+
+/// A later pass uses the totals of earlier ones, keeps a product for the next, and overwrites the argument.
+pub fn several_passes(rig: &Rig) {
+    for element in ["f32", "i32", "ui8", "i16", "i64"] {
+        for length in [16, 21, 47, 64] {
+            let [array, totals] = [&[21, length][..], &[21]].map(|dims| format!("tensor<{}>", shape(dims, element)));
+            let scalar = format!("tensor<{element}>");
+            let text = format!(
+                "func.func @main(%a: {array} {{tf.aliasing_output = 0 : i32}}, %b: {scalar}, %c: {totals}) -> {array} {{
+                   %m = stablehlo.reduce(%a init: %b) applies stablehlo.maximum across dimensions = [1]
+                     : ({array}, {scalar}) -> {totals}
+                   %n = stablehlo.add %m, %c : {totals}
+                   %ns = stablehlo.broadcast_in_dim %n, dims = [0] : ({totals}) -> {array}
+                   %d = stablehlo.subtract %a, %ns : {array}
+                   %e = stablehlo.multiply %d, %d : {array}
+                   %f = stablehlo.add %e, %d : {array}
+                   %g = stablehlo.multiply %f, %d : {array}
+                   %s = stablehlo.reduce(%g init: %b) applies stablehlo.add across dimensions = [1]
+                     : ({array}, {scalar}) -> {totals}
+                   %ss = stablehlo.broadcast_in_dim %s, dims = [0] : ({totals}) -> {array}
+                   %h = stablehlo.subtract %g, %ss : {array}
+                   %r = stablehlo.add %h, %a : {array}
+                   return %r : {array}
+                 }}"
+            );
+            rig.check(&text, Data::Whole);
+        }
+    }
+}

@@ -63,7 +63,7 @@ impl Function {
             }
             (_, F16) => {
                 let words = self.unary(x86::F32_TO_F16, lanes);
-                self.unary(x86::WIDEN_WORDS, words)
+                self.widen_words(words)
             }
             (_, BF16) => self.round_to_bfloat(lanes),
             _ => self.saturate_to_i32(lanes),

@@ -212,6 +212,8 @@ pub struct Function {
     pub(super) rarely_calls: bool,
     /// For a virtual register with a `Pred`, those with the same truths as masks of 64-bit lanes.
     pub(super) long_masks: FxHashMap<usize, Value>,
+    /// For one with 16-bit elements, the half register that has them side by side.
+    pub(super) packed_words: FxHashMap<usize, Source>,
     /// The constant that was loaded last, and where to.
     last_loaded: Option<(usize, Source)>,
 }

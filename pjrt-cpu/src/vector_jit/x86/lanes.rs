@@ -91,6 +91,10 @@ impl Function {
         let low = match (from.stride(scalar).filter(|_| from.lanes == LANES), size) {
             _ if self.width == Width::Avx512 => self.load_half(scalar, from, 0),
             (Some(1), 1) => self.unary(x86::LOAD_BYTES, from.lane(0)),
+            (Some(1), 2) if scalar == Scalar::F16 => {
+                let words = self.unary(x86::BROADCAST[(VECTOR_BYTES / 2).ilog2() as usize], from.lane(0));
+                self.widen_words(words)
+            }
             (Some(1), 2) => self.unary(x86::WIDEN_WORDS, from.lane(0)),
             (Some(-1), 4) => {
                 let (turned, order) = (from.lane(LANES - 1), self.ramp(Scalar::I32, LANES as i64 - 1, -1)[0]);
@@ -270,7 +274,22 @@ impl Function {
         self.binary(x86::JOIN_HALVES[self.width as usize], low, high)
     }
 
+    /// 16-bit elements in their lanes. A later reader may take `words` itself, and then this has no reader left.
+    pub(super) fn widen_words(&mut self, words: Source) -> Source {
+        let lanes = self.unary(x86::WIDEN_WORDS, words);
+        if let Source::Virtual(index) = lanes {
+            self.packed_words.insert(index, words);
+        }
+        lanes
+    }
+
     pub(super) fn pack_to_words(&mut self, lanes: Source) -> Source {
+        if let Source::Virtual(index) = lanes
+            && self.virtuals[index].piece == self.current
+            && let Some(&words) = self.packed_words.get(&index)
+        {
+            return words;
+        }
         if self.width == Width::Avx512 {
             return self.unary(x86::NARROW_TO_WORDS, lanes);
         }

@@ -206,6 +206,8 @@ pub const SWAP_NEIGHBOURS: [Opcode; 3] =
 pub const SWAP_MIDDLE_QUARTERS: Opcode = Opcode { w: true, ..op(1, 3, 0x00).with(0xd8) };
 pub const PACK_TO_WORDS: Opcode = op(1, 2, 0x2b).short();
 pub const PACK_TO_BYTES: Opcode = op(1, 1, 0x67).short();
+/// The same two within each half, to words and then to bytes.
+pub const PACK_HALVES: [Opcode; 2] = [op(1, 2, 0x2b), op(1, 1, 0x67)];
 
 // Only AVX-512 has these.
 /// The first operand where the destination's bits are set, and otherwise the second.

@@ -92,6 +92,45 @@ impl Function {
         self.binary(x86::PERMUTE, order, blended.expect("there are lanes"))
     }
 
+    /// Stores the values of a turn. Narrow ones that fill a vector together are packed into one.
+    pub fn store_all(&mut self, scalar: Scalar, values: &[Value], spacings: &[Spacing]) {
+        let count = (4 / scalar.bytes()).max(1);
+        for (values, spacings) in values.chunks(count).zip(spacings.chunks(count)) {
+            let is_next = |(number, spacing): (usize, &Spacing)| {
+                let first = spacings[0].first.plus((number * LANES * scalar.bytes()) as i32);
+                spacing.first == first && spacing.lanes == LANES && spacing.stride(scalar) == Some(1)
+            };
+            // A half float is still at hand as it was converted.
+            let is_packed = count > 1 && scalar != Scalar::F16;
+            if is_packed
+                && values.len() == count
+                && self.width == Width::Avx2
+                && spacings.iter().enumerate().all(is_next)
+            {
+                let packed = self.pack(scalar, values);
+                self.write(x86::STORE, Source::Memory(spacings[0].first), packed);
+            } else {
+                values.iter().zip(spacings).for_each(|(&value, &spacing)| self.store(scalar, value, spacing));
+            }
+        }
+    }
+
+    fn pack(&mut self, scalar: Scalar, values: &[Value]) -> Source {
+        let mut registers: Vec<Source> = values.iter().map(|value| value[0]).collect();
+        if scalar == Scalar::Pred {
+            registers = registers.into_iter().map(|mask| self.with_word(x86::AND, mask, 1)).collect();
+        }
+        for opcode in &x86::PACK_HALVES[..values.len().ilog2() as usize] {
+            registers = registers.chunks(2).map(|pair| self.binary(*opcode, pair[0], pair[1])).collect();
+        }
+        // The lower half has the first four lanes of each value, and the upper half the others.
+        if values.len() == 2 {
+            return self.unary(x86::SWAP_MIDDLE_QUARTERS, registers[0]);
+        }
+        let [order, _] = self.by_lane(Scalar::U32, |word| (word / 2 + word % 2 * HALF_LANES as usize) as u64);
+        self.binary(x86::PERMUTE, order, registers[0])
+    }
+
     /// Stores the first value at `to`, and each other one an element further.
     pub fn store_interleaved(&mut self, scalar: Scalar, values: &[Value], to: Spacing) {
         let size = scalar.bytes();
