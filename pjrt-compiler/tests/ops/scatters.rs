@@ -1,9 +1,12 @@
-//! A scatter's window that is partly out of range is dropped whole, by the compiler and by the evaluator.
+//! A scatter combines its windows in order, and drops the whole of one that is partly out of range.
 
-use pjrt_core::ElementType::{self, F32, S8, S16, S32, S64, U8, U16, U32, U64};
-use pjrt_stablehlo::ir::Literal;
+use num_complex::Complex64;
+use pjrt_core::ElementType::{self, BF16, C64, F16, F32, S8, S16, S32, S64, U8, U16, U32, U64};
+use pjrt_stablehlo::builder::{Builder, Tensor};
+use pjrt_stablehlo::evaluate;
+use pjrt_stablehlo::ir::{IndexDimensions, Literal};
 
-use crate::support::{Call, array, from_bits, numbers};
+use crate::support::{Call, array, from_bits, mix, numbers, run};
 
 const ROWS: usize = 200;
 const COLUMNS: usize = 5;
@@ -79,6 +82,43 @@ fn of_one_window() {
     for element in [S8, S32, S64, U32, U64] {
         for corner in corners(element) {
             assert_drops_whole_windows(element, &[corner], ADD, false);
+        }
+    }
+}
+
+/// The types and functions that the CPU has no routine for, on rows that are long enough for a kernel.
+#[test]
+fn long_rows_are_combined_in_order() {
+    const TARGET_ROWS: usize = 7;
+    const WINDOWS: usize = 600;
+    let functions: [for<'b> fn(Tensor<'b>, Tensor<'b>) -> Tensor<'b>; 3] =
+        [|old, new| old + new, |old, new| new - old, |old, _| old];
+    for (element, columns) in [(BF16, 9), (F16, 100), (S8, 67), (U16, 1000), (C64, 70), (F32, 64)] {
+        let whole_numbers = |dims: &[usize]| {
+            let number = |i: usize| (mix(i) >> 40) as i64 % 9 - 4;
+            match element {
+                S8 | U16 => from_bits(element, dims, |i| number(i) as u64),
+                _ => array(element, dims, |i| Complex64::new(number(i) as f64, number(i + 1) as f64)),
+            }
+        };
+        // The last row is out of range.
+        let rows = from_bits(S32, &[WINDOWS, 1], |i| (mix(i) >> 40) % (TARGET_ROWS as u64 + 1));
+        let arguments = [whole_numbers(&[TARGET_ROWS, columns]), rows, whole_numbers(&[WINDOWS, columns])];
+        for (number, function) in functions.into_iter().enumerate() {
+            let builder = Builder::new("main");
+            let [target, rows, updates] = arguments
+                .each_ref()
+                .map(|argument| builder.parameter(argument.shape().element(), argument.shape().dims()));
+            let mut dimensions = IndexDimensions::default();
+            dimensions.window_dims = vec![1];
+            dimensions.collapsed_dims = vec![0];
+            dimensions.index_map = vec![0];
+            dimensions.index_vector_dim = 1;
+            let result =
+                builder.scatter(&[target], rows, &[updates], dimensions, |old, new| vec![function(old[0], new[0])]);
+            let module = builder.finish(&result).unwrap();
+            let expected = evaluate(&module, "main", &arguments).unwrap();
+            assert!(run(&module.to_string(), &arguments).unwrap() == expected, "function {number} of {element}");
         }
     }
 }

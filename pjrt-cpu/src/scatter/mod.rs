@@ -4,6 +4,7 @@
 //! and the bits do not depend on their number.
 
 mod prologue;
+mod row_kernel;
 
 use std::ops::Range;
 
@@ -11,6 +12,7 @@ use pjrt_compiler::plan::Scatter;
 use pjrt_core::Result;
 use pjrt_simd::{Entry, RowList};
 use prologue::Prologue;
+use row_kernel::RowKernel;
 use smallvec::SmallVec;
 
 use crate::code;
@@ -63,6 +65,7 @@ struct Direct {
 enum Method {
     Assign,
     Combine(Entry<RowList>),
+    Kernel(RowKernel),
     /// Takes a list of rows.
     Native(code::Entry),
     /// Takes all windows at once, on one thread.
@@ -113,6 +116,9 @@ pub fn compile(scatter: &Scatter, compiler: &mut Compiler) -> Result<Scattering>
     let prologue = scatter.prologue.as_ref().map(|own| Prologue::compile(own, compiler)).transpose()?;
     let method =
         match scatter.combine.as_reduction().and_then(|op| pjrt_simd::reducer(compiler.settings.isa, op, scalar)) {
+            None if row.1 == 1 && !scatter.combine.is_assignment() && RowKernel::pays(scatter, row.0) => {
+                Method::Kernel(RowKernel::compile(scatter, row.0, compiler)?)
+            }
             _ if is_small => Method::Whole(compiler.generator.whole_scatter(scatter, row, &mut compiler.code)?),
             Some(reducer) if is_vector => Method::Combine(reducer.by_list),
             _ if is_vector && scatter.combine.is_assignment() => Method::Assign,
@@ -149,7 +155,7 @@ pub fn compile(scatter: &Scatter, compiler: &mut Compiler) -> Result<Scattering>
 impl Leaf for Scattering {
     fn engine(&self) -> Engine {
         match self.method {
-            Method::Assign | Method::Combine(_) => Engine::Library,
+            Method::Assign | Method::Combine(_) | Method::Kernel(_) => Engine::Library,
             Method::Native(_) | Method::Whole(_) => Engine::ScalarJit,
         }
     }
@@ -267,7 +273,7 @@ impl Scattering {
                         .map(|[target, update]| [target + offset, update + row * self.row_length]),
                 );
                 // SAFETY: a window whose start is not negative lies within the targets.
-                unsafe { self.apply(context, &arrays, if row > 0 { &rows } else { &first_rows[..found] }) };
+                unsafe { self.apply(context, &arrays, if row > 0 { &rows } else { &first_rows[..found] })? };
             }
         }
         Ok(())
@@ -305,12 +311,12 @@ impl Scattering {
             // not negative lies within the target.
             unsafe {
                 prologue.run(context, &numbers, arrays[1])?;
-                self.apply(context, &arrays, &rows[..found]);
+                self.apply(context, &arrays, &rows[..found])?;
             }
         }
     }
 
-    unsafe fn apply(&self, context: &Context, arrays: &[*mut u8], rows: &[[usize; 2]]) {
+    unsafe fn apply(&self, context: &Context, arrays: &[*mut u8], rows: &[[usize; 2]]) -> Result<()> {
         // SAFETY: the caller passes rows that lie within the arrays, and targets are apart from updates.
         unsafe {
             match self.method {
@@ -318,12 +324,14 @@ impl Scattering {
                 Method::Combine(routine) => {
                     routine(&RowList { totals: arrays[0], input: arrays[1], starts: rows, columns: self.row_length })
                 }
+                Method::Kernel(ref kernel) => kernel.run(context, arrays, rows)?,
                 Method::Whole(_) => unreachable!("it has no lists"),
                 Method::Native(entry) => {
                     _ = context.call(entry, arrays.as_ptr(), [rows.as_ptr().expose_provenance(), rows.len(), 0])
                 }
             }
         }
+        Ok(())
     }
 
     unsafe fn copy_rows(&self, target: *mut u8, updates: *const u8, rows: &[[usize; 2]]) {
