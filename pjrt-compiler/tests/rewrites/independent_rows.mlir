@@ -128,3 +128,79 @@ func.func @main(%x: tensor<3x464x50xf64>) -> tensor<3x50xf64> {
   %0 = stablehlo.reduce(%both init: %lowest) applies stablehlo.maximum across dimensions = [1] : (tensor<3x928x50xf64>, tensor<f64>) -> tensor<3x50xf64>
   return %0 : tensor<3x50xf64>
 }
+
+// -----
+
+// Both passes of a gradient. The second reads the blocks of the first, and adds up two totals.
+// applies: cpu
+func.func @main(%w: tensor<96x96xf32>, %b: tensor<96xf32>, %xs: tensor<8x16x96xf32>, %first: tensor<16x96xf32>) -> (tensor<96x96xf32>, tensor<96xf32>) {
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %count = stablehlo.constant dense<8> : tensor<i32>
+  %nothing = stablehlo.constant dense<0.0> : tensor<f32>
+  %five = stablehlo.constant dense<5.0> : tensor<16x96xf32>
+  %blank = stablehlo.constant dense<0.0> : tensor<8x16x96xf32>
+  %forward:3 = stablehlo.while(%i = %zero, %h = %first, %hs = %blank) : tensor<i32>, tensor<16x96xf32>, tensor<8x16x96xf32>
+  cond {
+    %more = stablehlo.compare LT, %i, %count : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %next = stablehlo.add %i, %one : tensor<i32>
+    %slice = stablehlo.dynamic_slice %xs, %i, %zero, %zero, sizes = [1, 16, 96] : (tensor<8x16x96xf32>, tensor<i32>, tensor<i32>, tensor<i32>) -> tensor<1x16x96xf32>
+    %x = stablehlo.reshape %slice : (tensor<1x16x96xf32>) -> tensor<16x96xf32>
+    %inputs = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0] : (tensor<16x96xf32>, tensor<96x96xf32>) -> tensor<16x96xf32>
+    %sum = stablehlo.add %inputs, %h : tensor<16x96xf32>
+    %next_h = stablehlo.remainder %sum, %five : tensor<16x96xf32>
+    %piece = stablehlo.reshape %next_h : (tensor<16x96xf32>) -> tensor<1x16x96xf32>
+    %next_hs = stablehlo.dynamic_update_slice %hs, %piece, %i, %zero, %zero : (tensor<8x16x96xf32>, tensor<1x16x96xf32>, tensor<i32>, tensor<i32>, tensor<i32>) -> tensor<8x16x96xf32>
+    stablehlo.return %next, %next_h, %next_hs : tensor<i32>, tensor<16x96xf32>, tensor<8x16x96xf32>
+  }
+  %backward:4 = stablehlo.while(%i = %zero, %g = %first, %dw = %w, %db = %b) : tensor<i32>, tensor<16x96xf32>, tensor<96x96xf32>, tensor<96xf32>
+  cond {
+    %more = stablehlo.compare LT, %i, %count : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %next = stablehlo.add %i, %one : tensor<i32>
+    %slice = stablehlo.dynamic_slice %forward#2, %i, %zero, %zero, sizes = [1, 16, 96] : (tensor<8x16x96xf32>, tensor<i32>, tensor<i32>, tensor<i32>) -> tensor<1x16x96xf32>
+    %x = stablehlo.reshape %slice : (tensor<1x16x96xf32>) -> tensor<16x96xf32>
+    %outer = stablehlo.dot_general %g, %x, contracting_dims = [0] x [0] : (tensor<16x96xf32>, tensor<16x96xf32>) -> tensor<96x96xf32>
+    %turned = stablehlo.transpose %outer, dims = [1, 0] : (tensor<96x96xf32>) -> tensor<96x96xf32>
+    %next_dw = stablehlo.add %dw, %turned : tensor<96x96xf32>
+    %sums = stablehlo.reduce(%g init: %nothing) applies stablehlo.add across dimensions = [0] : (tensor<16x96xf32>, tensor<f32>) -> tensor<96xf32>
+    %next_db = stablehlo.add %db, %sums : tensor<96xf32>
+    %product = stablehlo.dot_general %g, %w, contracting_dims = [1] x [0] : (tensor<16x96xf32>, tensor<96x96xf32>) -> tensor<16x96xf32>
+    %next_g = stablehlo.remainder %product, %five : tensor<16x96xf32>
+    stablehlo.return %next, %next_g, %next_dw, %next_db : tensor<i32>, tensor<16x96xf32>, tensor<96x96xf32>, tensor<96xf32>
+  }
+  return %backward#2, %backward#3 : tensor<96x96xf32>, tensor<96xf32>
+}
+
+// -----
+
+// The rows read a total.
+// applies: none
+func.func @main(%w: tensor<96x96xf32>, %b: tensor<96xf32>, %xs: tensor<8x16x96xf32>, %first: tensor<16x96xf32>) -> (tensor<96x96xf32>, tensor<96xf32>) {
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %count = stablehlo.constant dense<8> : tensor<i32>
+  %nothing = stablehlo.constant dense<0.0> : tensor<f32>
+  %five = stablehlo.constant dense<5.0> : tensor<16x96xf32>
+  %backward:4 = stablehlo.while(%i = %zero, %g = %first, %dw = %w, %db = %b) : tensor<i32>, tensor<16x96xf32>, tensor<96x96xf32>, tensor<96xf32>
+  cond {
+    %more = stablehlo.compare LT, %i, %count : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %next = stablehlo.add %i, %one : tensor<i32>
+    %slice = stablehlo.dynamic_slice %xs, %i, %zero, %zero, sizes = [1, 16, 96] : (tensor<8x16x96xf32>, tensor<i32>, tensor<i32>, tensor<i32>) -> tensor<1x16x96xf32>
+    %x = stablehlo.reshape %slice : (tensor<1x16x96xf32>) -> tensor<16x96xf32>
+    %outer = stablehlo.dot_general %g, %x, contracting_dims = [0] x [0] : (tensor<16x96xf32>, tensor<16x96xf32>) -> tensor<96x96xf32>
+    %turned = stablehlo.transpose %outer, dims = [1, 0] : (tensor<96x96xf32>) -> tensor<96x96xf32>
+    %next_dw = stablehlo.add %dw, %turned : tensor<96x96xf32>
+    %sums = stablehlo.reduce(%g init: %nothing) applies stablehlo.add across dimensions = [0] : (tensor<16x96xf32>, tensor<f32>) -> tensor<96xf32>
+    %next_db = stablehlo.add %db, %sums : tensor<96xf32>
+    %product = stablehlo.dot_general %g, %dw, contracting_dims = [1] x [0] : (tensor<16x96xf32>, tensor<96x96xf32>) -> tensor<16x96xf32>
+    %next_g = stablehlo.remainder %product, %five : tensor<16x96xf32>
+    stablehlo.return %next, %next_g, %next_dw, %next_db : tensor<i32>, tensor<16x96xf32>, tensor<96x96xf32>, tensor<96xf32>
+  }
+  return %backward#2, %backward#3 : tensor<96x96xf32>, tensor<96xf32>
+}

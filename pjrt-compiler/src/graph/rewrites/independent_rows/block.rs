@@ -12,7 +12,7 @@ use crate::graph::index::{Coordinate, IndexMap, dense_strides};
 use crate::graph::node::{Block, CompoundKind, Graph, Kind, Node, NodeId, Program, Trips};
 use crate::graph::rewrites::tiling::cut::Part;
 use crate::graph::writer::Writer;
-use crate::plan::{ArrayType, BlockLoop, BlockOutput, LibraryOp, Plan, Scalar, Window};
+use crate::plan::{ArrayType, BlockLoop, BlockOutput, LibraryOp, Op, Plan, Scalar, Window};
 use crate::planning::plan_program;
 use crate::signature::Signature;
 
@@ -36,7 +36,12 @@ pub fn add_step(
 
     let mut operands = Vec::new();
     for (&carried, &dimension) in &rows.carried {
-        operands.push(block.first_value(node.operands[carried], dimension));
+        let first = node.operands[carried];
+        operands.push(if rows.totals.contains(&carried) {
+            block.zeros_like(first)
+        } else {
+            block.first_value(first, dimension)
+        });
     }
     let types: Vec<_> =
         operands.iter().map(|&id| (block.inner.graph[id].scalar, block.inner.graph[id].dims.clone())).collect();
@@ -52,8 +57,12 @@ pub fn add_step(
         let (scalar, dims) = &types[position];
         let result = inner.add(Kind::Result(position), &[repeat], *scalar, dims);
         inner.graph.results.push(result);
-        let array = ArrayType::new(*scalar, &[&[blocks], &dims[..]].concat());
-        outputs.push(BlockOutput { window: window(array, size_of(dims)), is_sum: false });
+        let is_sum = rows.totals.contains(&position);
+        let window = match is_sum {
+            true => window(ArrayType::new(*scalar, dims), 0),
+            false => window(ArrayType::new(*scalar, &[&[blocks], &dims[..]].concat()), size_of(dims)),
+        };
+        outputs.push(BlockOutput { window, is_sum });
     }
     let results: Vec<_> =
         outputs.iter().map(|output| (output.window.array.scalar, output.window.array.dims[..].into())).collect();
@@ -73,8 +82,12 @@ pub fn add_step(
 
     let mut values = Vec::new();
     for (output, (scalar, dims)) in results.iter().enumerate() {
-        let stacked = outer.add(Kind::Result(output), &[step], *scalar, dims);
-        values.push(joined(outer, stacked, rows.carried[&used[output]]));
+        let result = outer.add(Kind::Result(output), &[step], *scalar, dims);
+        let carried = used[output];
+        values.push(match rows.totals.contains(&carried) {
+            true => outer.apply(Op::Add, &[node.operands[carried], result]),
+            false => joined(outer, result, rows.carried[&carried]),
+        });
     }
     Ok(values)
 }
@@ -92,13 +105,29 @@ fn joined(writer: &mut Writer, stacked: NodeId, dimension: Option<usize>) -> Nod
         map.0.insert(0, Coordinate::default());
         return writer.view(&[stacked], map, &dims);
     };
-    let mut apart = dims.clone();
-    apart.insert(d, blocks);
-    let mut map = IndexMap::identity(apart.len());
-    map.0[..=d].rotate_right(1);
+    let (apart, map) = interleaving(&dims, d, blocks);
     let interleaved = writer.view(&[stacked], map, &apart);
     dims[d] *= blocks;
     writer.add(Kind::Reshape, &[interleaved], scalar, &dims)
+}
+
+/// The dimensions and the map of a view of stacked blocks of `dims`, which has the blocks just before dimension `d`.
+fn interleaving(dims: &[usize], d: usize, blocks: usize) -> (Dims, IndexMap) {
+    let mut apart = Dims::from_slice(dims);
+    apart.insert(d, blocks);
+    let mut map = IndexMap::identity(apart.len());
+    map.0[..=d].rotate_right(1);
+    let map = map.without_unit_axes(&apart);
+    (apart, map)
+}
+
+/// The stack of blocks of `dims` that an array was [`joined`] from, if it was.
+fn stacked_source(graph: &Graph, array: NodeId, dims: &[usize], d: usize, blocks: usize) -> Option<NodeId> {
+    let (Kind::Reshape, &[interleaved]) = (&graph[array].kind, &graph[array].operands[..]) else { return None };
+    let (apart, map) = interleaving(dims, d, blocks);
+    let view = &graph[interleaved];
+    let is_joined = view.scalar == graph[array].scalar && view.dims == apart && view.kind == Kind::View(map);
+    is_joined.then(|| view.operands[0]).filter(|&stacked| graph[stacked].dims[..] == [&[blocks], dims].concat())
 }
 
 /// Plans a graph that refers to the program's tables as a program of its own.
@@ -137,14 +166,28 @@ impl BlockWriter<'_> {
     fn input(&mut self, array: NodeId, dimension: Option<usize>) -> NodeId {
         let whole = &self.outer.graph[array];
         let dims = self.dims(whole, dimension);
-        let stride = dimension.map_or(0, |d| dims[d] * dense_strides(&whole.dims)[d] as usize);
-        let position = IndexMap::identity(dims.len()).without_unit_axes(&dims).linear(&whole.dims);
+        // The blocks that an earlier loop has made need not be joined and taken apart again.
+        let stacked = dimension.and_then(|d| stacked_source(&self.outer.graph, array, &dims, d, self.blocks));
+        let layout = if stacked.is_some() { &dims } else { &whole.dims };
+        let stride = match stacked {
+            Some(_) => size_of(&dims),
+            None => dimension.map_or(0, |d| dims[d] * dense_strides(layout)[d] as usize),
+        };
+        let position = IndexMap::identity(dims.len()).without_unit_axes(&dims).linear(layout);
+        let array = stacked.unwrap_or(array);
+        let whole = &self.outer.graph[array];
         let span = position.range(&dims).1 as usize + 1;
 
         let parameter = self.inner.add(Kind::Parameter(self.inputs.len()), &[], whole.scalar, &[span]);
         self.inputs.push(array);
         self.windows.push(window(ArrayType::new(whole.scalar, &whole.dims), stride));
         self.inner.view(&[parameter], IndexMap(vec![position]), &dims)
+    }
+
+    fn zeros_like(&mut self, array: NodeId) -> NodeId {
+        let Node { scalar, dims, .. } = &self.outer.graph[array];
+        let zeros = self.inner.splat(*scalar, 0, dims);
+        self.inner.add(Kind::Copy, &[zeros], *scalar, dims)
     }
 
     fn first_value(&mut self, array: NodeId, dimension: Option<usize>) -> NodeId {
@@ -176,12 +219,15 @@ impl BlockWriter<'_> {
                 node.kind = Kind::Parameter(operands.len());
                 operands.push(self.input(array, dimension));
             }
+            body.origin = whole.origins[id.index()];
+            if matches!(node.kind, Kind::MovedView(_)) && dimension.is_some() {
+                node.operands[1] = body.with_number(Op::Div, node.operands[1], self.blocks as i64);
+            }
             match &mut node.kind {
-                Kind::View(map) => *map = map.clone().without_unit_axes(&node.dims),
+                Kind::View(map) | Kind::MovedView(map) => *map = map.clone().without_unit_axes(&node.dims),
                 Kind::Update(map) => *map = map.clone().without_unit_axes(&body.graph[node.operands[1]].dims),
                 _ => {}
             }
-            body.origin = whole.origins[id.index()];
             names.insert((id, dimension), body.push(node));
         }
         let results = rows.carried.iter().map(|(&carried, &dimension)| names[&(whole.results[carried], dimension)]);

@@ -10,18 +10,21 @@
 //! | File | Its job |
 //! |---|---|
 //! | `rows.rs` | Along which dimension each node of the body is cut, and what that costs |
+//! | `total.rs` | The carried values that only gather sums over the rows |
 //! | `block.rs` | The plan of one block, and the step that runs it |
 //!
 //! Every node keeps its own meaning on a block, by the rules of `tiling`. A carried value is cut in the same way wherever
 //! it is used, so no block needs another's rows. What has no rows, such as the counter, is computed by every block. The
-//! blocks depend on the shapes alone.
+//! blocks' totals are added in order, and the blocks depend on the shapes alone.
 
 mod block;
 mod rows;
+mod total;
 
 use pjrt_core::Result;
 use rows::Rows;
 use rustc_hash::FxHashMap;
+use total::Total;
 
 use crate::config::Config;
 use crate::graph::node::{Block, Graph, Kind, NodeId, Program};
@@ -82,13 +85,21 @@ fn choose(graph: &Graph, id: NodeId, program: &Program, config: &Config) -> Opti
     if trips < 2 || (0..body.results.len()).any(is_left_partial) {
         return None;
     }
-    let largest = (0..body.results.len()).max_by_key(|&carried| body[body.results[carried]].size())?;
+    let users = body.users();
+    let totals: Vec<_> = (0..body.results.len()).map(|carried| Total::of(body, &users, carried)).collect();
+    // A total may be the largest, and have no rows.
+    let rank = |&carried: &usize| {
+        let size = body[body.results[carried]].size();
+        (size > 1 && totals[carried].is_none(), size)
+    };
+    let largest = (0..body.results.len()).max_by_key(rank)?;
     let mut best = None;
     let mut most_blocks = 1;
     for dimension in 0..body[body.results[largest]].dims.len() {
-        let Some(rows) = Rows::along(body, program, largest, dimension) else { continue };
+        let Some(rows) = Rows::along(body, program, &totals, largest, dimension) else { continue };
         let blocks = config.target.loop_blocks(&rows.query(body, trips, &is_blank));
-        if blocks > most_blocks {
+        // A reduction needs something to combine.
+        if blocks > most_blocks && blocks < rows.fewest_terms {
             best = Some((rows, blocks));
             most_blocks = blocks;
         }

@@ -76,15 +76,10 @@ pub fn of_operands(graph: &Graph, program: &Program, id: NodeId, cut: Cut) -> Op
             (0..source.len()).find(starts_alike).map(all)
         }
         (Kind::Update(_), Cut::Along(d)) if fills_new_memory(graph, id) => of_update(graph, id, d),
-        (Kind::Matmul { .. }, Cut::Along(d) | Cut::Total(d)) => {
-            let has = [0, 1].map(|side| dims_of(side).get(d).is_some_and(|&dim| dim > 1));
-            let can_add_up = d >= node.dims.len() && has == [true; 2] && node.scalar == node.scalar.wide();
+        (Kind::Matmul { .. }, _) => {
             // A tile of a moved view would take a copy of all of it.
             let is_moved = |side: usize| matches!(graph[node.operands[side]].kind, Kind::MovedView(_));
-            if (0..2).any(|side| has[side] && is_moved(side)) || cut == Cut::Total(d) && !can_add_up {
-                return None;
-            }
-            Some(has.iter().map(|has| has.then_some(d)).collect())
+            of_matmul(graph, id, cut).filter(|cuts| (0..2).all(|side| cuts[side].is_none() || !is_moved(side)))
         }
         (Kind::Result(_), Cut::Along(d)) => {
             let compound = &graph[node.operands[0]];
@@ -103,6 +98,25 @@ pub fn of_operands(graph: &Graph, program: &Program, id: NodeId, cut: Cut) -> Op
         }
         _ => None,
     }
+}
+
+pub fn of_matmul(graph: &Graph, id: NodeId, cut: Cut) -> Option<OperandCuts> {
+    let node = &graph[id];
+    let (Cut::Along(d) | Cut::Total(d)) = cut;
+    let has = [0, 1].map(|side| graph[node.operands[side]].dims.get(d).is_some_and(|&dim| dim > 1));
+    let can_add_up = d >= node.dims.len() && has == [true; 2] && node.scalar == node.scalar.wide();
+    (cut == Cut::Along(d) || can_add_up).then(|| has.iter().map(|has| has.then_some(d)).collect())
+}
+
+/// The cuts of a moved view's operands, if it moves along a dimension before the one that is cut. Its distance in a tile
+/// is then the same fraction as that tile is.
+pub fn of_moved_view(graph: &Graph, id: NodeId, d: usize) -> Option<OperandCuts> {
+    let node = &graph[id];
+    let Kind::MovedView(map) = &node.kind else { return None };
+    let source = &graph[node.operands[0]].dims;
+    let own = dimension_along(map, d, &node.dims, source)?;
+    let has_no_room = |later: usize| map.0[later].range(&node.dims) == (0, source[later] as i64 - 1);
+    (own..source.len()).all(has_no_room).then(|| smallvec![Some(own), None])
 }
 
 /// The cuts of an update's operands, if each tile along `d` gets its own tile of the piece.
