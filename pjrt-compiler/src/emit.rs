@@ -35,6 +35,7 @@ struct Homes<'a> {
     used_results: FxHashSet<(NodeId, usize)>,
     /// What comes from outside and is no destination.
     read_only: FxHashSet<BufferId>,
+    last_needed_at: Vec<NodeId>,
 }
 
 impl Homes<'_> {
@@ -66,7 +67,7 @@ impl<'a> Emitter<'a> {
         destinations: &[BufferId],
     ) -> (Vec<Step>, Vec<BufferId>) {
         let mut fusion = fuse::fuse(graph, self.program, self.config);
-        let mut homes = self.homes(graph, &fusion, parameters);
+        let mut homes = self.homes(graph, &mut fusion, parameters);
         destinations.iter().for_each(|destination| _ = homes.read_only.remove(destination));
         let mut pending = Vec::new();
         let mut cut_kernels = Vec::new();
@@ -100,13 +101,14 @@ impl<'a> Emitter<'a> {
         (memory::bind(&mut self.buffers, pending, &placed), results)
     }
 
-    fn homes<'g>(&mut self, graph: &'g Graph, fusion: &Fusion, parameters: &[BufferId]) -> Homes<'g> {
+    fn homes<'g>(&mut self, graph: &'g Graph, fusion: &mut Fusion, parameters: &[BufferId]) -> Homes<'g> {
         let mut homes = Homes {
             graph,
             buffers: Vec::with_capacity(graph.nodes.len()),
             compound_results: FxHashMap::default(),
             used_results: FxHashSet::default(),
             read_only: parameters.iter().copied().collect(),
+            last_needed_at: std::mem::take(&mut fusion.last_needed_at),
         };
         for id in graph.ids() {
             let node = &graph[id];
@@ -312,9 +314,10 @@ impl<'a> Emitter<'a> {
         let (results, origin) = (homes.compound_results[&id].clone(), homes.graph.origins[id.index()]);
         let (mut ties, mut replaced) = (Vec::new(), FxHashMap::default());
         for (index, &result) in results.iter().enumerate() {
-            let old =
-                branch_in_place::advice(self.config, blocks, self.program, index).map(|operand| operands[operand]);
-            let old = old.filter(|old| !homes.read_only.contains(old));
+            // Otherwise a copy would come first, which a branch that makes a new array does not need.
+            let is_last_use = |&operand: &usize| homes.last_needed_at[homes.graph[id].operands[operand].index()] == id;
+            let continued = branch_in_place::advice(self.config, blocks, self.program, index).filter(is_last_use);
+            let old = continued.map(|operand| operands[operand]).filter(|old| !homes.read_only.contains(old));
             if let Some(old) = old.filter(|&old| *replaced.entry(old).or_insert(result) == result) {
                 ties.push((old, result));
             }

@@ -15,7 +15,7 @@ use crate::compiler::Compiler;
 use crate::leaf::Leaf;
 use crate::settings::Settings;
 use crate::vector_jit::Layout;
-use crate::{scalar_jit, tiles, vector_jit};
+use crate::{axis_order, scalar_jit, tiles, vector_jit};
 
 /// Steps that run fewer times in a launch do not repay the milliseconds that Cranelift takes.
 const HOT_RUNS: f64 = 16.0;
@@ -40,6 +40,8 @@ pub fn scalar_jit_steps(steps: &[Step], runs: f64, settings: &Settings) -> usize
 
 /// Compiles a kernel that is not part of a scalar function.
 pub fn kernel(kernel: &Kernel, compiler: &mut Compiler) -> Result<Box<dyn Leaf>> {
+    let reordered = axis_order::improved(kernel);
+    let kernel = reordered.as_ref().unwrap_or(kernel);
     if compiler.settings.vector_jit
         && let Some((form, layout)) = vector_jit::choose(kernel, compiler.settings.isa)
         && !(compiler.settings.tiles && tiles_are_faster(kernel, &layout))

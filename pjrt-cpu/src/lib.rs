@@ -20,6 +20,7 @@
 //! options of the transport between processes.
 
 mod argsort;
+mod axis_order;
 #[cfg(test)]
 mod checking_tests;
 mod choice;

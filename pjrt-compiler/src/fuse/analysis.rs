@@ -19,6 +19,10 @@ pub struct Analysis {
     pub users: Vec<u32>,
     /// The first node at which each one must be in memory, if any.
     pub needed_at: Vec<Option<NodeId>>,
+    /// The last such node.
+    pub last_needed_at: Vec<NodeId>,
+    /// See [`Graph::data_bytes`].
+    pub data_bytes: usize,
     /// Whether the node, if stored, has its operand's bytes in their order.
     pub shares_operand: Vec<bool>,
     /// The concatenations and padded arrays whose pieces a kernel may read instead.
@@ -45,6 +49,8 @@ impl Analysis {
         let fuses_pieces = config.allows(Rewrite::FusedConcatenation);
         let mut analysis = Self {
             needed_at: vec![None; count],
+            last_needed_at: graph.ids().collect(),
+            data_bytes: graph.data_bytes(),
             shares_operand: graph.ids().map(|id| shares_operand(graph, id)).collect(),
             assemblies: if fuses_pieces { assemblies(graph) } else { Assemblies::default() },
             is_next_piece: if joins_pieces { joined_pieces::find(graph, &users) } else { vec![false; count] },
@@ -76,6 +82,7 @@ impl Analysis {
     pub fn need(&mut self, id: NodeId, at: NodeId) {
         let needed = &mut self.needed_at[id.index()];
         *needed = Some(needed.map_or(at, |earlier| earlier.min(at)));
+        self.last_needed_at[id.index()] = self.last_needed_at[id.index()].max(at);
     }
 
     fn note_needs(&mut self, graph: &Graph, program: &Program, config: &Config, id: NodeId) {

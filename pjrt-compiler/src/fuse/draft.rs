@@ -77,6 +77,8 @@ pub struct Draft {
     pub updated: Option<NodeId>,
     /// Whether it may load the old contents of that array, which then must not change before its last point.
     pub reads_what_it_updates: bool,
+    /// For each load of an array that is stored only to save computing it again, that array.
+    pub saved: Vec<NodeId>,
     pub cuts: Cuts,
     cells: Vec<Cell>,
 }
@@ -96,6 +98,7 @@ impl Draft {
                 origins: Vec::new(),
                 updated: None,
                 reads_what_it_updates: false,
+                saved: Vec::new(),
                 cuts: Cuts::default(),
                 cells: Vec::new(),
             },

@@ -3,7 +3,7 @@
 //! One pass runs from the last node to the first. A kernel *requests* each operand at an index made of its own axes.
 //! By the time a node is reached all its requests are in, and it is either inlined into them all, or stored and loaded.
 //! A stored node becomes a further output of its first user where that visits each element once, and otherwise the
-//! root of a new kernel.
+//! root of a new kernel. The pass runs once more if that stores [too much](recomputation).
 
 mod analysis;
 mod barriers;
@@ -11,12 +11,13 @@ mod cells;
 mod cuts;
 mod draft;
 mod finish;
+mod recomputation;
 pub mod rewrites;
 
 use analysis::Analysis;
 use draft::{CellId, Definition, Draft, Slot, WHOLE};
 pub use finish::Fused;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::config::Config;
@@ -31,11 +32,15 @@ const MAX_SLOTS: usize = 4096;
 const MAX_PIECES: usize = 8;
 /// Below this many elements an expression costs as much as if it had them.
 const MIN_EVALUATIONS: f32 = 64.0;
+/// How often an element may be computed to save memory.
+const MAX_RECOMPUTATIONS: f32 = 4.0;
 
 /// What to do at each node, in the order of the graph.
 pub struct Fusion {
     /// Whether the node is in memory.
     pub stored: Vec<bool>,
+    /// The last node at which it must be there.
+    pub last_needed_at: Vec<NodeId>,
     /// The kernel that runs at this node, or one for each of its cells. Those all store to the same nodes.
     pub kernels: Vec<Vec<Fused>>,
     /// For a stored node that only shares its operand's memory.
@@ -64,32 +69,52 @@ struct Fuser<'a> {
     is_dropped: Vec<bool>,
     /// Updates that join the kernel of the next one, each with that draft and the index of its current element.
     joining: FxHashMap<NodeId, (usize, IndexMap)>,
+    /// The nodes that are computed again whatever they cost.
+    recomputed: FxHashSet<NodeId>,
 }
 
 pub fn fuse(graph: &Graph, program: &Program, config: &Config) -> Fusion {
-    let mut fuser = Fuser {
-        graph,
-        config,
-        is_dropped: vec![false; graph.nodes.len()],
-        deadlines: barriers::deadlines(graph, program),
-        analysis: Analysis::of(graph, program, config),
-        costs: config.target.costs(),
-        drafts: Vec::new(),
-        requests: graph.ids().map(|_| Vec::new()).collect(),
-        requested: FxHashMap::default(),
-        joining: FxHashMap::default(),
-    };
-    graph.ids().rev().for_each(|id| fuser.visit(id));
+    let mut fuser = Fuser::run(graph, program, config, FxHashSet::default());
+    let recomputed = fuser.nodes_to_recompute();
+    if !recomputed.is_empty() {
+        fuser = Fuser::run(graph, program, config, recomputed);
+    }
     let mut kernels: Vec<_> = graph.ids().map(|_| Vec::new()).collect();
     for draft in fuser.drafts {
         let root = draft.root;
         kernels[root.index()] = cells::split(draft).into_iter().map(finish::finish).collect();
     }
-    let Analysis { needed_at, shares_operand, written_through, .. } = fuser.analysis;
-    Fusion { stored: needed_at.iter().map(Option::is_some).collect(), kernels, shares_operand, written_through }
+    let Analysis { needed_at, last_needed_at, shares_operand, written_through, .. } = fuser.analysis;
+    Fusion {
+        stored: needed_at.iter().map(Option::is_some).collect(),
+        last_needed_at,
+        kernels,
+        shares_operand,
+        written_through,
+    }
 }
 
-impl Fuser<'_> {
+impl<'a> Fuser<'a> {
+    fn run(graph: &'a Graph, program: &Program, config: &'a Config, recomputed: FxHashSet<NodeId>) -> Self {
+        let mut fuser = Self {
+            graph,
+            config,
+            is_dropped: vec![false; graph.nodes.len()],
+            deadlines: barriers::deadlines(graph, program),
+            analysis: Analysis::of(graph, program, config),
+            costs: config.target.costs(),
+            drafts: Vec::new(),
+            requests: graph.ids().map(|_| Vec::new()).collect(),
+            requested: FxHashMap::default(),
+            joining: FxHashMap::default(),
+            recomputed,
+        };
+        for id in graph.ids().rev() {
+            fuser.visit(id);
+        }
+        fuser
+    }
+
     fn visit(&mut self, id: NodeId) {
         let node = &self.graph[id];
         let requests = std::mem::take(&mut self.requests[id.index()]);
@@ -140,12 +165,18 @@ impl Fuser<'_> {
         {
             self.analysis.need(id, barrier);
         }
-        if self.analysis.needed_at[id.index()].is_none() && self.should_inline(id, requests) {
+        let is_needed = self.analysis.needed_at[id.index()].is_some();
+        if !is_needed && self.should_inline(id, requests) {
             return requests.iter().for_each(|request| self.inline(id, request));
         }
         let host = self.host(id, requests);
         for (i, request) in requests.iter().enumerate() {
-            if host == Some(i) { self.compute_and_store(id, request) } else { self.load(id, request) }
+            if host == Some(i) {
+                self.compute_and_store(id, request);
+            } else {
+                self.load(id, request);
+                self.drafts[request.draft].saved.extend((!is_needed).then_some(id));
+            }
         }
         if host.is_none() {
             self.add_root(id);
@@ -174,7 +205,8 @@ impl Fuser<'_> {
         let size = self.graph[id].size() as f32;
         let evaluations =
             |request: &Request| self.drafts[request.draft].evaluations(request.slot, &request.index) as f32;
-        if requests.iter().map(evaluations).sum::<f32>() <= size {
+        let times = if self.recomputed.contains(&id) { MAX_RECOMPUTATIONS } else { 1.0 };
+        if requests.iter().map(evaluations).sum::<f32>() <= size * times {
             return true;
         }
         let is_dear = matches!(self.graph[id].kind, Kind::Apply(op) if op.cost() > self.costs.dearest_repeated_op);

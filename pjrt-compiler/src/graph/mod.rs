@@ -28,7 +28,7 @@ pub mod rewrites;
 mod writer;
 
 pub use builder::{Builder, Value};
-pub use dims::{Dims, position_type, size_of};
+pub use dims::{Dims, gcd, position_type, size_of};
 pub use elementwise::Operand;
 pub use hazard::reads_elsewhere;
 pub use index::{Coordinate, IndexMap, dense_strides};

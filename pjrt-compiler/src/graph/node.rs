@@ -69,8 +69,8 @@ pub enum Kind {
     Apply(Op),
     /// Reads operand 0 through a map. The other operands are the map's dynamic values, and have the view's dimensions.
     View(IndexMap),
-    /// Reads operand 0 through a static map, moved through memory by operand 1, an `I64` number of elements. Unlike a
-    /// dynamic view, a matmul reads it where it lies.
+    /// Reads operand 0 through a static map, moved along one of its dimensions by operand 1, an `I64` number of elements
+    /// in memory. Unlike a dynamic view, a matmul reads it where it lies.
     MovedView(IndexMap),
     /// The same bytes with other dimensions, or another type.
     Reshape,
@@ -186,6 +186,13 @@ impl Graph {
             users[id.index()] += 1;
         }
         users
+    }
+
+    /// The bytes of its parameters, constants and results, which no plan can do without.
+    pub fn data_bytes(&self) -> usize {
+        let given = self.nodes.iter().filter(|node| matches!(node.kind, Kind::Parameter(_) | Kind::Constant(_)));
+        let results = self.results.iter().map(|&result| &self[result]);
+        given.chain(results).fold(0, |bytes, node| node.bytes().saturating_add(bytes))
     }
 
     /// The array under any static view, and the view's position in it.

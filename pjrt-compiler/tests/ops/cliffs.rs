@@ -3,7 +3,7 @@
 use pjrt_compiler::plan::{Action, Plan, Step};
 use pjrt_core::ElementType::{self, BF16, F16, F32, S8, S32, U16};
 use pjrt_stablehlo::builder::{Builder, Tensor};
-use pjrt_stablehlo::ir::{Direction, WindowDimension};
+use pjrt_stablehlo::ir::{Direction, FftKind, WindowDimension};
 use pjrt_stablehlo::number::{float_from_bits, float_to_bits};
 
 use crate::support::{from_bits, mix, plan, run};
@@ -279,4 +279,63 @@ fn temporaries_take_the_memory_of_each_other_and_of_the_result() {
     let thrice: Vec<u64> = sums(twice.enumerate().map(|(i, sum)| sum.wrapping_sub(mix(i))).collect()).collect();
     let result = run(&program, &[from_bits(S32, &DIMS, mix)]).unwrap();
     assert!(result[0] == from_bits(S32, &DIMS, |i| thrice[i].wrapping_add(1)));
+}
+
+#[test]
+fn the_costly_values_that_two_kernels_share_are_not_all_stored() {
+    fn mirrored(x: Tensor<'_>) -> Tensor<'_> {
+        let costly: Vec<_> = (3..9).map(|divisor| x / divisor % (divisor + 8) / 3).collect();
+        let sum = costly.iter().fold(x, |sum, &value| sum + value);
+        costly.iter().fold(sum.reverse([0]) + sum, |product, &value| product * 3 + value)
+    }
+    const LENGTH: usize = 1 << 18;
+    let mib = temporary_mib(S32, &[LENGTH], mirrored);
+    assert!(mib <= 2, "{mib} MiB for an input of 1");
+
+    let number = |i: usize| mix(i) as i32;
+    let costly = |i: usize| (3..9).map(move |divisor| number(i) / divisor % (divisor + 8) / 3);
+    let sum = |i: usize| costly(i).fold(number(i), i32::wrapping_add);
+    let expected = from_bits(S32, &[LENGTH], |i| {
+        let sums = sum(LENGTH - 1 - i).wrapping_add(sum(i));
+        costly(i).fold(sums, |product, value| product.wrapping_mul(3).wrapping_add(value)) as u64
+    });
+    assert!(run(&text(S32, &[LENGTH], mirrored), &[from_bits(S32, &[LENGTH], mix)]).unwrap()[0] == expected);
+}
+
+#[test]
+fn a_repeated_vector_that_outweighs_the_data_is_not_stored() {
+    const PERIOD: usize = 1031;
+    const LENGTH: usize = 600_000;
+    fn repeated(x: Tensor<'_>) -> Tensor<'_> {
+        let copies = LENGTH.div_ceil(PERIOD);
+        let all = x.broadcast_in_dim([copies, PERIOD], [1]).reshape([copies * PERIOD]);
+        all.slice_in_dim(0, 0..LENGTH).convert(S8)
+    }
+    assert_eq!(temporary_mib(S32, &[PERIOD], repeated), 0);
+    let number = |i: usize| (i % PERIOD % 127) as u64;
+    let result = run(&text(S32, &[PERIOD], repeated), &[from_bits(S32, &[PERIOD], number)]).unwrap();
+    assert!(result[0] == from_bits(S8, &[LENGTH], number));
+}
+
+#[test]
+fn one_loop_of_tiles_goes_through_the_parts_of_a_complex_array() {
+    let program = text(F32, &[768, 64], |x| {
+        let padded = x.pad(0, &[0, 0], &[0, 448], &[0, 0]).convert(ElementType::C64);
+        let spectrum = padded.fft(FftKind::Fft, [512]);
+        (spectrum * spectrum).fft(FftKind::Fft, [512]).slice_in_dim(1, 0..64).real()
+    });
+    let plan = plan(&program).unwrap();
+    assert!(plan.arena_bytes < 2 * MIB, "spectra of 3 MiB take:\n{plan}");
+}
+
+#[test]
+fn short_axes_are_moved_out_of_a_large_array() {
+    const DIMS: [usize; 4] = [3000, 3, 6, 4];
+    let number = |i: usize| mix(i) >> 40;
+    let expected = from_bits(S32, &[4, 3, 3000, 6], |i| {
+        let row = i / 6 % 3000;
+        number(((row * 3 + i / 18_000 % 3) * 6 + i % 6) * 4 + i / 54_000) * 3 + row as u64
+    });
+    let program = text(S32, &DIMS, |x| x.transpose([3, 1, 0, 2]) * 3 + x.builder().iota(S32, [4, 3, 3000, 6], 2));
+    assert!(run(&program, &[from_bits(S32, &DIMS, number)]).unwrap()[0] == expected);
 }

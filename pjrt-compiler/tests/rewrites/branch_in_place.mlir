@@ -137,3 +137,20 @@ func.func private @dynamic_update_index_in_dim(%arg0: tensor<100xi32>, %arg1: te
   %1 = stablehlo.dynamic_update_slice %arg0, %0, %arg2 : (tensor<100xi32>, tensor<1xi32>, tensor<i32>) -> tensor<100xi32>
   return %1 : tensor<100xi32>
 }
+
+// -----
+
+// The old array is read after the branch, so only the branch that gives it back copies it.
+// applies: none
+func.func @main(%flag: tensor<i1>, %x: tensor<100xi32>) -> tensor<100xi32> {
+  %old = stablehlo.add %x, %x : tensor<100xi32>
+  %selector = stablehlo.convert %flag : (tensor<i1>) -> tensor<i32>
+  %new = "stablehlo.case"(%selector) ({
+    stablehlo.return %old : tensor<100xi32>
+  }, {
+    %reversed = stablehlo.reverse %old, dims = [0] : tensor<100xi32>
+    stablehlo.return %reversed : tensor<100xi32>
+  }) : (tensor<i32>) -> tensor<100xi32>
+  %product = stablehlo.multiply %old, %new : tensor<100xi32>
+  return %product : tensor<100xi32>
+}

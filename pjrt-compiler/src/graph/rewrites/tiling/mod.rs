@@ -40,11 +40,8 @@ const MOST_VISITS: usize = 1 << 23;
 
 /// The size from which a temporary is worth avoiding: a few tiles, or less if it outweighs the arguments and results.
 pub(in crate::graph) fn large_bytes(entry: &Graph, config: &Config) -> usize {
-    let parameters = entry.nodes.iter().filter(|node| matches!(node.kind, Kind::Parameter(_) | Kind::Constant(_)));
-    let results = entry.results.iter().map(|&result| &entry[result]);
-    let data = parameters.chain(results).fold(0, |bytes, node| node.bytes().saturating_add(bytes));
     let least = config.target.costs().least_tile_bytes.saturating_mul(FEWEST_TILES);
-    data.max(least).min(huge_bytes(config))
+    entry.data_bytes().max(least).min(huge_bytes(config))
 }
 
 /// The size from which a temporary is worth avoiding in any program.

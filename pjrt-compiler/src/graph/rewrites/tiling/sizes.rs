@@ -44,7 +44,7 @@ pub struct Sizes<'a> {
     pub tile_bytes: usize,
     pub users: Vec<SmallVec<[NodeId; 2]>>,
     pub is_result: Vec<bool>,
-    /// Per node, whether it is a large temporary, or is large and computed on the fly from one. Each of its users must be
+    /// Per node, whether it is a large temporary, or is nearly as large and computed from one. Each of its users must be
     /// in its loop, or else that temporary is needed whole after all.
     pub is_heavy: Vec<bool>,
 }
@@ -86,6 +86,10 @@ impl<'a> Sizes<'a> {
                     _ => false,
                 },
                 Kind::Result(_) => sizes.is_large(id) && follows_heavy,
+                // The real part of a complex array has half its bytes.
+                Kind::View(_) | Kind::Apply(_) if follows_heavy && !sizes.is_result[id.index()] => {
+                    node.bytes() >= large_bytes / 2
+                }
                 _ => sizes.is_large(id) && (sizes.is_stored(id) || follows_heavy),
             };
         }
