@@ -40,13 +40,21 @@ pub fn extend(element: ElementType, stored: Value<'_>, signed: bool) -> Value<'_
 pub fn narrow(element: ElementType, value: Value<'_>) -> Value<'_> {
     let stored = storage(element);
     match FloatFormat::of(element) {
-        // Going through `F32` would round twice.
-        Some(format) if stored == Scalar::U8 || (stored.bytes() == 2 && value.scalar() == Scalar::F64) => {
-            minifloat::encode(format, value).convert(stored.unsigned()).bitcast(stored)
-        }
+        Some(format) if stored == Scalar::U8 => minifloat::encode(format, value).convert(stored),
+        Some(_) if stored.bytes() == 2 && value.scalar() == Scalar::F64 => rounded_to_odd(value).convert(stored),
         None if element.is_sub_byte() => (value & ((1 << element.bits()) - 1)).convert(stored),
         _ => value.convert(stored),
     }
+}
+
+/// An `F64` as the neighbouring `F32` whose last bit is set, unless one equals it. Rounding that to fewer bits gives what
+/// rounding the `F64` would, which the nearest `F32` does not if it is a tie.
+fn rounded_to_odd(value: Value<'_>) -> Value<'_> {
+    let nearest = value.convert(Scalar::F32);
+    let widened = nearest.convert(Scalar::F64);
+    let bits = nearest.bits();
+    let truncated = widened.abs().gt(value.abs()).select(bits - 1, bits);
+    widened.eq(value).select(bits, truncated | 1).bitcast(Scalar::F32)
 }
 
 fn convert_part(from: ElementType, to: ElementType, stored: Value<'_>) -> Value<'_> {
