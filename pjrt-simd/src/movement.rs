@@ -131,6 +131,33 @@ unsafe fn copy_every<E: Lane, const STEP: isize>(out: *mut E, from: *const E, co
     }
 }
 
+/// Copies `N` rows whose elements alternate in `out`, or else in `from`. A constant `N` lets the compiler use shuffles.
+///
+/// # Safety
+/// Both tiles are valid, and apart, and [`Move::zips`] holds for the tile or else for its reverse.
+#[inline(always)]
+unsafe fn copy_zipped<E: Lane, const N: usize>(tile: &Move) {
+    let out: [*mut E; N] = std::array::from_fn(|row| tile.out.row(row));
+    let from: [*mut E; N] = std::array::from_fn(|row| tile.from.row(row));
+    // SAFETY: each access is to an element of the caller's tiles.
+    unsafe {
+        if tile.zips(size_of::<E>()) {
+            for column in 0..tile.columns {
+                for (row, from) in from.iter().enumerate() {
+                    out[0].add(column * N + row).write(from.add(column).read());
+                }
+            }
+        } else {
+            for column in 0..tile.columns {
+                let elements: [E; N] = std::array::from_fn(|row| from[0].add(column * N + row).read());
+                for (out, element) in out.iter().zip(elements) {
+                    out.add(column).write(element);
+                }
+            }
+        }
+    }
+}
+
 /// Lines that lie a multiple of this many bytes apart compete for a few sets of the first-level cache.
 const CONFLICTING_STEP: isize = 512;
 /// The side of a block that is staged, and the shortest that is worth it.
@@ -166,6 +193,13 @@ unsafe fn copy_staged<E: Lane>(tile: &Move) {
 }
 
 impl Move {
+    /// Whether dense rows of elements of this size go into one dense run, in which they alternate.
+    #[inline(always)]
+    fn zips(&self, size: usize) -> bool {
+        let size = size as isize;
+        self.from_step == size && self.out.stride == size && self.out_step == self.rows as isize * size
+    }
+
     /// Whether each row reads the same cache lines as the one before, but cannot find them in the cache.
     #[inline(always)]
     fn evicts_its_own_lines(&self) -> bool {
@@ -205,6 +239,17 @@ impl<E: Lane> Routine for Copying<E> {
             tile.rows > tile.columns.min(7) && (tile.columns < 4 || tile.out_step != size && tile.out.stride == size);
         let is_better_turned = is_better_turned || tile.reversed().evicts_its_own_lines();
         let tile = if is_better_turned { tile.transposed() } else { *tile };
+        if tile.zips(size_of::<E>()) || tile.reversed().zips(size_of::<E>()) {
+            // SAFETY: the caller passes the tiles.
+            unsafe {
+                match tile.rows {
+                    2 => return copy_zipped::<E, 2>(&tile),
+                    3 => return copy_zipped::<E, 3>(&tile),
+                    4 => return copy_zipped::<E, 4>(&tile),
+                    _ => {}
+                }
+            }
+        }
         let transposes = size == 4 && tile.out_step == size && tile.from.stride == size && tile.from_step != 0;
         let is_blocked = transposes && tile.rows.min(tile.columns) >= 8;
         if !is_blocked && tile.evicts_its_own_lines() {

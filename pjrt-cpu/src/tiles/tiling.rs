@@ -17,6 +17,8 @@ const COLUMN_UNIT: usize = 32;
 const LINE_BYTES: f64 = 64.0;
 /// Lines that lie a multiple of this apart compete for a few sets of the first-level cache.
 const CONFLICTING_BYTES: f64 = 512.0;
+/// Up to this many rows whose elements alternate in memory are copied with shuffles.
+const MOST_ZIPPED_ROWS: f64 = 4.0;
 const MAX_CANDIDATE_AXES: usize = 6;
 
 #[derive(Clone, Copy)]
@@ -255,6 +257,7 @@ impl<'a> Model<'a> {
                     let wastes_lines = columns * size < LINE_BYTES && across as f64 * size > LINE_BYTES;
                     size / 32.0 + if (is_cut || wastes_lines) && rows > 1.0 { 30.0 / columns } else { 0.0 }
                 }
+                (_, 1) if along as f64 == rows && rows <= MOST_ZIPPED_ROWS => 0.1 + size / 16.0,
                 (_, 1) if size == 4.0 && rows.min(columns) >= 8.0 => 0.4 + 8.0 / rows,
                 // Such lines evict each other, and so few rows are not staged.
                 _ if rows < 8.0 && (along as f64 * size) % CONFLICTING_BYTES == 0.0 => 1.0 + spread(along),
