@@ -2,9 +2,9 @@
 //!
 //! Fusion weighs one node at a time, and so stores every costly value that two kernels share, as the two halves of a
 //! gradient share the derivatives of each function. All that a kernel loads is in memory at once. So the cheapest of those
-//! values are computed again, but only from arrays that are in memory then anyway.
+//! values are computed again, if that saves more memory than it takes to keep what they are computed from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
 
@@ -23,6 +23,8 @@ const NEGLIGIBLE: usize = 8;
 /// The nodes that make a stored one from what else is in memory.
 struct Recipe {
     nodes: FxHashSet<NodeId>,
+    /// The large arrays that would stay in memory for longer.
+    sources: BTreeSet<NodeId>,
     /// Of one element, in additions.
     cost: usize,
 }
@@ -38,26 +40,44 @@ impl Fuser<'_> {
                     *loads.entry(id).or_default() += 1;
                 }
             }
-            let bytes = |loads: &BTreeMap<NodeId, usize>| {
-                loads.keys().map(|&id| self.graph[id].bytes()).fold(0, usize::saturating_add)
-            };
-            while (FREE_ARRAYS + 1..=MOST_ARRAYS).contains(&loads.len()) && bytes(&loads) > room {
-                let recipes = loads.keys().filter_map(|&id| Some((id, self.recipe(id, &recomputed)?)));
-                let cost_per_byte = |(id, recipe): &(NodeId, Recipe)| {
-                    recipe.cost * loads[id] * size_of::<u64>() / self.graph[*id].scalar.bytes()
-                };
-                let Some((cheapest, recipe)) = recipes.min_by_key(cost_per_byte) else { break };
-                loads.remove(&cheapest);
-                recomputed.extend(recipe.nodes);
-            }
+            self.relieve(loads, room, &mut recomputed);
         }
         recomputed
     }
 
-    /// `None` if it would keep another large array in memory, or is more than element-wise work.
+    /// Adds nodes to `recomputed` until the arrays that a kernel `loads`, each so many times, fit the `room`.
+    fn relieve(&self, mut loads: BTreeMap<NodeId, usize>, room: usize, recomputed: &mut FxHashSet<NodeId>) {
+        let bytes = |loads: &BTreeMap<NodeId, usize>, sources: &BTreeSet<NodeId>| {
+            loads.keys().chain(sources).map(|&id| self.graph[id].bytes()).fold(0, usize::saturating_add)
+        };
+        let mut sources = BTreeSet::new();
+        let mut least_bytes = bytes(&loads, &sources);
+        // What has been chosen since the memory was least.
+        let mut on_trial = Vec::new();
+        while (FREE_ARRAYS + 1..=MOST_ARRAYS).contains(&(loads.len() + sources.len())) && least_bytes > room {
+            let recipes = loads.keys().filter_map(|&id| Some((id, self.recipe(id, recomputed)?)));
+            let rank = |(id, recipe): &(NodeId, Recipe)| {
+                let cost_per_word = recipe.cost * loads[id] * size_of::<u64>() / self.graph[*id].scalar.bytes();
+                (recipe.sources.difference(&sources).count(), cost_per_word)
+            };
+            let Some((cheapest, recipe)) = recipes.min_by_key(rank) else { break };
+            loads.remove(&cheapest);
+            sources.extend(recipe.sources);
+            on_trial.extend(recipe.nodes.into_iter().filter(|&id| recomputed.insert(id)));
+            if bytes(&loads, &sources) < least_bytes {
+                least_bytes = bytes(&loads, &sources);
+                on_trial.clear();
+            }
+        }
+        for id in on_trial {
+            recomputed.remove(&id);
+        }
+    }
+
+    /// `None` if it takes a reduction, or many nodes.
     fn recipe(&self, stored: NodeId, recomputed: &FxHashSet<NodeId>) -> Option<Recipe> {
         let last_use = self.analysis.last_needed_at[stored.index()];
-        let mut recipe = Recipe { nodes: FxHashSet::default(), cost: 0 };
+        let mut recipe = Recipe { nodes: FxHashSet::default(), sources: BTreeSet::new(), cost: 0 };
         let mut pending = vec![stored];
         while let Some(id) = pending.pop() {
             let node = &self.graph[id];
@@ -67,14 +87,14 @@ impl Fuser<'_> {
                     || self.analysis.last_needed_at[id.index()] >= last_use
                     || node.bytes() <= self.graph[stored].bytes() / NEGLIGIBLE;
                 if !stays {
-                    return None;
+                    recipe.sources.insert(id);
                 }
             } else if recipe.nodes.insert(id) {
                 match node.kind {
                     _ if recipe.nodes.len() > MOST_NODES => return None,
                     Kind::Apply(op) => recipe.cost += op.cost() as usize,
-                    Kind::View(_) | Kind::Reshape | Kind::Splat(_) | Kind::Iota(_) => {}
-                    _ => return None,
+                    Kind::Reduce(_) => return None,
+                    _ => {}
                 }
                 pending.extend(&node.operands);
             }
