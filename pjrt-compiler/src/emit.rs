@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::config::Config;
 use crate::fuse::rewrites::{matmul_epilogue, scatter_prologue, transposed_matmul, winograd};
 use crate::fuse::{self, Fused, Fusion};
-use crate::graph::rewrites::{branch_in_place, unroll_twice, unused_carries};
+use crate::graph::rewrites::{branch_in_place, unroll_twice};
 use crate::graph::{Block, Compound, CompoundKind, Graph, Kind, NodeId, Program, Trips, dense_strides, size_of};
 use crate::memory::{self, Buffers, Pending};
 use crate::plan::{
@@ -32,7 +32,6 @@ struct Homes<'a> {
     graph: &'a Graph,
     buffers: Vec<Option<BufferId>>,
     compound_results: FxHashMap<NodeId, Vec<BufferId>>,
-    used_results: FxHashSet<(NodeId, usize)>,
     /// What comes from outside and is no destination.
     read_only: FxHashSet<BufferId>,
     last_needed_at: Vec<NodeId>,
@@ -106,15 +105,11 @@ impl<'a> Emitter<'a> {
             graph,
             buffers: Vec::with_capacity(graph.nodes.len()),
             compound_results: FxHashMap::default(),
-            used_results: FxHashSet::default(),
             read_only: parameters.iter().copied().collect(),
             last_needed_at: std::mem::take(&mut fusion.last_needed_at),
         };
         for id in graph.ids() {
             let node = &graph[id];
-            if let Kind::Result(index) = node.kind {
-                homes.used_results.insert((node.operands[0], index));
-            }
             let is_transposed_matmul =
                 node.operands.first().is_some_and(|source| fusion.written_through.get(source) == Some(&id));
             let buffer = match node.kind {
@@ -283,14 +278,8 @@ impl<'a> Emitter<'a> {
                 Action::Library(LibraryCall { op: op.clone(), inputs: operands.clone(), outputs: results.clone() })
             }
             CompoundKind::Loop { trips: Trips::Known(count), body } => {
-                let is_read_after: Vec<bool> = (0..results.len())
-                    .map(|index| {
-                        homes.used_results.contains(&(id, index)) || !self.config.allows(Rewrite::UnusedCarries)
-                    })
-                    .collect();
-                let pruned = unused_carries::pruned(&body.graph, self.program, &is_read_after);
                 let parameters = [&results, &operands[body.captures.clone()]].concat();
-                self.repeat(*count, pruned.as_ref().unwrap_or(&body.graph), &parameters, &results)
+                self.repeat(*count, &body.graph, &parameters, &results)
             }
             CompoundKind::Loop { trips: Trips::While(condition), body } => {
                 let (condition, flag) = block(condition, &results, &[]);

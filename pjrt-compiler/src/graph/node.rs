@@ -135,6 +135,26 @@ pub enum CompoundKind {
 }
 
 impl CompoundKind {
+    /// A loop's condition comes before its body.
+    pub fn blocks(&self) -> Vec<&Block> {
+        match self {
+            Self::Loop { trips: Trips::Known(_), body } => vec![body],
+            Self::Loop { trips: Trips::While(condition), body } => vec![condition, body],
+            Self::Case { branches } => branches.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// One of its [`blocks`](Self::blocks).
+    pub fn block(&self, position: usize) -> &Block {
+        match self {
+            Self::Loop { trips: Trips::While(condition), .. } if position == 0 => condition,
+            Self::Loop { body, .. } => body,
+            Self::Case { branches } => &branches[position],
+            _ => unreachable!("it has no blocks"),
+        }
+    }
+
     pub fn blocks_mut(&mut self) -> Vec<&mut Block> {
         match self {
             Self::Loop { trips: Trips::Known(_), body } => vec![body],

@@ -4,12 +4,13 @@ use pjrt_core::Result;
 use rustc_hash::FxHashSet;
 
 use super::node::{Graph, Kind, Program};
-use super::rewrites::{independent_rows, sliced_concatenation, stencil_update, sunk_producer, tiling};
+use super::rewrites::{independent_rows, sliced_concatenation, stencil_update, sunk_producer, tiling, unused_carries};
 use crate::config::Config;
 
 impl Program {
     /// Rewrites the entry graph and every nested one.
     pub fn refine(&mut self, config: &Config) -> Result<()> {
+        unused_carries::apply(self, config);
         let large_bytes = tiling::large_bytes(&self.graph, config);
         self.rewrite_graphs(|graph, program, is_added| {
             let graph = sunk_producer::apply(graph, program, config);

@@ -291,6 +291,8 @@ fn the_costly_values_that_two_kernels_share_are_not_all_stored() {
     const LENGTH: usize = 1 << 18;
     let mib = temporary_mib(S32, &[LENGTH], mirrored);
     assert!(mib <= 2, "{mib} MiB for an input of 1");
+    let mib = temporary_mib(S32, &[LENGTH], |x| mirrored(running_sum(x)).max([0]));
+    assert!(mib <= 3, "{mib} MiB for a running sum of 1");
 
     let number = |i: usize| mix(i) as i32;
     let costly = |i: usize| (3..9).map(move |divisor| number(i) / divisor % (divisor + 8) / 3);
@@ -338,4 +340,61 @@ fn short_axes_are_moved_out_of_a_large_array() {
     });
     let program = text(S32, &DIMS, |x| x.transpose([3, 1, 0, 2]) * 3 + x.builder().iota(S32, [4, 3, 3000, 6], 2));
     assert!(run(&program, &[from_bits(S32, &DIMS, number)]).unwrap()[0] == expected);
+}
+
+#[test]
+fn short_axes_are_zipped_and_unzipped() {
+    const LENGTH: usize = 3001;
+    for element in [S8, U16, S32, ElementType::S64] {
+        for count in 2..=5 {
+            let program = text(element, &[count, LENGTH], |x| x.transpose([1, 0]));
+            let apart = from_bits(element, &[count, LENGTH], mix);
+            let zipped = from_bits(element, &[LENGTH, count], |i| mix(i % count * LENGTH + i / count));
+            assert!(run(&program, std::slice::from_ref(&apart)).unwrap()[0] == zipped, "{count} rows of {element}");
+            let program = text(element, &[LENGTH, count], |x| x.transpose([1, 0]));
+            assert!(run(&program, &[zipped]).unwrap()[0] == apart, "{count} columns of {element}");
+        }
+    }
+}
+
+#[test]
+fn what_only_unused_results_need_is_dropped_at_every_depth() {
+    let program = text(S32, &[1 << 20], |x| {
+        let builder = x.builder();
+        let first = x.slice_in_dim(0, 0..1).sum([0]);
+        let outer = builder.while_loop(
+            &[first, running_sum(x)],
+            |carried| carried[0].lt(100),
+            |carried| {
+                let inner = builder.while_loop(carried, |own| own[0].lt(50), |own| vec![own[0] + 7, sorted(own[1])]);
+                builder.if_else(inner[0].gt(70), || vec![inner[0] + 9, -inner[1]], || vec![inner[0] + 1, x])
+            },
+        );
+        outer[0]
+    });
+    let plan = plan(&program).unwrap();
+    assert!(plan.arena_bytes < 1024, "{plan}");
+    // From 3 by sevens to 52, by ones to 71, and by nines to 107.
+    let result = run(&program, &[from_bits(S32, &[1 << 20], |_| 3)]).unwrap();
+    assert_eq!(result[0].to_vec::<i32>().unwrap(), [107]);
+}
+
+#[test]
+fn a_double_is_rounded_once_to_16_bits() {
+    for element in [BF16, F16] {
+        let mut numbers = vec![f64::MAX, f64::MIN_POSITIVE, f64::INFINITY, 0.0];
+        for bits in 0..float_to_bits(element, f64::INFINITY) {
+            let [low, high] = [bits, bits + 1].map(|bits| float_from_bits(element, bits));
+            let step = if high.is_finite() { high - low } else { low - float_from_bits(element, bits - 1) };
+            let tie = low + step / 2.0;
+            numbers.extend([low, tie.next_down(), tie, tie.next_up()]);
+        }
+        numbers.extend(numbers.clone().iter().map(|number| -number));
+        let dims = [numbers.len()];
+        let program = text(ElementType::F64, &dims, |x| x.convert(element));
+        let result = run(&program, &[from_bits(ElementType::F64, &dims, |i| numbers[i].to_bits())]).unwrap();
+        assert!(result[0] == from_bits(element, &dims, |i| float_to_bits(element, numbers[i])), "{element}");
+        let result = run(&program, &[from_bits(ElementType::F64, &dims, |_| f64::NAN.to_bits())]).unwrap();
+        assert!(crate::support::numbers(&result[0])[0].re.is_nan());
+    }
 }

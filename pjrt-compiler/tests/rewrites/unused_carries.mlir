@@ -37,3 +37,23 @@ func.func @main(%arg0: tensor<500xi32>) -> (tensor<500xi32>) {
   }
   return %0#1 : tensor<500xi32>
 }
+
+// -----
+
+// Nothing reads the first array, or the argument that only it captures. The condition reads the counter.
+// applies: cpu cuda
+func.func @main(%limit: tensor<i32>, %x: tensor<50xi32>, %y: tensor<50xi32>) -> tensor<50xi32> {
+  %start = stablehlo.constant dense<-6> : tensor<i32>
+  %0:3 = stablehlo.while(%unused = %x, %i = %start, %total = %y) : tensor<50xi32>, tensor<i32>, tensor<50xi32>
+  cond {
+    %more = stablehlo.compare LT, %i, %limit : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %one = stablehlo.constant dense<1> : tensor<i32>
+    %next = stablehlo.add %i, %one : tensor<i32>
+    %product = stablehlo.multiply %unused, %x : tensor<50xi32>
+    %sum = stablehlo.add %total, %y : tensor<50xi32>
+    stablehlo.return %product, %next, %sum : tensor<50xi32>, tensor<i32>, tensor<50xi32>
+  }
+  return %0#2 : tensor<50xi32>
+}
