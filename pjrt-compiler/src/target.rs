@@ -221,9 +221,11 @@ pub enum MatmulForm {
     },
 }
 
-/// How a matmul unpacks quantised weights.
+/// How a matmul unpacks quantised weights. A library op that the target takes comes before any other way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dequantisation {
+    /// In a [`QuantisedMatmul`](crate::plan::QuantisedMatmul) if it can be one, and else all at once beforehand.
+    OnlyAsStep,
     /// In the kernel that multiplies by them.
     Fused,
     /// A block at a time, for a matmul step.

@@ -52,7 +52,7 @@ impl Target for Cpu {
     }
 
     fn takes_library_op(&self, op: &LibraryOp) -> bool {
-        library::takes(op)
+        library::takes(op, self.isa)
     }
 
     fn matmul_form(&self, matmul: &MatmulQuery) -> MatmulForm {

@@ -120,6 +120,7 @@ fn binary(op: Op, scalar: Scalar, a: u64, b: u64) -> Option<u64> {
         Op::And => a & b,
         Op::Or => a | b,
         Op::Xor => a ^ b,
+        Op::Shl if (0..i128::from(scalar.bits())).contains(&b) => a << b,
         Op::Eq => i128::from(a == b),
         Op::Ne => i128::from(a != b),
         Op::Lt => i128::from(a < b),

@@ -69,9 +69,12 @@ pub fn dequantisation(rows: usize, weights: usize, scalar: Scalar) -> Option<Deq
         None
     } else if rows <= most_fused {
         Some(Dequantisation::Fused)
+    } else if !scalar.is_float() || rows > MOST_ROWS_FOR_BLOCKS {
+        None
+    } else if weights > 2 * UNPACKED_ELEMENTS {
+        Some(Dequantisation::Blocks { elements: UNPACKED_ELEMENTS })
     } else {
-        let pays = scalar.is_float() && weights > 2 * UNPACKED_ELEMENTS && rows <= MOST_ROWS_FOR_BLOCKS;
-        pays.then_some(Dequantisation::Blocks { elements: UNPACKED_ELEMENTS })
+        Some(Dequantisation::OnlyAsStep)
     }
 }
 

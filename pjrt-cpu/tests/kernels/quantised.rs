@@ -54,7 +54,10 @@ fn scaled<'b>(codes: Tensor<'b>, element: ElementType, [k, n]: [usize; 2]) -> Te
     (codes.reshape([k / 32, 32, n]).convert(element) * scales).reshape([k, n])
 }
 
-const SPELLINGS: [Spelling; 9] = [
+/// The first so many of the spellings are evenly spaced codes, which have a step of their own.
+const STEPS: usize = 16;
+
+const SPELLINGS: [Spelling; 20] = [
     |builder, size| scaled(builder.parameter(S4, size), F32, size),
     |builder, size| scaled(builder.parameter(S8, size), BF16, size),
     // Transposed, with zero points.
@@ -86,12 +89,67 @@ const SPELLINGS: [Spelling; 9] = [
         let fields = builder.parameter(S32, [k / 8, 1, n]).binary(BinaryOp::ShiftRightArithmetic, shifts);
         scaled(fields.binary(BinaryOp::And, 15), F32, size)
     },
-    // Codes in a table.
-    |builder, size| scaled(builder.parameter(F32, [16]).take(builder.parameter(U4, size).convert(S32), 0), F32, size),
     // One layer of several.
     |builder, size @ [k, n]| {
         let start = [builder.parameter(S32, []).binary(BinaryOp::And, 1) + 1, builder.scalar(0), builder.scalar(0)];
         scaled(builder.parameter(S4, [3, k, n]).dynamic_slice(&start, [1, k, n]), F32, size)
+    },
+    // Eight columns in each word, the even ones first, with zero points that are packed in the same way.
+    |builder, [k, n]| {
+        let unpacked = |rows: usize| {
+            let shifts = builder.iota(S32, [4, 1], 0) * 4 + builder.iota(S32, [2], 0) * 16;
+            let words = builder.parameter(S32, [k / 32, rows, n / 8, 1, 1]);
+            words.binary(BinaryOp::ShiftRightArithmetic, shifts).binary(BinaryOp::And, 15).reshape([k / 32, rows, n])
+        };
+        scaled(unpacked(32) - unpacked(1), F32, [k, n])
+    },
+    // Two rows in each byte, the high half first, with the sign taken by a comparison.
+    |builder, size @ [k, n]| {
+        let bytes = builder.parameter(U8, [k / 2, 1, n]);
+        let halves = [bytes.binary(BinaryOp::ShiftRightLogical, 4), bytes.binary(BinaryOp::And, 15)];
+        let fields = builder.concatenate(&halves, 1).convert(S32);
+        scaled(fields.lt(8).select(fields, fields - 16), F32, size)
+    },
+    // Transposed, with terms 16 apart in each byte, and a constant zero point in `f16`.
+    |builder, [k, n]| {
+        let bytes = builder.parameter(U8, [n, k / 32, 16]);
+        let halves = [bytes.binary(BinaryOp::And, 15), bytes.binary(BinaryOp::ShiftRightLogical, 4)];
+        let codes = builder.concatenate(&halves, 2).convert(F16) - 8;
+        (codes * builder.parameter(F16, [n, k / 32, 1])).reshape([n, k]).transpose([1, 0])
+    },
+    // Zero points that are not whole.
+    |builder, size @ [k, n]| {
+        let codes = builder.parameter(U4, [k / 32, 32, n]).convert(F32);
+        scaled(codes - builder.parameter(F32, [k / 32, 1, n]) * 0.25, F32, size)
+    },
+    // An offset that is subtracted.
+    |builder, size @ [k, n]| {
+        let weights = scaled(builder.parameter(U8, size), F32, size).reshape([k / 32, 32, n]);
+        (weights - builder.parameter(F32, [k / 32, 1, n])).reshape(size)
+    },
+    // Some columns of a wider matrix, whose words are not aligned.
+    |builder, size @ [k, n]| {
+        let start = [builder.scalar(0), builder.parameter(S32, []).binary(BinaryOp::And, 2) + 1];
+        scaled(builder.parameter(S8, [k, n + 4]).dynamic_slice(&start, size), F32, size)
+    },
+    // No scales.
+    |builder, size| builder.parameter(S4, size).convert(F32),
+    // A zero point for each result, and one scale for all.
+    |builder, size @ [_, n]| {
+        let codes = builder.parameter(U8, size).convert(S32) - builder.parameter(U8, [n]).convert(S32);
+        codes.convert(F32) * builder.parameter(F32, [])
+    },
+    // Codes in a table.
+    |builder, size| scaled(builder.parameter(F32, [16]).take(builder.parameter(U4, size).convert(S32), 0), F32, size),
+    // Codes that wrap when their zero point is subtracted.
+    |builder, size @ [_, n]| scaled(builder.parameter(U8, size) - builder.parameter(U8, [n]), F32, size),
+    // Codes that are not evenly spaced.
+    |builder, size| scaled(builder.parameter(U4, size).convert(S32).binary(BinaryOp::Xor, 5), F32, size),
+    // Fields that overlap.
+    |builder, size @ [k, n]| {
+        let bytes = builder.parameter(U8, [k, n / 2, 1]);
+        let halves = [bytes.binary(BinaryOp::And, 31), bytes.binary(BinaryOp::ShiftRightLogical, 4)];
+        scaled(builder.concatenate(&halves, 2), F32, size)
     },
 ];
 
@@ -106,8 +164,9 @@ pub fn dequantised_program(spelling: usize, rows: usize, size: [usize; 2]) -> St
 /// All sums are small whole numbers, so their order does not show.
 pub fn dequantised_matmuls(rig: &Rig) {
     let plain = rig.without("dequantised_matmul");
+    let rig = &rig.without("library_step");
     let mut programs = Vec::new();
-    for spelling in 0..SPELLINGS.len() {
+    for spelling in (0..8).chain([STEPS]) {
         programs.push(dequantised_program(spelling, 1, [352, 376]));
         programs.push(dequantised_program(spelling, 3, [256, 512]));
     }
@@ -122,10 +181,68 @@ pub fn dequantised_matmuls(rig: &Rig) {
     }
 }
 
+/// The last tile of each row is short, and the sum has several parts. Seven rows are taken as four, two and one.
+pub fn quantised_steps(rig: &Rig) {
+    let plain = rig.without("dequantised_matmul");
+    let mut cases = Vec::new();
+    for spelling in 0..SPELLINGS.len() {
+        cases.push((spelling, if spelling < STEPS { 9 } else { 1 }, [544, 248]));
+        cases.push((spelling, if spelling < STEPS { 7 } else { 3 }, [288, 520]));
+    }
+    cases.push((3, 1, [4_160, 72]));
+    cases.push((0, 1, [64, 11_000]));
+    for (spelling, rows, size) in cases {
+        let text = dequantised_program(spelling, rows, size);
+        rig.assert_step(&text, if spelling < STEPS { "quantised matmul" } else { "repeat" });
+        assert!(rig.run(&text, Data::AnyIntegers) == plain.run(&text, Data::AnyIntegers), "{text}");
+    }
+}
+
+/// A batch that is major or minor to the sum, and heads that are major to it, as `[rows, 6, k]` by `[6, k, n]`.
+pub fn batches_of_quantised_steps(rig: &Rig) {
+    let plain = rig.without("dequantised_matmul");
+    let [k, n] = [96, 264];
+    for (order, has_heads) in [([0, 1, 2], false), ([1, 0, 2], false), ([2, 0, 1], false), ([0, 1, 2], true)] {
+        let text = built(|builder| {
+            let [heads, terms] = [0, 1].map(|d| order.iter().position(|&own| own == d).unwrap());
+            let codes = builder.parameter(U4, order.map(|d| [6, k, n][d])).convert(F32);
+            let [zeros, scales] = [0, 1].map(|_| builder.parameter(F32, order.map(|d| [6, 1, n][d])));
+            let weights = (codes - zeros * 0.5) * scales;
+            if has_heads {
+                return builder.parameter(F32, [3, k]).dot_general(weights, DotGeneral::new(&[(1, terms)], &[]), F32);
+            }
+            builder.parameter(F32, [3, 6, k]).dot_general(weights, DotGeneral::new(&[(2, terms)], &[(1, heads)]), F32)
+        });
+        rig.assert_step(&text, "quantised matmul batch=6");
+        assert!(rig.run(&text, Data::AnyIntegers) == plain.run(&text, Data::AnyIntegers), "{text}");
+    }
+}
+
+/// One term of each sum is far larger than the others, or is not finite. Where its weight is zero, the others must not be
+/// lost, and an infinity must not become a NaN through its zero point.
+pub fn quantised_steps_with_outliers(rig: &Rig) {
+    const SIZE: [usize; 2] = [256, 512];
+    let plain = rig.without("dequantised_matmul");
+    for spelling in [0, 2, 4, 11, 12] {
+        for outlier in [2f64.powi(70), 2f64.powi(110), f64::INFINITY, f64::NAN] {
+            let text = built(|builder| {
+                let weights = SPELLINGS[spelling](builder, SIZE);
+                let input = builder.parameter(F32, [2, SIZE[0]]);
+                let is_outlier = builder.iota(S32, [2 * SIZE[0]], 0).reshape([2, SIZE[0]]).eq(37);
+                let sums = is_outlier.select(input + outlier, input).matmul(weights);
+                sums.eq(sums).select(sums, builder.iota(F32, [2, SIZE[1]], 1))
+            });
+            rig.assert_step(&text, "quantised matmul");
+            assert!(rig.run(&text, Data::AnyIntegers) == plain.run(&text, Data::AnyIntegers), "{text}");
+        }
+    }
+}
+
 /// Each weight is rounded to the scales' type. The input picks one row, so the results are the weights themselves.
 pub fn weights_are_rounded(rig: &Rig) {
     const SIZE: [usize; 2] = [64, 2_048];
     let plain = rig.without("dequantised_matmul");
+    let without_step = rig.without("library_step");
     for element in [BF16, F16] {
         for codes in [S4, U4, S8] {
             let text = built(|builder| {
@@ -138,8 +255,11 @@ pub fn weights_are_rounded(rig: &Rig) {
                 let input = builder.iota(S32, [1, SIZE[0]], 1).eq(37).convert(element);
                 input.dot_general(whole * bits.bitcast(element), DotGeneral::new(&[(1, 0)], &[]), F32)
             });
-            rig.assert_step(&text, "repeat");
-            assert!(rig.run(&text, Data::AnyIntegers) == plain.run(&text, Data::AnyIntegers), "{text}");
+            let expected = plain.run(&text, Data::AnyIntegers);
+            for (rig, step) in [(rig, "quantised matmul"), (&without_step, "repeat")] {
+                rig.assert_step(&text, step);
+                assert!(rig.run(&text, Data::AnyIntegers) == expected, "{text}");
+            }
         }
     }
 }
@@ -153,7 +273,9 @@ pub fn weights_stay_packed_in_a_loop(rig: &Rig) {
             let start = [builder.scalar(0), builder.parameter(F32, [1, SIDE])];
             builder.while_loop(&start, |v| v[0].lt(20), |v| vec![v[0] + 1, v[1].matmul(weights).tanh()])[1]
         });
-        let bytes = rig.arena_bytes(&text);
-        assert!(bytes < SIDE * SIDE, "{bytes} bytes of temporaries\n{text}");
+        rig.assert_step(&text, "quantised matmul");
+        for bytes in [rig.arena_bytes(&text), rig.without("library_step").arena_bytes(&text)] {
+            assert!(bytes < SIDE * SIDE, "{bytes} bytes of temporaries\n{text}");
+        }
     }
 }

@@ -4,6 +4,7 @@ mod dot;
 mod multiply;
 mod pack;
 mod panel;
+pub mod quantised;
 mod stored;
 mod tiles;
 mod windows;

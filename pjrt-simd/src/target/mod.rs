@@ -1,5 +1,6 @@
 //! What differs between instruction sets: how to enter code compiled for one, and its vector types.
 
+mod bits;
 #[cfg(target_arch = "x86_64")]
 mod integers;
 #[cfg(target_arch = "aarch64")]
@@ -8,6 +9,7 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use bits::Bits;
 #[cfg(target_arch = "x86_64")]
 pub use integers::{Avx2Integers, Avx2Vnni, Avx512Integers, Avx512Vnni};
 #[cfg(target_arch = "aarch64")]
@@ -49,7 +51,7 @@ impl Window {
 /// All its functions need a processor that has the instruction set.
 #[allow(missing_docs, clippy::missing_safety_doc)]
 pub trait Target: Sized {
-    type F32: Vector<Element = f32>;
+    type F32: Bits;
     type F64: Vector<Element = f64>;
     /// The vectors in a row of the matrix kernel's accumulators.
     const PANEL_VECTORS: usize;
@@ -82,7 +84,7 @@ pub trait Target: Sized {
         for (i, source) in sources.into_iter().enumerate() {
             for j in 0..8 {
                 // SAFETY: the caller passes eight rows of eight on both sides.
-                unsafe { out.offset(j as isize * stride).cast::<u32>().add(i).write(source.add(j).read()) }
+                unsafe { out.offset(j as isize * stride).cast::<u32>().add(i).write(source.add(j).read_unaligned()) }
             }
         }
     }

@@ -9,6 +9,7 @@ mod counting_sort;
 mod description;
 mod fft;
 mod linalg;
+mod quantised;
 mod sparse;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub use counting_sort::CountingSort;
 pub use description::{ArrayType, Description};
 pub use fft::{Fft, FftKind};
 pub use linalg::{Entries, Linalg, Routine, Slot, SvdVectors, TriangularSystem};
+pub use quantised::{QuantisedMatmul, Zeros};
 pub use sparse::SparseMatmul;
 
 use super::buffer::BufferId;
@@ -30,6 +32,7 @@ pub enum LibraryOp {
     CountingSort(CountingSort),
     Fft(Fft),
     Linalg(Linalg),
+    QuantisedMatmul(QuantisedMatmul),
     SparseMatmul(SparseMatmul),
 }
 
@@ -41,6 +44,7 @@ impl LibraryOp {
             Self::CountingSort(sort) => sort.describe(),
             Self::Fft(fft) => fft.describe(),
             Self::Linalg(linalg) => linalg.describe(),
+            Self::QuantisedMatmul(matmul) => matmul.describe(),
             Self::SparseMatmul(matmul) => matmul.describe(),
         }
     }

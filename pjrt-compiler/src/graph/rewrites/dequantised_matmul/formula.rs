@@ -28,6 +28,8 @@ pub enum Role<'g> {
     /// Part of the index of the matmul's results, or of its sum, in which it has this stride.
     Free(usize),
     Summed(usize),
+    /// The same for the index of the batch.
+    Batch(usize),
     /// The start of a slice, such as a layer's in a scan over layers.
     Start(Value<'g>),
 }
@@ -49,7 +51,8 @@ pub enum Place<'g> {
 }
 
 /// Operands are positions in [`Formula::terms`], and indices are in terms of [`Formula::axes`].
-enum Term<'g> {
+#[derive(Clone)]
+pub enum Term<'g> {
     Splat(Scalar, u64),
     Load {
         array: Value<'g>,
@@ -74,11 +77,12 @@ enum Stop {
     TooLong,
 }
 
+#[derive(Clone)]
 pub struct Formula<'g> {
     graph: &'g Builder,
     pub axes: Vec<Axis<'g>>,
     /// The last is the weight.
-    terms: Vec<Term<'g>>,
+    pub terms: Vec<Term<'g>>,
     /// The term that loads the packed weights.
     packed: usize,
     elements: usize,
@@ -142,8 +146,7 @@ impl<'g> Formula<'g> {
 
     /// How far a step along an axis goes in the packed weights. It is zero within one of their elements.
     pub fn packed_stride(&self, axis: usize) -> u64 {
-        let Term::Load { index, .. } = &self.terms[self.packed] else { unreachable!("they are loaded") };
-        index.stride(axis).unsigned_abs()
+        self.packed_load().1.stride(axis).unsigned_abs()
     }
 
     /// Leaves an axis with the extent `minor`, which divides its own, and returns a new one for the rest.
@@ -152,6 +155,7 @@ impl<'g> Formula<'g> {
         let role = match role {
             Role::Free(stride) => Role::Free(stride * minor),
             Role::Summed(stride) => Role::Summed(stride * minor),
+            Role::Batch(stride) => Role::Batch(stride * minor),
             Role::Start(_) => unreachable!("a start is not split"),
         };
         self.axes[axis].extent = minor;
@@ -190,7 +194,7 @@ impl<'g> Formula<'g> {
             Kind::Iota(d) => self
                 .positions(&index, &value.dims())?
                 .map(|positions| self.add(Term::Position { scalar: value.scalar(), index: positions.0[d].clone() })),
-            Kind::Apply(op) if !is_small || only_unpacks(op) => {
+            Kind::Apply(op) if !is_small || only_unpacks(op) || may_be_shifts(value) => {
                 let operands = value.operands().into_iter().map(|operand| self.trace(operand, index.clone()));
                 let operands = operands.collect::<Result<_, _>>()?;
                 Some(self.add(Term::Apply(op, value.scalar(), operands)))
@@ -297,11 +301,92 @@ impl<'g> Formula<'g> {
 
     /// Whether only the packed weights change along an axis, as within a group that shares its scale.
     pub fn is_within_group(&self, axis: usize) -> bool {
-        let Term::Load { array: packed, .. } = self.terms[self.packed] else { unreachable!("they are loaded") };
         self.terms.iter().all(|term| match term {
-            Term::Load { array, index } => array.is(packed) || index.stride(axis) == 0,
+            Term::Load { array, index } => array.is(self.packed_load().0) || index.stride(axis) == 0,
             _ => true,
         })
+    }
+
+    fn packed_load(&self) -> (Value<'g>, &Coordinate) {
+        let Term::Load { array, index } = &self.terms[self.packed] else { unreachable!("they are loaded") };
+        (*array, index)
+    }
+
+    /// The packed weights, if each weight reads just one of their elements, and all axes go forwards in them.
+    pub fn only_packed_load(&self) -> Option<Value<'g>> {
+        let (packed, first) = self.packed_load();
+        let is_other = |term: &Term| matches!(term, Term::Load { array, index } if array.is(packed) && index != first);
+        let goes_forwards = first.axes.iter().all(|&(_, stride)| stride >= 0);
+        (goes_forwards && !self.terms.iter().any(is_other)).then_some(packed)
+    }
+
+    /// The position of the first element that is read of the packed weights, as an `I64`.
+    pub fn packed_start(&self) -> Value<'g> {
+        let (fixed, start) = self.placed(self.packed_load().1, &vec![Place::At(0); self.axes.len()], Scalar::I64);
+        let offset = self.graph.splat(Scalar::I64, fixed.offset as u64, &[]);
+        start.map_or(offset, |start| start + offset)
+    }
+
+    pub fn scalar(&self, term: usize) -> Scalar {
+        match &self.terms[term] {
+            Term::Splat(scalar, _) | Term::Position { scalar, .. } | Term::Apply(_, scalar, _) => *scalar,
+            Term::Load { array, .. } | Term::Lookup { table: array, .. } => array.scalar(),
+            Term::Choose(_, pieces) => self.scalar(pieces[0]),
+        }
+    }
+
+    /// The operand of a term that is a conversion.
+    pub fn converted(&self, term: usize) -> Option<usize> {
+        if let Term::Apply(Op::Convert, _, operands) = &self.terms[term] { Some(operands[0]) } else { None }
+    }
+
+    /// Whether `term` is made from a term of which `is_wanted` is true, or is one.
+    fn reads(&self, term: usize, is_wanted: impl Fn(&Term<'g>) -> bool) -> bool {
+        self.terms.iter().zip(self.needed_by(term)).any(|(term, is_needed)| is_needed && is_wanted(term))
+    }
+
+    pub fn reads_codes(&self, term: usize) -> bool {
+        self.reads(term, |term| matches!(term, Term::Load { array, .. } if array.is(self.packed_load().0)))
+    }
+
+    /// Whether it reads any array but the packed weights and tables of shifts.
+    pub fn reads_scales(&self, term: usize) -> bool {
+        self.reads(term, |term| match term {
+            Term::Load { array, .. } => !array.is(self.packed_load().0) && !is_shift_table(*array),
+            _ => false,
+        })
+    }
+
+    /// Whether `term` may change along an axis through anything but the packed weights.
+    pub fn changes_along(&self, term: usize, axis: usize) -> bool {
+        self.reads(term, |term| match term {
+            Term::Load { array, index } => !array.is(self.packed_load().0) && index.stride(axis) != 0,
+            Term::Position { index, .. } => index.stride(axis) != 0,
+            _ => false,
+        })
+    }
+
+    /// For each term up to `last`, whether that is made from it.
+    fn needed_by(&self, last: usize) -> Vec<bool> {
+        let mut is_needed = vec![false; last + 1];
+        is_needed[last] = true;
+        for term in (0..=last).rev() {
+            match &self.terms[term] {
+                _ if !is_needed[term] => {}
+                Term::Lookup { position, .. } => is_needed[*position] = true,
+                Term::Apply(_, _, operands) => operands.iter().for_each(|&operand| is_needed[operand] = true),
+                Term::Choose(number, pieces) => pieces.iter().chain([number]).for_each(|&own| is_needed[own] = true),
+                _ => {}
+            }
+        }
+        is_needed
+    }
+
+    /// A term at one position, and the packed element there.
+    pub fn one_code(&self, term: usize, places: &[Place<'g>]) -> [Value<'g>; 2] {
+        // Constant weights would otherwise be folded.
+        let zero = self.graph.splat(Scalar::I32, 0, &[]).copied();
+        [term, self.packed].map(|term| self.build_term(term, &[], places, Some(zero)))
     }
 
     /// The weights of a part of the matrix with these `dims`, given a place for each axis that is not a start.
@@ -309,14 +394,20 @@ impl<'g> Formula<'g> {
     /// The arrays are also moved by `zero`, a scalar that the loop around them changes as far as the compiler knows. So no
     /// loop moves their unpacking out.
     pub fn build(&self, dims: &[usize], places: &[Place<'g>], zero: Value<'g>) -> Value<'g> {
+        self.build_term(self.terms.len() - 1, dims, places, Some(zero))
+    }
+
+    /// The same for any term.
+    pub fn build_term(&self, last: usize, dims: &[usize], places: &[Place<'g>], zero: Option<Value<'g>>) -> Value<'g> {
         let graph = self.graph;
-        let mut values = Vec::<Value>::with_capacity(self.terms.len());
-        for term in &self.terms {
+        let unused = graph.splat(Scalar::Pred, 0, &[]);
+        let mut values = Vec::<Value>::with_capacity(last + 1);
+        for (term, is_needed) in self.terms.iter().zip(self.needed_by(last)) {
             values.push(match term {
+                _ if !is_needed => unused,
                 &Term::Splat(scalar, bits) => graph.splat(scalar, bits, dims),
                 Term::Load { array, index } => {
-                    let is_shift_table = matches!(array.kind(), Kind::Constant(_)) && array.size() <= MOST_PACKED;
-                    self.load(*array, index, dims, places, (!is_shift_table).then_some(zero))
+                    self.load(*array, index, dims, places, zero.filter(|_| !is_shift_table(*array)))
                 }
                 Term::Position { scalar, index } => {
                     let (fixed, start) = self.placed(index, places, *scalar);
@@ -380,6 +471,15 @@ impl<'g> Formula<'g> {
         }
         (fixed, start)
     }
+}
+
+/// Whether it could be the shift of each field, which is then known for each.
+fn may_be_shifts(value: Value<'_>) -> bool {
+    value.size() <= MOST_PACKED && !value.scalar().is_float()
+}
+
+fn is_shift_table(array: Value<'_>) -> bool {
+    matches!(array.kind(), Kind::Constant(_)) && array.size() <= MOST_PACKED
 }
 
 /// Whether a small array is better unpacked beside the weights than stored once more.

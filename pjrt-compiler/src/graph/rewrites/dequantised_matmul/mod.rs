@@ -7,12 +7,16 @@
 //! ```
 //!
 //! The weights may be any element-wise [`formula`] of one large array of narrow integers and some small arrays.
-//! With few rows the products are part of the kernel that unpacks, which reads that array once and in order. With more,
+//! The usual ones, evenly spaced codes with scales by group, become a library op if the target takes it ([`step`]).
+//! Otherwise, with few rows the products are part of the kernel that unpacks, which reads that array once and in order. With more,
 //! a block that fits the cache is unpacked for a plain matmul. The order of the sum changes, and a scale that
 //! neighbouring terms share multiplies their sum once, which saves a rounding for each.
 
+mod field;
 mod formula;
+mod parts;
 mod simplify;
+mod step;
 
 use formula::{Axis, Formula, Place, Role, flat_in_memory};
 
@@ -41,11 +45,13 @@ const PARTIAL_SUMS: usize = 1 << 16;
 const FEWEST_PASSES: usize = 8;
 
 /// A matmul whose weights are a formula. Its lists of axes have the one with the largest stride in memory first.
+#[derive(Clone)]
 struct Product<'g> {
     formula: Formula<'g>,
-    /// The other operand as flat `[rows, k]`.
+    /// The other operand as flat `[rows, batch, k]`.
     input: Value<'g>,
     rows: usize,
+    batch: Vec<usize>,
     free: Vec<usize>,
     summed: Vec<usize>,
 }
@@ -71,27 +77,40 @@ impl Value<'_> {
         let rows = groups.count(row_dims);
         let form = graph.config.target.dequantisation(rows, weights.size(), self.scalar())?;
         let is_read_directly = weights.low_precision_source().is_some_and(|source| source.is_in_memory());
-        let is_plain = groups.batch.is_empty() && !weights.repeats_elements() && self.scalar() != Scalar::Pred;
+        let form = match form {
+            _ if groups.count(&groups.batch) == 1 => form,
+            // With more rows, a batch is most likely attention, which is fused as a whole.
+            Dequantisation::Fused => Dequantisation::OnlyAsStep,
+            _ => return None,
+        };
+        let is_plain = !weights.repeats_elements() && self.scalar() != Scalar::Pred;
         if !graph.allows(Rewrite::DequantisedMatmul) || !is_plain || is_read_directly {
             return None;
         }
 
         let mut axes = vec![Axis { extent: 1, role: Role::Free(0) }; groups.dims.len()];
-        for (group, role) in [(free, Role::Free as fn(usize) -> _), (&groups.k, Role::Summed)] {
+        for (group, role) in
+            [(free, Role::Free as fn(usize) -> _), (&groups.k, Role::Summed), (&groups.batch, Role::Batch)]
+        {
             for (&d, stride) in group.iter().zip(dense_strides(&groups.extents(group))) {
                 axes[d] = Axis { extent: groups.dims[d], role: role(stride as usize) };
             }
         }
         let formula = Formula::of(weights, axes)?;
-        let input = input.move_to_end(&[&row_dims[..], &groups.k].concat());
+        let input = input.move_to_end(&[&row_dims[..], &groups.batch, &groups.k].concat());
         let mut product = Product::new(formula, input, rows, form);
-        let sums = match form {
-            Dequantisation::Blocks { elements } => product.by_blocks(elements, options)?,
-            Dequantisation::Fused if product.is_contiguous_along_sum() => product.inner_products()?,
-            Dequantisation::Fused => product.scaled_rows()?,
-        };
-        let order: Dims = row_dims.iter().chain(free).copied().collect();
-        Some(product.in_order(&sums).reshape(&groups.extents(&order)).broadcast(&groups.dims[..groups.kept], &order))
+        let step = if self.scalar().wide() == Scalar::F32 { product.clone().into_step() } else { None };
+        let sums = step.or_else(|| {
+            let sums = match form {
+                Dequantisation::OnlyAsStep => None,
+                Dequantisation::Blocks { elements } => product.by_blocks(elements, options),
+                Dequantisation::Fused if product.is_contiguous_along_sum() => product.inner_products(),
+                Dequantisation::Fused => product.scaled_rows(),
+            };
+            sums.map(|sums| product.in_order(&sums))
+        })?;
+        let order: Dims = row_dims.iter().chain(&groups.batch).chain(free).copied().collect();
+        Some(sums.reshape(&groups.extents(&order)).broadcast(&groups.dims[..groups.kept], &order))
     }
 
     /// Whether no kernel computes it.
@@ -115,8 +134,9 @@ impl<'g> Product<'g> {
         order.sort_by_key(|&axis| std::cmp::Reverse(formula.packed_stride(axis)));
         let free = order.iter().copied().filter(|&axis| matches!(formula.axes[axis].role, Role::Free(_))).collect();
         let summed = order.iter().copied().filter(|&axis| matches!(formula.axes[axis].role, Role::Summed(_))).collect();
+        let batch = order.iter().copied().filter(|&axis| matches!(formula.axes[axis].role, Role::Batch(_))).collect();
         let input = if form == Dequantisation::Fused { input.convert(input.scalar().wide()) } else { input };
-        Self { formula, input: flat_in_memory(input), rows, free, summed }
+        Self { formula, input: flat_in_memory(input), rows, batch, free, summed }
     }
 
     fn extents(&self, axes: &[usize]) -> Dims {
@@ -168,12 +188,18 @@ impl<'g> Product<'g> {
         taken
     }
 
-    /// Places in which `along` are the dimensions of a part, and `looped` are where an iteration's `counter` says.
-    fn places(&self, along: &[usize], looped: &[usize], counter: Value<'g>) -> Vec<Place<'g>> {
+    /// Places in which `along` are the dimensions of a part, and the other axes are at their start.
+    fn places_along(&self, along: &[usize]) -> Vec<Place<'g>> {
         let mut places = vec![Place::At(0); self.formula.axes.len()];
         for (d, &axis) in along.iter().enumerate() {
             places[axis] = Place::Along(d);
         }
+        places
+    }
+
+    /// The same, with the `looped` axes where an iteration's `counter` says.
+    fn places(&self, along: &[usize], looped: &[usize], counter: Value<'g>) -> Vec<Place<'g>> {
+        let mut places = self.places_along(along);
         let extents = self.extents(looped);
         for ((&axis, &extent), stride) in looped.iter().zip(&extents).zip(dense_strides(&extents)) {
             places[axis] = Place::Moved((counter / stride).binary(Op::Rem, extent as i64));
@@ -189,11 +215,12 @@ impl<'g> Product<'g> {
     /// Where the input's elements are, in the first row.
     fn input_index(&self) -> Coordinate {
         let mut index = Coordinate::default();
+        let depth = self.input.size() / self.rows / self.count(&self.batch);
         for (axis, Axis { extent, role }) in self.formula.axes.iter().enumerate() {
-            if let Role::Summed(stride) = *role
-                && *extent > 1
-            {
-                index = index.plus_axis(axis, stride as i64);
+            match *role {
+                Role::Summed(stride) if *extent > 1 => index = index.plus_axis(axis, stride as i64),
+                Role::Batch(stride) if *extent > 1 => index = index.plus_axis(axis, (stride * depth) as i64),
+                _ => {}
             }
         }
         index
@@ -361,11 +388,12 @@ impl<'g> Product<'g> {
         Some(Sums { values: values.reshape(&[&[self.rows], &self.extents(&axes)[..]].concat()), axes })
     }
 
-    /// The sums as `[rows, results…]`, with the results in their own order.
+    /// The sums as `[rows, batch…, results…]`, each in their own order.
     fn in_order(&self, sums: &Sums<'g>) -> Value<'g> {
         let stride = |d: usize| match self.formula.axes[sums.axes[d - 1]].role {
-            Role::Free(stride) => stride,
-            _ => unreachable!("sums have only free axes"),
+            Role::Batch(stride) => (true, stride),
+            Role::Free(stride) => (false, stride),
+            _ => unreachable!("sums have no summed axes"),
         };
         let mut order: Dims = (0..=sums.axes.len()).collect();
         order[1..].sort_by_key(|&d| std::cmp::Reverse(stride(d)));

@@ -80,13 +80,22 @@ fn converted(value: Value<'_>, to: Scalar) -> Option<Value<'_>> {
     (is_small && to == to.wide() && to != Scalar::Pred).then(|| value.as_i32().convert(to))
 }
 
+/// Whether a type has all the whole numbers in a range.
+pub fn holds(scalar: Scalar, range: IntegerRange) -> bool {
+    match scalar {
+        Scalar::BF16 | Scalar::F16 => range.magnitude() <= EXACT_IN_16_BITS,
+        Scalar::F32 | Scalar::F64 => range.magnitude() <= 1 << f32::MANTISSA_DIGITS,
+        _ => range.fits(scalar),
+    }
+}
+
 /// Whether this float is a whole number that `BF16` and `F16` hold.
 fn is_small_integer(value: Value<'_>) -> bool {
     whole_numbers(value).is_some_and(|range| range.magnitude() <= EXACT_IN_16_BITS)
 }
 
 /// The range of a float that is an integer, or a code less its zero point.
-fn whole_numbers(value: Value<'_>) -> Option<IntegerRange> {
+pub fn whole_numbers(value: Value<'_>) -> Option<IntegerRange> {
     let range = |value: Value<'_>| match value.kind() {
         Kind::Apply(Op::Convert) if !value.operand(0).scalar().is_float() => Some(value.operand(0).integer_range()),
         Kind::Splat(bits) => {
