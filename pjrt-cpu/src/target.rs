@@ -116,6 +116,6 @@ impl Target for Cpu {
     }
 
     fn fft_factor(&self, length: usize, lines: usize) -> Option<usize> {
-        fft::factor(length, lines)
+        Some(fft::factor(length, lines))
     }
 }

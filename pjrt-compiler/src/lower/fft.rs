@@ -20,6 +20,8 @@ const LARGEST_PRIME: usize = 127;
 const LARGEST_MATRIX: usize = 1024;
 /// More twiddle factors than this are the product of several tables.
 const LARGEST_TABLE: usize = 1 << 16;
+/// A longer real line of even length is expanded as a complex one of half the length, which takes one more pass.
+const LONGEST_UNPACKED: usize = 1 << 15;
 const LONGEST: usize = 1 << 31;
 
 pub fn fft<'g>(x: Tensor<'g>, kind: FftKind, lengths: &[usize], result: &Shape) -> Result<Tensor<'g>> {
@@ -32,22 +34,70 @@ pub fn fft<'g>(x: Tensor<'g>, kind: FftKind, lengths: &[usize], result: &Shape) 
     let (last, length) = (result.rank() - 1, lengths[lengths.len() - 1]);
     let leading = result.rank() - lengths.len()..last;
     let real_step = Fft { scalar: x.re.scalar(), extents: [size_of(&result.dims()[..last]), length, 1], kind };
+    let is_packed = length > LONGEST_UNPACKED && length.is_multiple_of(2);
     Ok(match kind {
         FftKind::Fft => leading.fold(transform(x, last), transform),
         FftKind::Ifft => leading.fold(inverse(x, last), inverse),
         FftKind::Rfft => {
-            let by_expansion = || transform(x, last).map(|part| part.slice(last, 0, length / 2 + 1));
+            let by_expansion = || {
+                if is_packed {
+                    return from_real_pairs(x.re, length).reshape(result.dims());
+                }
+                transform(x, last).map(|part| part.slice(last, 0, length / 2 + 1))
+            };
             leading.fold(step(real_step, x, result.dims()).unwrap_or_else(by_expansion), transform)
         }
         FftKind::Irfft => {
             let half = leading.fold(x, inverse);
             step(real_step, half, result.dims()).unwrap_or_else(|| {
+                if is_packed {
+                    return Tensor::of(to_real_pairs(half, length).reshape(result.dims()), None);
+                }
                 let mirror = half.map(|part| part.slice(last, 1, (length - 1) / 2).reverse(&[last])).conj();
                 let whole = half.zip(mirror, |half, mirror| Value::concatenate(&[half, mirror], last));
                 Tensor::of(inverse(whole, last).re, None)
             })
         }
     })
+}
+
+/// The half spectra of real lines of an even `length`, as `[lines, length / 2 + 1]`. The even and the odd elements of a
+/// line are the parts of a complex one.
+fn from_real_pairs(x: Value<'_>, length: usize) -> Tensor<'_> {
+    let points = length / 2;
+    let z = transform(Tensor::from_interleaved(x.reshape(&[x.size() / length, points, 2])), 1);
+    let [sum, turned] = mirrored(z.map(|part| part.slice(1, 1, points - 1) * 0.5), length, false);
+    let middle = sum.zip(turned, |sum, turned| sum - turned);
+    let [even, odd] = [z.re, z.imag()].map(|part| part.slice(1, 0, 1));
+    let zero = even.like(0);
+    let re = Value::concatenate(&[even + odd, middle.re, even - odd], 1);
+    Tensor::complex(re, Value::concatenate(&[zero, middle.imag(), zero], 1))
+}
+
+/// The inverse of [`from_real_pairs`], as `[lines, length / 2, 2]`.
+fn to_real_pairs(half: Tensor<'_>, length: usize) -> Value<'_> {
+    let points = length / 2;
+    let half = half.reshape(&[half.re.size() / (points + 1), points + 1]);
+    let [sum, turned] = mirrored(half.map(|part| part.slice(1, 1, points - 1) * 0.5), length, true);
+    let rest = sum.zip(turned, |sum, turned| sum + turned);
+    let [low, high] = [0, points].map(|at| half.re.slice(1, at, 1) * 0.5);
+    let z = Tensor::complex(low + high, low - high).zip(rest, |first, rest| Value::concatenate(&[first, rest], 1));
+    inverse(z, 1).interleaved()
+}
+
+/// The two terms that link frequencies `k` and `length / 2 - k` of real lines with those of the complex ones, for the
+/// `k` from 1 on that `x` has.
+fn mirrored(x: Tensor<'_>, length: usize, is_inverse: bool) -> [Tensor<'_>; 2] {
+    let dims = x.dims();
+    let side = (dims[1] + 1).isqrt() + 1;
+    let table = |step: usize, d: usize| {
+        roots(x.re, [2, side], step, length).map(|part| part.pick(0, 1).broadcast(&[side; 2], &[d]))
+    };
+    let all = (table(side, 0) * table(1, 1)).reshape(&[side * side]);
+    let twiddles = all.map(|part| part.slice(0, 1, dims[1]).broadcast(&dims, &[1]));
+    let opposite = x.map(|part| part.reverse(&[1])).conj();
+    let product = x.zip(opposite, |x, y| x - y) * if is_inverse { twiddles.conj() } else { twiddles };
+    [x.zip(opposite, |x, y| x + y), Tensor::complex(-product.imag(), product.re)]
 }
 
 /// The forward transform along one dimension of a real or complex tensor.

@@ -42,6 +42,30 @@ fn a_long_fft_of_an_impulse_is_a_wave() {
     }
 }
 
+/// Each line has one impulse, and the last line is not a number.
+#[test]
+fn real_ffts_of_impulses_are_waves() {
+    for (lines, length) in [(9, 53 * 59), (9, 2 * 1_009), (9, 3_375), (3, 3 << 14), (2, 2 * 16_411)] {
+        let bins = length / 2 + 1;
+        let rest = &fft_attributes("RFFT", &[length]);
+        let place = |line: usize| (1_234 + 777 * line) % length;
+        let impulse = |i: usize| C::from(f64::from(i % length == place(i / length)));
+        let wave = |i: usize| C::cis(-TAU * (i % bins * place(i / bins) % length) as f64 / length as f64);
+        let spoiled = |i: usize, size: usize, number: C| if i / size + 1 == lines { f64::NAN.into() } else { number };
+
+        let arguments = &[array(F32, &[lines, length], |i| spoiled(i, length, impulse(i)))];
+        let results = Call { op: "stablehlo.fft", rest, arguments, results: &[shape(C64, &[lines, bins])] }.run();
+        let waves: Vec<_> = (0..(lines - 1) * bins).map(wave).collect();
+        assert_near(&numbers(&results.unwrap()[0])[..waves.len()], &waves, 4e-6, rest);
+
+        let rest = &fft_attributes("IRFFT", &[length]);
+        let arguments = &[array(C64, &[lines, bins], |i| spoiled(i, bins, wave(i)))];
+        let results = Call { op: "stablehlo.fft", rest, arguments, results: &[shape(F32, &[lines, length])] }.run();
+        let impulses: Vec<_> = (0..(lines - 1) * length).map(impulse).collect();
+        assert_near(&numbers(&results.unwrap()[0])[..impulses.len()], &impulses, 1e-6, rest);
+    }
+}
+
 #[test]
 fn random_bits_follow_the_reference_streams() {
     let all: [&[usize]; 6] = [&[], &[0], &[7], &[3, 5], &[3, 4, 5], &[1, 1]];

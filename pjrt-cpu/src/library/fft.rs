@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use pjrt_compiler::plan::{Fft, FftKind, LibraryCall, Scalar};
-use pjrt_core::{Error, Result};
-use pjrt_simd::fourier::{Direction, Stages, Transform, Transformer};
+use pjrt_core::Result;
+use pjrt_simd::fourier::{Direction, Method, Transform, Transformer, largest_radix};
 
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;
@@ -19,19 +19,34 @@ const LONGEST_FACTOR: usize = LONGEST_NEAR / 4;
 /// Fewer lines than this leave lanes idle, so they are first cut into more, unless they are short.
 const FEW_LINES: usize = 8;
 const SHORT_LINE: usize = 256;
+/// A larger prime factor takes more working memory than the second-level cache has.
+const LARGEST_PRIME: usize = LONGEST_NEAR;
+/// A line with a larger prime factor is not cut into its factors, but padded.
+const LARGEST_CUT_PRIME: usize = 127;
 
 pub fn takes(fft: &Fft) -> bool {
     let [outer, length, inner] = fft.extents;
     let points = if fft.has_real_side() { length / 2 } else { length };
     length >= 2
-        && points <= longest(outer * inner)
-        && Stages::exist(length)
-        && (!fft.has_real_side() || length.is_multiple_of(2) && inner == 1)
+        && (points <= longest(outer * inner) || points <= LONGEST_NEAR && repays_idle_lanes(fft))
+        && largest_radix(length) <= LARGEST_PRIME
+        && (!fft.has_real_side() || inner == 1)
+}
+
+/// Whether one tile of a few lines is quicker than cutting them up, which takes a real line for a complex one, and a large
+/// prime through transforms of over twice its length. A vector also has fewer lanes for wider elements.
+fn repays_idle_lanes(fft: &Fft) -> bool {
+    let [outer, length, inner] = fft.extents;
+    let for_real = if fft.has_real_side() { 2 } else { 1 };
+    let for_prime = if largest_radix(length) > LARGEST_CUT_PRIME { 4 } else { 1 };
+    outer * inner * (fft.scalar.bytes() / size_of::<f32>()) * for_real * for_prime >= FEW_LINES
 }
 
 /// See [`Target::fft_factor`](pjrt_compiler::Target::fft_factor).
-pub fn factor(length: usize, lines: usize) -> Option<usize> {
-    Stages::exist(length).then(|| longest(lines).min(LONGEST_FACTOR))
+pub fn factor(length: usize, lines: usize) -> usize {
+    let short = longest(lines).min(LONGEST_FACTOR);
+    // Each further factor takes more passes over memory.
+    if length > short * short { LONGEST_FACTOR } else { short }
 }
 
 /// The longest transforms need lines for more than one thread.
@@ -51,24 +66,29 @@ struct Transforming<E> {
     scale: E,
     roots: Location,
     extents: [usize; 3],
-    stages: Stages,
+    method: Method<E>,
     /// The lines that are cut into tiles together, so that a tile's lanes are adjacent if they can be.
     run: usize,
     tiles: usize,
     tasks: usize,
 }
 
-pub fn compile(fft: &Fft, call: &LibraryCall, compiler: &Compiler) -> Result<Box<dyn Leaf>> {
+pub fn compile(fft: &Fft, call: &LibraryCall, compiler: &Compiler) -> Box<dyn Leaf> {
     let isa = compiler.settings.isa;
-    let scale = 1.0 / fft.extents[1] as f64;
-    Ok(match fft.scalar {
-        Scalar::F32 => Box::new(Transforming::new(fft, call, Transformer::single(isa), scale as f32, compiler)?),
-        _ => Box::new(Transforming::new(fft, call, Transformer::double(isa), scale, compiler)?),
-    })
+    match fft.scalar {
+        Scalar::F32 => Box::new(Transforming::new(fft, call, Transformer::single(isa), |x| x as f32, compiler)),
+        _ => Box::new(Transforming::new(fft, call, Transformer::double(isa), |x| x, compiler)),
+    }
 }
 
 impl<E> Transforming<E> {
-    fn new(fft: &Fft, call: &LibraryCall, transformer: Transformer<E>, scale: E, compiler: &Compiler) -> Result<Self> {
+    fn new(
+        fft: &Fft,
+        call: &LibraryCall,
+        transformer: Transformer<E>,
+        round: fn(f64) -> E,
+        compiler: &Compiler,
+    ) -> Self {
         let [outer, length, inner] = fft.extents;
         let direction = match fft.kind {
             FftKind::Fft => Direction::Forward,
@@ -77,23 +97,21 @@ impl<E> Transforming<E> {
             FftKind::Irfft => Direction::ToReal,
         };
         let points = if fft.has_real_side() { length / 2 } else { length };
-        let stages =
-            Stages::new(points).ok_or_else(|| Error::internal(format!("the CPU has no FFT of length {length}")))?;
         let run = if inner >= transformer.lanes { inner } else { outer * inner };
         let tiles = outer * inner / run * run.div_ceil(transformer.lanes);
-        Ok(Self {
+        Self {
             roots: compiler.location(call.inputs[0]),
             direction,
             input: compiler.location(call.inputs[1]),
             output: compiler.location(call.outputs[0]),
-            scale,
+            scale: round(1.0 / length as f64),
             extents: fft.extents,
-            stages,
+            method: Method::new(direction, length, round),
             tasks: compiler.tasks(tiles, tiles as f64 * points as f64 * (20.0 + 3.0 * (points as f64).log2())),
             transformer,
             run,
             tiles,
-        })
+        }
     }
 
     fn lines(&self, tile: usize) -> Range<usize> {
@@ -105,7 +123,7 @@ impl<E> Transforming<E> {
 
 impl<E: Copy + Send + Sync> Leaf for Transforming<E> {
     unsafe fn run(&self, context: &Context) -> Result<()> {
-        let elements = self.stages.tile_vectors() * self.transformer.lanes;
+        let elements = self.method.tile_vectors() * self.transformer.lanes;
         context.split(self.tiles, self.tasks, |tiles| {
             let mut scratch = Scratch::new(Scratch::room::<E>(elements))?;
             let mut call = Transform {
@@ -117,7 +135,7 @@ impl<E: Copy + Send + Sync> Leaf for Transforming<E> {
                 inner: self.extents[2],
                 lines: 0..0,
                 roots: context.address(self.roots),
-                stages: &self.stages,
+                method: &self.method,
                 tile: scratch.take(elements),
             };
             for tile in tiles {

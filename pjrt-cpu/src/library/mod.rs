@@ -32,7 +32,7 @@ pub fn compile(call: &LibraryCall, compiler: &mut Compiler) -> Result<Box<dyn Le
     match &call.op {
         LibraryOp::BlockLoop(op) => block_loop::compile(op, call, compiler),
         LibraryOp::CountingSort(op) => Ok(counting_sort::compile(op, call, compiler)),
-        LibraryOp::Fft(op) => fft::compile(op, call, compiler),
+        LibraryOp::Fft(op) => Ok(fft::compile(op, call, compiler)),
         LibraryOp::Linalg(op) => Ok(linalg::compile(op, call, compiler)),
         LibraryOp::QuantisedMatmul(op) => quantised::compile(op, call, compiler),
         LibraryOp::SparseMatmul(op) => Ok(sparse::compile(op, call, compiler)),

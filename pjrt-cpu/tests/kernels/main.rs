@@ -69,6 +69,7 @@ const TESTS: &[Test] = &[
     ("batches_of_quantised_steps", quantised::batches_of_quantised_steps),
     ("dequantised_weights_are_rounded", quantised::weights_are_rounded),
     ("weights_stay_packed_in_a_loop", quantised::weights_stay_packed_in_a_loop),
+    ("fourier_steps", fourier::steps),
     ("sorts", library::sorts),
     ("scans", library::scans),
     ("scatters", library::scatters),

@@ -4,7 +4,7 @@ use std::ops::{Add, Sub};
 
 use crate::target::Vector;
 
-/// One is only ever read from a tile, by a routine that has been entered for `V`. So its methods are safe.
+/// One is only ever made by a routine that has been entered for `V`. So its methods are safe.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Complex<V> {
@@ -13,6 +13,39 @@ pub struct Complex<V> {
 }
 
 impl<V: Vector<Element: From<f32>>> Complex<V> {
+    #[inline(always)]
+    pub fn new(re: V, im: V) -> Self {
+        Self { re, im }
+    }
+
+    #[inline(always)]
+    pub fn real(re: V) -> Self {
+        Self { re, im: re }.real_part()
+    }
+
+    #[inline(always)]
+    pub fn re(self) -> V {
+        self.re
+    }
+
+    #[inline(always)]
+    pub fn im(self) -> V {
+        self.im
+    }
+
+    /// With the parts `re + im` and `re - im`.
+    #[inline(always)]
+    pub fn butterfly(self) -> Self {
+        let (sum, difference) = self.sum_and_difference();
+        Self { re: sum.re, im: difference.re }
+    }
+
+    /// Adds each part of `other` times its own factor.
+    #[inline(always)]
+    pub fn plus_parts_scaled(self, other: Self, [for_re, for_im]: [V::Element; 2]) -> Self {
+        Self { re: self.plus_scaled(other, for_re).re, im: self.plus_scaled(other, for_im).im }
+    }
+
     #[inline(always)]
     fn splat(self, value: f32) -> V {
         // SAFETY: `self` exists, so the processor has the vector.

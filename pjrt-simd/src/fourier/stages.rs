@@ -1,85 +1,120 @@
 //! The butterflies of a transform, on a tile that has a row of complex vectors per point.
 
+use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 use super::complex::Complex;
-use crate::target::Vector;
+use super::rader::Rader;
+use crate::target::{Routine, Target, Vector};
 
 /// The largest comes first, since each stage is a pass over the tile.
 const RADICES: [usize; 6] = [8, 7, 5, 4, 3, 2];
-/// Other primes up to this one have a butterfly whose time grows as their square.
-const LARGEST_PRIME: usize = 127;
+/// Other primes up to this one have a butterfly whose time grows as their square. Larger ones take [`Rader`]'s method.
+pub const LARGEST_DIRECT_PRIME: usize = 47;
 /// So many bytes of the tile go through all their remaining stages together, in the first-level cache.
 const NEAR_BYTES: usize = 16 << 10;
 
-/// How to transform a number of points.
+/// How to transform a number of complex points.
 #[derive(Debug)]
-pub struct Stages {
-    /// Each radix, and the points of the transforms that it divides.
-    stages: Vec<(usize, usize)>,
+pub struct Stages<E> {
+    stages: Vec<Division<E>>,
     places: Vec<usize>,
 }
 
-impl Stages {
-    /// Whether [`new`](Self::new) takes that many points.
-    pub fn exist(mut points: usize) -> bool {
-        while let Some(radix) = radix(points) {
-            points /= radix;
-        }
-        points == 1
-    }
+/// Divides transforms of `span` points into `radix` shorter ones each.
+#[derive(Debug)]
+struct Division<E> {
+    radix: usize,
+    span: usize,
+    rader: Option<Rader<E>>,
+}
 
-    /// `None` if `points` has a large prime factor.
-    pub fn new(points: usize) -> Option<Self> {
-        let (mut stages, mut places, mut span) = (Vec::new(), vec![0], points);
+/// The arguments of [`Stages::run`].
+pub struct Run<V: Vector> {
+    /// The rows of the transforms, one transform after another.
+    pub rows: *mut Complex<V>,
+    pub transforms: usize,
+    /// All those of `order`, which is a multiple of the points.
+    pub roots: *const [V::Element; 2],
+    pub order: usize,
+    /// Working memory of [`Stages::spare_rows`].
+    pub spare: *mut Complex<V>,
+}
+
+impl<E> Stages<E> {
+    /// `round` makes the numbers of its tables.
+    pub fn new(points: usize, round: fn(f64) -> E) -> Self {
+        let mut stages = Vec::new();
+        let mut places = vec![0];
+        let mut span = points;
         while span > 1 {
-            let radix = radix(span)?;
-            stages.push((radix, span));
+            let radix = radix(span);
+            stages.push(Division {
+                radix,
+                span,
+                rader: (radix > LARGEST_DIRECT_PRIME).then(|| Rader::new(radix, round)),
+            });
             span /= radix;
             places = (0..radix).flat_map(|digit| places.iter().map(move |place| place + digit * span)).collect();
         }
         places.push(points);
-        Some(Self { stages, places })
+        Self { stages, places }
     }
 
-    /// The size of the tile.
-    pub fn tile_vectors(&self) -> usize {
-        2 * self.places.len()
-    }
-
-    pub(super) fn points(&self) -> usize {
+    pub fn points(&self) -> usize {
         self.places.len() - 1
     }
 
-    /// The row in which each frequency ends up, and then a spare row.
-    pub(super) fn places(&self) -> &[usize] {
+    /// The row in which each frequency ends up, and then the row after the last.
+    pub fn places(&self) -> &[usize] {
         &self.places
     }
 
+    pub fn spare_rows(&self) -> usize {
+        self.stages.iter().filter_map(|stage| stage.rader.as_ref()).map(Rader::spare_rows).max().unwrap_or(0)
+    }
+
     /// # Safety
-    /// The tile has a row per point, and `roots` are all those of `order`, a multiple of the points.
+    /// The processor has the target, and `run` describes valid memory.
     #[inline(always)]
-    pub(super) unsafe fn run<V: Vector<Element: From<f32>>>(
-        &self,
-        tile: *mut Complex<V>,
-        roots: *const [V::Element; 2],
-        order: usize,
-    ) {
-        let is_near = |&span: &usize| span * size_of::<Complex<V>>() <= NEAR_BYTES;
-        let near = self.stages.iter().map(|stage| stage.1).find(is_near).unwrap_or(1);
-        for start in (0..self.points()).step_by(near) {
-            for &(radix, span) in self.stages.iter().filter(|stage| stage.1 <= near || start.is_multiple_of(stage.1)) {
-                let stage = Stage { first: tile.wrapping_add(start), rows: span.max(near), span, roots, order };
-                // SAFETY: `near` and every span divide the points, so the rows lie within the tile.
-                unsafe {
-                    match radix {
-                        2 => stage.run::<2>(),
-                        3 => stage.run::<3>(),
-                        4 => stage.run::<4>(),
-                        5 => stage.run::<5>(),
-                        7 => stage.run::<7>(),
-                        8 => stage.run::<8>(),
-                        prime => stage.run_prime(prime),
+    pub unsafe fn run<T: Target, V: Vector<Element = E>>(&self, run: Run<V>)
+    where
+        E: From<f32>,
+    {
+        // SAFETY: the caller's promise. An entry of its own keeps its callers small.
+        unsafe { T::enter::<Running<V>>(&(&raw const *self, run)) }
+    }
+}
+
+struct Running<V>(PhantomData<V>);
+
+impl<V: Vector<Element: From<f32>>> Routine for Running<V> {
+    type Arguments = (*const Stages<V::Element>, Run<V>);
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(&(stages, Run { rows, transforms, roots, order, spare }): &Self::Arguments) {
+        // SAFETY: `near` and every span divide the rows, so those of each stage lie within them.
+        unsafe {
+            let all = transforms * (*stages).points();
+            let stages = &(*stages).stages;
+            let is_near = |&span: &usize| span * size_of::<Complex<V>>() <= NEAR_BYTES;
+            let near = stages.iter().map(|stage| stage.span).chain([1]);
+            let near = [all].into_iter().chain(near).find(is_near).unwrap_or(1);
+            for start in (0..all).step_by(near) {
+                for &Division { radix, span, ref rader } in stages {
+                    if span > near && !start.is_multiple_of(span) {
+                        continue;
+                    }
+                    let stage = Stage { first: rows.add(start), rows: span.max(near), span, roots, order };
+                    match (radix, rader) {
+                        (2, _) => stage.run::<2>(),
+                        (3, _) => stage.run::<3>(),
+                        (4, _) => stage.run::<4>(),
+                        (5, _) => stage.run::<5>(),
+                        (7, _) => stage.run::<7>(),
+                        (8, _) => stage.run::<8>(),
+                        (_, None) => stage.run_prime(radix),
+                        (_, Some(rader)) => stage.run_rader::<T>(radix, rader, spare),
                     }
                 }
             }
@@ -87,10 +122,21 @@ impl Stages {
     }
 }
 
-/// The radix of the next stage of a transform of `span` points.
-fn radix(span: usize) -> Option<usize> {
-    let mut radices = RADICES.into_iter().chain(11..=LARGEST_PRIME);
-    radices.find(|&radix| span >= radix && span.is_multiple_of(radix) && (radix, span) != (8, 16))
+/// The radix of the next stage of a transform of `span` points, which are more than one.
+pub fn radix(span: usize) -> usize {
+    let mut radices = RADICES.into_iter().chain(11..=span.isqrt());
+    radices.find(|&radix| span.is_multiple_of(radix) && (radix, span) != (8, 16)).unwrap_or(span)
+}
+
+/// The largest radix of any stage.
+pub fn largest_radix(mut points: usize) -> usize {
+    let mut largest = 1;
+    while points > 1 {
+        let radix = radix(points);
+        largest = largest.max(radix);
+        points /= radix;
+    }
+    largest
 }
 
 /// One stage of some adjacent transforms of `span` points.
@@ -126,11 +172,34 @@ impl<V: Vector<Element: From<f32>>> Stage<V> {
         }
     }
 
-    /// For an odd radix of up to [`LARGEST_PRIME`], by the method of [`butterfly`].
+    #[inline(always)]
+    unsafe fn run_rader<T: Target>(&self, radix: usize, rader: &Rader<V::Element>, spare: *mut Complex<V>) {
+        let gap = self.span / radix;
+        let step = self.order / self.span;
+        for start in (0..self.rows).step_by(self.span) {
+            for within in 0..gap {
+                // SAFETY: the caller passes the rows and the spare ones, and every power here is below the order.
+                unsafe {
+                    let row = self.first.add(start + within);
+                    rader.transform::<T, V>(
+                        |j| *row.add(j * gap),
+                        #[inline(always)]
+                        |k, y| {
+                            *row.add(k * gap) =
+                                if within == 0 { y } else { y.times(*self.roots.add(k * within * step)) }
+                        },
+                        spare,
+                    );
+                }
+            }
+        }
+    }
+
+    /// For an odd radix of up to [`LARGEST_DIRECT_PRIME`], by the method of [`butterfly`].
     #[inline(always)]
     unsafe fn run_prime(&self, radix: usize) {
         let (gap, step) = (self.span / radix, self.order / self.span);
-        let mut pairs = [MaybeUninit::<[Complex<V>; 2]>::uninit(); LARGEST_PRIME / 2];
+        let mut pairs = [MaybeUninit::<[Complex<V>; 2]>::uninit(); LARGEST_DIRECT_PRIME / 2];
         let pairs = &mut pairs[..radix / 2];
         // SAFETY: the caller passes the rows, every power here is below the order, and each pair is written first.
         unsafe {
