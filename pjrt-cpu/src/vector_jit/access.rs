@@ -144,11 +144,19 @@ impl Builder<'_> {
         let step = self.layout.order[..level].last().map_or(0, |&axis| access.index.strides[axis] * size as i64);
         let is_far = (JUMP..LONGEST_STEP).contains(&step.unsigned_abs())
             && (elements(self.kernel, expr.axes) * size as f64 > CACHED_BYTES || self.is_part_of_large_array(access));
-        if is_far && self.layout.columns.is_none() && spacings[0].step == size as i32 && spacings[0].lanes > 1 {
+        let is_dense = spacings[0].step == size as i32 && spacings[0].lanes > 1;
+        if is_far && self.layout.columns.is_none() && is_dense && !self.is_window(access, level) {
             self.prefetch(&spacings, self.bytes_ahead(size, level, step));
         }
         self.prefetch_slices(access, expr.scalar, &spacings);
         spacings.into_iter().map(|spacing| self.function.load(expr.scalar, spacing)).collect()
+    }
+
+    /// Whether the innermost of so many loops runs through a window, most of which earlier results have just read.
+    fn is_window(&self, access: &Access, level: usize) -> bool {
+        let strides = &access.index.strides;
+        let Some(&inner) = self.layout.order[..level].last() else { return false };
+        inner >= self.kernel.outer && strides[..self.kernel.outer].contains(&strides[inner])
     }
 
     /// Whether a load reads another part of a large array each time that the kernel runs.

@@ -177,9 +177,16 @@ impl<'a> Builder<'a> {
         reloaded.into_iter().for_each(|id| self.values[id.index()] = Some(self.load_kept(id)));
         let innermost = self.depth();
         let takes_register = |id: ExprId| self.levels[id.index()] == innermost && !self.is_constant(id);
-        for id in order::sink(self.kernel, &missing, takes_register) {
+        let order = if self.layout.is_jammed { missing } else { order::sink(self.kernel, &missing, takes_register) };
+        let mut ahead = 0;
+        for (position, &id) in order.iter().enumerate() {
             self.go_to(self.levels[id.index()]);
-            self.values[id.index()] = Some(self.vectors_of(id)?);
+            if self.layout.is_jammed && position >= ahead {
+                ahead = position + self.elementary_of_rows(&order[position..]);
+            }
+            if position >= ahead {
+                self.values[id.index()] = Some(self.vectors_of(id)?);
+            }
             if self.kept[id.index()].is_some() {
                 self.keep(id);
             }

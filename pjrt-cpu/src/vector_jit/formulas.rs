@@ -1,8 +1,8 @@
 //! Writes out elementary functions as the plain ops that `pjrt-simd` traces from its routines.
 
-use pjrt_compiler::plan::{ExprId, Op, Scalar};
+use pjrt_compiler::plan::{ExprId, ExprKind, Op, Scalar};
 use pjrt_core::Result;
-use pjrt_simd::formula::{Elementary, Formula, Term, sin_cos};
+use pjrt_simd::formula::{Elementary, Formula, Term, elementary, sin_cos};
 use smallvec::{SmallVec, smallvec};
 
 use super::builder::{Angle, Builder, Vectors, computed};
@@ -50,6 +50,37 @@ impl Builder<'_> {
         drop(arguments);
         let flag = self.flag(id, &is_rare);
         self.call_if(flag, id, op, operands, &usual)
+    }
+
+    /// Computes the first of `exprs` together, if they are one elementary function for several rows, and says how many.
+    /// One after the other, each would wait for its own long chain of ops.
+    pub fn elementary_of_rows(&mut self, exprs: &[ExprId]) -> usize {
+        let first = self.expr(exprs[0]);
+        let ExprKind::Apply(op, _) = first.kind else { return 0 };
+        let Some(Elementary { usual, rare: None }) = elementary(op, first.scalar) else { return 0 };
+        let mut arguments = Vectors::new();
+        let mut counts = Vec::new();
+        for &id in exprs {
+            let expr = self.expr(id);
+            let ExprKind::Apply(own, operands) = &expr.kind else { break };
+            let &[operand] = &operands[..] else { break };
+            let is_alike = *own == op && expr.scalar == first.scalar;
+            let has_level = self.levels[id.index()] == self.levels[exprs[0].index()];
+            if !is_alike || !has_level || exprs[..counts.len()].contains(&operand) {
+                break;
+            }
+            let vectors = computed(&self.values, operands)[0];
+            arguments.extend_from_slice(vectors);
+            counts.push(vectors.len());
+        }
+        if counts.len() < 2 {
+            return 0;
+        }
+        let mut results = result(&mut self.function, usual, &[&arguments]).into_iter();
+        for (id, &count) in exprs.iter().zip(&counts) {
+            self.values[id.index()] = Some(results.by_ref().take(count).collect());
+        }
+        counts.len()
     }
 
     /// Divides `I64`s as floats, unless a dividend of this turn is too large for that to be exact, or a divisor is zero.

@@ -48,7 +48,7 @@ pub fn jammed(kernel: &Kernel, layout: &Layout) -> Option<(Kernel, Layout)> {
         {
             let vectors = (VECTORS / rows / totals.max(1)).max(1);
             let width = layout.width.min(vectors * layout.lanes());
-            return Some((with_rows(kernel, axis, rows), Layout { width, ..layout.clone() }));
+            return Some((with_rows(kernel, axis, rows), Layout { width, is_jammed: true, ..layout.clone() }));
         }
     }
     None

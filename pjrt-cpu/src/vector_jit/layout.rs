@@ -29,6 +29,8 @@ pub struct Layout {
     pub width: usize,
     /// The elements that one turn of the last loop takes, if that reduces a [block of rows](super::row_block).
     pub columns: Option<usize>,
+    /// Whether a turn takes [several rows](super::jam), whose expressions are in the order in which to compute them.
+    pub is_jammed: bool,
     pub registers: Width,
     pub cycles: f64,
     /// Whether lanes lie in different cache lines of a large array.
@@ -60,6 +62,7 @@ impl Layout {
             order,
             width: LANES,
             columns: None,
+            is_jammed: false,
             registers: Width::Avx2,
             cycles: kernel.points() as f64,
             transposes: false,
