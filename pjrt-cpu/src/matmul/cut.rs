@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use pjrt_simd::matrix::MAX_ROWS;
+
 /// Cuts `0..count` into *units*: first into periods, and each of those into pieces of `size` and a shorter rest.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Cut {
@@ -77,8 +79,7 @@ impl Cut {
     }
 }
 
-/// Cuts a range into pieces of at most `longest`. The last three share what is left, as a very short tile would wait on
-/// its own sums.
+/// Cuts a range into pieces of at most `longest`. The last three share what is left, so that none is very short.
 pub fn pieces(mut rest: Range<usize>, longest: usize) -> impl Iterator<Item = Range<usize>> {
     std::iter::from_fn(move || {
         let count = match rest.len() {
@@ -88,6 +89,24 @@ pub fn pieces(mut rest: Range<usize>, longest: usize) -> impl Iterator<Item = Ra
         rest.start += count;
         (count > 0).then_some(rest.start - count..rest.start)
     })
+}
+
+/// Tiles of one height that follow each other from the row `top` on.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub top: usize,
+    pub height: usize,
+    pub tiles: usize,
+}
+
+/// Cuts so many rows into the fewest tiles of the micro-kernel, whose heights differ by one at most. A very short tile
+/// would wait on its own sums.
+pub fn runs_of_tiles(rows: usize) -> impl Iterator<Item = Run> {
+    let tiles = rows.div_ceil(MAX_ROWS).max(1);
+    let height = rows / tiles;
+    let taller = Run { top: 0, height: height + 1, tiles: rows % tiles };
+    let others = Run { top: taller.tiles * taller.height, height, tiles: tiles - taller.tiles };
+    [taller, others].into_iter().filter(|run| run.tiles * run.height > 0)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack, Stage, Tiles};
 use smallvec::SmallVec;
 
 use super::axes::{LHS, OUT, RHS};
-use super::cut::pieces;
+use super::cut::{Run, runs_of_tiles};
 use super::multiplication::{Block, Element, Multiplication, ROW_BLOCK};
 use super::packing::Panels;
 use super::remainder::Dotted;
@@ -66,14 +66,6 @@ struct Rows<'a, E> {
     in_out: &'a [isize],
     /// None until the last pass.
     stages: &'a [Stage],
-}
-
-/// Tiles of one height that follow each other, from `top` on among some [`Rows`].
-#[derive(Clone, Copy)]
-struct Run {
-    top: usize,
-    height: usize,
-    tiles: usize,
 }
 
 /// Writes `count` offsets that are `step` apart.
@@ -282,8 +274,7 @@ impl<E: Element> Sweep<'_, E> {
 impl<E: Element> Pass<'_, E> {
     /// The first tiles of some `rows`, which begin the `rows_left` of the block, that can prefetch in the same way.
     fn next_run(&self, rows: Range<usize>, rows_left: usize) -> Run {
-        let height = pieces(rows.clone(), MAX_ROWS).next().map_or(0, |tile| tile.len());
-        let tiles = pieces(rows.clone(), MAX_ROWS).take_while(|tile| tile.len() == height).count();
+        let Run { height, tiles, .. } = runs_of_tiles(rows.len()).next().expect("there are rows");
         let rows_after = rows_left - tiles * height;
         let tiles = match &self.upcoming {
             Some(upcoming) if !upcoming.can_wait_for(rows_after) => 1,

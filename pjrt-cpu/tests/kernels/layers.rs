@@ -175,8 +175,8 @@ pub fn kept_weights(rig: &Rig) {
     });
     // With fewer tiles than results, the threads share the inputs and read the kept weights by blocks.
     let few_tiles = built(|builder| {
-        let kernel = whole_numbers(builder, &[3, 3, 40, 130]);
-        builder.parameter(F32, [3, 8, 7, 40]).convolution(kernel, same(["NHWC", "HWIO"], 1), F32)
+        let kernel = whole_numbers(builder, &[3, 3, 80, 130]);
+        builder.parameter(F32, [3, 8, 7, 80]).convolution(kernel, same(["NHWC", "HWIO"], 1), F32)
     });
     for text in [convolutions, few_tiles] {
         rig.assert_step(&text, "Winograd");
@@ -192,6 +192,10 @@ pub fn winograd_programs() -> Vec<String> {
         (["NCHW", "OIHW"], [5, 33, 6, 8], [40, 33, 3, 3], 1),
         (["NHWC", "HWOI"], [3, 8, 7, 40], [3, 3, 130, 40], 1),
         (["NCHW", "IOWH"], [1, 32, 4, 301], [32, 24, 3, 3], 1),
+        // Chunks of channels, the last one shorter: for one group of tiles, for several bands, and with shared weights.
+        (["NHWC", "HWIO"], [1, 13, 12, 70], [3, 3, 70, 56], 1),
+        (["NHWC", "OHWI"], [2, 12, 12, 137], [88, 3, 3, 137], 1),
+        (["NHWC", "HWIO"], [1, 18, 18, 130], [3, 3, 130, 24], 1),
         (["NHWC", "HWIO"], [1, 16, 17, 64], [3, 3, 32, 48], 2),
     ];
     let program = |(layouts, input, kernel, groups)| {

@@ -9,27 +9,28 @@
 //! does not depend on the band or block that it is in, so neither do the bits on the number of threads.
 
 mod geometry;
+mod prefetch;
 mod repair;
 mod step;
 mod transforms;
 
 use std::ops::Range;
 
-use geometry::Geometry;
 pub use geometry::pays;
+use geometry::{Geometry, PACKED_CHANNELS};
 use pjrt_compiler::plan::{Matmul, Scalar};
 use pjrt_core::{Error, Result};
 use pjrt_simd::matrix::winograd::{PLANES, Transforms};
 use pjrt_simd::matrix::{Kernels, MAX_ROWS};
+use prefetch::{Chunk, WeightLines};
 use step::Winograd;
-use transforms::{Ahead, Prefetch};
+use transforms::{LONGEST_CHUNK, Source};
 
 use super::axes::{LHS, RHS};
 use super::caches::BLOCK_BYTES;
-use super::cut::Cut;
+use super::cut::{Cut, pieces};
 use super::epilogue::{Epilogue, ResultAxes};
 use super::kept;
-use super::multiplication::LINE;
 use super::operands::Operands;
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;
@@ -42,6 +43,8 @@ const MOST_BAND_TILES: usize = 64;
 const FEWEST_BAND_TILES: usize = 12;
 /// What a band costs beyond its tiles, in tiles.
 const BAND_START: usize = 2;
+/// The most tiles whose products are made before they are transformed, unless one group takes all tiles there are.
+const TILE_GROUP: usize = 5 * MAX_ROWS;
 /// The most output channels in a block.
 const WIDEST_BLOCK: usize = 64;
 
@@ -57,8 +60,15 @@ pub fn compile(matmul: &Matmul, compiler: &mut Compiler) -> Result<Box<dyn Leaf>
     let has_more_tiles = tiles >= operands.n.count;
 
     let bands = bands(&geometry, if has_more_tiles { threads } else { 1 });
+    // With one group of tiles, each chunk of weights is used once, and need not wait for the others.
+    let has_one_group = !has_more_tiles && tiles <= MOST_BAND_TILES && bands.units() == 1;
+    let tile_group = if has_one_group { tiles } else { TILE_GROUP };
+    // Such a chunk leaves half of the cache to the inputs and the products.
+    let longest_chunk = if has_one_group { LONGEST_CHUNK / 2 } else { LONGEST_CHUNK };
+    let chunk = channels.div_ceil(channels.div_ceil(longest_chunk)).next_multiple_of(PACKED_CHANNELS);
+    let cached_channels = if has_one_group { 2 * chunk } else { channels };
     let cached_columns =
-        if has_more_tiles { WIDEST_BLOCK } else { BLOCK_BYTES / (PLANES * channels * size_of::<f32>()) };
+        if has_more_tiles { WIDEST_BLOCK } else { BLOCK_BYTES / (PLANES * cached_channels * size_of::<f32>()) };
     let panels = (cached_columns.min(WIDEST_BLOCK) / operands.width()).max(1);
     let blocks = Cut::boxes(&result_axes.column_extents(), panels * operands.width(), operands.width());
     let rows = (bands.size / geometry.width).min(geometry.height) + 2;
@@ -69,6 +79,8 @@ pub fn compile(matmul: &Matmul, compiler: &mut Compiler) -> Result<Box<dyn Leaf>
         transforms: Transforms::new(isa),
         bands,
         blocks,
+        chunk,
+        tile_group,
         shares_weights: has_more_tiles,
         home: None,
         parts: 1,
@@ -77,14 +89,15 @@ pub fn compile(matmul: &Matmul, compiler: &mut Compiler) -> Result<Box<dyn Leaf>
         channel_offsets: geometry.channels.all_offsets(LHS),
         weight_rows: geometry.weight_rows(),
         output_offsets: operands.n.all_offsets(RHS),
-        weight_lines: Vec::new(),
-        input_lines: Vec::new(),
+        weight_lines: WeightLines::default(),
+        input_rows: Vec::new(),
+        product_rows: Vec::new(),
         epilogue: Epilogue::new(matmul, result_axes, [bands, blocks], &operands.kernels, compiler)?,
         geometry,
         operands,
     };
     if let Some(buffer) = this.operands.fixed_rhs.filter(|_| this.operands.batch.count == 1) {
-        let mut key = this.operands.key(blocks, blocks.units(), channels, matmul);
+        let mut key = this.operands.key(blocks, blocks.units(), chunk, matmul);
         key.winograd_rows = [&this.weight_rows.offsets[..], &this.weight_rows.places.map(|at| at as isize)].concat();
         let bytes = Scratch::room::<f32>(blocks.units() * this.block_elements());
         let keeper = &mut compiler.keeper;
@@ -95,8 +108,9 @@ pub fn compile(matmul: &Matmul, compiler: &mut Compiler) -> Result<Box<dyn Leaf>
     }
     if !this.shares_weights {
         this.weight_lines = this.weight_lines();
-        this.input_lines = (0..(MAX_ROWS * channels * size_of::<f32>()) as isize).step_by(LINE).collect();
     }
+    this.input_rows = (0..tile_group).map(|tile| (tile * this.tile_step()) as isize).collect();
+    this.product_rows = (0..tile_group).map(|tile| (tile * this.padded_columns()) as isize).collect();
     let [pieces, shared] = this.pieces();
     this.parts = if pieces.is_multiple_of(threads) { 1 } else { (2 * threads).div_ceil(pieces).min(shared) };
     let products = [this.operands.m.count, this.operands.n.count, this.operands.k.count].map(|count| count as f64);
@@ -130,18 +144,18 @@ impl Winograd {
         if self.shares_weights { [bands, blocks] } else { [blocks, bands] }
     }
 
-    /// A block's weights are one stretch of memory, or a short run for each of its rows.
-    fn weight_lines(&self) -> Vec<isize> {
-        let size = size_of::<f32>() as isize;
-        let rows = &self.weight_rows.offsets;
-        let lines = |elements: usize| (0..elements as isize * size).step_by(LINE);
-        match self.operands.n.stride(RHS) {
-            Some(1) => rows.iter().flat_map(|row| lines(self.blocks.size).map(move |line| row * size + line)).collect(),
-            Some(stride) if stride == rows.len() as isize => {
-                lines(self.blocks.size * rows.len()).map(|line| rows[0] * size + line).collect()
-            }
-            _ => Vec::new(),
-        }
+    fn weight_lines(&self) -> WeightLines {
+        let channels = &self.geometry.channels;
+        let Some(column_stride) = self.operands.n.stride(RHS) else { return WeightLines::default() };
+        let chunk = Chunk {
+            channels: self.chunk.min(channels.count),
+            columns: self.blocks.size,
+            rows: &self.weight_rows,
+            channel_stride: channels.minor_stride(RHS),
+            column_stride,
+        };
+        let group = pieces(0..self.geometry.tiles(self.bands.size), self.tile_group).next().unwrap_or(0..1);
+        WeightLines::new(&chunk, group.len().div_ceil(MAX_ROWS))
     }
 
     /// Calls `visit` with working memory for each of `0..count`, on any threads.
@@ -199,9 +213,11 @@ impl Winograd {
         kept: Option<*const f32>,
     ) -> Result<()> {
         let [pieces, shared_pieces] = self.pieces();
+        let is_by_chunks = self.bands.units() == 1 && self.geometry.tiles(self.bands.size) <= self.tile_group;
         let own_elements = match kept {
             _ if self.shares_weights => self.band_elements(),
             Some(_) => 0,
+            None if is_by_chunks => self.chunk_elements(),
             None => self.block_elements(),
         };
         let kept = kept.map(|kept| kept.expose_provenance());
@@ -218,26 +234,25 @@ impl Winograd {
                 if self.shares_weights {
                     self.transform_inputs(lhs, piece, working, own);
                     for block in others {
-                        let operands = [own.cast_const(), shared.add(block * self.block_elements())];
-                        self.multiply(context, matrix, [piece, block], operands, working, Ahead::Planes)?;
+                        let source = Source::Copy(shared.add(block * self.block_elements()));
+                        self.multiply(context, matrix, [piece, block], own, source, working)?;
                     }
-                } else if let Some(kept) = kept {
-                    let weights = std::ptr::with_exposed_provenance::<f32>(kept).add(piece * self.block_elements());
-                    for band in others {
-                        let operands = [shared.add(band * self.band_elements()), weights];
-                        self.multiply(context, matrix, [band, piece], operands, working, Ahead::Planes)?;
-                    }
-                } else {
+                    return Ok(());
+                }
+                if kept.is_none() && !is_by_chunks {
                     self.transform_weights(rhs, piece, working, own);
-                    for band in others.clone() {
-                        let operands = [shared.add(band * self.band_elements()), own.cast_const()];
-                        let mut next = Prefetch::NONE;
-                        if band + 1 == others.end && piece + 1 < pieces {
-                            let first = self.output_offsets[self.blocks.unit(piece + 1).start];
-                            next = Prefetch { base: rhs.wrapping_offset(first).cast(), lines: &self.weight_lines };
-                        }
-                        self.multiply(context, matrix, [band, piece], operands, working, Ahead::Block(next))?;
-                    }
+                }
+                for band in others.clone() {
+                    let source = if let Some(kept) = kept {
+                        Source::Copy(std::ptr::with_exposed_provenance::<f32>(kept).add(piece * self.block_elements()))
+                    } else if is_by_chunks {
+                        Source::ByChunks(own)
+                    } else {
+                        let is_last = band + 1 == others.end;
+                        Source::Made { weights: own, next: (is_last && piece + 1 < pieces).then_some(piece + 1) }
+                    };
+                    let inputs = shared.add(band * self.band_elements());
+                    self.multiply(context, matrix, [band, piece], inputs, source, working)?;
                 }
             }
             Ok(())

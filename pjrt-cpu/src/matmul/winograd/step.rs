@@ -3,6 +3,7 @@
 use pjrt_simd::matrix::winograd::Transforms;
 
 use super::geometry::{Geometry, WeightRows};
+use super::prefetch::WeightLines;
 use crate::matmul::cut::Cut;
 use crate::matmul::epilogue::Epilogue;
 use crate::matmul::kept::Home;
@@ -14,6 +15,9 @@ pub struct Winograd {
     pub geometry: Geometry,
     pub bands: Cut,
     pub blocks: Cut,
+    /// The most channels in a chunk, and the most tiles whose products are made before they are transformed.
+    pub chunk: usize,
+    pub tile_group: usize,
     /// Whether the threads share the transformed weights, and not the transformed inputs.
     pub shares_weights: bool,
     pub home: Option<Home>,
@@ -26,9 +30,9 @@ pub struct Winograd {
     pub weight_rows: WeightRows,
     /// The offsets in `rhs` of the output channels.
     pub output_offsets: Vec<isize>,
-    /// The cache lines of one block's weights, if they are worth prefetching.
-    pub weight_lines: Vec<isize>,
-    /// Those of the transformed inputs that one call of the micro-kernel reads, if threads share them.
-    pub input_lines: Vec<isize>,
+    pub weight_lines: WeightLines,
+    /// The offsets of a group's tiles in a plane of the inputs, and in one of the products.
+    pub input_rows: Vec<isize>,
+    pub product_rows: Vec<isize>,
     pub epilogue: Epilogue<f32>,
 }

@@ -1,30 +1,29 @@
 //! The work on one band and one block, and the layout of its working memory.
 //!
-//! Transformed inputs are `[plane][tile][channel]`, transformed weights `[plane][panel][channel][column]` and their
-//! products `[plane][tile][column]`.
+//! The channels are cut into *chunks*. Transformed inputs are `[chunk][plane][tile][channel]` and transformed weights
+//! `[chunk][plane][panel][channel][column]`, so both are read in the order of memory. Their products are
+//! `[plane][tile][column]`.
 
 use std::ops::Range;
 
 use pjrt_core::Result;
 use pjrt_simd::MOST_LANES;
 use pjrt_simd::matrix::winograd::{InputTile, OutputTile, PLANES, Weights};
-use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply, Pack};
+use pjrt_simd::matrix::{Lines, MAX_ROWS, Pack, Tiles};
 
 use super::geometry::{PACKED_CHANNELS, TAPS};
+use super::prefetch::Prefetch;
 use super::step::Winograd;
-use crate::matmul::axes::LHS;
-use crate::matmul::cut::pieces;
+use crate::matmul::axes::{LHS, RHS};
+use crate::matmul::cut::{pieces, runs_of_tiles};
 use crate::matmul::multiplication::LINE;
-use crate::matmul::upcoming::ADJACENT_LINES;
 use crate::memory::Context;
 
-/// The most tiles whose products are made before they are transformed.
-const TILE_GROUP: usize = 5 * MAX_ROWS;
-/// More channels are summed in pieces, as the plain form's terms are, which keeps the error near that form's.
-const LONGEST_SUM: usize = 192;
+/// The most channels in a chunk. Summing in pieces, as the plain form does, keeps the error near that form's.
+pub const LONGEST_CHUNK: usize = 128;
 const LINE_ELEMENTS: usize = LINE / size_of::<f32>();
 /// The micro-kernel's offsets for a dense row of `lhs`.
-static IN_ORDER: [isize; LONGEST_SUM] = {
+static IN_ORDER: [isize; LONGEST_CHUNK] = {
     let mut offsets = [0; _];
     let mut at = 0;
     while at < offsets.len() {
@@ -34,24 +33,15 @@ static IN_ORDER: [isize; LONGEST_SUM] = {
     offsets
 };
 
-/// Cache lines to fetch during a multiplication.
+/// Where a multiplication finds the transformed weights of its block.
 #[derive(Clone, Copy)]
-pub struct Prefetch<'a> {
-    pub base: *const u8,
-    pub lines: &'a [isize],
-}
-
-impl Prefetch<'_> {
-    pub const NONE: Self = Self { base: std::ptr::null(), lines: &[] };
-}
-
-/// What a band and a block fetch while they are multiplied.
-#[derive(Clone, Copy)]
-pub enum Ahead<'a> {
-    /// The next plane of transformed weights, which are all in memory.
-    Planes,
-    /// These weights, which the thread will transform next, and the next transformed inputs.
-    Block(Prefetch<'a>),
+pub enum Source {
+    /// In a copy of all blocks, which is in no near cache.
+    Copy(*const f32),
+    /// The thread has just made them, and may make those of the `next` block.
+    Made { weights: *const f32, next: Option<usize> },
+    /// The multiplication makes each chunk in this room, which stays in the cache.
+    ByChunks(*mut f32),
 }
 
 /// An odd number of cache lines, so that the same element of each plane is in another set of the cache.
@@ -64,35 +54,55 @@ impl Winograd {
         self.geometry.channels.count.next_multiple_of(self.operands.kernels.lanes.max(8))
     }
 
-    fn padded_columns(&self) -> usize {
+    pub(super) fn padded_columns(&self) -> usize {
         self.blocks.size.next_multiple_of(self.operands.width())
     }
 
-    fn input_plane(&self) -> usize {
-        plane_step(self.geometry.tiles(self.bands.size) * self.padded_channels())
+    /// The elements from one tile's transformed inputs to the next's.
+    pub(super) fn tile_step(&self) -> usize {
+        self.chunk.min(self.padded_channels())
     }
 
-    fn weight_plane(&self) -> usize {
-        plane_step(self.padded_columns() * self.geometry.channels.count)
+    fn chunks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let chunk = self.chunk;
+        let channels = self.geometry.channels.count;
+        (0..channels).step_by(chunk).map(move |first| first..channels.min(first + chunk))
+    }
+
+    fn input_plane(&self) -> usize {
+        plane_step(self.geometry.tiles(self.bands.size) * self.tile_step())
+    }
+
+    fn weight_plane(&self, channels: usize) -> usize {
+        plane_step(self.padded_columns() * channels)
     }
 
     fn product_plane(&self) -> usize {
-        plane_step(TILE_GROUP * self.padded_columns())
+        plane_step(self.tile_group * self.padded_columns())
     }
 
     /// The elements of a band's transformed inputs.
     pub(super) fn band_elements(&self) -> usize {
-        PLANES * self.input_plane()
+        self.chunks().count() * PLANES * self.input_plane()
     }
 
     /// The elements of a block's transformed weights.
     pub(super) fn block_elements(&self) -> usize {
-        PLANES * self.weight_plane()
+        self.chunks().map(|chunk| PLANES * self.weight_plane(chunk.len())).sum()
+    }
+
+    /// The room for [`Source::ByChunks`]: a chunk, and the working memory of its transform.
+    pub(super) fn chunk_elements(&self) -> usize {
+        PLANES * self.weight_plane(self.chunk) + self.weight_staging()
+    }
+
+    fn weight_staging(&self) -> usize {
+        TAPS * PACKED_CHANNELS * self.operands.width()
     }
 
     /// The working memory of either transform.
     pub(super) fn staging_elements(&self) -> usize {
-        (self.pixel_offsets.len() * self.padded_channels()).max(TAPS * PACKED_CHANNELS * self.operands.width())
+        (self.pixel_offsets.len() * self.padded_channels()).max(self.weight_staging())
     }
 
     /// The sums have one more pixel, for the parts of tiles that lie outside the image.
@@ -128,9 +138,16 @@ impl Winograd {
                     let row = |y: usize| staging.add((top + y).min(rows + 1) * (width + 2) * channels).cast_const();
                     let rows = std::array::from_fn(row);
                     for left in (0..width).step_by(2) {
-                        let columns = std::array::from_fn(|x| (left + x).min(width + 1) * channels);
-                        (self.transforms.input)(&InputTile { rows, columns, channels, out, plane_step });
-                        out = out.wrapping_add(channels);
+                        for (number, first) in (0..channels).step_by(self.chunk).enumerate() {
+                            (self.transforms.input)(&InputTile {
+                                rows,
+                                columns: std::array::from_fn(|x| (left + x).min(width + 1) * channels + first),
+                                channels: self.chunk.min(channels - first),
+                                out: out.add(number * PLANES * plane_step),
+                                plane_step,
+                            });
+                        }
+                        out = out.wrapping_add(self.tile_step());
                     }
                 }
             }
@@ -140,10 +157,28 @@ impl Winograd {
     /// # Safety
     /// `rhs` is the matrix's, `staging` has its room, and `out` has room for a block.
     pub(super) unsafe fn transform_weights(&self, rhs: *const f32, block: usize, staging: *mut f32, mut out: *mut f32) {
+        for chunk in self.chunks() {
+            // SAFETY: the caller makes the same promises.
+            unsafe { self.transform_chunk(rhs, block, &chunk, staging, out) };
+            out = out.wrapping_add(PLANES * self.weight_plane(chunk.len()));
+        }
+    }
+
+    /// # Safety
+    /// The same, with room for the chunk.
+    unsafe fn transform_chunk(
+        &self,
+        rhs: *const f32,
+        block: usize,
+        chunk: &Range<usize>,
+        staging: *mut f32,
+        mut out: *mut f32,
+    ) {
         let width = self.operands.width();
         let all = &self.weight_rows;
+        let plane_step = self.weight_plane(chunk.len());
         for columns in self.output_offsets[self.blocks.unit(block)].chunks(width) {
-            for rows in all.offsets.chunks(TAPS * PACKED_CHANNELS) {
+            for rows in all.offsets[TAPS * chunk.start..TAPS * chunk.end].chunks(TAPS * PACKED_CHANNELS) {
                 let channels = rows.len() / TAPS;
                 let [tap_step, channel_step] =
                     if all.are_taps_adjacent { [width, TAPS * width] } else { [channels * width, width] };
@@ -152,7 +187,6 @@ impl Winograd {
                     let packed = Pack { out: staging, width, from: rhs, row_offsets: rows, column_offsets: columns };
                     (self.operands.kernels.pack)(&packed);
                     let taps = all.places.map(|place| staging.add(place * tap_step).cast_const());
-                    let plane_step = self.weight_plane();
                     (self.transforms.weights)(&Weights { taps, channel_step, channels, out, plane_step });
                 }
                 out = out.wrapping_add(channels * width);
@@ -169,50 +203,20 @@ impl Winograd {
         context: &Context,
         matrix: usize,
         [band, block]: [usize; 2],
-        [inputs, weights]: [*const f32; 2],
+        inputs: *const f32,
+        source: Source,
         working: *mut f32,
-        ahead: Ahead,
     ) -> Result<()> {
-        let mut next = if let Ahead::Block(next) = ahead { next } else { Prefetch::NONE };
         let pixels = self.bands.unit(band);
         let columns = self.blocks.unit(block);
-        let tiles = self.geometry.tiles(pixels.len());
-        // A call prefetches a line for every two terms of a panel: some the next weights, and the rest the next inputs.
-        let lines_per_call = (columns.len() / self.operands.width()).max(1) * self.geometry.channels.count / 2;
-        let calls = PLANES * tiles.div_ceil(MAX_ROWS);
-        let calls_between = (calls / next.lines.len().div_ceil(lines_per_call).max(1)).max(1);
-        let mut call = 0usize;
+        let rhs = self.operands.matrices(context, matrix)[RHS];
         let sums = working.wrapping_add(PLANES * self.product_plane());
         let mut witness = [0.0; MOST_LANES];
         // SAFETY: all of it stays inside the two operands and the working memory.
         unsafe {
-            for group in pieces(0..tiles, TILE_GROUP) {
+            for group in pieces(0..self.geometry.tiles(pixels.len()), self.tile_group) {
                 context.check_stop()?;
-                for plane in 0..PLANES {
-                    let inputs = inputs.add(plane * self.input_plane() + group.start * self.padded_channels());
-                    let starts_again = plane + 1 == PLANES && group.end < tiles;
-                    let next_plane =
-                        weights.wrapping_add(if starts_again { 0 } else { (plane + 1) * self.weight_plane() });
-                    let weights = weights.add(plane * self.weight_plane());
-                    let products = working.add(plane * self.product_plane());
-                    for rows in pieces(0..group.len(), MAX_ROWS) {
-                        let lhs = inputs.add(rows.start * self.padded_channels());
-                        let out = products.add(rows.start * self.padded_columns());
-                        let below =
-                            if rows.end < group.len() { rows.end * self.padded_channels() } else { self.input_plane() };
-                        let mut upcoming =
-                            Prefetch { base: inputs.wrapping_add(below).cast(), lines: &self.input_lines };
-                        if call.is_multiple_of(calls_between) && !next.lines.is_empty() {
-                            let lines = next.lines.split_off(..lines_per_call.min(next.lines.len()));
-                            upcoming = Prefetch { base: next.base, lines: lines.unwrap_or_default() };
-                        }
-                        if matches!(ahead, Ahead::Planes) {
-                            upcoming = self.share_of_plane(next_plane, &rows, group.len());
-                        }
-                        call += 1;
-                        self.multiply_tile([rows.len(), columns.len()], lhs, weights, out, upcoming);
-                    }
-                }
+                self.multiply_group(&group, block, [inputs, rhs], source, working);
                 for tile in group.clone() {
                     (self.transforms.output)(&OutputTile {
                         sums: working.add((tile - group.start) * self.padded_columns()),
@@ -230,56 +234,114 @@ impl Winograd {
         }
     }
 
-    /// The lines of a plane of weights that fall to these `rows` of so many `tiles`.
-    fn share_of_plane(&self, plane: *const f32, rows: &Range<usize>, tiles: usize) -> Prefetch<'static> {
-        let [first, end] = [rows.start, rows.end].map(|row| row * self.weight_plane() / LINE_ELEMENTS / tiles);
-        let lines = &ADJACENT_LINES[..(end - first).min(ADJACENT_LINES.len())];
-        Prefetch { base: plane.wrapping_add(first * LINE_ELEMENTS).cast(), lines }
+    /// Forms the `products` of some `tiles` of a band in every plane. `rhs` has the matrix's untransformed weights.
+    unsafe fn multiply_group(
+        &self,
+        tiles: &Range<usize>,
+        block: usize,
+        [inputs, rhs]: [*const f32; 2],
+        source: Source,
+        products: *mut f32,
+    ) {
+        let first_weight = |block: usize, channel: usize| {
+            let column = self.output_offsets[self.blocks.unit(block).start];
+            rhs.wrapping_offset(column + self.weight_rows.offsets[TAPS * channel])
+        };
+        let columns = self.blocks.unit(block).len();
+        let input_plane = self.input_plane();
+        let product_plane = self.product_plane();
+        let mut inputs = inputs.wrapping_add(tiles.start * self.tile_step());
+        let mut earlier = 0;
+        for chunk in self.chunks() {
+            let weight_plane = self.weight_plane(chunk.len());
+            let mut untransformed = None;
+            let weights = match source {
+                Source::Copy(weights) => weights.wrapping_add(earlier),
+                Source::Made { weights, next } => {
+                    untransformed = next.filter(|_| tiles.start == 0).map(|next| first_weight(next, chunk.start));
+                    weights.wrapping_add(earlier)
+                }
+                Source::ByChunks(room) => {
+                    if chunk.end < self.geometry.channels.count {
+                        untransformed = Some(first_weight(block, chunk.end));
+                    } else if block + 1 < self.blocks.units() {
+                        untransformed = Some(first_weight(block + 1, 0));
+                    }
+                    // SAFETY: the caller passes the room for a chunk and for its staging.
+                    unsafe { self.transform_chunk(rhs, block, &chunk, room.add(PLANES * weight_plane), room) };
+                    room.cast_const()
+                }
+            };
+            for plane in 0..PLANES {
+                let rhs = weights.wrapping_add(plane * weight_plane);
+                let calls = tiles.len().div_ceil(MAX_ROWS);
+                let prefetch = if matches!(source, Source::Copy(_)) {
+                    Prefetch::adjacent(rhs.wrapping_add(weight_plane), weight_plane, calls)
+                } else if let Some(weights) = untransformed.and_then(|first| self.weight_lines.of_plane(first, plane)) {
+                    weights
+                } else {
+                    Prefetch::adjacent(inputs.wrapping_add(input_plane), tiles.len() * self.tile_step(), calls)
+                };
+                let out = products.wrapping_add(plane * product_plane);
+                // SAFETY: the caller passes those tiles of each plane.
+                unsafe { self.multiply_plane([tiles.len(), columns], &chunk, [inputs, rhs], out, prefetch) };
+                inputs = inputs.wrapping_add(input_plane);
+            }
+            earlier += PLANES * weight_plane;
+        }
     }
 
-    /// Multiplies a few rows of one plane by the whole vectors that cover so many columns.
+    /// Multiplies so many rows of one plane of a chunk by the whole vectors that cover so many columns.
     #[inline]
-    unsafe fn multiply_tile(
+    unsafe fn multiply_plane(
         &self,
         [rows, columns]: [usize; 2],
-        lhs: *const f32,
-        weights: *const f32,
+        chunk: &Range<usize>,
+        [lhs, rhs]: [*const f32; 2],
         out: *mut f32,
-        upcoming: Prefetch,
+        prefetch: Prefetch,
     ) {
         let kernels = &self.operands.kernels;
+        let routines = kernels.tiles.expect("`f32` has these routines");
         let width = self.operands.width();
-        let channels = self.geometry.channels.count;
-        let lhs_step = self.padded_channels();
-        let out_step = self.padded_columns();
         let vectors = columns.div_ceil(kernels.lanes);
         let panels = vectors / kernels.panel_vectors;
-        for terms in pieces(0..channels, LONGEST_SUM) {
-            let [first, end] = [terms.start, terms.end].map(|term| term * upcoming.lines.len() / channels);
-            let mut call = Multiply {
-                lhs: std::array::from_fn(|row| lhs.wrapping_add(row * lhs_step + terms.start)),
-                lhs_offsets: IN_ORDER.as_ptr(),
-                depth: terms.len(),
-                rhs: weights.wrapping_add(terms.start * width),
+        let mut upcoming = prefetch.lines;
+        for run in runs_of_tiles(rows) {
+            let call = Tiles {
+                count: run.tiles,
+                lhs,
+                lhs_rows: self.input_rows[run.top..].as_ptr(),
+                lhs_offsets: &IN_ORDER[..chunk.len()],
+                rhs,
                 rhs_step: width as isize,
-                rhs_panel_step: (channels * width) as isize,
+                rhs_panel_step: (chunk.len() * width) as isize,
                 panels,
-                last_lanes: kernels.lanes,
-                out: std::array::from_fn(|row| out.wrapping_add(row * out_step)),
-                accumulates: terms.start > 0,
-                upcoming: Lines { base: upcoming.base, offsets: &upcoming.lines[first..end] },
+                out,
+                out_rows: self.product_rows[run.top..].as_ptr(),
+                first_column: 0,
+                first_row: 0,
+                accumulates: chunk.start > 0,
+                stages: &[],
+                upcoming,
+                upcoming_step: prefetch.step,
             };
             // SAFETY: the caller passes those rows, and room for whole panels.
             unsafe {
                 if panels > 0 {
-                    kernels.multiply[rows - 1][kernels.panel_vectors - 1](&call);
+                    routines[run.height - 1][kernels.panel_vectors - 1](&call);
                 }
                 if let rest @ 1.. = vectors % kernels.panel_vectors {
-                    call.rhs = call.rhs.add(panels * channels * width);
-                    call.out = call.out.map(|row| row.wrapping_add(panels * width));
-                    kernels.multiply[rows - 1][rest - 1](&Multiply { panels: 1, upcoming: Lines::NONE, ..call });
+                    routines[run.height - 1][rest - 1](&Tiles {
+                        rhs: rhs.add(panels * chunk.len() * width),
+                        panels: 1,
+                        first_column: (panels * width) as isize,
+                        upcoming: if panels > 0 { Lines::NONE } else { upcoming },
+                        ..call
+                    });
                 }
             }
+            upcoming.base = upcoming.base.wrapping_offset(run.tiles as isize * prefetch.step);
         }
     }
 
