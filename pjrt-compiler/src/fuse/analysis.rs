@@ -125,6 +125,10 @@ impl Analysis {
         if is_strided && self.needed_at[id.index()].is_some() && transposes_a_stencil(graph, id) {
             self.need(node.operands[0], id);
         }
+        // The same for a mean over the pixels, which would also keep neighbouring results from sharing their loads.
+        if is_strided && matches!(node.kind, Kind::Reduce(_)) && transposes_a_stencil(graph, node.operands[0]) {
+            self.need(graph.strided_source(node.operands[0]).0, id);
+        }
         if let Some(at) = self.needed_at[id.index()].filter(|_| self.shares_operand[id.index()]) {
             self.need(node.operands[0], at);
         }

@@ -10,7 +10,7 @@ use pjrt_simd::prefetch;
 use super::axes::{LHS, OUT, RHS};
 use super::caches::BLOCK_BYTES;
 use super::multiplication::{Element, LINE};
-use super::operands::Operands;
+use super::operands::{LONE_VECTOR_CYCLES, Operands};
 use crate::compiler::Compiler;
 use crate::leaf::Leaf;
 use crate::memory::Context;
@@ -20,6 +20,8 @@ use crate::scratch::Scratch;
 const MOST_ROWS: usize = 16;
 /// The instructions that add up the lanes of one row's sums, and put them in place.
 const SUMMING_COST: f64 = 20.0;
+/// Beside so many columns, packing the rows costs little.
+const MANY_COLUMNS: usize = 48;
 /// The columns of one stream that are located at once.
 const CHUNK: usize = 64;
 /// How many columns ahead a short one is prefetched.
@@ -161,7 +163,15 @@ fn is_quicker<E>(Operands { kernels, m, n, k, .. }: &Operands<E>, run: usize) ->
     let vectors = (k.count / run * run.div_ceil(kernels.lanes)) as f64;
     let copying = if k.run(LHS) == k.count { 0.0 } else { 3.0 * k_count * rows / n_count };
     let packing = if n.minor_stride(RHS) == 1 && n.count >= kernels.lanes { 0.25 } else { 0.9 };
-    m_count * (rows * vectors + SUMMING_COST + copying) < rows * k_count * (m_count / lanes + packing)
+    // With the operands exchanged, as for the groups of a convolution with the channels last, it packs only the rows.
+    let fills_vectors =
+        m.run(OUT) == m.count && m.count.is_multiple_of(kernels.lanes) && kernels.rhs.widening.is_none();
+    let per_term = if fills_vectors && n.count >= MANY_COLUMNS {
+        (m_count / lanes).max(2.0 * LONE_VECTOR_CYCLES)
+    } else {
+        m_count / lanes + packing
+    };
+    m_count * (rows * vectors + SUMMING_COST + copying) < rows * k_count * per_term
 }
 
 impl<E: Element> Leaf for Dots<E> {

@@ -59,11 +59,31 @@ const MIDDLES: [for<'b> fn(Tensor<'b>) -> Tensor<'b>; 14] = [
     |x| x + x.transpose([0, 2, 3, 1]).matmul(x.builder().parameter(F32, [CHANNELS; 2])).transpose([0, 3, 1, 2]),
 ];
 
+fn squeeze_and_excite() -> String {
+    built(|builder| {
+        let x = layer(stem(builder, F32), 3, 1, CHANNELS);
+        layer(x * x.sum([2, 3]).clamp(-3.0, 3.0).reshape([2, CHANNELS, 1, 1]), 1, 1, 1)
+    })
+}
+
 pub fn networks() -> Vec<String> {
     let mut programs = Vec::from(MIDDLES.map(|middle| built(|builder| layer(middle(stem(builder, F32)), 3, 1, 1))));
     for element in [BF16, F64] {
         programs.push(built(|builder| layer(stem(builder, element), 3, 1, CHANNELS)));
     }
+    // The rows that share a turn of a depthwise convolution go through its activation together.
+    for element in [F32, F64] {
+        programs.push(built(|builder| {
+            let x = layer(stem(builder, element), 3, 1, CHANNELS) / 16.0;
+            x.exp().tanh() * x.tanh() + x.exp().exp()
+        }));
+    }
+    programs.push(built(|builder| {
+        let mut numbers = Convolution::new("NCHW", "OIHW", "NCHW", &[WindowDimension::new(3, 2); 2]).unwrap();
+        numbers.feature_group_count = 3;
+        stem(builder, F32).convolution(builder.parameter(F32, [48, CHANNELS / 3, 3, 3]), numbers, F32)
+    }));
+    programs.push(squeeze_and_excite());
     // The gradient of some weights, and a step of descent.
     programs.push(built(|builder| {
         let window = [14, 15].map(|size| WindowDimension::new(size, 1).padded(1, 1));
@@ -86,4 +106,6 @@ pub fn same_results(rig: &Rig) {
         assert!(rig.run(&text, Data::Whole) == plain.run(&text, Data::Whole), "{text}");
     }
     rig.assert_step(&networks()[0], &format!("kernel [2, 7, 8, {CHANNELS}]"));
+    // The depthwise convolution is a kernel of its own, and no part of the sum over its pixels.
+    rig.assert_step(&squeeze_and_excite(), &format!("kernel [2, 14, 15, {CHANNELS}]\n"));
 }

@@ -19,7 +19,7 @@ use crate::lower::tensor::Tensor;
 use crate::rewrite::Rewrite;
 
 /// A group of a convolution with fewer results than this uses each cache line of its input only briefly.
-const NARROW_GROUP: usize = 32;
+const NARROW_GROUP: usize = 16;
 
 /// An op on arrays whose dimensions are in the order of memory.
 pub struct Reordered<'g> {
