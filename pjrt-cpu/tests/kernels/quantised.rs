@@ -55,9 +55,9 @@ fn scaled<'b>(codes: Tensor<'b>, element: ElementType, [k, n]: [usize; 2]) -> Te
 }
 
 /// The first so many of the spellings are evenly spaced codes, which have a step of their own.
-const STEPS: usize = 16;
+const STEPS: usize = 17;
 
-const SPELLINGS: [Spelling; 20] = [
+const SPELLINGS: [Spelling; 21] = [
     |builder, size| scaled(builder.parameter(S4, size), F32, size),
     |builder, size| scaled(builder.parameter(S8, size), BF16, size),
     // Transposed, with zero points.
@@ -132,6 +132,8 @@ const SPELLINGS: [Spelling; 20] = [
         let start = [builder.scalar(0), builder.parameter(S32, []).binary(BinaryOp::And, 2) + 1];
         scaled(builder.parameter(S8, [k, n + 4]).dynamic_slice(&start, size), F32, size)
     },
+    // Scales that are the largest magnitudes.
+    |builder, size @ [_, n]| builder.parameter(S8, size).convert(F32) * (builder.parameter(F32, [n]) * 127) / 127,
     // No scales.
     |builder, size| builder.parameter(S4, size).convert(F32),
     // A zero point for each result, and one scale for all.

@@ -58,7 +58,7 @@ pub fn same_bits_of_layers(rig: &Rig) {
     for size in [[1, 420, 196, 500], [1, 40, 900, 420], [3, 200, 49, 130], [1, 1_700, 72, 90]] {
         programs.extend([0, 2].map(|layout| matrix_product(size, "f32", layout)));
     }
-    programs.extend([0, 2, 16].map(|spelling| dequantised_program(spelling, 1, [512, 1_024])));
+    programs.extend([0, 2, 17].map(|spelling| dequantised_program(spelling, 1, [512, 1_024])));
     programs.push(dequantised_program(0, 5, [512, 1_032]));
     let [one, others @ ..] = [1, 16, 64].map(|threads| Rig::new(rig.options.clone().with("cpu_threads", threads)));
     for text in programs {

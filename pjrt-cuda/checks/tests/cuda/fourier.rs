@@ -11,7 +11,7 @@ use crate::{Body, Outcome, Test};
 const ROUNDING: f64 = 8.0;
 
 /// A name, the op's kind and lengths, and its operand's and result's types.
-const CASES: [[&str; 5]; 10] = [
+const CASES: [[&str; 5]; 12] = [
     ["of_a_power_of_two", "FFT", "512", "5x512xcomplex<f32>", "5x512xcomplex<f32>"],
     ["inverse_with_each_radix", "IFFT", "840", "3x840xcomplex<f64>", "3x840xcomplex<f64>"],
     ["of_columns", "FFT", "36, 50", "3x36x50xcomplex<f32>", "3x36x50xcomplex<f32>"],
@@ -21,6 +21,8 @@ const CASES: [[&str; 5]; 10] = [
     ["inverse_real_in_two_dimensions", "IRFFT", "20, 18", "2x20x10xcomplex<f64>", "2x20x18xf64"],
     ["of_a_whole_tile", "FFT", "2048", "2048xcomplex<f64>", "2048xcomplex<f64>"],
     ["longer_than_a_tile", "IFFT", "2160", "2160xcomplex<f64>", "2160xcomplex<f64>"],
+    ["real_as_pairs", "RFFT", "36864", "36864xf32", "18433xcomplex<f32>"],
+    ["inverse_real_as_pairs", "IRFFT", "36864", "18433xcomplex<f32>", "36864xf32"],
     ["of_a_large_prime", "FFT", "131", "2x131xcomplex<f32>", "2x131xcomplex<f32>"],
 ];
 

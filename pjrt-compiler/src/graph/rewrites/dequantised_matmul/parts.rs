@@ -12,12 +12,14 @@ pub struct Addend {
     pub is_subtracted: bool,
 }
 
-/// `(code + shift) × scale + offset`, each a term of the formula.
+/// `(code + shift) × scale / divisor + offset`, each a term of the formula.
 pub struct Parts {
     /// It depends only on the packed weights and on constants.
     pub code: usize,
     pub shift: Option<Addend>,
     pub scale: Option<usize>,
+    /// A constant of at least 1 that divides the product, before or after the scale.
+    pub divisor: Option<usize>,
     pub offset: Option<Addend>,
     /// The type that the product is rounded to.
     pub weight: Scalar,
@@ -33,7 +35,9 @@ impl Parts {
             Term::Apply(op, _, operands) if *op == wanted && !formula.reads_codes(operands[1]) => {
                 Some([operands[0], operands[1]])
             }
-            Term::Apply(op, _, operands) if *op == wanted && *op != Op::Sub && !formula.reads_codes(operands[0]) => {
+            Term::Apply(op, _, operands)
+                if *op == wanted && matches!(op, Op::Add | Op::Mul) && !formula.reads_codes(operands[0]) =>
+            {
                 Some([operands[1], operands[0]])
             }
             _ => None,
@@ -51,8 +55,15 @@ impl Parts {
         {
             at = narrow;
         }
-        let mut parts =
-            Self { code: at, shift: None, scale: None, offset: None, weight: Scalar::F32, types: Vec::new() };
+        let mut parts = Self {
+            code: at,
+            shift: None,
+            scale: None,
+            divisor: None,
+            offset: None,
+            weight: Scalar::F32,
+            types: Vec::new(),
+        };
         if let Some(wide) = formula.converted(at)
             && formula.scalar(at) != Scalar::F32
             && sides(wide, Op::Mul).is_some()
@@ -65,12 +76,22 @@ impl Parts {
             parts.offset = Some(offset);
             at = product;
         }
-        if let Some([rest, scale]) = sides(at, Op::Mul) {
-            if formula.scalar(at) != Scalar::F32 {
-                return None;
+        while formula.scalar(at) == Scalar::F32 {
+            if let Some([rest, scale]) = sides(at, Op::Mul)
+                && parts.scale.is_none()
+            {
+                parts.scale = Some(scale);
+                at = rest;
+            } else if let Some([rest, divisor]) = sides(at, Op::Div)
+                && matches!(terms[divisor], Term::Splat(_, bits) if Scalar::F32.float(bits) >= 1.0)
+                && parts.divisor.is_none()
+                && parts.weight == Scalar::F32
+            {
+                parts.divisor = Some(divisor);
+                at = rest;
+            } else {
+                break;
             }
-            parts.scale = Some(scale);
-            at = rest;
         }
 
         if formula.reads_scales(at) {

@@ -85,11 +85,12 @@ impl<'g> Product<'g> {
             reordered(values, &word.columns, if op.is_transposed { self.count(groups) } else { 1 })
         };
         let ones = graph.splat(Scalar::F32, Scalar::F32.float_bits(1.0), &dims);
+        let scales = parts.scale.map_or(ones, by_group);
         let mut inputs = vec![
             reordered(input, &word.terms, 1),
             packed,
             self.formula.packed_start(),
-            parts.scale.map_or(ones, by_group),
+            parts.divisor.map_or(scales, |divisor| scales / by_group(divisor)),
         ];
         if let Some(addend) = parts.shift.or(parts.offset) {
             let values = by_group(addend.term);
