@@ -191,6 +191,7 @@ pub fn quantised_steps(rig: &Rig) {
         cases.push((spelling, if spelling < STEPS { 9 } else { 1 }, [544, 248]));
         cases.push((spelling, if spelling < STEPS { 7 } else { 3 }, [288, 520]));
     }
+    cases.extend([2, 5, 10].map(|spelling| (spelling, 1, [512, 345])));
     cases.push((3, 1, [4_160, 72]));
     cases.push((0, 1, [64, 11_000]));
     for (spelling, rows, size) in cases {
@@ -204,8 +205,13 @@ pub fn quantised_steps(rig: &Rig) {
 pub fn batches_of_quantised_steps(rig: &Rig) {
     let plain = rig.without("dequantised_matmul");
     let [k, n] = [96, 264];
+    let one_row = built(|builder| {
+        let weights = builder.parameter(S8, [n, 6, 128]).convert(F32) * builder.parameter(F32, [n, 6, 1]);
+        builder.parameter(F32, [6, 128]).dot_general(weights, DotGeneral::new(&[(1, 2)], &[(0, 1)]), F32)
+    });
+    let mut programs = vec![one_row];
     for (order, has_heads) in [([0, 1, 2], false), ([1, 0, 2], false), ([2, 0, 1], false), ([0, 1, 2], true)] {
-        let text = built(|builder| {
+        programs.push(built(|builder| {
             let [heads, terms] = [0, 1].map(|d| order.iter().position(|&own| own == d).unwrap());
             let codes = builder.parameter(U4, order.map(|d| [6, k, n][d])).convert(F32);
             let [zeros, scales] = [0, 1].map(|_| builder.parameter(F32, order.map(|d| [6, 1, n][d])));
@@ -214,7 +220,9 @@ pub fn batches_of_quantised_steps(rig: &Rig) {
                 return builder.parameter(F32, [3, k]).dot_general(weights, DotGeneral::new(&[(1, terms)], &[]), F32);
             }
             builder.parameter(F32, [3, 6, k]).dot_general(weights, DotGeneral::new(&[(2, terms)], &[(1, heads)]), F32)
-        });
+        }));
+    }
+    for text in programs {
         rig.assert_step(&text, "quantised matmul batch=6");
         assert!(rig.run(&text, Data::AnyIntegers) == plain.run(&text, Data::AnyIntegers), "{text}");
     }
@@ -225,14 +233,14 @@ pub fn batches_of_quantised_steps(rig: &Rig) {
 pub fn quantised_steps_with_outliers(rig: &Rig) {
     const SIZE: [usize; 2] = [256, 512];
     let plain = rig.without("dequantised_matmul");
-    for spelling in [0, 2, 4, 11, 12] {
+    for (spelling, rows) in [(0, 2), (2, 2), (4, 2), (11, 2), (12, 2), (5, 1)] {
         for outlier in [2f64.powi(70), 2f64.powi(110), f64::INFINITY, f64::NAN] {
             let text = built(|builder| {
                 let weights = SPELLINGS[spelling](builder, SIZE);
-                let input = builder.parameter(F32, [2, SIZE[0]]);
-                let is_outlier = builder.iota(S32, [2 * SIZE[0]], 0).reshape([2, SIZE[0]]).eq(37);
+                let input = builder.parameter(F32, [rows, SIZE[0]]);
+                let is_outlier = builder.iota(S32, [rows * SIZE[0]], 0).reshape([rows, SIZE[0]]).eq(37);
                 let sums = is_outlier.select(input + outlier, input).matmul(weights);
-                sums.eq(sums).select(sums, builder.iota(F32, [2, SIZE[1]], 1))
+                sums.eq(sums).select(sums, builder.iota(F32, [rows, SIZE[1]], 1))
             });
             rig.assert_step(&text, "quantised matmul");
             assert!(rig.run(&text, Data::AnyIntegers) == plain.run(&text, Data::AnyIntegers), "{text}");

@@ -41,6 +41,19 @@ pub trait Bits: Vector<Element = f32> {
         self
     }
 
+    /// Fills each four lanes with one element of `from`, at the next of the `positions`.
+    #[inline(always)]
+    unsafe fn by_quads(from: *const f32, positions: *const u32) -> Self {
+        let mut lanes = [0.0; MOST_LANES];
+        // SAFETY: the caller has the register, and passes those positions and elements.
+        unsafe {
+            for (quad, lanes) in lanes[..Self::LANES].chunks_exact_mut(4).enumerate() {
+                lanes.fill(from.add(positions.add(quad).read() as usize).read());
+            }
+            Self::load(lanes.as_ptr())
+        }
+    }
+
     /// Shifts each lane right by 16 bits.
     #[inline(always)]
     unsafe fn upper_halves(self) -> Self {
@@ -119,6 +132,10 @@ mod x86 {
         fn reloaded(&self) {
             std::ptr::read_volatile(self)
         },
+        fn by_quads(from: *const f32, positions: *const u32) {
+            let low = _mm256_set1_ps(from.add(positions.read() as usize).read());
+            _mm256_blend_ps::<0xf0>(low, _mm256_set1_ps(from.add(positions.add(1).read() as usize).read()))
+        },
         fn in_order(self) {
             through_register(self)
         },
@@ -146,6 +163,10 @@ mod x86 {
         },
         fn reloaded(&self) {
             std::ptr::read_volatile(self)
+        },
+        fn by_quads(from: *const f32, positions: *const u32) {
+            let low = _mm512_castps256_ps512(__m256::by_quads(from, positions));
+            _mm512_insertf32x8::<1>(low, __m256::by_quads(from, positions.add(2)))
         },
         fn upper_halves(self) {
             _mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(self)))

@@ -1,8 +1,9 @@
 //! Matmuls with 4-bit or 8-bit weights, which are read once, where they lie.
 //!
 //! A few rows multiply the codes as they are unpacked. For more, a tile of weights at a time is unpacked for the
-//! matmul's micro-kernel. Transposed words are first transposed back, a chunk at a time.
+//! matmul's micro-kernel. Transposed words are first transposed back, a chunk at a time, unless they suit [`dots`].
 
+mod dots;
 mod geometry;
 mod method;
 mod task;
@@ -49,6 +50,8 @@ pub fn takes(op: &QuantisedMatmul, isa: Isa) -> bool {
 
 struct Multiplying {
     method: Method,
+    /// If it can take the path of [`dots`].
+    dot_groups: Option<Vec<u32>>,
     inputs: Vec<Location>,
     output: Location,
     /// The last position in the packed array, in bytes, at which the words can start.
@@ -72,6 +75,7 @@ pub fn compile(op: &QuantisedMatmul, call: &LibraryCall, compiler: &Compiler) ->
     let results = (op.batch * op.rows * op.columns * (1 + geometry.parts.len())) as f64;
     let offsets = (0..(geometry.chunk_segments * geometry.segment_rows * op.word_terms()) as isize).collect();
     Ok(Box::new(Multiplying {
+        dot_groups: dots::groups(op, routines.lanes),
         inputs: call.inputs.iter().map(|&input| compiler.location(input)).collect(),
         output: compiler.location(call.outputs[0]),
         last_start: (op.packed_size * op.packed.bytes()).checked_sub(bytes).ok_or_else(unfit)?,
@@ -106,12 +110,6 @@ impl Leaf for Multiplying {
             }
         }
 
-        let count = op.batch * self.method.sums_per_product();
-        let mut scratch = Scratch::new(Scratch::room::<f32>(count))?;
-        let sums = scratch.take::<f32>(count).expose_provenance();
-        let sums = |product: usize| {
-            std::ptr::with_exposed_provenance_mut::<f32>(sums).wrapping_add(product * self.method.sums_per_product())
-        };
         let arrays = |product: usize| {
             let floats = |&array: &Location| {
                 context.address::<f32>(array).cast_const().wrapping_add(product * (op.depth / op.group) * op.columns)
@@ -124,14 +122,35 @@ impl Leaf for Multiplying {
                 words: words.wrapping_add(product * op.batch_stride),
                 scales: floats(&self.inputs[3]),
                 zeros: self.inputs.get(4).map_or(std::ptr::null(), floats),
-                sums: sums(product),
+                sums: std::ptr::null_mut(),
             }
         };
 
+        if let Some(groups) = &self.dot_groups
+            && !is_direct.contains(&false)
+        {
+            let arranged = dots::arranged(input, op.word_terms(), self.method.routines.lanes);
+            return context.split(op.batch * op.columns, self.tasks, |columns| {
+                for (product, columns) in by_products(columns, op.columns) {
+                    let arrays = Arrays { input: share(&arranged, product, op.batch), ..arrays(product) };
+                    let output = context.address::<f32>(self.output).wrapping_add(product * op.columns);
+                    // SAFETY: the arrays are the op's, the words start within theirs, and no other task has these columns.
+                    unsafe { dots::run(&self.method, &arrays, groups, columns, output) };
+                }
+                Ok(())
+            });
+        }
+
+        let count = op.batch * self.method.sums_per_product();
+        let mut scratch = Scratch::new(Scratch::room::<f32>(count))?;
+        let sums = scratch.take::<f32>(count).expose_provenance();
+        let sums = |product: usize| {
+            std::ptr::with_exposed_provenance_mut::<f32>(sums).wrapping_add(product * self.method.sums_per_product())
+        };
         let per_product = parts.len() * strips.len();
         context.split(op.batch * per_product, self.tasks, |items| {
             for (product, items) in by_products(items, per_product) {
-                let mut task = Task::new(&self.method, arrays(product))?;
+                let mut task = Task::new(&self.method, Arrays { sums: sums(product), ..arrays(product) })?;
                 for item in items {
                     // Each item goes on in memory where the one before ended.
                     let [part, strip] = if op.is_transposed {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pjrt_compiler::plan::Scalar;
+use pjrt_compiler::plan::{QuantisedMatmul, Scalar};
 use pjrt_core::Result;
 use pjrt_simd::matrix::quantised::{Block, MOST_INPUTS, Transpose, Upcoming};
 use pjrt_simd::matrix::{Lines, MAX_ROWS, Multiply};
@@ -28,6 +28,30 @@ pub struct Arrays<'a> {
     /// Null if there are none.
     pub zeros: *const f32,
     pub sums: *mut f32,
+}
+
+impl Arrays<'_> {
+    /// A block at the start of these, which is still empty and has no place for its results.
+    pub fn block(&self, op: &QuantisedMatmul) -> Block {
+        Block {
+            words: self.words,
+            row_bytes: op.stride * WORD_BYTES,
+            rows: 0,
+            tiles: 0,
+            scales: self.scales,
+            zeros: self.zeros,
+            group_step: op.columns,
+            is_signed: op.is_signed,
+            bias: op.bias.into(),
+            dropped: if op.weight == Scalar::BF16 { DROPPED_BY_BF16 } else { DROPPED_BY_F16 },
+            input: self.input.as_ptr(),
+            input_step: op.depth,
+            input_sums: [0.0; MOST_INPUTS],
+            out: std::ptr::null_mut(),
+            out_step: 0,
+            upcoming: std::ptr::null_mut(),
+        }
+    }
 }
 
 pub struct Task<'a> {
@@ -88,22 +112,14 @@ impl<'a> Task<'a> {
             sums.write_bytes(0, op.rows * strip.tiles.len() * self.method.tile_results());
             let first_scale = groups.start * op.columns + strip.word * op.word_columns;
             let mut block = Block {
-                words,
-                row_bytes,
                 rows: geometry.segment_rows,
                 tiles: strip.tiles.len(),
                 scales: scales.wrapping_add(first_scale),
                 zeros: moved(zeros, first_scale),
-                group_step: op.columns,
-                is_signed: op.is_signed,
-                bias: op.bias.into(),
-                dropped: if op.weight == Scalar::BF16 { DROPPED_BY_BF16 } else { DROPPED_BY_F16 },
-                input: std::ptr::null(),
-                input_step: op.depth,
-                input_sums: [0.0; MOST_INPUTS],
                 out: sums,
                 out_step: strip.tiles.len() * self.method.tile_results(),
                 upcoming: &raw mut upcoming,
+                ..self.arrays.block(op)
             };
             if op.is_transposed {
                 block.scales = self.transposed_scales(scales, self.scales, strip, &groups);

@@ -114,12 +114,22 @@ impl<T: Target, F: Form, const FIELDS: usize, const COLUMNS: usize> Decoder<T, F
     /// The block has scales, and zeros if any, for a vector of words from element `at` on.
     #[inline(always)]
     pub unsafe fn new(block: &Block, at: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let zeros = if block.zeros.is_null() { None } else { Some(by_columns::<T, COLUMNS>(block.zeros.add(at))) };
+            Self::with(block, by_columns::<T, COLUMNS>(block.scales.add(at)), zeros)
+        }
+    }
+
+    /// With these scales and zeros in place of the block's.
+    #[inline(always)]
+    pub unsafe fn with(block: &Block, scales: [T::F32; COLUMNS], zeros: Option<[T::F32; COLUMNS]>) -> Self {
         let half_range = Masks::<T, FIELDS>::half_range(block);
         // SAFETY: the caller's promise.
         unsafe {
             let mut decoder = Self {
                 biases: [Vector::splat(0.0); FIELDS],
-                scales: by_columns::<T, COLUMNS>(block.scales.add(at)),
+                scales,
                 seconds: [Vector::splat(0.0); COLUMNS],
                 form: PhantomData,
             };
@@ -128,9 +138,8 @@ impl<T: Target, F: Form, const FIELDS: usize, const COLUMNS: usize> Decoder<T, F
                 decoder.biases[field] = Vector::splat(bias);
             }
             if F::WEIGHT == Weight::Offset {
-                decoder.seconds = by_columns::<T, COLUMNS>(block.zeros.add(at));
-            } else if !block.zeros.is_null() {
-                let mut zeros = by_columns::<T, COLUMNS>(block.zeros.add(at));
+                decoder.seconds = zeros.unwrap_or(decoder.seconds);
+            } else if let Some(mut zeros) = zeros {
                 if F::WEIGHT == Weight::Shifted {
                     // No code is nearer to a zero than its nearest whole number is, so the two parts cancel little.
                     for (zero, rest) in zeros.iter_mut().zip(&mut decoder.seconds) {
@@ -155,31 +164,32 @@ impl<T: Target, F: Form, const FIELDS: usize, const COLUMNS: usize> Decoder<T, F
 
     /// What the input is multiplied by, for a field that [`Masks::field`] gave.
     #[inline(always)]
-    pub unsafe fn factor(&self, masked: T::F32, field: usize) -> T::F32 {
+    pub unsafe fn factor(&self, masked: T::F32, field: usize, is_in_memory: bool) -> T::F32 {
         let column = field / Self::TERMS;
         // SAFETY: the caller has the instruction set.
         unsafe {
-            let code = masked.sub(self.biases[field].reloaded());
+            let read = |vector: &T::F32| if is_in_memory { vector.reloaded() } else { *vector };
+            let code = masked.sub(read(&self.biases[field]));
             if F::WEIGHT != Weight::Rounded {
                 return code;
             }
             // Rounding `code × scale × (2ᵈ + 1)` to `f32` drops the last `d` bits of the product, with ties to even.
             // Subtracting `code × scale × 2ᵈ` is then exact.
-            code.mul(self.scales[column].reloaded()).add_product(code, self.seconds[column].reloaded())
+            code.mul(read(&self.scales[column])).add_product(code, read(&self.seconds[column]))
         }
     }
 
     /// The sum of a column's weights times an input, from that of its [factors](Self::factor) and that of the input.
     #[inline(always)]
-    pub unsafe fn finish(&self, column: usize, sum: T::F32, input_sum: f32) -> T::F32 {
+    pub unsafe fn finish(&self, column: usize, sum: T::F32, input_sum: T::F32) -> T::F32 {
         let scale = self.scales[column];
         let second = self.seconds[column];
         // SAFETY: the caller has the instruction set.
         unsafe {
             match F::WEIGHT {
                 Weight::Scaled => sum.mul(scale),
-                Weight::Shifted => sum.add(second.mul(Vector::splat(input_sum))).mul(scale),
-                Weight::Offset => sum.mul(scale).add(second.mul(Vector::splat(input_sum))),
+                Weight::Shifted => sum.add(second.mul(input_sum)).mul(scale),
+                Weight::Offset => sum.mul(scale).add(second.mul(input_sum)),
                 Weight::Rounded => sum,
             }
         }

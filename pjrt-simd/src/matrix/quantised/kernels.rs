@@ -97,7 +97,8 @@ impl<F: Form, const FIELDS: usize, const COLUMNS: usize, const WIDTH: usize, con
                     let place = PASS * Self::PASS_PLACES + own;
                     let out = tile.out.add(input * tile.out_step + place * T::F32::LANES);
                     let sum = sums[own * INPUTS + input];
-                    let sum = decoders[place / COLUMNS].finish(place % COLUMNS, sum, tile.input_sums[input]);
+                    let sum =
+                        decoders[place / COLUMNS].finish(place % COLUMNS, sum, Vector::splat(tile.input_sums[input]));
                     T::F32::load(out).add(sum).store(out);
                 }
             }
@@ -133,9 +134,9 @@ impl<F: Form, const FIELDS: usize, const COLUMNS: usize, const WIDTH: usize, con
                         continue;
                     }
                     let place = place(vector, field);
-                    let factor = decoder.factor(masks.field(halves[vector], field), field);
+                    let factor = decoder.factor(masks.field(halves[vector], field), field, true);
                     if INPUTS == UNPACKING {
-                        let weight = decoder.finish(place % COLUMNS, factor, 1.0);
+                        let weight = decoder.finish(place % COLUMNS, factor, Vector::splat(1.0));
                         weight.store(tile.out.add((term * Self::PLACES + place) * lanes));
                     }
                     for input in 0..INPUTS {

@@ -5,10 +5,13 @@
 //! exact.
 
 mod decode;
+mod dots;
 mod kernels;
 mod upcoming;
 
 use decode::{Form, Offset, Rounded, Scaled, Shifted};
+pub use dots::Dots;
+use dots::Dotting;
 use kernels::{UNPACKING, Walk};
 pub use upcoming::Upcoming;
 
@@ -16,6 +19,8 @@ use crate::Entry;
 use crate::isa::{Isa, Lookup};
 use crate::target::{Routine, Target, Vector};
 
+/// The lanes that [`Dots`] gives the same scale.
+pub const QUAD: usize = 4;
 /// The most rows of an input that one call multiplies.
 pub const MOST_INPUTS: usize = 4;
 
@@ -97,6 +102,8 @@ pub struct Routines {
     pub multiply: [Entry<Block>; 3],
     /// Writes the weights of a block that is one tile wide.
     pub unpack: Entry<Block>,
+    /// For words of one column, and [`Weight::Scaled`] without zeros; see [`Dots`].
+    pub dots: Entry<Dots>,
     /// See [`Transpose`].
     pub transpose: Entry<Transpose>,
 }
@@ -151,6 +158,7 @@ fn routines<T: Target, F: Form, const FIELDS: usize, const COLUMNS: usize, const
             T::enter::<Walk<F, FIELDS, COLUMNS, WIDTH, MOST_INPUTS>>,
         ],
         unpack: T::enter::<Walk<F, FIELDS, COLUMNS, WIDTH, UNPACKING>>,
+        dots: T::enter::<Dotting<FIELDS>>,
         transpose: T::enter::<Transposing>,
     }
 }
