@@ -158,6 +158,43 @@ unsafe fn copy_zipped<E: Lane, const N: usize>(tile: &Move) {
     }
 }
 
+/// Swaps the two corners off the diagonal, in every square of twice `HALF` elements a side.
+#[inline(always)]
+fn swap_corners<E, const HALF: usize>(words: &mut [u64; 8]) {
+    let shift = HALF * size_of::<E>() * 8;
+    if shift >= u64::BITS as usize {
+        return;
+    }
+    let low_halves = u64::MAX / ((1 << shift) + 1);
+    for pair in 0..words.len() / 2 {
+        let row = pair / HALF * 2 * HALF + pair % HALF;
+        let difference = ((words[row] >> shift) ^ words[row + HALF]) & low_halves;
+        words[row + HALF] ^= difference;
+        words[row] ^= difference << shift;
+    }
+}
+
+/// Transposes a square of 8- or 16-bit elements whose rows are one 64-bit word each. Strides are in bytes.
+///
+/// # Safety
+/// Both squares are valid.
+#[inline(always)]
+unsafe fn transpose_words<E: Lane>(out: *mut E, out_stride: isize, from: *const E, from_stride: isize) {
+    let side = size_of::<u64>() / size_of::<E>();
+    let mut words = [0u64; 8];
+    for (row, word) in words[..side].iter_mut().enumerate() {
+        // SAFETY: the caller passes that many rows.
+        *word = unsafe { from.byte_offset(row as isize * from_stride).cast::<u64>().read_unaligned() };
+    }
+    swap_corners::<E, 4>(&mut words);
+    swap_corners::<E, 2>(&mut words);
+    swap_corners::<E, 1>(&mut words);
+    for (row, &word) in words[..side].iter().enumerate() {
+        // SAFETY: as above.
+        unsafe { out.byte_offset(row as isize * out_stride).cast::<u64>().write_unaligned(word) };
+    }
+}
+
 /// Lines that lie a multiple of this many bytes apart compete for a few sets of the first-level cache.
 const CONFLICTING_STEP: isize = 512;
 /// The side of a block that is staged, and the shortest that is worth it.
@@ -250,7 +287,7 @@ impl<E: Lane> Routine for Copying<E> {
                 }
             }
         }
-        let transposes = size == 4 && tile.out_step == size && tile.from.stride == size && tile.from_step != 0;
+        let transposes = size <= 4 && tile.out_step == size && tile.from.stride == size && tile.from_step != 0;
         let is_blocked = transposes && tile.rows.min(tile.columns) >= 8;
         if !is_blocked && tile.evicts_its_own_lines() {
             // SAFETY: the caller passes the tiles.
@@ -261,9 +298,20 @@ impl<E: Lane> Routine for Copying<E> {
         unsafe {
             for column in (0..block_columns).step_by(8) {
                 for row in (0..block_rows).step_by(8) {
-                    let first = tile.from.row::<u32>(row).cast_const();
-                    let sources = std::array::from_fn(|i| first.byte_offset((column + i) as isize * tile.from_step));
-                    T::transpose(sources, tile.out.row::<u32>(row).add(column).cast(), tile.out.stride);
+                    let first = tile.from.row::<E>(row).cast_const().byte_offset(column as isize * tile.from_step);
+                    let out = tile.out.row::<E>(row).add(column);
+                    if size == 4 {
+                        let sources = std::array::from_fn(|i| first.byte_offset(i as isize * tile.from_step).cast());
+                        T::transpose(sources, out.cast(), tile.out.stride);
+                    } else if size == 1 {
+                        transpose_words(out, tile.out.stride, first, tile.from_step);
+                    } else {
+                        for [down, across] in [[0, 0], [0, 4], [4, 0], [4, 4]] {
+                            let from = first.offset(down).byte_offset(across * tile.from_step);
+                            let out = out.offset(across).byte_offset(down * tile.out.stride);
+                            transpose_words(out, tile.out.stride, from, tile.from_step);
+                        }
+                    }
                 }
             }
             for row in if block_columns == tile.columns { block_rows } else { 0 }..tile.rows {

@@ -343,10 +343,10 @@ fn short_axes_are_moved_out_of_a_large_array() {
 }
 
 #[test]
-fn short_axes_are_zipped_and_unzipped() {
+fn transpositions_of_every_element_size() {
     const LENGTH: usize = 3001;
     for element in [S8, U16, S32, ElementType::S64] {
-        for count in 2..=5 {
+        for count in [2, 3, 4, 5, 43] {
             let program = text(element, &[count, LENGTH], |x| x.transpose([1, 0]));
             let apart = from_bits(element, &[count, LENGTH], mix);
             let zipped = from_bits(element, &[LENGTH, count], |i| mix(i % count * LENGTH + i / count));

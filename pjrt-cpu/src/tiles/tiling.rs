@@ -19,6 +19,9 @@ const LINE_BYTES: f64 = 64.0;
 const CONFLICTING_BYTES: f64 = 512.0;
 /// Up to this many rows whose elements alternate in memory are copied with shuffles.
 const MOST_ZIPPED_ROWS: f64 = 4.0;
+/// An element-wise routine takes a shorter row one element at a time, in so many cycles each.
+const VECTOR_COLUMNS: f64 = 16.0;
+const SCALAR_ROUTINE: f64 = 1.5;
 const MAX_CANDIDATE_AXES: usize = 6;
 
 #[derive(Clone, Copy)]
@@ -150,6 +153,8 @@ struct Model<'a> {
     /// The cycles per element of all ops that vary along the same axes.
     arithmetic: Vec<(Axes, f64)>,
     instructions: usize,
+    /// Those of the instructions that compute something.
+    routines: usize,
     reductions: usize,
     /// The elements in a tile.
     budget: usize,
@@ -186,7 +191,7 @@ impl<'a> Model<'a> {
         } else {
             TILE_BYTES / widest
         };
-        Self { kernel, instructions: 2 + accesses.len() + routines, accesses, arithmetic, reductions, budget }
+        Self { kernel, instructions: 2 + accesses.len() + routines, routines, accesses, arithmetic, reductions, budget }
     }
 
     fn candidates(&self) -> Vec<(Side, Side)> {
@@ -245,6 +250,9 @@ impl<'a> Model<'a> {
         let arithmetic: f64 = self.arithmetic.iter().map(|&(axes, cycles)| cycles * share(axes)).sum();
         let mut cycles = arithmetic * (1.0 + 6.0 * tail / columns)
             + self.instructions as f64 * (20.0 / rows + 2.0 + tail / 2.0) / columns;
+        if columns < VECTOR_COLUMNS {
+            cycles += self.routines as f64 * SCALAR_ROUTINE;
+        }
         for &(index, scalar) in &self.accesses {
             let (along, across) = (index.strides[column].abs(), row_axis.map_or(0, |row| index.strides[row].abs()));
             let is_gathered = index.terms.iter().any(|term| kernel.exprs[term.0.index()].axes.contains(column));
@@ -258,7 +266,7 @@ impl<'a> Model<'a> {
                     size / 32.0 + if (is_cut || wastes_lines) && rows > 1.0 { 30.0 / columns } else { 0.0 }
                 }
                 (_, 1) if along as f64 == rows && rows <= MOST_ZIPPED_ROWS => 0.1 + size / 16.0,
-                (_, 1) if size == 4.0 && rows.min(columns) >= 8.0 => 0.4 + 8.0 / rows,
+                (_, 1) if size <= 4.0 && rows.min(columns) >= 8.0 => 0.4 + 8.0 / rows,
                 // Such lines evict each other, and so few rows are not staged.
                 _ if rows < 8.0 && (along as f64 * size) % CONFLICTING_BYTES == 0.0 => 1.0 + spread(along),
                 (_, 1..) if across < along => 1.0 + spread(along) / rows.min(16.0 / across as f64).max(1.0),
