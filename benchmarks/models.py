@@ -63,7 +63,9 @@ MODELS = {
 def on_jax(model: torch.nn.Module, x: torch.Tensor, platform: str) -> Callable[[], Any]:
     weights, function = torchax.extract_jax(copy.deepcopy(model))
     arguments = jax.device_put((weights, (x.numpy(),)), jax.devices(platform)[0])
-    compiled = jax.jit(function).lower(*arguments).compile()
+    # transformers looks for a package `kernels` and finds this folder's script, which asks for the highest precision.
+    with jax.default_matmul_precision("default"):
+        compiled = jax.jit(function).lower(*arguments).compile()
     return lambda: np.asarray(compiled(*arguments))
 
 
