@@ -33,6 +33,8 @@ const FEWEST_ROWS: usize = 2 * MAX_ROWS;
 const NARROW_COLUMNS: usize = 64;
 /// The fewest rows or columns that repay packing or reading the other operand again, once every thread has a block.
 const EFFICIENT_SIDE: usize = 96;
+/// The same for the columns, if each block copies its `lhs`.
+const EFFICIENT_COPYING_COLUMNS: usize = 256;
 /// The same for the rows, if the threads share one packed `rhs`.
 const EFFICIENT_SHARED_ROWS: usize = 4 * MAX_ROWS;
 /// The most bytes of a packed `rhs` that threads share. For blocks of many rows, packing it again costs less than the
@@ -61,8 +63,10 @@ impl<E: Element> Multiplication<E> {
         let is_small = rhs_bytes <= BLOCK_BYTES && self.batch.count == 1;
         let is_narrow = self.n.count <= self.m.count || self.n.count <= FEW_COLUMNS && rhs_bytes <= FEW_BYTES;
         let shares_rhs = may_share && (is_narrow || is_small && self.m.count >= threads * EFFICIENT_SIDE);
-        let is_brief =
-            !shares_rhs && self.m.count <= BRIEF_ROWS && self.n.count * self.k.count * size_of::<E>() > 2 * BLOCK_BYTES;
+        let is_brief = !self.copies_lhs(self.n.count)
+            && !shares_rhs
+            && self.m.count <= BRIEF_ROWS
+            && self.n.count * self.k.count * size_of::<E>() > 2 * BLOCK_BYTES;
         let block_bytes = if is_brief { BLOCK_BYTES / 2 } else { BLOCK_BYTES };
         let widest = match self.method {
             Method::Direct => STREAMED_WIDTH,
@@ -88,6 +92,7 @@ impl<E: Element> Multiplication<E> {
 
     /// A cut across `n` reads `lhs` again, and one across `m` packs `rhs` again unless threads share it.
     fn add_parts(&mut self, wanted: usize, threads: usize, shares_rhs: bool) {
+        let efficient_columns = if self.copies_lhs(self.n.count) { EFFICIENT_COPYING_COLUMNS } else { EFFICIENT_SIDE };
         // If no cut gives every thread as many blocks, the one that leaves them idle least is taken.
         let mut evenest = self.parts;
         let mut best_share = 0.0;
@@ -110,7 +115,9 @@ impl<E: Element> Multiplication<E> {
             let is_tall = rows >= 2 * columns.max(if is_needed { FEWEST_ROWS } else { NARROW_COLUMNS });
             if has_rows && (is_tall || shares_rhs && rows >= EFFICIENT_SHARED_ROWS) {
                 self.parts.m += 1;
-            } else if has_columns && (is_needed || columns >= if is_uneven { NARROW_COLUMNS } else { EFFICIENT_SIDE }) {
+            } else if has_columns
+                && (is_needed || columns >= if is_uneven { NARROW_COLUMNS } else { efficient_columns })
+            {
                 self.parts.n += 1;
             } else if has_rows && (is_needed && rows >= FEWEST_ROWS || is_uneven && rows >= EFFICIENT_SIDE) {
                 self.parts.m += 1;
