@@ -29,6 +29,12 @@ const MOST_PARTS: usize = 64;
 /// Threads have enough to share with this many results: whole rows, or else columns, which go by vectors.
 const ENOUGH_ROWS: usize = 8;
 const ENOUGH_COLUMNS: usize = 256;
+/// Long columns of an array with the work for this many parts are cut all the same, as for the gradient of a bias. The
+/// processor prefetches a few rows side by side, but not a walk down a column.
+const UNCACHED_PARTS: usize = 32;
+const ROWS_PER_PART: usize = 16;
+/// With more columns, the totals of the parts would take much memory.
+const MOST_SPLIT_COLUMNS: usize = 4096;
 
 pub struct Cpu {
     pub isa: Isa,
@@ -104,6 +110,9 @@ impl Target for Cpu {
 
     fn reduction_parts(&self, &ReductionQuery { results, length, is_contiguous }: &ReductionQuery) -> usize {
         let parts = results.saturating_mul(length) / PART_ELEMENTS;
+        if !is_contiguous && (ENOUGH_COLUMNS..=MOST_SPLIT_COLUMNS).contains(&results) && parts >= UNCACHED_PARTS {
+            return (length / ROWS_PER_PART).min(MOST_PARTS);
+        }
         let enough_results = if is_contiguous { ENOUGH_ROWS } else { ENOUGH_COLUMNS };
         if results >= enough_results || parts < FEWEST_PARTS {
             return 1;

@@ -119,6 +119,13 @@ pub fn chained_epilogues(rig: &Rig) {
     }
 }
 
+/// The sums down the columns of a large array are taken a few rows at a time.
+pub fn gradient_of_a_bias(rig: &Rig) {
+    let text = built(|builder| builder.parameter(F32, [2_048, 260]).sum([0]));
+    rig.assert_step(&text, "kernel [64, 260] reducing [32]");
+    assert!(rig.run(&text, Data::Whole) == rig.without("split_reduction").run(&text, Data::Whole));
+}
+
 /// A 3 by 3 convolution whose input is padded by one.
 fn same([image, kernel]: [&str; 2], stride: usize) -> Convolution {
     Convolution::new(image, kernel, image, &[WindowDimension::new(3, stride).padded(1, 1); 2]).unwrap()

@@ -57,6 +57,7 @@ const TESTS: &[Test] = &[
     ("convolutions", products::convolutions),
     ("epilogues", layers::epilogues),
     ("chained_epilogues", layers::chained_epilogues),
+    ("gradient_of_a_bias", layers::gradient_of_a_bias),
     ("kept_weights", layers::kept_weights),
     ("winograd", layers::winograd),
     ("winograd_without_finite_numbers", layers::winograd_without_finite_numbers),
