@@ -332,4 +332,6 @@ pub struct ReductionQuery {
     pub length: usize,
     /// Whether those elements are neighbours in memory.
     pub is_contiguous: bool,
+    /// The results along their last dimension.
+    pub columns: usize,
 }

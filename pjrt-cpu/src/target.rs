@@ -108,9 +108,10 @@ impl Target for Cpu {
         independent_rows::blocks(query)
     }
 
-    fn reduction_parts(&self, &ReductionQuery { results, length, is_contiguous }: &ReductionQuery) -> usize {
+    fn reduction_parts(&self, &ReductionQuery { results, length, is_contiguous, columns }: &ReductionQuery) -> usize {
         let parts = results.saturating_mul(length) / PART_ELEMENTS;
-        if !is_contiguous && (ENOUGH_COLUMNS..=MOST_SPLIT_COLUMNS).contains(&results) && parts >= UNCACHED_PARTS {
+        let has_long_rows = columns >= ENOUGH_COLUMNS && results <= MOST_SPLIT_COLUMNS;
+        if !is_contiguous && has_long_rows && parts >= UNCACHED_PARTS {
             return (length / ROWS_PER_PART).min(MOST_PARTS);
         }
         let enough_results = if is_contiguous { ENOUGH_ROWS } else { ENOUGH_COLUMNS };

@@ -124,6 +124,8 @@ pub fn gradient_of_a_bias(rig: &Rig) {
     let text = built(|builder| builder.parameter(F32, [2_048, 260]).sum([0]));
     rig.assert_step(&text, "kernel [64, 260] reducing [32]");
     assert!(rig.run(&text, Data::Whole) == rig.without("split_reduction").run(&text, Data::Whole));
+    // Columns of a few neighbours are read in order as they are.
+    rig.assert_step(&built(|builder| builder.parameter(F32, [512, 512, 3]).sum([1])), "kernel [512, 3] reducing [512]");
 }
 
 /// A 3 by 3 convolution whose input is padded by one.

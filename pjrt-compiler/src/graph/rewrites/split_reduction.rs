@@ -44,6 +44,7 @@ impl Value<'_> {
             results: size_of(&dims[..kept]),
             length: size_of(&dims[kept..]),
             is_contiguous: self.stride(innermost) == 1,
+            columns: dims[..kept].iter().copied().rfind(|&dim| dim > 1).unwrap_or(1),
         });
         (kept..dims.len()).find_map(|d| {
             let parts = (FEWEST_PARTS..=most).rev().find(|&parts| dims[d].is_multiple_of(parts))?;
