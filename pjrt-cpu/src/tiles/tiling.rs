@@ -253,7 +253,10 @@ impl<'a> Model<'a> {
         if columns < VECTOR_COLUMNS {
             cycles += self.routines as f64 * SCALAR_ROUTINE;
         }
+        // Rows are zipped from or to dense ones: those of a routine, or the other side of a plain copy.
+        let has_dense_rows = self.routines > 0 || self.accesses.iter().any(|(index, _)| index.strides[column] == 1);
         for &(index, scalar) in &self.accesses {
+            let is_zipped = has_dense_rows && index.strides[column] as f64 == rows && rows <= MOST_ZIPPED_ROWS;
             let (along, across) = (index.strides[column].abs(), row_axis.map_or(0, |row| index.strides[row].abs()));
             let is_gathered = index.terms.iter().any(|term| kernel.exprs[term.0.index()].axes.contains(column));
             let (size, spread) =
@@ -265,7 +268,7 @@ impl<'a> Model<'a> {
                     let wastes_lines = columns * size < LINE_BYTES && across as f64 * size > LINE_BYTES;
                     size / 32.0 + if (is_cut || wastes_lines) && rows > 1.0 { 30.0 / columns } else { 0.0 }
                 }
-                (_, 1) if along as f64 == rows && rows <= MOST_ZIPPED_ROWS => 0.1 + size / 16.0,
+                (_, 1) if is_zipped => 0.1 + size / 16.0,
                 (_, 1) if size <= 4.0 && rows.min(columns) >= 8.0 => 0.4 + 8.0 / rows,
                 // Such lines evict each other, and so few rows are not staged.
                 _ if rows < 8.0 && (along as f64 * size) % CONFLICTING_BYTES == 0.0 => 1.0 + spread(along),

@@ -16,6 +16,8 @@ const MAX_CANDIDATE_AXES: usize = 5;
 /// The bytes that are taken to stay in the first-level cache.
 const NEAR_BYTES: f64 = 24e3;
 const LINE_BYTES: f64 = 64.0;
+/// Lines that are a multiple of this apart share one set of the first-level cache.
+const CONFLICTING_BYTES: f64 = 4096.0;
 /// The vector registers that values and totals cannot count on.
 const SPARE_REGISTERS: usize = 2;
 /// The vectors in one turn. Fewer would wait for each other's results, and more gain nothing.
@@ -333,6 +335,9 @@ impl<'a> Model<'a> {
             }
             Pattern::Staged => dense,
             Pattern::Shuffled => cycles::SHUFFLED_LOAD + uncached_bytes * cycles::STREAMED,
+            Pattern::Transposing if access.step_bytes(axis) % CONFLICTING_BYTES == 0.0 => {
+                by_lane + lanes * cycles::LANE_IN_EVICTED_LINE
+            }
             Pattern::Transposing if jumps || layout.order.last() == Some(&axis) => {
                 by_lane + lanes * cycles::LANE_IN_NEW_LINE
             }

@@ -65,6 +65,8 @@ pub const INDEXED_LANE: f64 = 1.2;
 pub const LANE_IN_NEW_LINE: f64 = 2.5;
 /// On top of those, a lane in a cache line of its own, which the next turn uses too.
 pub const LANE_IN_RECENT_LINE: f64 = 1.0;
+/// On top of those, a lane in a cache line that the other lanes evict.
+pub const LANE_IN_EVICTED_LINE: f64 = 5.0;
 
 // Waiting for an array that is too large for the second-level cache, for each vector and each byte of its element.
 /// If it is read in order, so that the processor prefetches it.

@@ -80,7 +80,8 @@ pub struct Nest {
 
 /// The quickest way to run a kernel: itself or an equal one, and its layout. `None` if no axis can be that of the vectors.
 pub fn choose(kernel: &Kernel, isa: Isa) -> Option<(Cow<'_, Kernel>, Layout)> {
-    let forms = [Cow::Borrowed(kernel)].into_iter().chain(unroll::unrolled(kernel).map(Cow::Owned));
+    let shorter = unroll::with_wide_elements(kernel).or_else(|| unroll::unrolled(kernel));
+    let forms = [Cow::Borrowed(kernel)].into_iter().chain(shorter.map(Cow::Owned));
     let choices = forms.filter_map(|form| costs::best_layout(&form, isa).map(|layout| (form, layout)));
     choices.min_by(|a, b| a.1.cycles.total_cmp(&b.1.cycles))
 }

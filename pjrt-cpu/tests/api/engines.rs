@@ -155,6 +155,20 @@ fn a_dump_has_the_plan_and_the_code_of_each_function() {
 }
 
 #[test]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "only x86-64 has the vector JIT")]
+fn adjacent_lanes_are_loaded_without_shuffles() {
+    let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("dense-{}", std::process::id()));
+    let options = defaults().with("cpu_dump", root.display()).with("cpu_isa", "avx2");
+    pjrt_cpu::client(&options).unwrap().compile_mlir(square()).unwrap();
+    let folder = fs::read_dir(&root).unwrap().next().unwrap().unwrap().path();
+    let code = fs::read(folder.join("0.bin")).unwrap();
+    let used: Vec<_> = Decoder::new(64, &code, DecoderOptions::NONE).iter().map(|own| own.mnemonic()).collect();
+    assert!(used.contains(&Mnemonic::Vpmulld), "{used:?}");
+    assert!(!used.contains(&Mnemonic::Vpermd) && !used.contains(&Mnemonic::Vpblendd), "{used:?}");
+    fs::remove_dir_all(root).unwrap();
+}
+
+#[test]
 fn a_dump_that_cannot_be_written_is_an_error() {
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml");
     let error = pjrt_cpu::client(&defaults().with("cpu_dump", file)).unwrap().compile_mlir(square()).err().unwrap();

@@ -44,6 +44,7 @@ const TESTS: &[Test] = &[
     ("long_division", lanes::long_division),
     ("conversions_of_products", lanes::conversions_of_products),
     ("strided_loads", strides::loads),
+    ("short_runs", strides::short_runs),
     ("interleaved_stores", strides::stores),
     ("constant_powers", lanes::constant_powers),
     ("tiny_matrices_in_a_loop", loops::tiny_matrices),
@@ -80,11 +81,18 @@ const TESTS: &[Test] = &[
     ("same_bits_of_layers_for_many_threads", threads::same_bits_of_layers),
 ];
 
+const COPIES: &[Test] = &[
+    ("movement", tiles::movement),
+    ("in_place", tiles::in_place),
+    ("short_runs", strides::short_runs),
+    ("interleaved_stores", strides::stores),
+];
+
 /// A name, the option that is off, and the tests. With one engine off, those whose steps go to another are enough.
 const MODES: [(&str, Option<&str>, &[Test]); 5] = [
     ("generated", None, TESTS),
     ("precompiled", Some("cpu_jit"), TESTS),
-    ("without_tiles", Some("cpu_tiles"), &[("movement", tiles::movement), ("in_place", tiles::in_place)]),
+    ("without_tiles", Some("cpu_tiles"), COPIES),
     ("without_scalar_jit", Some("cpu_scalar_jit"), &[("in_place", tiles::in_place)]),
     ("without_vector_jit", Some("cpu_vector_jit"), &[("in_place", tiles::in_place)]),
 ];

@@ -39,3 +39,19 @@ pub fn stores(rig: &Rig) {
         rig.check(&program(&[&pixels], &repeated, &body), Data::AnyIntegers);
     }
 }
+
+/// Runs of a few elements are transposed, from the start of an array and from within a run.
+pub fn short_runs(rig: &Rig) {
+    for (element, run) in [("i8", 2), ("i8", 3), ("i8", 8), ("bf16", 4), ("f32", 2), ("i1", 4)] {
+        for first in [0, 1] {
+            let [whole, part, result] =
+                [[37, 61, 2 * run], [37, 61, run], [61, 37, run]].map(|dims| shape(&dims, element));
+            let body = format!(
+                "%s = stablehlo.slice %a [0:37, 0:61, {first}:{}] : (tensor<{whole}>) -> tensor<{part}>
+                 %r = stablehlo.transpose %s, dims = [1, 0, 2] : (tensor<{part}>) -> tensor<{result}>",
+                first + run
+            );
+            rig.check(&program(&[&whole], &result, &body), Data::AnyIntegers);
+        }
+    }
+}

@@ -96,7 +96,6 @@ impl Function {
                 self.widen_words(words)
             }
             (Some(1), 2) => self.unary(x86::WIDEN_WORDS, from.lane(0)),
-            (Some(1), 4) => self.unary(x86::LOAD, from.lane(0)),
             (Some(-1), 4) => {
                 let (turned, order) = (from.lane(LANES - 1), self.ramp(Scalar::I32, LANES as i64 - 1, -1)[0]);
                 self.binary(x86::PERMUTE, order, turned)

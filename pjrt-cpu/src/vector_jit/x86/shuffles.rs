@@ -21,7 +21,7 @@ const LONGEST_STRIDE: i64 = 4;
 pub fn is_shuffled(scalar: Scalar, stride: i64) -> bool {
     let size = scalar.bytes() as i64;
     match size {
-        _ if stride == 0 || stride.abs() > i64::from(HALF_BYTES) => false,
+        _ if matches!(stride, 0 | 1) || stride.abs() > i64::from(HALF_BYTES) => false,
         1 | 2 => (i64::from(HALF_LANES - 1) * stride.abs() + 1) * size <= i64::from(HALF_BYTES),
         _ => size == 4 && stride.abs() <= LONGEST_STRIDE,
     }
