@@ -68,6 +68,7 @@ const TESTS: &[Test] = &[
     ("dequantised_matmuls", quantised::dequantised_matmuls),
     ("quantised_steps", quantised::quantised_steps),
     ("quantised_steps_with_outliers", quantised::quantised_steps_with_outliers),
+    ("quantised_offsets_cancel_exactly", quantised::offsets_cancel_exactly),
     ("batches_of_quantised_steps", quantised::batches_of_quantised_steps),
     ("dequantised_weights_are_rounded", quantised::weights_are_rounded),
     ("weights_stay_packed_in_a_loop", quantised::weights_stay_packed_in_a_loop),

@@ -289,3 +289,15 @@ pub fn weights_stay_packed_in_a_loop(rig: &Rig) {
         }
     }
 }
+
+/// Codes are near 3,000, which the offset takes away. The error must be that of the small weights that are left.
+pub fn offsets_cancel_exactly(rig: &Rig) {
+    let text = built(|builder| {
+        let codes = builder.parameter(S8, [256, 512]).convert(S32) + 3_000;
+        let scales = builder.iota(F32, [4, 1, 512], 0) + 1.0;
+        let weights = codes.convert(F32).reshape([4, 64, 512]) * scales + scales * -3_000.0;
+        (builder.parameter(F32, [2, 256]) / 3.0).matmul(weights.reshape([256, 512]))
+    });
+    rig.assert_step(&text, "quantised matmul");
+    rig.check_near(&text, 8.0);
+}

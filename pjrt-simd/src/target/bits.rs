@@ -18,6 +18,12 @@ pub trait Bits: Vector<Element = f32> {
     }
 
     #[inline(always)]
+    unsafe fn div(self, other: Self) -> Self {
+        // SAFETY: the caller has the register.
+        unsafe { by_lanes(self, other, |a, b| a / b) }
+    }
+
+    #[inline(always)]
     unsafe fn and(self, other: Self) -> Self {
         // SAFETY: the caller has the register.
         unsafe { by_lanes(self, other, |a, b| f32::from_bits(a.to_bits() & b.to_bits())) }

@@ -100,7 +100,7 @@ pub struct Decoder<T: Target, F, const FIELDS: usize, const COLUMNS: usize> {
     biases: [T::F32; FIELDS],
     /// For each column.
     scales: [T::F32; COLUMNS],
-    /// For each column: its offset, what is left of its zero, or the part of its scale that rounds.
+    /// For each column: what is left of its offset or its zero, or the part of its scale that rounds.
     seconds: [T::F32; COLUMNS],
     form: PhantomData<F>,
 }
@@ -137,14 +137,17 @@ impl<T: Target, F: Form, const FIELDS: usize, const COLUMNS: usize> Decoder<T, F
                 let bias = f32::from_bits(Masks::<T, FIELDS>::leading_one(field)) + half_range as f32 + block.bias;
                 decoder.biases[field] = Vector::splat(bias);
             }
-            if F::WEIGHT == Weight::Offset {
-                decoder.seconds = zeros.unwrap_or(decoder.seconds);
-            } else if let Some(mut zeros) = zeros {
-                if F::WEIGHT == Weight::Shifted {
-                    // No code is nearer to a zero than its nearest whole number is, so the two parts cancel little.
-                    for (zero, rest) in zeros.iter_mut().zip(&mut decoder.seconds) {
-                        let whole = zero.zero_from(HUGE_ZERO).add(Vector::splat(ROUNDER)).sub(Vector::splat(ROUNDER));
-                        *rest = whole.sub(*zero);
+            if let Some(mut zeros) = zeros {
+                // No code is nearer to a zero than its nearest whole number is, so that and the rest cancel little.
+                for (column, zero) in zeros.iter_mut().enumerate() {
+                    if F::WEIGHT == Weight::Shifted {
+                        let whole = nearest_whole(*zero);
+                        decoder.seconds[column] = whole.sub(*zero);
+                        *zero = whole;
+                    } else if F::WEIGHT == Weight::Offset {
+                        let scale = scales[column].zero_from(HUGE_SCALE);
+                        let whole = nearest_whole(T::F32::splat(0.0).sub(*zero).div(scale));
+                        decoder.seconds[column] = zero.add_product(whole, scale);
                         *zero = whole;
                     }
                 }
@@ -194,6 +197,13 @@ impl<T: Target, F: Form, const FIELDS: usize, const COLUMNS: usize> Decoder<T, F
             }
         }
     }
+}
+
+/// Gives 0 for a zero point that is huge or not finite.
+#[inline(always)]
+unsafe fn nearest_whole<V: Bits>(zero: V) -> V {
+    // SAFETY: the caller has the instruction set.
+    unsafe { zero.zero_from(HUGE_ZERO).add(V::splat(ROUNDER)).sub(V::splat(ROUNDER)) }
 }
 
 #[inline(always)]
