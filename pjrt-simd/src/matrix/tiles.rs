@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use super::multiply::{Lines, MAX_ROWS, Terms};
 use super::panel::Whole;
 use crate::Entry;
-use crate::target::{MOST_LANES, Routine, Target, Vector};
+use crate::target::{Routine, Target, Vector, by_lanes};
 
 /// The arguments of `out[row][column] = stages(Σ lhs[row][lhs_offsets[k]] × rhs[k][column])`, for whole vectors of
 /// columns. The sums have the bits of [`Multiply`](super::Multiply), whose fields of the same names say more.
@@ -186,7 +186,7 @@ unsafe fn combine<V: Vector<Element = f32>, const ROWS: usize, const WIDTH: usiz
         let operands = row(number);
         for (vector, sum) in sums.iter_mut().enumerate() {
             // SAFETY: the caller's promise.
-            *sum = unsafe { by_lane(*sum, V::load(operands.add(vector * V::LANES)), &op) };
+            *sum = unsafe { by_lanes(*sum, V::load(operands.add(vector * V::LANES)), &op) };
         }
     }
 }
@@ -199,21 +199,6 @@ unsafe fn with_scalar<V: Vector<Element = f32>, const ROWS: usize, const WIDTH: 
 ) {
     for sum in sums.as_flattened_mut() {
         // SAFETY: the caller has the vector.
-        *sum = unsafe { by_lane(*sum, V::splat(scalar), &op) };
-    }
-}
-
-#[inline(always)]
-unsafe fn by_lane<V: Vector<Element = f32>>(a: V, b: V, op: &impl Fn(f32, f32) -> f32) -> V {
-    let mut left = [0.0; MOST_LANES];
-    let mut right = [0.0; MOST_LANES];
-    // SAFETY: the caller has the vector, and none has more lanes.
-    unsafe {
-        a.store(left.as_mut_ptr());
-        b.store(right.as_mut_ptr());
-        for lane in 0..V::LANES {
-            left[lane] = op(left[lane], right[lane]);
-        }
-        V::load(left.as_ptr())
+        *sum = unsafe { by_lanes(*sum, V::splat(scalar), &op) };
     }
 }

@@ -75,8 +75,12 @@ pub trait Bits: Vector<Element = f32> {
     }
 }
 
+/// Applies a function to each pair of lanes, which the compiler turns into vector instructions.
+///
+/// # Safety
+/// The processor has the register.
 #[inline(always)]
-unsafe fn by_lanes<V: Bits>(a: V, b: V, apply: impl Fn(f32, f32) -> f32) -> V {
+pub unsafe fn by_lanes<V: Vector<Element = f32>>(a: V, b: V, apply: impl Fn(f32, f32) -> f32) -> V {
     let mut left = [0.0; MOST_LANES];
     let mut right = [0.0; MOST_LANES];
     // SAFETY: the caller has the register, and no vector has more lanes than that.

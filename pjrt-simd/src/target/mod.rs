@@ -9,7 +9,7 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub use bits::Bits;
+pub use bits::{Bits, by_lanes};
 #[cfg(target_arch = "x86_64")]
 pub use integers::{Avx2Integers, Avx2Vnni, Avx512Integers, Avx512Vnni};
 #[cfg(target_arch = "aarch64")]
