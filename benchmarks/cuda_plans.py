@@ -40,7 +40,9 @@ class Plan(NamedTuple):
 
 
 def without_the_stand_ins_nvrtc(folder: Path) -> dict[str, str]:
-    stand_in = Path(os.environ["LD_LIBRARY_PATH"].split(":")[0])
+    # Cargo puts folders of its own before the stand-in's.
+    folders = map(Path, os.environ["LD_LIBRARY_PATH"].split(":"))
+    stand_in = next(path for path in folders if (path / "libcuda.so.1").exists())
     for name in "libcuda.so.1", "libcublas.so.13", "libcublasLt.so.13":
         (folder / name).symlink_to(stand_in / name)
     return dict(LD_LIBRARY_PATH=str(folder), PJRT_CUDA_LIBRARY_PATH=os.environ["STAND_IN_NVRTC"])
