@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use pjrt_compiler::plan::{ExprId, ExprKind, Kernel, Op, Scalar};
+use pjrt_compiler::plan::{ExprId, ExprKind, Kernel, Op};
 use pjrt_core::Result;
 use pjrt_simd::formula::elementary;
 use smallvec::smallvec;
@@ -11,7 +11,7 @@ use super::builder::{Builder, Vectors, computed};
 use super::formulas::apply;
 use super::frame::{STOP_FLAG_AT, Share, share_at};
 use super::layout::Layout;
-use super::routine::{Routine, is_call};
+use super::routine::{Routine, is_call, is_long_division};
 use super::rows::{self, Pass};
 use super::x86::{Control, Function, Trips};
 use super::{interleaving, order};
@@ -210,7 +210,7 @@ impl<'a> Builder<'a> {
             ExprKind::Load(access) => self.load(id, access),
             ExprKind::Apply(op @ (Op::Sin | Op::Cos), operands) => self.sine_or_cosine(id, *op, operands[0])?,
             ExprKind::Apply(op, operands) if is_call(self.kernel, expr) => self.call(id, *op, operands)?,
-            ExprKind::Apply(op @ (Op::Div | Op::Rem), operands) if expr.scalar == Scalar::I64 => {
+            ExprKind::Apply(op, operands) if is_long_division(*op, expr.scalar) => {
                 self.long_division(id, *op, operands)?
             }
             ExprKind::Apply(op, operands) => {

@@ -12,7 +12,7 @@ fn op_of(kernel: &Kernel, expr: &Expr) -> Option<(Op, Scalar)> {
     Some((*op, kernel.exprs[operands[operands.len() - 1].index()].scalar))
 }
 
-fn is_long_division(op: Op, operand: Scalar) -> bool {
+pub fn is_long_division(op: Op, operand: Scalar) -> bool {
     matches!(op, Op::Div | Op::Rem) && operand == Scalar::I64
 }
 
